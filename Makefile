@@ -1,0 +1,58 @@
+PYTHON ?= python3
+VENV := .venv
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+
+INSTALLED := $(VENV)/.installed
+BUNDLE := $(VENV)/.bundled
+SHARED := $(VENV)/share/jupyter/labextensions/raylab-ext
+PIP := $(VENV)/bin/python -m pip install --quiet
+
+.PHONY: lab test wheel lint format generate lock
+
+lab: $(BUNDLE) ## Open the example in JupyterLab
+	$(VENV)/bin/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) \
+		--ServerApp.root_dir=. $(LAB_ARGS) examples/hello_ray.ipynb
+
+test: $(BUNDLE) wheel ## Run every test
+	scripts/system-tools
+	$(VENV)/bin/npm test
+	scripts/isolated $(VENV)/bin/pytest $(PYTEST_ARGS)
+
+wheel: $(INSTALLED) ## Build the last commit as a user's pip would: from a git URL, without our Node
+	rm -rf dist
+	PATH=/usr/bin:/bin $(VENV)/bin/python -m pip wheel --quiet --no-deps --no-cache-dir \
+		--wheel-dir dist "git+file://$(CURDIR)"
+
+lint: $(INSTALLED) ## Linters and type checkers
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+	$(VENV)/bin/npm run lint
+	$(VENV)/bin/python scripts/generate.py --check
+
+format: $(INSTALLED)
+	$(VENV)/bin/ruff format
+	$(VENV)/bin/ruff check --fix
+	$(VENV)/bin/npm run format
+
+generate: $(INSTALLED) ## Derive the TypeScript types and the reference of records
+	$(VENV)/bin/python scripts/generate.py
+
+lock: $(INSTALLED) ## Record the versions that are installed
+	$(VENV)/bin/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt package-lock.json $(wildcard etc/*/*)
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) 'pip>=25.1'
+	$(PIP) --constraint constraints.txt --group dev
+	$(VENV)/bin/npm ci
+	$(PIP) --constraint constraints.txt --no-build-isolation --editable '.[torch]'
+	touch $@ $(BUNDLE)
+
+# Installing builds the bundle too, so this is for later changes.
+$(BUNDLE): $(shell find src ui -type f) | $(INSTALLED)
+	$(VENV)/bin/npm run build
+	rm -rf $(SHARED)
+	cp -R raylab_ext/labextension $(SHARED)
+	touch $@

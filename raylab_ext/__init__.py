@@ -1,0 +1,42 @@
+"""Ray in Jupyter. The names in `__all__` are the public interface; every submodule is private."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from .kernel.api import ray_init, ray_shutdown, ray_status
+    from .model.errors import RayLabError
+
+__all__ = ["RayLabError", "ray_init", "ray_shutdown", "ray_status"]
+
+_HOMES = {
+    "RayLabError": ".model.errors",
+    "ray_init": ".kernel.api",
+    "ray_shutdown": ".kernel.api",
+    "ray_status": ".kernel.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    """Register the magics. IPython calls this on their first use, or on `%load_ext raylab_ext`."""
+    shell.register_magics(import_module(".kernel.magics", __name__).RayMagics)
+
+
+def _jupyter_server_extension_points() -> list[dict[str, Any]]:
+    return [{"module": __name__, "app": import_module(".server.app", __name__).RayLab}]
+
+
+def _jupyter_labextension_paths() -> list[dict[str, str]]:
+    return [{"src": "labextension", "dest": "raylab-ext"}]

@@ -1,0 +1,58 @@
+"""Find and end a cluster's processes, and no others."""
+
+import os
+import time
+from contextlib import suppress
+
+import psutil
+
+MARK_VARIABLE = "RAY_RAYLAB_HEAD"
+"""Set to the cluster's directory for the head, and so inherited by all that descends from it."""
+
+
+def sweep(session: int, mark: str) -> None:
+    """Kill every process of a cluster but the caller.
+
+    Ray's own shutdown and a process-group kill each miss some. A process belongs to the cluster if
+    it is in the head's process session, carries the head's mark, or descends from one that does.
+    """
+    for _ in range(10):  # A process may fork between being found and being killed.
+        members = _members(session, mark)
+        if not members:
+            return
+        for process in members:
+            with suppress(psutil.Error):
+                process.kill()
+        _wait_until_dead(members)
+
+
+def _members(session: int, mark: str) -> set[psutil.Process]:
+    found: set[psutil.Process] = set()
+    children: dict[int, list[psutil.Process]] = {}
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
+                children.setdefault(process.ppid(), []).append(process)
+                in_session = os.getsid(process.pid) == session
+                if in_session or process.environ().get(MARK_VARIABLE) == mark:
+                    found.add(process)
+    unvisited = list(found)
+    while unvisited:
+        descendants = children.pop(unvisited.pop().pid, [])
+        found.update(descendants)
+        unvisited += descendants
+    return found
+
+
+def _wait_until_dead(processes: set[psutil.Process]) -> None:
+    # psutil.wait_procs would reap the head, which its owner's event loop is waiting for.
+    deadline = time.monotonic() + 1
+    while any(map(_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

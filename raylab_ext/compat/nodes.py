@@ -1,0 +1,156 @@
+"""Ray's processes for a local cluster, started without `ray start`."""
+
+import os
+import site
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ray
+from ray._private import accelerators
+from ray._private.node import Node as RayNode
+from ray._private.parameter import RayParams
+from ray._private.state import GlobalState
+
+from ..model.environ import changed
+from ..model.plan import NodePlan, Plan
+from ..model.work import ACCELERATOR_LABEL, POSITION_LABEL, Node, group_resource
+from . import worker_launcher
+
+_LOOPBACK = "127.0.0.1"
+_ESSENTIAL = {"gcs_server": "GCS", "raylet": "raylet"}
+
+
+class _LateDashboardNode(RayNode):  # type: ignore[misc]
+    """Ray starts the raylet only once the dashboard is up. Work needn't wait that long."""
+
+    def start_api_server(self, **options: object) -> None:
+        self._dashboard_options = options
+
+    def start_dashboard(self) -> str:
+        super().start_api_server(**self._dashboard_options)
+        return f"http://{self.webui_url}"
+
+
+class LocalNodes:
+    def __init__(self, plan: Plan, directory: Path) -> None:
+        self._plan = plan
+        self._directory = directory
+        self._nodes: list[Any] = []
+        self._state = GlobalState()
+
+    @property
+    def address(self) -> str:
+        return str(self._nodes[0].gcs_address)
+
+    def start_next(self) -> None:
+        """Start the plan's next node. The first is the head."""
+        position = len(self._nodes)
+        node = self._plan.nodes[position]
+        parameters = self._parameters(node, position)
+        with _environment({"CUDA_VISIBLE_DEVICES": node.visible_devices}), _detection(node):
+            kind = RayNode if position else _LateDashboardNode
+            self._nodes.append(
+                kind(parameters, head=not position, shutdown_at_exit=False, spawn_reaper=False)
+            )
+        if not position:
+            self._state._initialize_global_state(
+                ray._raylet.GcsClientOptions.create(
+                    self.address,
+                    self._nodes[0].cluster_id.hex(),
+                    allow_cluster_id_nil=False,
+                    fetch_cluster_id_if_nil=False,
+                )
+            )
+
+    def start_dashboard(self) -> str:
+        # Even with usage reporting off, the dashboard calls the clouds' metadata addresses to
+        # learn where it runs, unless its home directory holds a cluster configuration.
+        home = self._directory / "dashboard-home"
+        home.mkdir()
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+            return str(self._nodes[0].start_dashboard())
+
+    def casualty(self) -> tuple[str, str] | None:
+        """The name and log name of a process that the cluster can't do without, if one ended."""
+        for kind, _ in self._nodes[0].dead_processes():
+            if kind in _ESSENTIAL:
+                return _ESSENTIAL[kind], kind
+        return None
+
+    def read(self) -> list[Node]:
+        return read_nodes(self._state)
+
+    def _parameters(self, node: NodePlan, position: int) -> Any:
+        plan, overrides = self._plan, self._plan.overrides
+        labels = {**node.labels, POSITION_LABEL: str(position)}
+        if node.gpu_type:
+            labels[ACCELERATOR_LABEL] = node.gpu_type
+        others = [] if node.detect_others else accelerators.get_all_accelerator_resource_names()
+        return RayParams(
+            gcs_address=self.address if position else None,
+            node_ip_address=_LOOPBACK,
+            num_cpus=node.cpus,
+            num_gpus=None if node.detect_others else len(node.devices),
+            resources={
+                **{name: 0 for name in others if name != "GPU"},
+                **node.resources,
+                **node.unit_resources,
+            },
+            labels=labels,
+            memory=plan.memory,
+            object_store_memory=plan.object_store_memory,
+            plasma_directory=str(self._directory) if plan.objects_on_disk else None,
+            object_spilling_directory=overrides.object_spilling_directory,
+            temp_dir=str(self._directory),
+            setup_worker_path=worker_launcher.__file__,
+            include_dashboard=True,
+            include_log_monitor=not position,  # The nodes share one log directory.
+            dashboard_host=_LOOPBACK,
+            dashboard_port=0,
+            dashboard_agent_listen_port=0,
+            _system_config=None if position else overrides.system_config,
+        )
+
+
+def read_nodes(state: Any = None) -> list[Node]:
+    """The live nodes, as the given connection sees them or else this process's driver."""
+    state = state or ray._private.state.state
+    free = state.available_resources_per_node()
+    nodes = []
+    for row in state.node_table():
+        if row["Alive"]:
+            total = {k: v for k, v in row["Resources"].items() if not group_resource(k)}
+            # A node that has yet to report is idle; in a report, a missing resource is used up.
+            reported = free.get(row["NodeID"], total)
+            nodes.append(
+                Node(
+                    id=row["NodeID"],
+                    total=total,
+                    free={name: reported.get(name, 0) for name in total},
+                    labels=row["Labels"],
+                )
+            )
+    return sorted(nodes, key=lambda node: (int(node.labels.get(POSITION_LABEL, 0)), node.id))
+
+
+@contextmanager
+def _detection(node: NodePlan) -> Iterator[None]:
+    """Ray names every GPU after the machine's first card, even a hidden one or another model."""
+    if node.detect_others:
+        yield
+        return
+    manager = accelerators.get_accelerator_manager_for_resource("GPU")
+    with mock.patch.object(
+        manager, "get_current_node_accelerator_type", return_value=node.gpu_type
+    ):
+        yield
+
+
+@contextmanager
+def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
+    with mock.patch.dict(os.environ, changed(os.environ, changes), clear=True):
+        yield

@@ -1,0 +1,35 @@
+"""Intercept what workers print, on its way to the driver's output."""
+
+from collections.abc import Callable
+from typing import Any, TextIO
+
+import ray
+
+from .patches import Patches, optional
+from .worker_observer import TASK_SEPARATOR
+
+_FEATURE = "put what tasks print under their own cell"
+
+Router = Callable[[str, str], Any]
+"""From a task's id and `stdout` or `stderr` to the file to print to, or None for the usual one."""
+
+
+def reroute(patches: Patches, route: Router) -> bool:
+    """Whether it worked, and so whether workers may add task ids to what they print."""
+
+    def make(original: Any) -> Any:
+        def print_worker_logs(data: dict[str, Any], file: TextIO, *args: Any, **more: Any) -> None:
+            with optional(_FEATURE):
+                name, marked, task_id = (data.get("task_name") or "").rpartition(TASK_SEPARATOR)
+                if marked:
+                    data = {**data, "task_name": name}
+                    file = route(task_id, "stderr" if data["is_err"] else "stdout") or file
+            original(data, file, *args, **more)
+            file.flush()
+
+        return print_worker_logs
+
+    with optional(_FEATURE):
+        patches.wrap(ray._private.worker, "print_worker_logs", make)
+        return True
+    return False

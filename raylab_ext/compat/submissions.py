@@ -1,0 +1,124 @@
+"""See each task, actor call, actor and placement group as this driver submits it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import ray
+from ray.actor import ActorClass, ActorHandle
+from ray.remote_function import RemoteFunction
+from ray.util.placement_group import PlacementGroup
+
+from ..model.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Spec, is_helper
+from .patches import Patches, optional, warn_once
+
+_FEATURE = "follow tasks"
+_TASK_ID_SIZE = 24  # An object's id begins with the id of the task that returns it.
+
+
+class Listener(Protocol):
+    """Called in the submitting thread, so each method must be quick."""
+
+    def task(
+        self, spec: Spec, task_id: bytes, ref: Any, dependencies: Sequence[bytes], is_stream: bool
+    ) -> None: ...
+    def actor(self, spec: Spec, actor_id: str) -> None: ...
+    def placement_group(self, group_id: str) -> None: ...
+
+
+def watch(patches: Patches, listener: Listener) -> None:
+    def submitting(describe: Callable[..., Spec]) -> Callable[[Any], Any]:
+        def make(original: Any) -> Any:
+            def submit(self: Any, *positional: Any, **options: Any) -> Any:
+                # Without a ref there is no way to learn that the task ended.
+                returns_nothing = options.get("num_returns") == 0
+                if returns_nothing:
+                    options["num_returns"] = 1
+                result = original(self, *positional, **options)
+                try:
+                    spec = describe(self, positional, options)
+                    if not is_helper(spec.function):
+                        ref = result[0] if type(result) is list else result
+                        if is_stream := type(ref) is not ray.ObjectRef:
+                            ref = ref.completed()
+                        listener.task(spec, _task_id(ref), ref, _dependencies(options), is_stream)
+                except Exception as error:  # noqa: BLE001 - as in `optional`, which is slower
+                    warn_once(_FEATURE, error)
+                return None if returns_nothing else result
+
+            return submit
+
+        return make
+
+    def creating(original: Any) -> Any:
+        def create(self: Any, *positional: Any, **options: Any) -> Any:
+            handle = original(self, *positional, **options)
+            with optional(_FEATURE):
+                name = self.__ray_metadata__.class_name
+                if not is_helper(name):
+                    listener.actor(_spec(name, name, options), handle._actor_id.hex())
+            return handle
+
+        return create
+
+    def reserving(original: Any) -> Any:
+        def reserve(self: Any, *positional: Any, **options: Any) -> None:
+            original(self, *positional, **options)
+            with optional(_FEATURE):
+                if not self.is_empty:
+                    listener.placement_group(self.id.hex())
+
+        return reserve
+
+    with optional(_FEATURE):
+        patches.wrap(RemoteFunction, "_remote", submitting(_task_spec))
+        patches.wrap(ActorHandle, "_actor_method_call", submitting(_call_spec))
+        patches.wrap(ActorClass, "_remote", creating)
+        patches.wrap(PlacementGroup, "__init__", reserving)
+
+
+def _task_id(ref: Any) -> bytes:
+    return ref.binary()[:_TASK_ID_SIZE]  # type: ignore[no-any-return]
+
+
+def _dependencies(options: Mapping[str, Any]) -> Sequence[bytes]:
+    arguments = (*(options.get("args") or ()), *(options.get("kwargs") or {}).values())
+    return [_task_id(value) for value in arguments if type(value) is ray.ObjectRef] or ()
+
+
+def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> Spec:
+    name = function._function_name.rpartition(".")[2]
+    return _spec(options.get("name") or name, name, options)
+
+
+def _call_spec(handle: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> Spec:
+    actor = handle._ray_actor_creation_function_descriptor.class_name.rpartition("<locals>.")[2]
+    name = f"{actor}.{positional[0] if positional else options['method_name']}"
+    return Spec(options.get("name") or name, name, actor_id=handle._actor_id.hex())
+
+
+def _spec(name: str, function: str, options: Mapping[str, Any]) -> Spec:
+    cpus = options.get("num_cpus")
+    resources = {
+        "GPU": options.get("num_gpus"),
+        "CPU": 1 if cpus is None else cpus,
+        "memory": options.get("memory"),
+        **(options.get("resources") or {}),
+    }
+    if accelerator := options.get("accelerator_type"):
+        resources[ACCELERATOR_PREFIX + accelerator] = 0.001
+    selectors = [options.get("label_selector") or {}]
+    selectors += [way.get("label_selector") or {} for way in options.get("fallback_strategy") or ()]
+    strategy: Any = options.get("scheduling_strategy")
+    group: Any = getattr(strategy, "placement_group", None) or options.get("placement_group")
+    in_group = isinstance(group, PlacementGroup) and not group.is_empty
+    bundle_index = options.get("placement_group_bundle_index", -1)
+    if getattr(strategy, "soft", None) is False:
+        selectors = [{**selector, NODE_ID_LABEL: strategy.node_id} for selector in selectors]
+    return Spec(
+        name,
+        function,
+        tuple(item for item in resources.items() if item[1]),
+        tuple(tuple(selector.items()) for selector in selectors) if all(selectors) else (),
+        group.id.hex() if in_group else None,
+        getattr(strategy, "placement_group_bundle_index", bundle_index),
+    )

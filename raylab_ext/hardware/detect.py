@@ -1,0 +1,48 @@
+"""Look at this machine as a process with the given environment would see it."""
+
+import functools
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..model.machine import Gpu, Machine, visible_gpus
+from . import cuda_order, limits, nvml
+
+
+def detect(environ: Mapping[str, str]) -> Machine:
+    installed, problem = nvml.installed_gpus()
+    setting = environ.get("CUDA_VISIBLE_DEVICES")
+    mixed = len({gpu.model for gpu in installed if not gpu.is_slice}) > 1
+    if setting and mixed and environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        installed = _in_cuda_order(installed)
+    return Machine(
+        cpus=limits.cpu_limit(environ),
+        memory=limits.memory_limit(environ),
+        shared_memory=limits.shared_memory(),
+        installed=tuple(installed),
+        gpus=visible_gpus(installed, setting),
+        visible_devices=setting,
+        driver_problem=problem,
+    )
+
+
+def _in_cuda_order(installed: list[Gpu]) -> list[Gpu]:
+    order = _cuda_order()
+    if not all(gpu.card_uuid in order for gpu in installed):
+        return installed
+    renumbered = [replace(gpu, index=order.index(gpu.card_uuid)) for gpu in installed]
+    return sorted(renumbered, key=lambda gpu: gpu.index)
+
+
+@functools.cache
+def _cuda_order() -> list[str]:
+    unset = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+    environ = {name: value for name, value in os.environ.items() if name not in unset}
+    command = [sys.executable, "-I", cuda_order.__file__]
+    try:
+        done = subprocess.run(command, env=environ, capture_output=True, text=True, timeout=20)
+    except subprocess.TimeoutExpired:
+        return []
+    return done.stdout.split()

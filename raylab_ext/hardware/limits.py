@@ -1,0 +1,67 @@
+"""The CPU and memory that this process may really use, which in a container is not the host's."""
+
+import math
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ..model.machine import Limit
+from ..model.units import parse_size
+
+_ROOT = Path("/")
+
+
+def cpu_limit(environ: Mapping[str, str], root: Path = _ROOT) -> Limit:
+    limits = [Limit(os.cpu_count() or 1)]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(Limit(len(os.sched_getaffinity(0)), "its CPU set"))
+    for group in _cgroups("cpu", root):
+        v1 = _read(group / "cpu.cfs_quota_us") + _read(group / "cpu.cfs_period_us")
+        match _read(group / "cpu.max") or v1:
+            case [quota, period] if quota.isdigit() and period.isdigit():
+                limits.append(Limit(max(1, int(quota) // int(period)), "the container's CPU quota"))
+    with suppress(ValueError, OverflowError):
+        if (cpus := float(environ.get("CPU_LIMIT", ""))) > 0:
+            limits.append(Limit(max(1, math.floor(cpus)), "CPU_LIMIT"))
+    return min(limits, key=lambda limit: limit.amount)
+
+
+def memory_limit(environ: Mapping[str, str], root: Path = _ROOT) -> Limit:
+    limits = [Limit(psutil.virtual_memory().total)]
+    for group in _cgroups("memory", root):
+        match _read(group / "memory.max") or _read(group / "memory.limit_in_bytes"):
+            case [size] if size.isdigit():
+                limits.append(Limit(int(size), "the container's memory limit"))
+    with suppress(ValueError):
+        text = environ.get("MEM_LIMIT", "").strip()
+        if (amount := int(text) if text.isdigit() else parse_size(text)) > 0:
+            limits.append(Limit(amount, "MEM_LIMIT"))
+    return min(limits, key=lambda limit: limit.amount)
+
+
+def shared_memory() -> int | None:
+    try:
+        return shutil.disk_usage("/dev/shm").free
+    except OSError:
+        return None
+
+
+def _cgroups(controller: str, root: Path) -> Iterator[Path]:
+    """This process's control groups, v1 and v2, and their ancestors: each can set a limit."""
+    for line in _read(root / "proc/self/cgroup", "\n"):
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            group = Path(path.lstrip("/"))
+            yield from (mount / part for part in (group, *group.parents))
+
+
+def _read(path: Path, separator: str | None = None) -> list[str]:
+    try:
+        return [part for part in path.read_text().split(separator) if part]
+    except OSError:
+        return []

@@ -1,0 +1,103 @@
+"""NVIDIA devices and their readings, from the driver's management library."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pynvml
+
+from ..model.machine import Gpu, model_name
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One reading of a device. A metric that the device doesn't support is None."""
+
+    utilization: int | None
+    memory_used: int | None
+    temperature: int | None
+    power: float | None
+    processes: dict[int, int | None]
+    """GPU memory in use, by process id."""
+
+
+@contextmanager
+def driver() -> Iterator[None]:
+    """Keep the library loaded. Uses nest, and only the outermost pays for loading it."""
+    pynvml.nvmlInit()
+    try:
+        yield
+    finally:
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+
+
+def installed_gpus() -> tuple[list[Gpu], str]:
+    """Every card and MIG slice in PCI order, and why there are none if the driver is at fault."""
+    try:
+        with driver():
+            return [gpu for gpu, _, _ in _devices()], ""
+    except pynvml.NVMLError_LibraryNotFound:
+        return [], "no NVIDIA driver is installed"
+    except pynvml.NVMLError as error:
+        return [], f"the NVIDIA driver answered: {error}"
+
+
+def sample(uuids: Collection[str]) -> dict[str, Sample]:
+    """Read the given devices. One that the driver has lost is left out."""
+    try:
+        with driver():
+            return {g.uuid: _sample(own, card) for g, own, card in _devices() if g.uuid in uuids}
+    except pynvml.NVMLError:
+        return {}
+
+
+def _devices() -> Iterator[tuple[Gpu, Any, Any]]:
+    """Each device, with its own handle and its card's."""
+    count = pynvml.nvmlDeviceGetCount()
+    # A container may be refused some cards. CUDA doesn't count those either.
+    cards = [card for n in range(count) if (card := _ask(pynvml.nvmlDeviceGetHandleByIndex, n))]
+    for index, card in enumerate(cards):
+        uuid = pynvml.nvmlDeviceGetUUID(card)
+        model = model_name(pynvml.nvmlDeviceGetName(card))
+        mig_mode = _ask(pynvml.nvmlDeviceGetMigMode, card)
+        if not (mig_mode and mig_mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE):
+            yield Gpu(index, uuid, uuid, model, _memory(card, "total")), card, card
+            continue
+        for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+            if part := _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot):
+                size = re.search(r"\d+g\.\d+gb", pynvml.nvmlDeviceGetName(part))
+                name = f"{model}-{size[0] if size else 'MIG'}"
+                own_uuid = pynvml.nvmlDeviceGetUUID(part)
+                yield Gpu(index, own_uuid, uuid, name, _memory(part, "total")), part, card
+
+
+def _sample(device: Any, card: Any) -> Sample:
+    rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, device)
+    milliwatts = _ask(pynvml.nvmlDeviceGetPowerUsage, card)
+    processes = [
+        *(_ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device) or ()),
+        *(_ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, device) or ()),
+    ]
+    return Sample(
+        utilization=rates.gpu if rates else None,
+        memory_used=_memory(device, "used"),
+        temperature=_ask(pynvml.nvmlDeviceGetTemperature, card, pynvml.NVML_TEMPERATURE_GPU),
+        power=None if milliwatts is None else milliwatts / 1000,
+        processes={process.pid: process.usedGpuMemory for process in processes},
+    )
+
+
+def _memory(device: Any, field: str) -> int | None:
+    # Like nvidia-smi, the second version doesn't count what the driver reserves as used.
+    info = _ask(pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)
+    return getattr(info or _ask(pynvml.nvmlDeviceGetMemoryInfo, device), field, None)
+
+
+def _ask(query: Callable[..., Any], *args: object) -> Any:
+    try:
+        return query(*args)
+    except pynvml.NVMLError:
+        return None

@@ -1,0 +1,1 @@
+"""What runs in a kernel or script: `ray_init`, the magics, and the ledger of tasks."""

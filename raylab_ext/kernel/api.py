@@ -1,0 +1,121 @@
+"""`ray_init`, `ray_status` and `ray_shutdown`."""
+
+import os
+import sys
+from typing import Any, Self
+
+from ..model.errors import unsupported_platform
+from ..model.wire import Cluster, Update
+from . import display
+from .options import sort_options
+from .origins import ipython
+from .session import Session
+
+_session = Session()
+_NO_PANEL = "No RayLab panel is attached, and this cluster ends with this process."
+
+
+def _forget_session() -> None:
+    global _session
+    _session = Session()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_session)
+
+
+class RayLabContext:
+    """The cluster that `ray_init` attached to. Like Ray's own, it is a context manager."""
+
+    def __init__(self, cluster: Cluster, ray_context: Any) -> None:
+        self.dashboard_url = cluster.dashboard_url
+        self.address = cluster.address
+        self.profile = cluster.profile
+        self.simulated = cluster.simulated
+        self.resources = dict(cluster.resources)
+        self.python_version = cluster.python_version
+        self.ray_version = cluster.ray_version
+        self.address_info = ray_context.address_info
+        self._cluster = cluster
+        self._shown_in = ipython() and ipython().execution_count
+
+    def disconnect(self) -> None:
+        ray_shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.disconnect()
+
+    def __repr__(self) -> str:
+        return display.cluster_text(self._cluster)
+
+    def _ipython_display_(self) -> None:
+        if ipython().execution_count != self._shown_in:  # `ray_init` has just shown it.
+            display.Slot().show_cluster(self._cluster)
+
+
+class Status:
+    """The cluster and the queue at one moment."""
+
+    def __init__(self, update: Update) -> None:
+        self._update = update
+
+    def __repr__(self) -> str:
+        return display.status_text(self._update)
+
+    def _repr_html_(self) -> str:
+        return display.status_html(self._update)
+
+
+def ray_init(
+    profile: str | dict[str, Any] | None = None,
+    *,
+    simulate: bool = False,
+    restart: bool = False,
+    **ray_init_options: Any,
+) -> RayLabContext:
+    """Attach to the running cluster, or start one. Use it in place of `ray.init()`.
+
+    Args:
+        profile: A name such as `auto`, `cpu`, `1xA10` or `2x8xH100`, a configured name, or a dict
+            of the configured form. With none, join the running cluster or start the default.
+        simulate: Use logical GPUs, which Ray schedules and CUDA can't use.
+        restart: Replace the running cluster, ending every notebook's tasks and actors.
+        ray_init_options: Options of `ray.init`. Those that shape a cluster, such as `num_cpus`,
+            override the profile.
+
+    Raises:
+        RayLabError: If the machine can't supply the profile, a cluster with other settings is
+            running, or Ray fails to start.
+    """
+    _check_platform()
+    options = sort_options(profile, simulate, ray_init_options)
+    slot = display.Slot()
+    try:
+        cluster = _session.init(options, restart, slot.show_progress)
+    except BaseException:
+        slot.clear()
+        raise
+    cluster.notes += options.notes + ([] if _session.has_server else [_NO_PANEL])
+    slot.show_cluster(cluster)
+    assert _session.attachment
+    return RayLabContext(cluster, _session.attachment.ray_context)
+
+
+def ray_status() -> Status:
+    """The cluster, its resources and each cell's queue, as an object that displays itself."""
+    _check_platform()
+    return Status(_session.status())
+
+
+def ray_shutdown(*, cluster: bool = False) -> None:
+    """Detach, which ends this process's tasks and actors. With `cluster`, also stop the cluster."""
+    _check_platform()
+    _session.shutdown(cluster)
+
+
+def _check_platform() -> None:
+    if sys.platform == "win32":
+        raise unsupported_platform()

@@ -1,0 +1,126 @@
+"""The calls that the service may make of a kernel. They answer while a cell is blocked."""
+
+from ..model.errors import RayLabError
+from ..model.failures import Failure
+from ..model.wire import ErrorGroup, Task, TaskPage, TaskState
+from ..model.work import Spec
+from .ledger import Ledger
+from .runs import STATES, Run
+from .tracker import Tracker
+
+_CANCEL_BATCH = 2000
+
+
+class Controls:
+    def __init__(self, tracker: Tracker, job_id: str, simulated: bool) -> None:
+        self._tracker = tracker
+        self._job_id = job_id
+        self._simulated = simulated
+
+    def observe(self, running: list[str], gone: list[str]) -> dict[str, int | None]:
+        """Take note of what runs. Returns the run of each known task, or None if it has ended."""
+        task_ids = [bytes.fromhex(task_id) for task_id in running]
+        with self._tracker.open() as ledger:
+            # A task that no longer runs has most likely ended, and must not flicker to waiting.
+            self._tracker.settle(ledger.running)
+            ledger.set_running(task_ids)
+            for id_ in gone:
+                ledger.forget(id_)
+            runs: dict[str, int | None] = {}
+            for task_id in task_ids:
+                if run := ledger.run_of(task_id):
+                    has_ended = task_id not in run.pending and run.index(task_id) is not None
+                    runs[task_id.hex()] = None if has_ended else run.origin.serial
+            return runs
+
+    def locate(self, task_ids: list[str]) -> dict[str, int]:
+        with self._tracker.open() as ledger:
+            runs = {task_id: ledger.run_of(bytes.fromhex(task_id)) for task_id in task_ids}
+            return {task_id: run.origin.serial for task_id, run in runs.items() if run}
+
+    def states(self, task_ids: list[str]) -> dict[str, TaskState]:
+        with self._tracker.open() as ledger:
+            places = {task_id: ledger.locate(bytes.fromhex(task_id)) for task_id in task_ids}
+            return {key: STATES[at[0].state(at[1])] for key, at in places.items() if at}
+
+    def correct(self, task_id: str, kind: str, text: str) -> None:
+        with self._tracker.open() as ledger:
+            ledger.correct(bytes.fromhex(task_id), Failure(kind, text))
+
+    def cancel(self, cell_id: str, task_id: str | None, force: bool) -> int:
+        """Cancel the unfinished tasks of all a cell's runs. Returns how many there were."""
+        with self._tracker.open() as ledger:
+            _latest(ledger, cell_id)
+            runs = [run for run in ledger.busy_runs if run.origin.cell_id == cell_id]
+            entries = [
+                entry
+                for run in runs
+                for id_, entry in run.pending.items()
+                if task_id is None or id_.hex() == task_id
+            ]
+        # Oldest first: Ray searches its queue from the front for each task.
+        for start in range(0, len(entries), _CANCEL_BATCH):
+            with self._tracker.open():
+                for entry in entries[start : start + _CANCEL_BATCH]:
+                    if entry.ref is not None:
+                        is_call = entry.run.group(entry.index).spec.actor_id is not None
+                        self._tracker.ray.cancel(entry.ref, force=force and not is_call)
+        return len(entries)
+
+    def release(self, id: str) -> None:
+        with self._tracker.open() as ledger:
+            run = ledger.holder_of(id)
+            if not run:
+                raise RayLabError("not_found", "This kernel has no such actor or placement group.")
+            if id in run.actors:
+                self._tracker.ray.kill_actor(id)
+            else:
+                self._tracker.ray.remove_placement_group(id)
+            ledger.forget(id)
+
+    def tasks(
+        self, cell_id: str, states: list[TaskState] | None, offset: int, limit: int
+    ) -> TaskPage:
+        with self._tracker.open() as ledger:
+            run = _latest(ledger, cell_id)
+            wanted = {STATES.index(state) for state in states or STATES}
+            indices, total = run.indices(wanted, offset, limit)
+            tasks = [
+                Task(
+                    id=run.task_id(index).hex(),
+                    index=index,
+                    name=run.group(index).spec.name,
+                    state=STATES[run.state(index)],
+                    job_id=self._job_id,
+                )
+                for index in indices
+            ]
+            return TaskPage(tasks=tasks, total=total)
+
+    def errors(self, cell_id: str) -> list[ErrorGroup]:
+        with self._tracker.open() as ledger:
+            causes = sorted(_latest(ledger, cell_id).causes.values(), key=lambda c: -c.count)
+            return [
+                ErrorGroup(
+                    cause=cause.first.cause,
+                    function=cause.spec.function,
+                    count=cause.count,
+                    task_id=cause.task_id.hex(),
+                    traceback=cause.first.traceback,
+                    hint=cause.first.hint(_gpus(ledger, cause.spec), self._simulated),
+                )
+                for cause in causes
+            ]
+
+
+def _latest(ledger: Ledger, cell_id: str) -> Run:
+    if run := ledger.latest(cell_id):
+        return run
+    raise RayLabError("not_found", "That cell has submitted nothing to Ray.")
+
+
+def _gpus(ledger: Ledger, spec: Spec) -> float | None:
+    if not spec.actor_id:
+        return dict(spec.resources).get("GPU", 0)
+    creator = ledger.holder_of(spec.actor_id)
+    return creator.actors[spec.actor_id].demand.resources.get("GPU", 0) if creator else None

@@ -1,0 +1,124 @@
+"""Keep the ledger up to date, from a thread of its own."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from ..compat import submissions
+from ..compat.patches import Patches, optional
+from ..compat.tasks import Tasks
+from ..model.errors import RayLabError
+from ..model.work import Actor, Report, Spec
+from .ledger import Ledger
+from .origins import Origin, Origins
+from .runs import Pending, Run
+
+_INTERVAL = 0.1
+_WINDOW = 1000
+"""Refs per question to Ray. Asking about all of a long queue each time would be quadratic."""
+
+
+class Tracker:
+    """Submitting threads only append to a queue. All else happens here, or under `open`."""
+
+    def __init__(
+        self,
+        patches: Patches,
+        publish: Callable[[Report], None],
+        inspect: Callable[[Ledger], None],
+    ) -> None:
+        self.ray = Tasks()
+        self._publish = publish
+        self._inspect = inspect
+        self._ledger = Ledger()
+        self._inbox: deque[Callable[[], None]] = deque()
+        self._rounds: dict[Run, list[Pending]] = {}
+        self._lock = threading.RLock()
+        self._wake = threading.Event()
+        self._stopped = threading.Event()
+        self.origins = Origins(patches, lambda origin: self._post(self._ledger.begin, origin))
+        submissions.watch(patches, self)
+        threading.Thread(target=self._work, name="raylab-tracker", daemon=True).start()
+
+    def stop(self) -> None:
+        """Once this returns, nothing here calls Ray or holds a ref."""
+        self.origins.close()
+        with self._lock:
+            self.sweep()
+            self._stopped.set()
+            self._wake.set()
+            self._ledger, self._rounds = Ledger(), {}
+            self._inbox.clear()
+            del self.ray
+
+    @contextmanager
+    def open(self) -> Iterator[Ledger]:
+        """The ledger, with all that has been submitted. Changes are published on leaving."""
+        with self._lock:
+            if self._stopped.is_set():
+                raise RayLabError("not_found", "The kernel has left the cluster.")
+            for _ in range(len(self._inbox)):
+                with optional("follow tasks"):
+                    self._inbox.popleft()()
+            yield self._ledger
+            if report := self._ledger.take_report():
+                self._publish(report)
+            if self._ledger.busy_runs:
+                self._wake.set()
+
+    def sweep(self) -> None:
+        with optional("follow tasks"), suppress(RayLabError), self.open() as ledger:
+            self._rounds = {run: self._rounds.get(run, []) for run in ledger.busy_runs}
+            for run, unasked in self._rounds.items():
+                # Tasks mostly end in order, so the oldest are asked each time and the rest in turn.
+                while self.settle(islice(run.pending.values(), _WINDOW)) > _WINDOW // 2:
+                    pass
+                if len(run.pending) > _WINDOW // 2:
+                    unasked += () if unasked else run.pending.values()
+                    self.settle(unasked[-_WINDOW:])
+                    del unasked[-_WINDOW:]
+            self.settle(ledger.running)
+            self._inspect(ledger)
+
+    def settle(self, entries: Iterable[Pending]) -> int:
+        """Record which of these have ended, and return how many. Call it under `open`."""
+        by_ref = {entry.ref: entry for entry in entries if entry.ref is not None}
+        outcomes = self.ray.outcomes(list(by_ref)) if by_ref else {}
+        for ref, outcome in outcomes.items():
+            self._ledger.settle(by_ref[ref], outcome)
+        return len(outcomes)
+
+    def task(
+        self, spec: Spec, task_id: bytes, ref: Any, dependencies: Sequence[bytes], is_stream: bool
+    ) -> None:
+        origin = self.origins.current()
+        self._post(self._ledger.submit, origin, spec, task_id, ref, dependencies, is_stream)
+
+    def actor(self, spec: Spec, actor_id: str) -> None:
+        actor = Actor(id=actor_id, name=spec.name, demand=spec.demand())
+        self._post(self._ledger.add_actor, self.origins.current(), actor)
+
+    def placement_group(self, group_id: str) -> None:
+        self._post(self._add_placement_group, self.origins.current(), group_id)
+
+    def _add_placement_group(self, origin: Origin, group_id: str) -> None:
+        if not self._ledger.holder_of(group_id) and (group := self.ray.placement_group(group_id)):
+            self._ledger.add_placement_group(origin, group)
+
+    def _post(self, function: Callable[..., None], *args: object) -> None:
+        if not self._stopped.is_set():
+            self._inbox.append(partial(function, *args))
+            if not self._wake.is_set():
+                self._wake.set()
+
+    def _work(self) -> None:
+        while self._wake.wait() and not self._stopped.is_set():
+            self._wake.clear()
+            began = time.thread_time()
+            self.sweep()
+            self._stopped.wait(min(1, max(_INTERVAL, 5 * (time.thread_time() - began))))

@@ -1,0 +1,1 @@
+"""Records and pure functions. Nothing in this package does I/O."""

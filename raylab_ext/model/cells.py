@@ -1,0 +1,143 @@
+"""From kernels' reports and the cluster's scene to the queue that users see."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .diagnosis import Diagnosis, Scene, merge_holders
+from .wire import Cell, CellRef, Counts, FunctionProgress, Holder, Waiting
+from .work import RunReport
+
+
+@dataclass
+class KernelWork:
+    """What one kernel has reported since it attached."""
+
+    kernel_id: str
+    path: str
+    runs: dict[int, RunReport] = field(default_factory=dict)
+    nested: Mapping[int, Counts] = field(default_factory=dict)
+    nested_is_partial: bool = False
+    lost: str | None = None
+
+    def cell(self, run: RunReport) -> CellRef:
+        return CellRef(
+            kernel_id=self.kernel_id,
+            path=self.path,
+            cell_id=run.cell_id,
+            execution_count=run.execution_count,
+        )
+
+    @property
+    def unfinished(self) -> int:
+        own = sum(run.counts.unfinished for run in self.runs.values())
+        return own + sum(counts.unfinished for counts in self.nested.values())
+
+
+def build_cells(kernels: Sequence[KernelWork], scene: Scene, problem: str | None) -> list[Cell]:
+    """`problem` says why the scene is out of date, if it is."""
+    diagnosis = Diagnosis(scene)
+    live = [(work, run) for work in kernels if not work.lost for run in work.runs.values()]
+    waiting = {
+        (work.kernel_id, run.run_id): _explain(run, work.cell(run), diagnosis, scene)
+        for work, run in sorted(live, key=lambda pair: pair[1].started_at)
+    }
+    cells = []
+    for work in kernels:
+        by_cell: dict[str, list[RunReport]] = {}
+        for _, run in sorted(work.runs.items()):
+            by_cell.setdefault(run.cell_id, []).append(run)
+        for runs in by_cell.values():
+            reasons = waiting.get((work.kernel_id, runs[-1].run_id), [])
+            if cell := _cell(work, runs, reasons, scene, problem):
+                cells.append(cell)
+    return cells
+
+
+def _explain(run: RunReport, cell: CellRef, diagnosis: Diagnosis, scene: Scene) -> list[Waiting]:
+    reasons = [reason for group in run.groups for reason in diagnosis.tasks(group, cell)]
+    called = {group.actor_id for group in run.groups if group.counts.waiting}
+    for created in run.actors:
+        actor = scene.actors.get(created.id)
+        if actor and actor.state == "pending" and actor.id not in called:
+            reasons.append(diagnosis.actor(actor, cell))
+    for reserved in run.placement_groups:
+        group = scene.placement_groups.get(reserved.id)
+        if group and group.state == "pending":
+            reasons.append(diagnosis.placement_group(group, cell))
+    merged: dict[str, Waiting] = {}
+    for reason in reasons:
+        if known := merged.get(reason.message):
+            reason = known.model_copy(update={"count": known.count + reason.count})
+        merged[reason.message] = reason
+    return sorted(merged.values(), key=lambda r: (r.reason != "infeasible", r.reason == "starting"))
+
+
+def _cell(
+    work: KernelWork,
+    runs: Sequence[RunReport],
+    waiting: list[Waiting],
+    scene: Scene,
+    problem: str | None,
+) -> Cell | None:
+    *older, latest = runs
+    ref = work.cell(latest)
+    functions: dict[str, Counts] = {}
+    for group in latest.groups:
+        functions[group.name] = functions.get(group.name, Counts()) + group.counts
+    left = sum((run.counts + work.nested.get(run.run_id, Counts()) for run in older), Counts())
+    earlier = Counts(waiting=left.waiting, running=left.running)
+    nested = work.nested.get(latest.run_id, Counts())
+    held = _held(work, runs, scene)
+    if work.lost:
+        if not (latest.counts.unfinished or earlier.total or nested.unfinished or held):
+            return None
+        functions = {name: _ended(counts) for name, counts in functions.items()}
+        earlier, nested, held = Counts(), _ended(nested), []
+    elif not (functions or earlier.total or nested.total or held):
+        return None
+    counts = sum(functions.values(), Counts())
+    gpus = [
+        gpu
+        for holding in scene.holdings
+        if (cell := holding.holder.cell) and not holding.holder.idle and not work.lost
+        if (cell.kernel_id, cell.cell_id) == (ref.kernel_id, ref.cell_id)
+        for gpu in holding.gpus
+    ]
+    partial = problem if counts.unfinished else None
+    if nested.total and work.nested_is_partial:
+        partial = partial or "Ray lists only some of the nested tasks, so there may be more."
+    return Cell(
+        **dict(ref),
+        run_id=latest.run_id,
+        counts=counts,
+        functions=[FunctionProgress(name=name, counts=n) for name, n in functions.items()],
+        waiting=waiting,
+        earlier=earlier,
+        nested=nested,
+        held=held,
+        gpus=sorted(set(gpus), key=lambda label: (len(label), label)),
+        started_at=latest.started_at,
+        ended_at=latest.ended_at,
+        expected_end=None if work.lost else latest.expected_end,
+        partial=partial,
+        lost=work.lost,
+    )
+
+
+def _held(work: KernelWork, runs: Sequence[RunReport], scene: Scene) -> list[Holder]:
+    """The runs' actors and placement groups. One that is not placed yet holds no resources."""
+    placed = {h.id: h for h in merge_holders(holding.holder for holding in scene.holdings)}
+    held = []
+    for run in runs:
+        cell = work.cell(run)
+        unplaced = [Holder(kind="actor", id=a.id, name=a.name, cell=cell) for a in run.actors] + [
+            Holder(kind="placement_group", id=group.id, name=group.name, cell=cell)
+            for group in run.placement_groups
+        ]
+        held += [placed.get(holder.id, holder) for holder in unplaced]
+    return held
+
+
+def _ended(counts: Counts) -> Counts:
+    cancelled = counts.cancelled + counts.unfinished
+    return Counts(finished=counts.finished, failed=counts.failed, cancelled=cancelled)

@@ -1,0 +1,54 @@
+"""The environment variables that tie a process to a local cluster."""
+
+from collections.abc import Mapping
+
+LINK_VARIABLE = "RAYLAB_LINK"
+"""Names the socket on which a RayLab server answers its kernels."""
+
+# Left by a shell or a platform, these would send a process to another cluster, lock it out of
+# this one, or change the nodes behind the profile's back.
+REDIRECTING = (
+    "RAY_ADDRESS",
+    "RAY_API_SERVER_ADDRESS",
+    "RAY_AUTH_MODE",
+    "RAY_AUTH_TOKEN",
+    "RAY_AUTH_TOKEN_PATH",
+    "RAY_ENABLE_K8S_TOKEN_AUTH",
+    "RAY_GCS_SERVER_PORT",
+    "RAY_JOB_CONFIG_JSON_ENV_VAR",
+    "RAY_JOB_HEADERS",
+    "RAY_LOG_TO_STDERR",
+    "RAY_OVERRIDE_DASHBOARD_URL",
+    "RAY_OVERRIDE_LABELS",
+    "RAY_OVERRIDE_RESOURCES",
+    "RAY_REDIS_ADDRESS",
+    "RAY_USE_TLS",
+    "RAY_external_storage_namespace",
+    "RAY_gcs_storage",
+    "RAY_grpc_enable_http_proxy",
+)
+
+
+def member_variables(environ: Mapping[str, str], token_path: str) -> dict[str, str | None]:
+    """What a process must set, or unset (None), to take part in a local cluster."""
+    changes: dict[str, str | None] = dict.fromkeys(REDIRECTING)
+    changes.update(
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN_PATH=token_path,
+        # Despite its name, this is the one switch that puts every listener on loopback.
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        # Under `uv run`, Ray would upload the directory and start each worker through uv.
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+        RAY_USAGE_STATS_ENABLED="0",
+    )
+    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environ):
+        for name in ("no_proxy", "NO_PROXY"):
+            listed = environ.get(name) or environ.get(name.swapcase(), "")
+            hosts = [host.strip() for host in listed.split(",") if host.strip()]
+            if hosts != ["*"]:
+                changes[name] = ",".join(dict.fromkeys([*hosts, "127.0.0.1", "localhost"]))
+    return changes
+
+
+def changed(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**environ, **changes}.items() if value is not None}

@@ -1,0 +1,267 @@
+"""From a profile and a machine to the exact nodes to start."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from .errors import RayLabError
+from .machine import Gpu, Machine
+from .profiles import (
+    NodeConfig,
+    Overrides,
+    ProfileConfig,
+    find_configured,
+    model_key,
+    name_key,
+    nominal_memory,
+    parse_config,
+    parse_shape,
+    spell_model,
+    unknown_profile,
+)
+from .units import GB, format_size, plural
+
+STAND_IN_MODEL = "A10"
+"""What is simulated when simulation is asked for and no model is named or attached."""
+
+
+class Settings(BaseModel):
+    """What a user asked for."""
+
+    profile: str | dict[str, Any] | None = None
+    simulate: bool = False
+    overrides: Overrides = Overrides()
+
+
+class Device(BaseModel):
+    id: str
+    """What a task that holds it finds in CUDA_VISIBLE_DEVICES."""
+    uuid: str | None = None
+    """None for a simulated GPU."""
+    memory: int | None = None
+
+
+class NodePlan(BaseModel):
+    cpus: int
+    gpu_type: str | None
+    devices: list[Device]
+    resources: dict[str, int]
+    unit_resources: dict[str, int]
+    labels: dict[str, str]
+    visible_devices: str | None
+    """The raylet's CUDA_VISIBLE_DEVICES; None leaves it unset."""
+    detect_others: bool
+    """Whether Ray looks for other vendors' accelerators."""
+
+    def describe(self) -> str:
+        parts = [plural(self.cpus, "CPU")]
+        if self.devices:
+            parts.append(f"{len(self.devices)}x{self.gpu_type}")
+        custom = {**self.resources, **self.unit_resources, **self.labels}
+        return ", ".join(parts + [f"{name}={value}" for name, value in sorted(custom.items())])
+
+
+class Plan(BaseModel):
+    profile: str
+    description: str
+    simulated: bool
+    nodes: list[NodePlan]
+    overrides: Overrides
+    memory: int
+    """Bytes for tasks, on each node."""
+    object_store_memory: int
+    """Bytes for objects, on each node."""
+    objects_on_disk: bool
+    notes: list[str]
+
+    def differences(self, wanted: "Plan") -> list[str]:
+        """How `wanted` differs from this plan. Two names for the same nodes don't differ."""
+        ours, theirs = self._facts(), wanted._facts()
+        return [
+            f"{key}: running {ours[key]}; asked for {theirs[key]}"
+            for key in ours
+            if ours[key] != theirs[key]
+        ]
+
+    def _facts(self) -> dict[str, object]:
+        devices = [device for node in self.nodes for device in node.devices]
+        options = ("memory", "object_store_memory", "object_spilling_directory", "system_config")
+        return {
+            "simulated": "yes" if self.simulated else "no",
+            "nodes": " + ".join(f"[{node.describe()}]" for node in self.nodes),
+            "GPU memory": sorted({format_size(d.memory) for d in devices if d.memory}) or "none",
+            "attached GPUs": ", ".join(d.id for d in devices if d.uuid) or "none",
+            **{name: getattr(self.overrides, name) or "the default" for name in options},
+        }
+
+
+def make_plan(settings: Settings, machine: Machine, configured: Mapping[str, object]) -> Plan:
+    """Raises `RayLabError` for a profile that is unknown or that this machine can't supply."""
+    name, config = _expand(settings, machine, configured)
+    overrides = settings.overrides
+    wanted = [node for node in config.nodes for _ in range(node.count)]
+    if overrides.num_gpus is not None:
+        wanted = [node.model_copy(update={"gpus": overrides.num_gpus}) for node in wanted]
+    simulated = settings.simulate or config.simulate
+    if simulated:
+        cards = [_simulate(node, machine) for node in wanted]
+    else:
+        cards = _allot(name, wanted, machine, settings)
+
+    # Without an NVIDIA GPU, `auto` leaves Ray to look for other accelerators.
+    detect = name == "auto" and not (simulated or machine.gpus) and overrides.num_gpus is None
+    nodes = []
+    for position, (node, (gpu_type, devices)) in enumerate(zip(wanted, cards, strict=True)):
+        share = (machine.cpus.amount + len(wanted) - 1 - position) // len(wanted)
+        cpus = node.cpus if overrides.num_cpus is None else overrides.num_cpus
+        nodes.append(
+            NodePlan(
+                cpus=max(share, len(devices), 1) if cpus is None else cpus,
+                gpu_type=gpu_type if devices else None,
+                devices=devices,
+                resources={**node.resources, **(overrides.resources or {})},
+                unit_resources=node.unit_resources,
+                labels={**node.labels, **(overrides.labels or {})},
+                visible_devices=_visible_devices(devices, machine, detect),
+                detect_others=detect,
+            )
+        )
+    memory, store, on_disk = _divide_memory(machine, overrides, len(nodes))
+    notes = [
+        f"{text} is limited to {amount} by {limit.source}."
+        for text, amount, limit in (
+            ("This machine", plural(machine.cpus.amount, "CPU"), machine.cpus),
+            ("Memory", format_size(machine.memory.amount), machine.memory),
+        )
+        if limit.source
+    ]
+    return Plan(
+        profile=name,
+        description=config.description,
+        simulated=simulated,
+        nodes=nodes,
+        overrides=overrides,
+        memory=memory,
+        object_store_memory=store,
+        objects_on_disk=on_disk,
+        notes=notes,
+    )
+
+
+def _expand(
+    settings: Settings, machine: Machine, configured: Mapping[str, object]
+) -> tuple[str, ProfileConfig]:
+    profile = "auto" if settings.profile is None else settings.profile
+    if isinstance(profile, dict):
+        return "custom", parse_config("custom", profile)
+    if name := find_configured(profile, configured):
+        return name, parse_config(name, configured[name])
+    if name_key(profile) == "cpu":
+        return "cpu", ProfileConfig(description="No accelerator", nodes=[NodeConfig()])
+    attached = machine.gpus_by_model()
+    if name_key(profile) == "auto":
+        if settings.simulate and not attached and settings.overrides.num_gpus is None:
+            profile = f"1x{STAND_IN_MODEL}"
+        else:
+            # A raylet can't tell its GPUs apart, so each model gets its own.
+            nodes = [NodeConfig(gpus=len(gpus), gpu_type=model) for model, gpus in attached.items()]
+            if settings.overrides.num_gpus is not None:
+                nodes = nodes[:1]
+            description = "Every attached accelerator"
+            return "auto", ProfileConfig(description=description, nodes=nodes or [NodeConfig()])
+    shape = parse_shape(profile)
+    if not shape:
+        raise unknown_profile(profile, configured)
+    model = next((m for m in attached if model_key(m) == model_key(shape.model)), shape.model)
+    node = NodeConfig(count=shape.nodes, gpus=shape.gpus, gpu_type=model)
+    name = shape.name.removesuffix(shape.model) + model
+    if shape.nodes > 1 and not settings.simulate:
+        raise _unavailable(
+            name, "has several nodes, which only simulation gives", settings, machine
+        )
+    return name, ProfileConfig(nodes=[node])
+
+
+def _simulate(node: NodeConfig, machine: Machine) -> tuple[str, list[Device]]:
+    model = spell_model(node.gpu_type or STAND_IN_MODEL)
+    # The ids start past the installed cards, so that a simulated GPU never names a real one.
+    first = max((gpu.index + 1 for gpu in machine.installed), default=0)
+    memory = node.gpu_memory or nominal_memory(model)
+    return model, [Device(id=str(first + n), memory=memory) for n in range(node.gpus)]
+
+
+def _allot(
+    name: str, wanted: Sequence[NodeConfig], machine: Machine, settings: Settings
+) -> list[tuple[str, list[Device]]]:
+    """Give each node attached GPUs of one model. Nodes that name a model choose first."""
+    free = machine.gpus_by_model()
+    # Users' code parses indices, so they stay wherever they can't mean the wrong device.
+    by_uuid = len({gpu.model for gpu in machine.installed}) > 1 or any(
+        gpu.is_slice for gpu in machine.installed
+    )
+    allotted: dict[int, tuple[str, list[Device]]] = {}
+    for position, node in sorted(enumerate(wanted), key=lambda pair: pair[1].gpu_type is None):
+        model, taken = _take(node, free)
+        if len(taken) < node.gpus:
+            total = sum(other.gpus for other in wanted if other.gpu_type == node.gpu_type)
+            need = f"{total}x{node.gpu_type}" if node.gpu_type else plural(total, "GPU")
+            if node.gpu_memory:
+                need += f" with {format_size(node.gpu_memory)}"
+            raise _unavailable(name, f"needs {need}", settings, machine)
+        devices = [
+            Device(id=gpu.uuid if by_uuid else str(gpu.index), uuid=gpu.uuid, memory=gpu.memory)
+            for gpu in taken
+        ]
+        allotted[position] = model, devices
+    return [allotted[position] for position in range(len(wanted))]
+
+
+def _take(node: NodeConfig, free: dict[str, list[Gpu]]) -> tuple[str, list[Gpu]]:
+    # A driver reports less than a card's box does: 22.5 GB of an A10's 24.
+    least = 0.9 * (node.gpu_memory or 0)
+    for model, gpus in free.items():
+        if node.gpu_type is None or model_key(node.gpu_type) == model_key(model):
+            taken = [gpu for gpu in gpus if (gpu.memory or least) >= least][: node.gpus]
+            if len(taken) == node.gpus:
+                free[model] = [gpu for gpu in gpus if gpu not in taken]
+                return model, taken
+    return "", []
+
+
+def _unavailable(name: str, need: str, settings: Settings, machine: Machine) -> RayLabError:
+    if isinstance(settings.profile, dict) or settings.overrides != Overrides():
+        way = "pass simulate=True"
+    else:
+        way = f"run %ray_init {shlex.quote(name)} --simulate"
+    return RayLabError(
+        "profile_unavailable",
+        f"The profile {name} {need}. {machine.describe_gpus()}",
+        f"To schedule on logical GPUs, {way}.",
+    )
+
+
+def _visible_devices(devices: Sequence[Device], machine: Machine, detect: bool) -> str | None:
+    if detect and not machine.installed:
+        return machine.visible_devices
+    ids = [device.id for device in devices]
+    # With the variable unset, as plain Ray leaves it, `ray.get_gpu_ids()` gives integers.
+    as_if_unset = [str(n) for n in range(len(machine.installed) or len(ids))]
+    return None if ids and ids == as_if_unset and machine.visible_devices is None else ",".join(ids)
+
+
+def _divide_memory(machine: Machine, overrides: Overrides, nodes: int) -> tuple[int, int, bool]:
+    """Ray's own proportions, applied to the real limit and shared among the nodes."""
+    total, shared = machine.memory.amount, machine.shared_memory
+    ceiling = 2 * GB if shared is None else min(200 * GB, max(10 * GB, int(shared * 0.95)))
+    store = overrides.object_store_memory or max(80 * 2**20, min(total * 3 // 10, ceiling) // nodes)
+    if store * nodes >= total:
+        raise RayLabError(
+            "profile_unavailable",
+            f"An object store of {format_size(store * nodes)} doesn't fit in this machine's "
+            f"{format_size(total)} of memory.",
+            "Lower object_store_memory, or use fewer nodes.",
+        )
+    memory = overrides.memory or total // nodes - store
+    return memory, store, shared is not None and shared < store * nodes

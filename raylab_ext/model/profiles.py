@@ -1,0 +1,171 @@
+"""Profiles: the names and the configuration that describe a cluster."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+
+from .errors import RayLabError, closest, explain
+from .units import GB, parse_size
+
+MAX_NODES = 16
+MAX_GPUS_PER_NODE = 64
+RESERVED_NAMES = ("auto", "cpu", "local")
+
+# Nominal memory in GB, for simulated cards whose profile gives none.
+KNOWN_MODELS = {
+    "A10": 24, "A10G": 24, "A100": 80, "A40": 48, "B200": 180, "H100": 80, "H200": 141,
+    "L4": 24, "L40S": 48, "T4": 16, "V100": 16,
+}  # fmt: skip
+
+_MODEL = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+_SHAPE = re.compile(rf"(?:(\d{{1,6}})x)?(\d{{1,6}})x({_MODEL})", re.ASCII | re.IGNORECASE)
+_BUILT_IN_RESOURCES = ("CPU", "GPU", "memory", "object_store_memory")
+
+
+def _custom(name: str) -> str:
+    if name in _BUILT_IN_RESOURCES:
+        raise ValueError(f"{name} is not a custom resource; it has its own setting")
+    return name
+
+
+Size = Annotated[
+    int, BeforeValidator(lambda v: parse_size(v) if isinstance(v, str) else v), Field(gt=0)
+]
+CpuCount = Annotated[int, Field(ge=0, le=4096)]
+GpuCount = Annotated[int, Field(ge=0, le=MAX_GPUS_PER_NODE)]
+ResourceName = Annotated[str, Field(min_length=1), AfterValidator(_custom)]
+Resources = dict[ResourceName, Annotated[int, Field(ge=0, le=10**12)]]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class NodeConfig(Strict):
+    count: int = Field(1, ge=1, le=MAX_NODES)
+    cpus: CpuCount | None = None
+    gpus: GpuCount = 0
+    gpu_type: str | None = Field(None, pattern=f"^{_MODEL}$")
+    gpu_memory: Size | None = None
+    resources: Resources = {}
+    unit_resources: dict[
+        Annotated[ResourceName, Field(pattern=r"^[A-Za-z0-9](?:[\w.-]{0,40}[A-Za-z0-9])?$")],
+        Annotated[int, Field(ge=1, le=1024)],
+    ] = {}
+    labels: dict[str, str] = {}
+
+
+class ProfileConfig(Strict):
+    description: str = ""
+    simulate: bool = False
+    nodes: list[NodeConfig] = Field(min_length=1)
+
+
+class Overrides(Strict):
+    """The options of `ray.init` that shape a cluster. They apply to each node."""
+
+    num_cpus: CpuCount | None = None
+    num_gpus: GpuCount | None = None
+    resources: Resources | None = None
+    labels: dict[str, str] | None = None
+    memory: Size | None = None
+    object_store_memory: Annotated[Size, Field(ge=75 * 2**20)] | None = None
+    object_spilling_directory: str | None = None
+    system_config: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A name such as `8xH100` or `2x8xH100`, taken apart."""
+
+    nodes: int
+    gpus: int
+    model: str
+
+    @property
+    def name(self) -> str:
+        return f"{f'{self.nodes}x' if self.nodes > 1 else ''}{self.gpus}x{self.model}"
+
+
+def _tidy(name: str) -> str:
+    return "".join(name.split()).replace("×", "x")
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one name have in common."""
+    return _tidy(name).lower()
+
+
+def model_key(model: str) -> str:
+    return name_key(model).replace("-", "")
+
+
+def parse_shape(name: str) -> Shape | None:
+    match = _SHAPE.fullmatch(_tidy(name))
+    if not match:
+        return None
+    shape = Shape(int(match[1] or 1), int(match[2]), spell_model(match[3]))
+    if not (1 <= shape.nodes <= MAX_NODES and 1 <= shape.gpus <= MAX_GPUS_PER_NODE):
+        raise RayLabError(
+            "bad_profile",
+            f"The profile {shape.name} is out of range.",
+            f"A profile has 1 to {MAX_NODES} nodes of 1 to {MAX_GPUS_PER_NODE} GPUs. "
+            "For no GPU, use the profile cpu.",
+        )
+    return shape
+
+
+def spell_model(model: str) -> str:
+    """A model as Ray spells it, whatever its case: `A10`, `A100-1g.5gb`, `GeForce-RTX-4090`."""
+    card, size = re.fullmatch(r"(.*?)(-\d+G\.\d+GB)?", model.upper()).groups("")  # type: ignore[union-attr]
+    return card.replace("GEFORCE", "GeForce") + size.lower()
+
+
+def nominal_memory(model: str) -> int | None:
+    if mig := re.search(r"\.(\d+)gb$", model):
+        return int(mig[1]) * GB
+    return KNOWN_MODELS[model] * GB if model in KNOWN_MODELS else None
+
+
+def parse_config(name: str, raw: object) -> ProfileConfig:
+    try:
+        config = ProfileConfig.model_validate(raw)
+    except ValidationError as error:
+        raise RayLabError(
+            "bad_profile",
+            f"The profile {name!r} has a mistake: {explain(error)}.",
+            f"A profile takes {', '.join(ProfileConfig.model_fields)}; "
+            f"a node takes {', '.join(NodeConfig.model_fields)}.",
+        ) from None
+    if sum(node.count for node in config.nodes) > MAX_NODES:
+        raise RayLabError(
+            "bad_profile", f"The profile {name!r} has too many nodes.", f"Use at most {MAX_NODES}."
+        )
+    return config
+
+
+def find_configured(name: str, configured: Mapping[str, object]) -> str | None:
+    if name_key(name) in RESERVED_NAMES:
+        return None
+    return next((key for key in configured if name_key(key) == name_key(name)), None)
+
+
+def unknown_profile(name: str, configured: Mapping[str, object]) -> RayLabError:
+    names = ["auto", "cpu", *(key for key in configured if name_key(key) not in RESERVED_NAMES)]
+    guess = f"1x{name.upper()}" if name.upper() in KNOWN_MODELS else closest(name, names)
+    return RayLabError(
+        "unknown_profile",
+        f"There is no profile named {name[:80]!r}.",
+        (f"Did you mean {guess}? " if guess else "")
+        + f"Use {', '.join(names)}, or a count and a model such as 1xA10 or 2x8xH100.",
+    )

@@ -1,0 +1,333 @@
+"""The records of the HTTP API and the events socket.
+
+This is their one definition: `make generate` derives `ui/wire.ts` and `docs/records.md` from it.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+TaskState = Literal["waiting", "running", "finished", "failed", "cancelled"]
+Reason = Literal["busy", "infeasible", "dependency", "actor", "starting", "scaling"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(
+        use_attribute_docstrings=True,
+        json_schema_serialization_defaults_required=True,
+        defer_build=True,
+    )
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(
+        use_attribute_docstrings=True, extra="forbid", strict=True, defer_build=True
+    )
+
+
+class Problem(Record):
+    """An error."""
+
+    code: str
+    message: str
+    """The cause."""
+    hint: str = ""
+    """The way out."""
+    log: str = ""
+    """The end of Ray's log, if Ray failed."""
+
+
+class Profile(Record):
+    """A cluster that could be started."""
+
+    name: str
+    description: str
+    available: bool
+    """Whether it starts without `simulate`."""
+    reason: str | None
+    """Why it is not available."""
+    simulated: bool
+    """Whether its configuration asks for simulation."""
+    can_simulate: bool
+    nodes: int
+    gpus: int
+    """Over all nodes."""
+    gpu_memory: int | None
+    """Bytes on its smallest GPU."""
+
+
+class Environment(Record):
+    """A kernel spec that the cluster could run in."""
+
+    name: str
+    display_name: str
+    available: bool
+    reason: str | None
+    """Why it is not available."""
+    install: str | None
+    """The shell command that makes it available."""
+
+
+class Selection(Request):
+    """What `ray_init` starts when it names no profile and no cluster runs."""
+
+    profile: str | None = Field(None, max_length=200)
+    simulate: bool = False
+
+
+class InitRequest(Selection):
+    """The body of `POST ray_init`."""
+
+    restart: bool = False
+    """Replace the running cluster."""
+    kernel_name: str | None = Field(None, max_length=200)
+    """The kernel spec whose Python runs the cluster."""
+
+
+class Cluster(Record):
+    """A cluster and its state."""
+
+    id: str
+    state: Literal["starting", "running", "stopping", "failed"]
+    profile: str
+    simulated: bool
+    progress: str = ""
+    """The step that a start has reached."""
+    address: str | None = None
+    dashboard_url: str | None = None
+    """A path from the site's root."""
+    resources: dict[str, float] = {}
+    """Totals, under Ray's names."""
+    nodes: int = 0
+    notes: list[str] = []
+    """Limits and fallbacks that shaped it."""
+    error: Problem | None = None
+    started_at: float
+    """Unix time, like every time in these records."""
+    kernel_name: str | None = None
+    python_version: str = ""
+    ray_version: str = ""
+    attached: list[str] = []
+    """The notebooks and scripts that use it."""
+
+
+class Counts(Record):
+    """Tasks and actor calls, by state."""
+
+    waiting: int = 0
+    running: int = 0
+    finished: int = 0
+    failed: int = 0
+    cancelled: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(**{state: count + getattr(other, state) for state, count in self})
+
+    @property
+    def unfinished(self) -> int:
+        return self.waiting + self.running
+
+    @property
+    def total(self) -> int:
+        return sum(count for _, count in self)
+
+
+class CellRef(Record):
+    """A notebook cell."""
+
+    kernel_id: str
+    path: str
+    """The notebook's path on the server, or the script's name."""
+    cell_id: str
+    execution_count: int | None
+
+
+class Holder(Record):
+    """Something that holds resources."""
+
+    kind: Literal["task", "actor", "placement_group"]
+    id: str
+    name: str
+    count: int = 1
+    """How many tasks of one function and cell this stands for."""
+    idle: bool = False
+    """An actor with no call in flight."""
+    resources: dict[str, float] = {}
+    cell: CellRef | None = None
+    """Null for work that no attached notebook submitted."""
+
+
+class Waiting(Record):
+    """Work that waits for one reason."""
+
+    reason: Reason
+    count: int
+    """Tasks and calls; 0 if what waits is an actor or a placement group."""
+    message: str
+    """The cause and the way out."""
+    name: str = ""
+    """The function, actor or placement group."""
+    holders: list[Holder] = []
+
+
+class FunctionProgress(Record):
+    """One function's share of a cell's counts."""
+
+    name: str
+    counts: Counts
+
+
+class Cell(CellRef):
+    """The work of a cell's latest run, and what its earlier runs left alive."""
+
+    run_id: int
+    """Changes when the cell runs again."""
+    counts: Counts
+    """Sums to the tasks and actor calls that the latest run submitted."""
+    functions: list[FunctionProgress]
+    waiting: list[Waiting]
+    earlier: Counts
+    """Unfinished work of earlier runs."""
+    nested: Counts
+    """Tasks that the cell's tasks submitted."""
+    held: list[Holder]
+    """The cell's live actors and placement groups."""
+    gpus: list[str]
+    """The GPUs that its tasks are running on."""
+    started_at: float
+    ended_at: float | None
+    """When the latest run's last task ended."""
+    expected_end: float | None
+    partial: str | None
+    """Which detail is incomplete."""
+    lost: str | None
+    """Why the work is gone, if its kernel or cluster is. Unfinished tasks count as cancelled."""
+
+
+class CancelRequest(Request):
+    """The body of `POST cancel`."""
+
+    kernel_id: str = Field(max_length=200)
+    cell_id: str = Field(max_length=200)
+    task_id: str | None = Field(None, pattern="^[0-9a-f]{48}$")
+    """One task, in place of all the cell's."""
+    force: bool = False
+    """End the worker processes of running tasks. Actors are left alive."""
+
+
+class ReleaseRequest(Request):
+    """The body of `POST release`."""
+
+    kernel_id: str = Field(max_length=200)
+    id: str = Field(pattern="^[0-9a-f]{1,64}$")
+    """A `Holder` that is an actor or a placement group."""
+
+
+class Task(Record):
+    """One task or actor call. Fields are null until Ray reports them, or once it forgets."""
+
+    id: str
+    index: int
+    """Its place in the order of submission, from 0."""
+    name: str
+    state: TaskState
+    job_id: str
+    started_at: float | None = None
+    ended_at: float | None = None
+    node: str | None = None
+    pid: int | None = None
+    gpus: list[str] = []
+    stack_url: str | None = None
+    """Its stack trace while it runs, relative to the dashboard."""
+
+
+class TaskPage(Record):
+    """Some of a cell's tasks."""
+
+    tasks: list[Task]
+    total: int
+    """How many match the filter."""
+
+
+class ErrorGroup(Record):
+    """Failures with one cause."""
+
+    cause: str
+    function: str
+    count: int
+    task_id: str
+    """The first task that failed this way."""
+    traceback: str
+    hint: str
+
+
+class TaskLog(Record):
+    """The end of what a task printed."""
+
+    out: str
+    err: str
+    truncated: bool
+
+
+class GpuProcess(Record):
+    """A process that the driver lists on a GPU."""
+
+    pid: int
+    name: str
+    memory: int | None
+    is_ray: bool | None
+    """Null if the process can't be seen from here, as from inside a container."""
+    holder: Holder | None
+
+
+class GpuReading(Record):
+    """What the driver reports. A metric that the device doesn't support is null."""
+
+    utilization: int | None
+    """Percent."""
+    memory_used: int | None
+    temperature: int | None
+    """Degrees Celsius."""
+    power: float | None
+    """Watts."""
+    utilization_history: list[int]
+    memory_history: list[int]
+    processes: list[GpuProcess]
+
+
+class GpuUsage(Record):
+    """A GPU or MIG slice."""
+
+    id: str
+    """As in a task's CUDA_VISIBLE_DEVICES."""
+    label: str
+    """Short and unique in the cluster; `Cell.gpus` and `Task.gpus` use it."""
+    model: str
+    memory: int | None
+    reserved: float
+    holders: list[Holder]
+    reading: GpuReading | None
+    """Null for a simulated GPU."""
+
+
+class NodeUsage(Record):
+    """A node's resources."""
+
+    id: str
+    name: str
+    total: dict[str, float]
+    reserved: dict[str, float]
+    gpus: list[GpuUsage]
+
+
+class Update(Record):
+    """A message of the events socket. In a `change`, null stands for unchanged."""
+
+    type: Literal["snapshot", "change"]
+    now: float
+    clusters: list[Cluster] | None = None
+    selection: Selection | None = None
+    nodes: list[NodeUsage] | None = None
+    cells: list[Cell] = []
+    """In a `change`, the cells that changed."""
+    removed: list[CellRef] = []

@@ -1,0 +1,153 @@
+"""Work and the nodes that run it, as kernels and the head describe them to the service."""
+
+import re
+from typing import Literal, NamedTuple
+
+from .wire import Counts, Holder, Record
+
+Amounts = dict[str, float]
+
+ACCELERATOR_PREFIX = "accelerator_type:"
+ACCELERATOR_LABEL = "ray.io/accelerator-type"
+NODE_ID_LABEL = "ray.io/node-id"
+POSITION_LABEL = "raylab.io/node"
+"""A local node's place in its cluster's plan."""
+
+# Ray renames a placement group's resources to GPU_group_<id> and GPU_group_<bundle>_<id>.
+_IN_GROUP = re.compile(r"(.+)_group_(?:(\d+)_)?([0-9a-f]{36})")
+_HELPERS = {
+    "ActorLocationTracker",
+    "AutoscalingRequester",
+    "_AutoscalingCoordinatorActor",
+    "_StatsActor",
+    "bundle_reservation_check_func",
+}
+
+
+def group_resource(name: str) -> re.Match[str] | None:
+    """The original name, bundle index and group id in a placement group's resource name."""
+    return _IN_GROUP.fullmatch(name)
+
+
+def is_shown(resource: str) -> bool:
+    """False for the resources that Ray adds for its own bookkeeping."""
+    return not resource.startswith(("node:", ACCELERATOR_PREFIX))
+
+
+def is_helper(name: str) -> bool:
+    """Whether a function, class or method is bookkeeping of Ray's libraries, not users' work."""
+    return name.partition(".")[0] in _HELPERS
+
+
+def group_name(given: str) -> str:
+    return f"placement group {given}".strip()
+
+
+def creation_task_id(actor_id: str) -> str:
+    return "f" * 16 + actor_id
+
+
+class Node(Record):
+    id: str
+    total: Amounts
+    free: Amounts = {}
+    labels: dict[str, str] = {}
+
+
+class Demand(Record):
+    """What one task or actor needs."""
+
+    resources: Amounts = {}
+    selectors: list[dict[str, str]] = []
+    """Label selectors, of which a node must match one."""
+    placement_group: str | None = None
+    bundle_index: int = -1
+
+
+class GroupReport(Record):
+    """A run's tasks that share a function and a demand, or its calls of one actor method."""
+
+    name: str
+    demand: Demand
+    actor_id: str | None = None
+    counts: Counts
+    blocked: int = 0
+    """Waiting tasks that have an unfinished task as an argument."""
+
+
+class Actor(Record):
+    id: str
+    name: str
+    demand: Demand
+    state: Literal["pending", "alive", "restarting", "dead"] = "pending"
+
+
+class PlacementGroup(Record):
+    id: str
+    name: str
+    bundles: list[Amounts]
+    strategy: str
+    state: Literal["pending", "alive", "dead"] = "pending"
+
+
+class RunReport(Record):
+    """One execution of a cell."""
+
+    run_id: int
+    cell_id: str
+    execution_count: int | None
+    started_at: float
+    ended_at: float | None
+    expected_end: float | None
+    groups: list[GroupReport]
+    actors: list[Actor]
+    placement_groups: list[PlacementGroup]
+
+    @property
+    def created(self) -> list[Actor | PlacementGroup]:
+        return [*self.actors, *self.placement_groups]
+
+    @property
+    def counts(self) -> Counts:
+        return sum((group.counts for group in self.groups), Counts())
+
+
+class Report(Record):
+    """What changed in a kernel's ledger."""
+
+    runs: list[RunReport]
+    dropped: list[int]
+    unverified: int
+    """How many tasks were counted as finished without sight of their result."""
+
+
+class Holding(Record):
+    """A holder, and where it holds."""
+
+    holder: Holder
+    node_id: str | None
+    placement_group: str | None = None
+    bundle_index: int = -1
+    pid: int | None = None
+    gpus: list[str] = []
+
+
+class Spec(NamedTuple):
+    """What a submission asks for. A tuple, since one is made and hashed for every task."""
+
+    name: str
+    function: str
+    """The name that it has when `name` isn't given as an option."""
+    resources: tuple[tuple[str, float], ...] = ()
+    selectors: tuple[tuple[tuple[str, str], ...], ...] = ()
+    placement_group: str | None = None
+    bundle_index: int = -1
+    actor_id: str | None = None
+
+    def demand(self) -> Demand:
+        return Demand(
+            resources=dict(self.resources),
+            selectors=[dict(selector) for selector in self.selectors],
+            placement_group=self.placement_group,
+            bundle_index=self.bundle_index,
+        )

@@ -1,0 +1,1 @@
+"""The Jupyter server extension: routes, the dashboard proxy and the events socket."""

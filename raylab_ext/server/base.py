@@ -1,0 +1,90 @@
+"""What RayLab's handlers have in common."""
+
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from jupyter_server.base.handlers import APIHandler, JupyterHandler
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+from tornado import web
+
+from ..model.errors import RayLabError, explain, to_problem
+from ..model.wire import Problem
+from ..service.service import Service
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_STATUS = {
+    "bad_profile": 400,
+    "bad_request": 400,
+    "unknown_environment": 400,
+    "unknown_profile": 400,
+    "forbidden": 403,
+    "not_found": 404,
+    "conflict": 409,
+    "start_cancelled": 409,
+    "environment_unavailable": 422,
+    "profile_unavailable": 422,
+    "unsupported_platform": 501,
+    "dashboard_unavailable": 502,
+    "link_closed": 502,
+    "kernel_busy": 504,
+}
+
+
+def status_of(error: RayLabError) -> int:
+    return _STATUS.get(error.code, 500)
+
+
+class RayLabHandler(JupyterHandler):
+    auth_resource = "raylab"
+
+    @property
+    def service(self) -> Service:
+        return self.settings["raylab_service"]  # type: ignore[no-any-return]
+
+    def log_exception(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if not isinstance(error, RayLabError):
+            super().log_exception(kind, error, traceback)
+
+    def write_error(self, status_code: int, **kwargs: Any) -> None:
+        error = kwargs.get("exc_info", (None, None))[1]
+        if isinstance(error, RayLabError):
+            self.set_status(status_of(error))
+            problem = to_problem(error)
+        else:
+            status = HTTPStatus(status_code)
+            said = isinstance(error, web.HTTPError) and error.log_message
+            message = error.log_message % error.args if said else status.phrase
+            problem = Problem(code=status.name.lower(), message=message)
+        self.set_header("Content-Type", "application/json")
+        self.finish(problem.model_dump_json())
+
+
+class JsonHandler(RayLabHandler, APIHandler):
+    async def prepare(self) -> None:  # type: ignore[override]
+        # An open panel must not keep an idle server from being culled.
+        self._track_activity = self.request.method != "GET"
+        await super().prepare()
+
+    def body(self, model: type[Model]) -> Model:
+        try:
+            return model.model_validate_json(self.request.body.strip() or b"{}")
+        except ValidationError as error:
+            raise _bad_request(error, model) from None
+
+    def query(self, model: type[Model]) -> Model:
+        given = {name: self.get_query_argument(name) for name in self.request.query_arguments}
+        try:
+            return model.model_validate(given)
+        except ValidationError as error:
+            raise _bad_request(error, model) from None
+
+    def answer(self, content: object, status: int = 200) -> None:
+        self.set_status(status)
+        self.finish(to_json(content))
+
+
+def _bad_request(error: ValidationError, model: type[BaseModel]) -> RayLabError:
+    hint = f"It takes {', '.join(model.model_fields)}."
+    return RayLabError("bad_request", f"The request has a mistake: {explain(error)}.", hint)

@@ -1,0 +1,62 @@
+"""The events socket: a snapshot, then changes."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from jupyter_server.auth.decorator import authorized, ws_authenticated
+from jupyter_server.base.websocket import WebSocketMixin
+from tornado.websocket import WebSocketClosedError, WebSocketHandler
+
+from ..model.wire import CellRef, Update
+from .base import RayLabHandler
+
+_INTERVAL = 0.05
+
+
+class EventsHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
+    """Each socket sends the difference from what it last sent, so a slow one builds no backlog."""
+
+    _sender: asyncio.Task[None] | None = None
+
+    @ws_authenticated
+    @authorized(action="read")  # type: ignore[untyped-decorator]
+    async def get(self, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+        await super().get(*args, **kwargs)
+
+    def open(self, *args: str, **kwargs: str) -> None:
+        super().open(*args, **kwargs)
+        self._sender = asyncio.create_task(self._send_changes())
+
+    async def on_message(self, message: str | bytes) -> None:
+        """Any message means that a notebook was renamed."""
+        await self.service.refresh_paths()
+
+    def on_close(self) -> None:
+        if self._sender:
+            self._sender.cancel()
+
+    async def _send_changes(self) -> None:
+        service, version, sent = self.service, -1, None
+        with service.panel(), suppress(WebSocketClosedError):
+            while True:
+                version = await service.changes.after(version)
+                snapshot = service.snapshot()
+                if update := difference(sent, snapshot) if sent else snapshot:
+                    await self.write_message(update.model_dump_json())
+                sent = snapshot
+                await asyncio.sleep(_INTERVAL)
+
+
+def difference(old: Update, new: Update) -> Update | None:
+    before = {(cell.kernel_id, cell.cell_id): cell for cell in old.cells}
+    cells = [cell for cell in new.cells if before.pop((cell.kernel_id, cell.cell_id), None) != cell]
+    removed = [CellRef.model_validate(dict(cell)) for cell in before.values()]
+    parts = {
+        name: getattr(new, name)
+        for name in ("clusters", "selection", "nodes")
+        if getattr(new, name) != getattr(old, name)
+    }
+    if not (cells or removed or parts):
+        return None
+    return Update(type="change", now=new.now, cells=cells, removed=removed, **parts)

@@ -1,0 +1,176 @@
+"""Ray's dashboard, behind Jupyter's login.
+
+The target is found by cluster id, so no request can name a host or a port. Ray's token is added on
+the way up and Jupyter's credentials are left behind.
+"""
+
+import asyncio
+from contextlib import suppress
+from html import escape
+from typing import Any
+
+import aiohttp
+from jupyter_server.auth.decorator import authorized
+from jupyter_server.base.websocket import WebSocketMixin
+from tornado import web
+from tornado.iostream import StreamClosedError
+from tornado.websocket import WebSocketClosedError, WebSocketHandler
+from yarl import URL
+
+from ..cluster.dashboard import Dashboard, unavailable
+from ..model.errors import RayLabError
+from . import forwarding
+from .base import RayLabHandler, status_of
+
+_READS = ("GET", "HEAD")
+
+
+class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
+    _relay: asyncio.Task[None] | None = None
+    _socket: aiohttp.ClientWebSocketResponse | None = None
+
+    @property
+    def content_security_policy(self) -> str:
+        return "frame-ancestors 'self'"  # JupyterHub's default forbids JupyterLab's own frame.
+
+    def check_xsrf_cookie(self) -> None:
+        # JupyterHub also checks reads made by scripts, and Ray's pages send no XSRF token.
+        from_own_page = self.request.headers.get("Sec-Fetch-Site") == "same-origin"
+        if not (self.request.method in _READS and from_own_page):
+            super().check_xsrf_cookie()
+
+    def compute_etag(self) -> None:
+        """Ray's own passes through."""
+
+    async def prepare(self) -> None:  # type: ignore[override]
+        await RayLabHandler.prepare(self, _redirect_to_login=False)
+
+    def get_login_url(self) -> str:
+        """Only a page can go and log in. A script or a socket gets a refusal."""
+        if self._is_socket or "text/html" not in self.request.headers.get("Accept", ""):
+            raise web.HTTPError(403)
+        return super().get_login_url()
+
+    @web.authenticated
+    @authorized
+    async def get(self, cluster_id: str, _: str | None) -> None:  # type: ignore[override]
+        await self._handle(cluster_id)
+
+    head = post = put = patch = delete = get
+
+    async def _handle(self, cluster_id: str) -> None:
+        # Tornado's arguments are decoded, and the path must go up as it came.
+        segments = self.request.path.split("/")
+        depth = self.base_url.count("/") + 3
+        prefix, path = "/".join(segments[:depth]), "/" + "/".join(segments[depth:])
+        query = forwarding.upstream_query(self.request.query)
+        query = f"?{query}" if query else ""
+        if len(segments) == depth:
+            # Every address in the dashboard is relative, so its root must end in a slash.
+            self.redirect(f"{prefix}/{query}")
+            return
+        dashboard = self._dashboard(cluster_id)
+        match forwarding.route_of(path):
+            case "/api/authenticate":  # It would answer with Ray's token, as a cookie.
+                raise RayLabError("forbidden", "Jupyter's login already admits you to Ray.")
+            case "/api/authentication_mode":  # Or the dashboard would prompt for a token.
+                await self.finish({"authentication_mode": "disabled"})
+                return
+        upstream = await dashboard.url()
+        url = URL(upstream + path + query, encoded=True)
+        try:
+            if self._is_socket:
+                await self._open_socket(dashboard, url)
+            else:
+                self._relay = asyncio.create_task(
+                    self._relay_http(dashboard, url, upstream, prefix)
+                )
+                await asyncio.wait([self._relay])
+                if not self._relay.cancelled():
+                    self._relay.result()
+        except aiohttp.WSServerHandshakeError as error:
+            raise web.HTTPError(error.status if error.status >= 400 else 502) from error
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if self._headers_written:  # Cut the connection, so that a download is seen to fail.
+                self.detach().close()
+                return
+            raise unavailable(str(error)) from error
+
+    @property
+    def _is_socket(self) -> bool:
+        upgrade = self.request.headers.get("Upgrade", "")
+        return self.request.method == "GET" and upgrade.lower() == "websocket"
+
+    def _dashboard(self, cluster_id: str) -> Dashboard:
+        cluster = self.service.cluster(cluster_id)
+        if not cluster.is_live:
+            raise unavailable("the cluster has stopped")
+        return cluster.dashboard
+
+    async def _relay_http(self, dashboard: Dashboard, url: URL, upstream: str, prefix: str) -> None:
+        async with dashboard.session.request(
+            self.request.method or "GET",
+            url,
+            headers=forwarding.upstream_headers(self.request.headers.get_all()),
+            data=self.request.body or None,
+            allow_redirects=False,
+        ) as response:
+            self.set_status(response.status, response.reason or "Unknown")
+            self.clear_header("Content-Type")
+            headers = forwarding.downstream_headers(response.headers.items(), upstream, prefix)
+            for name, value in headers:
+                self.set_header(name, value)
+            with suppress(StreamClosedError):
+                if response.content_length is None:
+                    await self.flush()  # A quiet log's reader still learns that it is open.
+                async for chunk in response.content.iter_any():
+                    self.write(chunk)
+                    await self.flush()  # Reading waits for writing, so memory stays constant.
+
+    async def _open_socket(self, dashboard: Dashboard, url: URL) -> None:
+        if "Origin" in self.request.headers and not self.check_origin():
+            raise web.HTTPError(403, "Cross-origin WebSockets are not allowed")
+        headers = forwarding.upstream_headers(self.request.headers.get_all())
+        # Without compression: when it is offered, Ray's log tails send nothing.
+        async with dashboard.session.ws_connect(url, headers=headers, max_msg_size=0) as socket:
+            self._socket = socket
+            # This returns only once the browser's side has closed.
+            await WebSocketHandler.get(self)
+
+    def open(self, *args: str, **kwargs: str) -> None:
+        super().open(*args, **kwargs)
+        self._relay = asyncio.create_task(self._relay_socket())
+
+    async def _relay_socket(self) -> None:
+        assert self._socket
+        with suppress(WebSocketClosedError):
+            async for message in self._socket:
+                if isinstance(message.data, str | bytes):
+                    await self.write_message(message.data, isinstance(message.data, bytes))
+        code = self._socket.close_code or 1000
+        self.close(1011 if code == aiohttp.WSCloseCode.ABNORMAL_CLOSURE else code)
+
+    async def on_message(self, message: str | bytes) -> None:
+        assert self._socket
+        with suppress(ConnectionError):
+            if isinstance(message, str):
+                await self._socket.send_str(message)
+            else:
+                await self._socket.send_bytes(message)
+
+    def on_connection_close(self) -> None:
+        if self._relay:
+            self._relay.cancel()
+        super().on_connection_close()
+
+    def write_error(self, status_code: int, **kwargs: Any) -> None:
+        error = kwargs.get("exc_info", (None, None))[1]
+        if isinstance(error, RayLabError) and "text/html" in self.request.headers.get("Accept", ""):
+            self.set_status(status_of(error))
+            self.finish(
+                '<!doctype html><meta name="color-scheme" content="light dark"><title>Ray</title>'
+                '<body style="font-family:system-ui;text-align:center;margin-top:20vh">'
+                f"<h2>{escape(error.message)}</h2><p>{escape(error.hint)}</p>"
+            )
+        else:
+            super().write_error(status_code, **kwargs)

@@ -1,0 +1,25 @@
+"""Every route, relative to the server's base URL."""
+
+from tornado.web import RequestHandler
+
+from . import api
+from .events import EventsHandler
+from .proxy import DashboardHandler
+
+ROUTES: list[tuple[str, type[RequestHandler]]] = [
+    (r"raylab/api/profiles", api.ProfilesHandler),
+    (r"raylab/api/environments", api.EnvironmentsHandler),
+    (r"raylab/api/selection", api.SelectionHandler),
+    (r"raylab/api/ray_init", api.InitHandler),
+    (r"raylab/api/clusters", api.ClustersHandler),
+    (r"raylab/api/clusters/([^/]+)", api.ClusterHandler),
+    (r"raylab/api/queue", api.QueueHandler),
+    (r"raylab/api/cancel", api.CancelHandler),
+    (r"raylab/api/release", api.ReleaseHandler),
+    (r"raylab/api/tasks", api.TasksHandler),
+    (r"raylab/api/timeline", api.TimelineHandler),
+    (r"raylab/api/errors", api.ErrorsHandler),
+    (r"raylab/api/log", api.LogHandler),
+    (r"raylab/api/events", EventsHandler),
+    (r"raylab/dashboard/([^/]+)(/.*)?", DashboardHandler),
+]

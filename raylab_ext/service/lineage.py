@@ -1,0 +1,119 @@
+"""What a kernel's ledger can't see for itself: nested tasks, and failures in unread results."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from ..cluster.dashboard import ROW_LIMIT, Dashboard, Row
+from ..model.wire import Counts
+from ..model.work import is_helper
+from .member import Member
+
+_SMALL_JOB = 2000
+"""Up to this many tasks, listing all of a job's is cheap enough."""
+_REMEMBERED = 50_000
+_LOOKUPS_PER_SCAN = 100
+_DEEPEST = 50
+_STATES = {"RUNNING": "running", "FINISHED": "finished", "FAILED": "failed"}
+
+
+class Lineage:
+    """Follows one member's job through the State API."""
+
+    def __init__(self, member: Member, dashboard: Dashboard) -> None:
+        self._member = member
+        self._dashboard = dashboard
+        self._root = "f" * 40 + (member.job_id or "")
+        self._runs: dict[str, int | None] = {}
+        self._nested_names: set[str] = set()
+        self._size = 0
+        self._verified = 0
+        self._checked: set[tuple[str, int]] = set()
+        self._next_scan = 0.0
+
+    def is_nested(self, row: Row) -> bool:
+        return (
+            row["parent_task_id"] not in (None, self._root)
+            and row["type"] in ("NORMAL_TASK", "ACTOR_TASK")
+            and not is_helper(row["func_or_class_name"])
+        )
+
+    async def runs_of(self, rows: Sequence[Row]) -> dict[str, int | None]:
+        """The run that each nested task descends from."""
+        if len(self._runs) > _REMEMBERED:
+            self._runs.clear()
+        self._nested_names.update(row["name"] for row in rows)
+        parents = {row["task_id"]: row["parent_task_id"] for row in rows}
+        unknown = set(parents.values()) - parents.keys() - self._runs.keys()
+        lookups = _LOOKUPS_PER_SCAN
+        while unknown:
+            self._runs.update(await self._member.ask("locate", task_ids=list(unknown)))
+            # The rest are nested too. Their parents are the next generation to look for.
+            for task_id in list(unknown - self._runs.keys())[:lookups]:
+                lookups -= 1
+                row = await self._dashboard.task(task_id)
+                if row and row["parent_task_id"] not in (None, self._root):
+                    parents[task_id] = row["parent_task_id"]
+            found = {parents[task_id] for task_id in unknown if task_id in parents}
+            unknown = found - parents.keys() - self._runs.keys()
+        for start in parents:
+            task_id = start
+            for _ in range(_DEEPEST):
+                if task_id in self._runs or task_id not in parents:
+                    break
+                task_id = parents[task_id]
+            if task_id in self._runs:
+                self._runs[start] = self._runs[task_id]
+        return {row["task_id"]: self._runs.get(row["task_id"]) for row in rows}
+
+    async def scan(self, *, at_once: bool) -> None:
+        """Spends at most a tenth of the time on this, unless `at_once`."""
+        if at_once or time.monotonic() >= self._next_scan:
+            began = time.monotonic()
+            await self._count_nested()
+            await self._verify(at_once)
+            self._next_scan = began + max(1, 10 * (time.monotonic() - began))
+
+    async def _count_nested(self) -> None:
+        member, job_id = self._member, self._member.job_id or ""
+        self._size = max(self._size, sum(run.counts.total for run in member.work.runs.values()))
+        partial = self._size > _SMALL_JOB
+        if partial:  # Only the functions that were seen running.
+            names = sorted(self._nested_names)[:10]
+            queries = [{"job_id": job_id, "name": name} for name in names]
+        else:
+            queries = [{"job_id": job_id}]
+        rows = [r for q in queries for r in await self._dashboard.rows("tasks", detail=False, **q)]
+        self._size = max(self._size, len(rows))
+        attempts = sorted(filter(self.is_nested, rows), key=lambda row: row["attempt_number"])
+        latest = {row["task_id"]: row for row in attempts}
+        runs = await self.runs_of(list(latest.values()))
+        states: dict[int, Counter[str]] = {}
+        for task_id, row in latest.items():
+            if (run_id := runs[task_id]) is not None:
+                cancelled = row["error_type"] == "TASK_CANCELLED"
+                state = "cancelled" if cancelled else _STATES.get(row["state"], "waiting")
+                states.setdefault(run_id, Counter())[state] += 1
+        member.work.nested = {run_id: Counts(**counts) for run_id, counts in states.items()}
+        member.work.nested_is_partial = partial or len(rows) >= ROW_LIMIT
+
+    async def _verify(self, is_settled: bool) -> None:
+        """A generator's exception, or a very large one, is in an object that the ledger leaves."""
+        member = self._member
+        if (unverified := member.unverified) == self._verified:
+            return
+        rows = await self._dashboard.rows(
+            "tasks", detail=False, job_id=member.job_id or "", state="FAILED"
+        )
+        attempts = {(row["task_id"], row["attempt_number"]) for row in rows} - self._checked
+        states = await member.ask("states", task_ids=[task_id for task_id, _ in attempts])
+        for task_id, attempt in attempts:
+            if states.get(task_id) == "finished":
+                row = await self._dashboard.task(task_id)
+                if row and row["state"] == "FAILED":
+                    kind, text = row["error_type"], row["error_message"] or ""
+                    await member.ask("correct", task_id=task_id, kind=kind, text=text)
+            if states.get(task_id) not in ("waiting", "running"):
+                self._checked.add((task_id, attempt))
+        if is_settled:  # Ray's report of a failure lags the ledger's count.
+            self._verified = unverified

@@ -1,0 +1,44 @@
+"""The service's side of one attached kernel or script."""
+
+import asyncio
+from typing import Any
+
+from ..model.cells import KernelWork
+from ..model.errors import RayLabError
+from ..model.wire import CellRef
+from ..model.work import Report
+from .link import Peer
+from .local_cluster import LocalCluster
+
+_PATIENCE = 10
+
+
+class Member:
+    """Lasts from `ray_init` until the kernel detaches or dies."""
+
+    def __init__(self, peer: Peer, cluster: LocalCluster, work: KernelWork) -> None:
+        self.peer = peer
+        self.cluster = cluster
+        self.work = work
+        self.job_id: str | None = None
+        self.unverified = 0
+
+    def accept(self, report: Report) -> None:
+        self.unverified = report.unverified
+        self.work.runs.update({run.run_id: run for run in report.runs})
+        for run_id in report.dropped:
+            self.work.runs.pop(run_id, None)
+
+    def cell(self, run_id: int | None) -> CellRef | None:
+        run = self.work.runs.get(run_id) if run_id is not None else None
+        return self.work.cell(run) if run else None
+
+    async def ask(self, op: str, /, *, patience: float = _PATIENCE, **args: object) -> Any:
+        try:
+            return await asyncio.wait_for(self.peer.call(op, **args), patience)
+        except TimeoutError:
+            raise RayLabError(
+                "kernel_busy",
+                f"The kernel of {self.work.path} did not answer.",
+                "It may be inside a long call that holds Python's lock. Try again, or restart it.",
+            ) from None

@@ -1,0 +1,166 @@
+"""The one poller of a cluster. It runs only while someone watches."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ..cluster.dashboard import Row
+from ..model.diagnosis import Scene
+from ..model.errors import RayLabError
+from ..model.wire import CellRef
+from ..model.work import Node
+from .lineage import Lineage
+from .local_cluster import LocalCluster
+from .member import Member
+from .survey import build_scene
+from .usage import Usage
+
+_BUSY_INTERVAL = 0.2
+_IDLE_INTERVAL = 2
+_SETTLE = 1
+"""Seconds to go on polling after the last activity, since Ray's events lag."""
+_UNREGISTERED = 3
+"""Seconds after which an actor or placement group that Ray never listed is taken for gone."""
+
+
+class Monitor:
+    def __init__(
+        self,
+        cluster: LocalCluster,
+        members: Callable[[], Sequence[Member]],
+        on_change: Callable[[], None],
+        log: logging.Logger,
+    ) -> None:
+        self.cluster = cluster
+        self.scene = Scene(cluster.nodes)
+        self.usage = Usage(cluster)
+        self.problem: str | None = None
+        self._members = members
+        self._on_change = on_change
+        self._log = log
+        self._lineages: dict[Member, Lineage] = {}
+        self._expiry: dict[str, float] = {}
+        self._active_at: float | None = time.monotonic()
+        self._activity = asyncio.Event()
+        self._lock = asyncio.Lock()
+        self._polled_at = 0.0
+
+    def note_activity(self) -> None:
+        self._active_at = time.monotonic()
+        self._activity.set()
+
+    def lineage(self, member: Member) -> Lineage:
+        if member not in self._lineages:
+            self._lineages[member] = Lineage(member, self.cluster.dashboard)
+        return self._lineages[member]
+
+    async def run(self) -> None:
+        while True:
+            began = time.monotonic()
+            await self.refresh()
+            # The State API's cost grows with the number of tasks; Ray keeps most of the time.
+            await asyncio.sleep(min(10, max(_BUSY_INTERVAL, 4 * (time.monotonic() - began))))
+            if self._active_at is None:
+                self._activity.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._activity.wait(), _IDLE_INTERVAL)
+
+    async def refresh(self) -> None:
+        """Poll, unless a poll that began since this call serves as well."""
+        asked_at = time.monotonic()
+        async with self._lock:
+            if self._polled_at > asked_at:
+                return
+            self._polled_at = time.monotonic()
+            try:
+                await self._poll()
+                self.problem = None
+            except Exception as error:  # noqa: BLE001 - shown in the strips; polling goes on
+                if not self.problem and self.cluster.record.state == "running":
+                    self._log.warning("Polling Ray failed", exc_info=True)
+                cause = error.message if isinstance(error, RayLabError) else "Ray did not answer."
+                self.problem = f"{cause} Running tasks may be counted as waiting."
+            self._on_change()
+
+    async def _poll(self) -> None:
+        nodes = await self.cluster.head.nodes()
+        members = [member for member in self._members() if member.job_id]
+        self._lineages = {m: lineage for m, lineage in self._lineages.items() if m in members}
+        # Reading the nodes is nearly free, and shows work that no kernel reports, such as a job's.
+        if _reservations(nodes) != _reservations(self.scene.nodes) or any(
+            member.work.unfinished for member in members
+        ):
+            self.note_activity()
+        self.scene = replace(self.scene, nodes=nodes)
+        await self.usage.sample()
+        if (active_at := self._active_at) is None:
+            if not any(run.actors for member in members for run in member.work.runs.values()):
+                return
+            await self._survey(nodes, members, with_tasks=False)  # An idle actor may have ended.
+            return
+        is_last = time.monotonic() - active_at > _SETTLE
+        await self._survey(nodes, members, with_tasks=True)
+        for member in members:
+            with suppress(RayLabError):  # The kernel may be busy or gone. The others go on.
+                await self.lineage(member).scan(at_once=is_last)
+        if is_last and self._active_at == active_at:
+            self._active_at = None
+
+    async def _survey(self, nodes: list[Node], members: list[Member], *, with_tasks: bool) -> None:
+        dashboard = self.cluster.dashboard
+        actors, groups = await asyncio.gather(
+            dashboard.rows("actors", state="!DEAD"),
+            dashboard.rows("placement_groups", state="!REMOVED"),
+        )
+        tasks = await dashboard.rows("tasks", state="RUNNING") if with_tasks else []
+        listed = {row["actor_id"] for row in actors} | {r["placement_group_id"] for r in groups}
+        gone = self._gone(members, listed)
+        cells: dict[str, CellRef | None] = {}
+        for found in await asyncio.gather(*(self._observe(m, tasks, gone) for m in members)):
+            cells.update(found)
+        # Ray goes on listing a task for a moment after its kernel saw it end.
+        tasks = [row for row in tasks if row["task_id"] not in cells or cells[row["task_id"]]]
+        self.cluster.grants.refresh()
+        self.scene = build_scene(
+            nodes,
+            members,
+            tasks=tasks,
+            actors=actors,
+            groups=groups,
+            cells=cells,
+            gpus=self.usage.labels,
+        )
+
+    async def _observe(
+        self, member: Member, tasks: list[Row], gone: list[str]
+    ) -> dict[str, CellRef | None]:
+        """Tell a kernel what runs, and learn each task's cell, or None if it has ended."""
+        rows = [row for row in tasks if row["job_id"] == member.job_id]
+        lineage = self.lineage(member)
+        try:
+            running = [row["task_id"] for row in rows]
+            runs = await member.ask("observe", running=running, gone=gone, patience=2)
+            nested = await lineage.runs_of([row for row in rows if lineage.is_nested(row)])
+        except RayLabError:
+            return {}
+        runs.update({task_id: run for task_id, run in nested.items() if run is not None})
+        return {task_id: member.cell(run_id) for task_id, run_id in runs.items()}
+
+    def _gone(self, members: list[Member], listed: set[str]) -> list[str]:
+        now = time.monotonic()
+        self._expiry = {
+            created.id: now
+            if created.id in listed
+            else self._expiry.get(created.id, now + _UNREGISTERED)
+            for member in members
+            for run in member.work.runs.values()
+            for created in run.created
+        }
+        return [id_ for id_, expiry in self._expiry.items() if expiry < now]
+
+
+def _reservations(nodes: Sequence[Node]) -> list[object]:
+    return [{k: v for k, v in node.free.items() if k != "object_store_memory"} for node in nodes]

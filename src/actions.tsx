@@ -1,0 +1,80 @@
+import { Dialog, Notification, showDialog } from '@jupyterlab/apputils';
+import * as React from 'react';
+
+import { cellName, type CellActions } from '../ui/cells';
+import { problemOf } from '../ui/failure';
+import { LostWork } from '../ui/LostWork';
+import type { CellRef, Holder } from '../ui/wire';
+import type { Api } from './api';
+import type { Choices } from './choices';
+import type { RayModel } from './model';
+
+/** What a user can do to the cluster and its work. Whatever loses work asks first. */
+export class Actions implements CellActions {
+  constructor(
+    private readonly _api: Api,
+    private readonly _model: RayModel,
+    private readonly _choices: Choices,
+    readonly reveal: (cell: CellRef) => void
+  ) {}
+
+  start(): Promise<boolean> {
+    return this._choices.attempt(() => this._api.init(this._choices.request));
+  }
+
+  async restart(): Promise<boolean> {
+    const request = { ...this._choices.request, restart: true };
+    const confirmed = await this._confirmLoss('Restart');
+    return !confirmed || this._choices.attempt(() => this._api.init(request));
+  }
+
+  async stop(): Promise<boolean> {
+    const { cluster } = this._model.state;
+    const confirmed = cluster && (await this._confirmLoss('Stop'));
+    return !confirmed || this._choices.attempt(() => this._api.stop(cluster.id));
+  }
+
+  cancel({ kernel_id, cell_id }: CellRef, force: boolean, taskId?: string): void {
+    this._api.cancel({ kernel_id, cell_id, force, task_id: taskId ?? null }).catch(report);
+  }
+
+  release(holder: Holder): void {
+    this._release(holder).catch(report);
+  }
+
+  private async _release({ id, kind, name, cell }: Holder): Promise<void> {
+    if (!cell) {
+      return;
+    }
+    const loss =
+      kind === 'actor'
+        ? 'Its state is lost, and its unfinished calls fail.'
+        : 'The tasks and actors in it end.';
+    const title = `Release the ${kind === 'actor' ? 'actor ' : ''}${name}?`;
+    if (await confirm(title, `It comes from ${cellName(cell)}. ${loss}`, 'Release')) {
+      await this._api.release({ kernel_id: cell.kernel_id, id });
+    }
+  }
+
+  private async _confirmLoss(verb: string): Promise<boolean> {
+    const { cluster, cells } = this._model.state;
+    if (cluster?.state !== 'running') {
+      return true;
+    }
+    return confirm(
+      `${verb} Ray?`,
+      <LostWork cluster={cluster} cells={[...cells.values()]} />,
+      verb
+    );
+  }
+}
+
+async function confirm(title: string, body: Dialog.Body<void>, verb: string): Promise<boolean> {
+  const buttons = [Dialog.cancelButton(), Dialog.warnButton({ label: verb })];
+  return (await showDialog({ title, body, buttons, defaultButton: 0 })).button.accept;
+}
+
+function report(error: unknown): void {
+  const { message, hint } = problemOf(error);
+  Notification.error(`${message} ${hint}`, { autoClose: 8000 });
+}

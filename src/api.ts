@@ -1,0 +1,101 @@
+import { URLExt } from '@jupyterlab/coreutils';
+import { ServerConnection } from '@jupyterlab/services';
+
+import { Failure } from '../ui/failure';
+import type * as wire from '../ui/wire';
+
+type Query = Record<string, string | number | undefined>;
+
+/** RayLab's routes on the Jupyter server. Every method rejects with a `Failure`. */
+export class Api {
+  constructor(private readonly _settings: ServerConnection.ISettings) {}
+
+  async profiles(): Promise<wire.Profile[]> {
+    return (await this._request<{ profiles: wire.Profile[] }>('GET', 'profiles')).profiles;
+  }
+
+  async environments(): Promise<wire.Environment[]> {
+    return (await this._request<{ environments: wire.Environment[] }>('GET', 'environments'))
+      .environments;
+  }
+
+  select(selection: wire.Selection): Promise<wire.Selection> {
+    return this._request('PUT', 'selection', selection);
+  }
+
+  init(request: Partial<wire.InitRequest>): Promise<wire.Cluster> {
+    return this._request('POST', 'ray_init', request);
+  }
+
+  stop(id: string): Promise<void> {
+    return this._request('DELETE', `clusters/${encodeURIComponent(id)}`);
+  }
+
+  cancel(request: wire.CancelRequest): Promise<void> {
+    return this._request('POST', 'cancel', request);
+  }
+
+  release(request: wire.ReleaseRequest): Promise<void> {
+    return this._request('POST', 'release', request);
+  }
+
+  tasks(cell: wire.CellRef, query: Query): Promise<wire.TaskPage> {
+    return this._about(cell, 'tasks', query);
+  }
+
+  timeline(cell: wire.CellRef): Promise<wire.TaskPage> {
+    return this._about(cell, 'timeline');
+  }
+
+  async errors(cell: wire.CellRef): Promise<wire.ErrorGroup[]> {
+    return (await this._about<{ errors: wire.ErrorGroup[] }>(cell, 'errors')).errors;
+  }
+
+  log(cell: wire.CellRef, taskId: string): Promise<wire.TaskLog> {
+    return this._about(cell, 'log', { task_id: taskId });
+  }
+
+  dashboardUrl(clusterId = 'local'): string {
+    return `${URLExt.join(this._settings.baseUrl, 'raylab/dashboard', clusterId)}/`;
+  }
+
+  openEvents(): WebSocket {
+    const { wsUrl, token, appendToken, WebSocket } = this._settings;
+    const query = appendToken && token ? `?token=${encodeURIComponent(token)}` : '';
+    return new WebSocket(URLExt.join(wsUrl, 'raylab/api/events') + query);
+  }
+
+  private _about<T>(cell: wire.CellRef, route: string, more: Query = {}): Promise<T> {
+    const query = new URLSearchParams({ kernel_id: cell.kernel_id, cell_id: cell.cell_id });
+    for (const [name, value] of Object.entries(more)) {
+      if (value !== undefined) {
+        query.set(name, String(value));
+      }
+    }
+    return this._request('GET', `${route}?${query}`);
+  }
+
+  private async _request<T>(method: string, route: string, body?: object): Promise<T> {
+    const url = `${URLExt.join(this._settings.baseUrl, 'raylab/api')}/${route}`;
+    const init = { method, body: body && JSON.stringify(body) };
+    const response = await ServerConnection.makeRequest(url, init, this._settings).catch(() => {
+      throw new Failure({ code: 'unreachable', message: "The Jupyter server doesn't answer." });
+    });
+    const content = await response.json().catch(() => undefined);
+    if (response.ok) {
+      return content;
+    }
+    if (content?.code) {
+      throw new Failure(content);
+    }
+    throw new Failure(
+      response.status === 404
+        ? {
+            code: 'not_enabled',
+            message: "RayLab's server extension is not running.",
+            hint: 'Restart Jupyter, which loads it.'
+          }
+        : { code: 'unreachable', message: `The server answered with status ${response.status}.` }
+    );
+  }
+}

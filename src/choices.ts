@@ -1,0 +1,127 @@
+import { Signal } from '@lumino/signaling';
+
+import { problemOf } from '../ui/failure';
+import type { Environment, InitRequest, Problem, Profile } from '../ui/wire';
+import type { Api } from './api';
+import type { RayModel } from './model';
+
+export interface ChoicesState {
+  readonly profiles: readonly Profile[];
+  readonly environments: readonly Environment[];
+  /** What was picked since the cluster last started. */
+  readonly profile: string | null;
+  readonly environment: string | null;
+  /** Why the last request was refused. */
+  readonly problem: Problem | null;
+}
+
+/** What the panel's pickers offer, and what the next Start would ask for. */
+export class Choices {
+  readonly changed = new Signal<this, void>(this);
+
+  constructor(
+    private readonly _api: Pick<Api, 'profiles' | 'environments' | 'select'>,
+    private readonly _model: RayModel
+  ) {
+    _model.changed.connect((_, { before, after }) => {
+      if (after.cluster?.state === 'starting' && before.cluster?.state !== 'starting') {
+        this._set({ profile: null, problem: null });
+      }
+    });
+  }
+
+  get state(): ChoicesState {
+    return this._state;
+  }
+
+  get profile(): string {
+    const { cluster, selection } = this._model.state;
+    return this._state.profile ?? cluster?.profile ?? selection.profile ?? 'auto';
+  }
+
+  get environment(): string | null {
+    const { environment, environments } = this._state;
+    return environment ?? this._model.state.cluster?.kernel_name ?? environments[0]?.name ?? null;
+  }
+
+  /** A live cluster's own profile is left unnamed, so that it keeps the options it was given. */
+  get request(): Partial<InitRequest> {
+    const { cluster } = this._model.state;
+    const kernel_name = this._state.environment;
+    if (cluster?.state === 'running' && cluster.profile === this.profile) {
+      return { kernel_name };
+    }
+    return { profile: this.profile, simulate: this._simulates(this.profile), kernel_name };
+  }
+
+  /** The magic that would start the same. */
+  get magic(): string {
+    const { profile } = this;
+    if (profile === 'auto' || !this._state.profiles.some(({ name }) => name === profile)) {
+      const { cluster } = this._model.state;
+      const isShape = /^\d+x[\w.-]+$/.test(profile);
+      return isShape
+        ? `%ray_init ${profile}${cluster?.simulated ? ' --simulate' : ''}`
+        : '%ray_init';
+    }
+    // Quoted for the shell-like line, with `$` and braces doubled against IPython's expansion.
+    const quoted = `'${profile.replaceAll("'", `'"'"'`).replace(/[${}]/g, '$&$&')}'`;
+    const word = /^[\w.-]+$/.test(profile) ? profile : quoted;
+    return `%ray_init ${word}${this._simulates(profile) ? ' --simulate' : ''}`;
+  }
+
+  /** Asking for environments runs each kernel's Python, so this waits until the panel is shown. */
+  async refresh(): Promise<void> {
+    this._set({ problem: null });
+    await this.attempt(() =>
+      Promise.all([
+        this._api.profiles().then(profiles => this._set({ profiles })),
+        this._api.environments().then(environments => this._set({ environments }))
+      ])
+    );
+  }
+
+  async pickProfile(profile: string): Promise<void> {
+    this._set({ profile, problem: null });
+    if (this._state.profiles.some(({ name, can_simulate }) => name === profile && can_simulate)) {
+      await this.attempt(() => this._api.select({ profile, simulate: this._simulates(profile) }));
+    }
+  }
+
+  pickEnvironment(environment: string): void {
+    this._set({ environment, problem: null });
+  }
+
+  /** Run a request, and keep its refusal for the panel. Returns whether it succeeded. */
+  async attempt(request: () => Promise<unknown>): Promise<boolean> {
+    try {
+      await request();
+      return true;
+    } catch (error) {
+      const problem = problemOf(error);
+      // A failed cluster carries its own error, and a cancelled start was asked for.
+      const isShown = problem.code === 'start_failed' && this._model.state.cluster !== null;
+      this._set({ problem: isShown || problem.code === 'start_cancelled' ? null : problem });
+      return false;
+    }
+  }
+
+  private _simulates(name: string): boolean {
+    const profile = this._state.profiles.find(profile => profile.name === name);
+    const { cluster, selection } = this._model.state;
+    return profile ? !profile.available : (cluster?.simulated ?? selection.simulate);
+  }
+
+  private _set(changes: Partial<ChoicesState>): void {
+    this._state = { ...this._state, ...changes };
+    this.changed.emit();
+  }
+
+  private _state: ChoicesState = {
+    profiles: [],
+    environments: [],
+    profile: null,
+    environment: null,
+    problem: null
+  };
+}

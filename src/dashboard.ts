@@ -1,0 +1,71 @@
+import { MainAreaWidget, type IThemeManager } from '@jupyterlab/apputils';
+import { IFrame, ToolbarButton, launchIcon, refreshIcon } from '@jupyterlab/ui-components';
+
+import { rayIcon } from '../ui/icons';
+import type { RayModel } from './model';
+
+/** Ray's dashboard in a tab. It follows the theme, and reloads when the cluster is replaced. */
+export class DashboardWidget extends MainAreaWidget<IFrame> {
+  constructor(
+    private readonly _url: string,
+    model: RayModel,
+    private readonly _themes: IThemeManager | null
+  ) {
+    super({
+      content: new IFrame({
+        sandbox: ['allow-scripts', 'allow-same-origin', 'allow-popups', 'allow-downloads']
+      })
+    });
+    this.id = 'raylab-dashboard';
+    this.title.label = 'Ray Dashboard';
+    this.title.icon = rayIcon;
+    this.title.closable = true;
+    this._frame.title = 'Ray dashboard';
+    this.toolbar.addItem(
+      'reload',
+      new ToolbarButton({ icon: refreshIcon, tooltip: 'Reload', onClick: () => this._load() })
+    );
+    this.toolbar.addItem(
+      'browser',
+      new ToolbarButton({
+        icon: launchIcon,
+        label: 'Open in a browser tab',
+        onClick: () => window.open(this._address(), '_blank', 'noopener')
+      })
+    );
+    _themes?.themeChanged.connect(this._load, this);
+    model.changed.connect((_, { before, after }) => {
+      const [was, is] = [before, after].map(
+        ({ cluster }) => cluster?.state === 'running' && cluster.started_at
+      );
+      if (before.connection !== 'connecting' && (was || false) !== (is || false)) {
+        this._load();
+      }
+    }, this);
+    this._load();
+  }
+
+  private get _frame(): HTMLIFrameElement {
+    return this.content.node.querySelector('iframe')!;
+  }
+
+  private _address(): string {
+    const theme = this._themes?.theme;
+    const isLight = !theme || this._themes.isLight(theme);
+    let page = '';
+    try {
+      page = this._frame.contentWindow?.location.hash ?? '';
+    } catch {
+      // The frame shows the browser's own error page, which can't be read.
+    }
+    return `${this._url}?theme=${isLight ? 'light' : 'dark'}${page}`;
+  }
+
+  private _load(): void {
+    const address = this._address();
+    // An address that differs at most in its fragment would not load anew.
+    const frame = this._frame.cloneNode() as HTMLIFrameElement;
+    frame.src = address;
+    this._frame.replaceWith(frame);
+  }
+}

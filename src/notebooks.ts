@@ -1,0 +1,53 @@
+import { Notification } from '@jupyterlab/apputils';
+import type { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
+import type { CommandRegistry } from '@lumino/commands';
+
+import type { CellRef } from '../ui/wire';
+
+/** Open a cell's notebook and scroll to the cell. */
+export async function revealCell(commands: CommandRegistry, cell: CellRef): Promise<void> {
+  if (!cell.path.endsWith('.ipynb')) {
+    Notification.info(`This work comes from ${cell.path}, not a notebook.`, { autoClose: 5000 });
+    return;
+  }
+  const panel: NotebookPanel | undefined = await commands.execute('docmanager:open', {
+    path: cell.path,
+    factory: 'Notebook'
+  });
+  if (!panel) {
+    return;
+  }
+  await panel.context.ready;
+  await panel.revealed;
+  const notebook = panel.content;
+  const index = notebook.widgets.findIndex(widget => widget.model.id === cell.cell_id);
+  if (index < 0) {
+    Notification.info(`That cell is no longer in ${cell.path}.`, { autoClose: 5000 });
+    return;
+  }
+  notebook.deselectAll();
+  notebook.activeCellIndex = index;
+  await notebook.scrollToItem(index, 'center');
+}
+
+/** Put code above the active cell, in a new notebook if none is open. */
+export async function insertCode(
+  commands: CommandRegistry,
+  notebooks: INotebookTracker,
+  source: string,
+  kernelName: string | null
+): Promise<void> {
+  const panel: NotebookPanel =
+    notebooks.currentWidget ?? (await commands.execute('notebook:create-new', { kernelName }));
+  await panel.context.ready;
+  const notebook = panel.content;
+  const active = notebook.activeCell?.model;
+  if (active?.type === 'code' && !active.sharedModel.getSource().trim()) {
+    active.sharedModel.setSource(source);
+  } else {
+    const index = Math.max(0, notebook.activeCellIndex);
+    notebook.model?.sharedModel.insertCell(index, { cell_type: 'code', source });
+    notebook.activeCellIndex = index;
+  }
+  panel.activate();
+}

@@ -1,0 +1,70 @@
+import { ILayoutRestorer, type JupyterFrontEndPlugin } from '@jupyterlab/application';
+import { ICommandPalette } from '@jupyterlab/apputils';
+import { ILauncher } from '@jupyterlab/launcher';
+import { INotebookTracker } from '@jupyterlab/notebook';
+
+import { rayIcon } from '../../ui/icons';
+import { insertCode } from '../notebooks';
+import { PanelWidget } from '../panel';
+import { Commands, IRayLab } from '../tokens';
+
+export const panelPlugin: JupyterFrontEndPlugin<void> = {
+  id: 'raylab-ext:panel',
+  description: 'Adds the Ray side panel and its commands.',
+  autoStart: true,
+  requires: [IRayLab, INotebookTracker],
+  optional: [ILayoutRestorer, ICommandPalette, ILauncher],
+  activate: (
+    { commands, shell },
+    { model, choices, actions }: IRayLab,
+    notebooks: INotebookTracker,
+    restorer: ILayoutRestorer | null,
+    palette: ICommandPalette | null,
+    launcher: ILauncher | null
+  ) => {
+    const panel = new PanelWidget({
+      model,
+      choices,
+      actions,
+      openDashboard: () => void commands.execute(Commands.openDashboard),
+      insertMagic: () => void commands.execute(Commands.insertInit)
+    });
+    shell.add(panel, 'left', { rank: 250 });
+    restorer?.add(panel, panel.id);
+
+    const show = () => panel.isVisible || shell.activateById(panel.id);
+    const state = () => model.state.cluster?.state;
+    commands.addCommand(Commands.showPanel, {
+      label: args => (args.isLauncher ? 'Ray' : 'Show Ray Panel'),
+      caption: 'Pick an accelerator, start Ray and watch its queue',
+      icon: args => (args.isLauncher ? rayIcon : undefined),
+      execute: show
+    });
+    commands.addCommand(Commands.start, {
+      label: 'Start Ray',
+      isEnabled: () => state() === undefined || state() === 'failed',
+      execute: () => {
+        show();
+        return actions.start();
+      }
+    });
+    commands.addCommand(Commands.stop, {
+      label: 'Stop Ray…',
+      isEnabled: () => state() === 'starting' || state() === 'running',
+      execute: async () => (await actions.stop()) || show()
+    });
+    commands.addCommand(Commands.restart, {
+      label: 'Restart Ray…',
+      isEnabled: () => state() === 'running',
+      execute: async () => (await actions.restart()) || show()
+    });
+    commands.addCommand(Commands.insertInit, {
+      label: 'Insert %ray_init',
+      execute: () => insertCode(commands, notebooks, choices.magic, choices.environment)
+    });
+    for (const name of ['showPanel', 'start', 'stop', 'restart', 'insertInit'] as const) {
+      palette?.addItem({ command: Commands[name], category: 'Ray' });
+    }
+    launcher?.add({ command: Commands.showPanel, args: { isLauncher: true }, category: 'Other' });
+  }
+};

@@ -1,0 +1,132 @@
+import type { Cell as CellWidget } from '@jupyterlab/cells';
+import type { NotebookPanel } from '@jupyterlab/notebook';
+import { ReactWidget } from '@jupyterlab/ui-components';
+import { Signal } from '@lumino/signaling';
+import type { PanelLayout } from '@lumino/widgets';
+import * as React from 'react';
+
+import { cellKey, type CellActions } from '../ui/cells';
+import type { DetailSource } from '../ui/details/source';
+import { Strip } from '../ui/Strip';
+import type { Cell } from '../ui/wire';
+import type { Api } from './api';
+import type { RayModel } from './model';
+
+export interface StripContext {
+  readonly api: Api;
+  readonly model: RayModel;
+  readonly actions: CellActions;
+  readonly isEnabled: () => boolean;
+}
+
+/**
+ * Keeps a strip under each cell of a notebook that has work.
+ *
+ * Moving a cell replaces its widget and keeps its id, so strips are matched by id on every change.
+ */
+export class NotebookStrips {
+  constructor(
+    private readonly _panel: NotebookPanel,
+    private readonly _context: StripContext
+  ) {
+    const { model } = _context;
+    model.changed.connect(this.sync, this);
+    _panel.content.modelContentChanged.connect(this.sync, this);
+    _panel.sessionContext.kernelChanged.connect(this.sync, this);
+    _panel.sessionContext.propertyChanged.connect(() => model.notebookRenamed(), this);
+    _panel.disposed.connect(() => Signal.clearData(this));
+    void _panel.context.ready.then(() => this.sync());
+  }
+
+  sync(): void {
+    if (this._panel.isDisposed) {
+      return;
+    }
+    const { model, isEnabled } = this._context;
+    const kernel_id = this._panel.sessionContext.session?.kernel?.id;
+    const stale = new Map(this._strips);
+    for (const widget of kernel_id && isEnabled() ? this._panel.content.widgets : []) {
+      const cell = model.state.cells.get(cellKey({ kernel_id, cell_id: widget.model.id }));
+      if (cell) {
+        stale.delete(widget);
+        this._stripOf(widget).present(cell, model.state.connection !== 'open');
+      }
+    }
+    for (const [widget, strip] of stale) {
+      strip.dispose();
+      this._strips.delete(widget);
+    }
+  }
+
+  private _stripOf(widget: CellWidget): StripWidget {
+    const known = this._strips.get(widget);
+    if (known) {
+      return known;
+    }
+    const strip = new StripWidget(this._context);
+    this._strips.set(widget, strip);
+    // In a long notebook, a cell is a placeholder until it is scrolled to.
+    void widget.ready.then(() => {
+      if (!strip.isDisposed && !widget.isDisposed) {
+        (widget.layout as PanelLayout).addWidget(strip);
+      }
+    });
+    return strip;
+  }
+
+  private readonly _strips = new Map<CellWidget, StripWidget>();
+}
+
+class StripWidget extends ReactWidget {
+  constructor(private readonly _context: StripContext) {
+    super();
+    this.addClass('raylab-CellQueue');
+    // Keys pressed on the strip's controls are not the notebook's shortcuts.
+    this.node.dataset.lmSuppressShortcuts = 'true';
+  }
+
+  present(cell: Cell, isStale: boolean): void {
+    if (cell === this._cell && isStale === this._isStale) {
+      return;
+    }
+    if (cell.run_id !== this._cell?.run_id || cell.kernel_id !== this._cell.kernel_id) {
+      const { api } = this._context;
+      this._source = {
+        tasks: query => api.tasks(cell, query),
+        timeline: () => api.timeline(cell),
+        errors: () => api.errors(cell),
+        log: taskId => api.log(cell, taskId),
+        dashboardUrl: api.dashboardUrl()
+      };
+    }
+    this._cell = cell;
+    this._isStale = isStale;
+    this.update();
+  }
+
+  protected render(): React.JSX.Element | null {
+    if (!this._cell || !this._source) {
+      return null;
+    }
+    return (
+      <Strip
+        key={this._cell.run_id}
+        cell={this._cell}
+        isStale={this._isStale}
+        isOpen={this._isOpen}
+        onToggle={() => {
+          this._isOpen = !this._isOpen;
+          this.update();
+        }}
+        clock={this._context.model.now}
+        actions={this._context.actions}
+        source={this._source}
+      />
+    );
+  }
+
+  private _cell: Cell | undefined;
+  private _source: DetailSource | undefined;
+  private _isStale = false;
+  private _isOpen = false;
+}

@@ -1,0 +1,103 @@
+import * as React from 'react';
+
+import {
+  cellKey,
+  countsInWords,
+  fileName,
+  holderName,
+  inFlight,
+  isInfeasible,
+  title,
+  total,
+  unfinished,
+  type CellActions
+} from './cells';
+import { joined, number } from './format';
+import { Bar, CancelButton, LinkButton, ReleaseButton } from './parts';
+import type { Cell } from './wire';
+
+const RECENT = 3;
+const MOST_HELD = 5;
+
+interface Props {
+  cells: readonly Cell[];
+  actions: CellActions;
+}
+
+/** Each notebook's live cells, and the few that ended last. */
+export function Queue({ cells, actions }: Props): React.ReactNode {
+  if (!cells.length) {
+    return (
+      <p className="raylab-Quiet">
+        Nothing yet. After <code>%ray_init</code>, each cell that calls <code>.remote()</code>{' '}
+        appears here.
+      </p>
+    );
+  }
+  const byKernel = new Map<string, Cell[]>();
+  for (const cell of [...cells].sort((a, b) => a.started_at - b.started_at)) {
+    byKernel.set(cell.kernel_id, [...(byKernel.get(cell.kernel_id) ?? []), cell]);
+  }
+  return [...byKernel].map(([kernelId, own]) => {
+    const old = new Set(own.filter(cell => !inFlight(cell) && !cell.held.length).slice(0, -RECENT));
+    const { path } = own[0]!;
+    return (
+      <section key={kernelId} className="raylab-Notebook" aria-label={path}>
+        <h4 className="raylab-Clipped" title={path}>
+          {fileName(path)}
+        </h4>
+        <ul>
+          {own
+            .filter(cell => !old.has(cell))
+            .map(cell => (
+              <Entry key={`${cellKey(cell)}/${cell.run_id}`} cell={cell} actions={actions} />
+            ))}
+        </ul>
+        {old.size > 0 && <p className="raylab-Quiet">and {number(old.size)} that ended earlier</p>}
+      </section>
+    );
+  });
+}
+
+function Entry({ cell, actions }: { cell: Cell; actions: CellActions }): React.JSX.Element {
+  const { counts, earlier, nested, held } = cell;
+  const name = (cell.execution_count === null ? '' : `[${cell.execution_count}] `) + title(cell);
+  const facts = joined([
+    countsInWords(counts),
+    unfinished(nested) && `${number(unfinished(nested))} nested`,
+    total(earlier) && `${number(total(earlier))} from an earlier run`,
+    cell.lost
+  ]);
+  return (
+    <li className="raylab-Entry">
+      <p className="raylab-Row">
+        <LinkButton
+          className="raylab-Clipped"
+          title="Go to the cell"
+          onClick={() => actions.reveal(cell)}
+        >
+          {name}
+        </LinkButton>
+        {inFlight(cell) > 0 && (
+          <CancelButton
+            what={name}
+            isRunning={counts.running + earlier.running + nested.running > 0}
+            onCancel={force => actions.cancel(cell, force)}
+          />
+        )}
+      </p>
+      {unfinished(counts) > 0 && <Bar counts={counts} label={name} />}
+      <p className={counts.failed ? 'raylab-Failed' : 'raylab-Quiet'}>{facts}</p>
+      {isInfeasible(cell) && (
+        <p className="raylab-Callout raylab-mod-warn">{cell.waiting[0]?.message}</p>
+      )}
+      {held.slice(0, MOST_HELD).map(holder => (
+        <p key={holder.id} className="raylab-Row">
+          <span className="raylab-Clipped">{holderName(holder)}</span>
+          <ReleaseButton holder={holder} actions={actions} />
+        </p>
+      ))}
+      {held.length > MOST_HELD && <p>and {number(held.length - MOST_HELD)} more</p>}
+    </li>
+  );
+}

@@ -1,0 +1,151 @@
+import * as React from 'react';
+
+import { holderName, type CellActions } from './cells';
+import { joined, number, size } from './format';
+import { CellLink } from './parts';
+import type { GpuProcess, GpuReading, GpuUsage, Holder, NodeUsage } from './wire';
+
+const LABELS: Record<string, string | undefined> = {
+  GPU: 'GPU',
+  CPU: 'CPU',
+  memory: 'Memory',
+  object_store_memory: 'Objects'
+};
+const HISTORY = 30;
+
+interface Props {
+  nodes: readonly NodeUsage[];
+  actions: CellActions;
+}
+
+export function Resources({ nodes, actions }: Props): React.ReactNode {
+  return nodes.map(node => {
+    const names = new Set([...Object.keys(LABELS), ...Object.keys(node.total)]);
+    return (
+      <section key={node.id} className="raylab-Node" aria-label={node.name}>
+        {nodes.length > 1 && <h4>{node.name}</h4>}
+        <div className="raylab-Meters">
+          {[...names].map(name => (
+            <Meter key={name} name={name} node={node} />
+          ))}
+        </div>
+        {node.gpus.map(gpu => (
+          <Gpu key={gpu.id} gpu={gpu} actions={actions} />
+        ))}
+      </section>
+    );
+  });
+}
+
+function Meter({ name, node }: { name: string; node: NodeUsage }): React.JSX.Element | null {
+  const [reserved, total] = [node.reserved[name] ?? 0, node.total[name]];
+  if (typeof total !== 'number') {
+    return null;
+  }
+  const label = Object.hasOwn(LABELS, name) ? LABELS[name] : name;
+  const format = name === 'memory' || name === 'object_store_memory' ? size : number;
+  const text = `${reserved ? format(reserved) : 0} / ${format(total)}`;
+  return (
+    <>
+      <span className="raylab-Clipped">{label}</span>
+      <div
+        className="raylab-Bar"
+        role="meter"
+        aria-label={`${label} reserved`}
+        aria-valuemin={0}
+        aria-valuemax={total}
+        aria-valuenow={reserved}
+        aria-valuetext={text}
+      >
+        <span className="raylab-Fill raylab-mod-reserved" style={{ flexGrow: reserved / total }} />
+      </div>
+      <span title="Reserved / total">{text}</span>
+    </>
+  );
+}
+
+function Gpu({ gpu, actions }: { gpu: GpuUsage; actions: CellActions }): React.JSX.Element {
+  const { reading, reserved, memory } = gpu;
+  const share = reserved < 1 ? `${Math.round(100 * reserved)} % reserved` : 'reserved';
+  const listed = new Set(reading?.processes.map(({ holder }) => holder?.id));
+  return (
+    <div className="raylab-Gpu" role="group" aria-label={`GPU ${gpu.label}`}>
+      <p className="raylab-Row">
+        <strong title={gpu.id}>GPU {gpu.label.split(' ')[0]}</strong>
+        <span className="raylab-Clipped raylab-Quiet">
+          {joined([gpu.model, memory && size(memory)])}
+        </span>
+        <span className={reserved ? undefined : 'raylab-Quiet'}>{reserved ? share : 'free'}</span>
+      </p>
+      {reading && <Reading reading={reading} memory={memory} />}
+      {gpu.holders
+        .filter(holder => !listed.has(holder.id))
+        .map(holder => (
+          <p key={holder.id} className="raylab-Gpu-user">
+            <Owner holder={holder} actions={actions} />
+          </p>
+        ))}
+      {reading?.processes.map(process => (
+        <Process key={process.pid} process={process} actions={actions} />
+      ))}
+    </div>
+  );
+}
+
+function Reading({ reading, memory }: { reading: GpuReading; memory: number | null }) {
+  const say = (value: number | null, format: (value: number) => string) =>
+    value === null ? 'n/a' : format(value);
+  return (
+    <div className="raylab-Meters raylab-Gpu-user">
+      <span>Load</span>
+      <Sparkline values={reading.utilization_history} top={100} />
+      <span>{say(reading.utilization, percent => `${percent} %`)}</span>
+      <span>Memory</span>
+      <Sparkline values={reading.memory_history} top={memory ?? Infinity} />
+      <span>{say(reading.memory_used, size)}</span>
+      <span className="raylab-Meters-wide raylab-Quiet">
+        Temperature {say(reading.temperature, degrees => `${degrees} °C`)} · power{' '}
+        {say(reading.power, watts => `${Math.round(watts)} W`)}
+      </span>
+    </div>
+  );
+}
+
+function Sparkline({ values, top }: { values: number[]; top: number }): React.JSX.Element {
+  const first = HISTORY - values.length;
+  return (
+    <svg
+      className="raylab-Sparkline"
+      viewBox={`0 0 ${HISTORY} 1`}
+      preserveAspectRatio="none"
+      aria-hidden="true"
+    >
+      {values.map((value, index) => (
+        <rect key={index} x={first + index} y={1 - value / top} width={1} height={value / top} />
+      ))}
+    </svg>
+  );
+}
+
+function Process({ process, actions }: { process: GpuProcess; actions: CellActions }) {
+  const { holder, pid, name, memory, is_ray } = process;
+  const mark = is_ray === null ? 'outside this container' : !is_ray && "not Ray's";
+  return (
+    <p className="raylab-Gpu-user" title={name}>
+      {holder ? <Owner holder={holder} actions={actions} /> : name.split('/').at(-1)}{' '}
+      {mark && <span className="raylab-Badge">{mark}</span>}{' '}
+      <span className="raylab-Quiet raylab-Unbroken">
+        pid {pid} · {memory === null ? 'n/a' : size(memory)}
+      </span>
+    </p>
+  );
+}
+
+function Owner({ holder, actions }: { holder: Holder; actions: CellActions }): React.JSX.Element {
+  return (
+    <>
+      {holderName(holder)} ·{' '}
+      {holder.cell ? <CellLink cell={holder.cell} actions={actions} /> : 'another job'}
+    </>
+  );
+}

@@ -1,0 +1,206 @@
+import { caretDownIcon, caretRightIcon } from '@jupyterlab/ui-components';
+import * as React from 'react';
+
+import {
+  STATES,
+  cellKey,
+  countsInWords,
+  gpuList,
+  holderName,
+  inFlight,
+  title,
+  total,
+  unfinished,
+  type CellActions
+} from './cells';
+import { Details } from './details/Details';
+import type { DetailSource } from './details/source';
+import { duration, exactDuration, joined, number, plural } from './format';
+import { useNow } from './hooks';
+import { Bar, CancelButton, CellLink, LinkButton, ReleaseButton } from './parts';
+import type { Cell, Waiting } from './wire';
+
+const MOST_REASONS = 4;
+const MOST_FUNCTIONS = 6;
+const MOST_HELD = 5;
+
+interface Props {
+  cell: Cell;
+  /** The server can't be reached, so the counts may be out of date. */
+  isStale: boolean;
+  isOpen: boolean;
+  onToggle: () => void;
+  clock: () => number;
+  actions: CellActions;
+  source: DetailSource;
+}
+
+/** What a cell submitted: a live bar while it runs, one quiet line once it has ended. */
+export function Strip(props: Props): React.JSX.Element {
+  const { cell, isStale, actions } = props;
+  const { counts } = cell;
+  const isLive = inFlight(cell) > 0 && !isStale;
+  const isBusy = unfinished(counts) > 0;
+  const now = useNow(props.clock, isLive);
+  const canOpen = total(counts) > 0 && !cell.lost && !isStale;
+  const isOpen = canOpen && props.isOpen;
+  const Caret = (isOpen ? caretDownIcon : caretRightIcon).react;
+  const mood = isLive || cell.waiting.length ? 'live' : 'quiet';
+  return (
+    <div className={`raylab-Strip raylab-mod-${mood}`} role="group" aria-label="Ray tasks">
+      <div className="raylab-Strip-head">
+        <button
+          type="button"
+          className="raylab-Strip-toggle"
+          aria-expanded={isOpen}
+          aria-label={`Details of ${title(cell)}`}
+          disabled={!canOpen}
+          onClick={props.onToggle}
+        >
+          <Caret tag="span" />
+          <span className="raylab-Strip-title">{title(cell)}</span>
+        </button>
+        {isBusy && <Bar counts={counts} label={title(cell)} />}
+        <span className="raylab-Strip-summary">
+          {isBusy ? progress(cell, isStale ? null : now) : <Ending cell={cell} />}
+        </span>
+        {isLive && (
+          <CancelButton
+            what="this cell's tasks"
+            isRunning={counts.running + cell.earlier.running + cell.nested.running > 0}
+            onCancel={force => actions.cancel(cell, force)}
+          />
+        )}
+      </div>
+      <div className="raylab-Strip-body">
+        {isBusy && <Legend cell={cell} />}
+        {(isBusy || isOpen) && cell.functions.length > 1 && <Functions cell={cell} />}
+        {!isStale &&
+          cell.waiting
+            .filter(({ reason }) => reason !== 'starting' || !counts.running)
+            .slice(0, MOST_REASONS)
+            .map(waiting => <Reason key={waiting.message} {...{ waiting, cell, actions }} />)}
+        {total(cell.nested) > 0 && <p>Nested tasks: {countsInWords(cell.nested)}</p>}
+        {total(cell.earlier) > 0 && <p>From an earlier run: {countsInWords(cell.earlier)}</p>}
+        {cell.held.length > 0 && !isStale && <Held cell={cell} actions={actions} />}
+        {cell.partial && <p className="raylab-Quiet">{cell.partial}</p>}
+        {cell.lost && <p role="status">{cell.lost} This work ended with it.</p>}
+        {isStale && inFlight(cell) > 0 && (
+          <p role="status">Disconnected from the server. These counts may be out of date.</p>
+        )}
+        {isOpen && (
+          <Details cell={cell} now={now} isLive={isLive} actions={actions} source={props.source} />
+        )}
+      </div>
+    </div>
+  );
+}
+
+function progress(cell: Cell, now: number | null): string {
+  const all = total(cell.counts);
+  const left = now && cell.expected_end ? cell.expected_end - now : 0;
+  return joined([
+    `${number(all - unfinished(cell.counts))} of ${number(all)}`,
+    now && duration(now - cell.started_at),
+    left >= 1 && `about ${duration(left)} left`
+  ]);
+}
+
+function Ending({ cell }: { cell: Cell }): React.JSX.Element | null {
+  const { counts, ended_at, started_at } = cell;
+  if (!total(counts)) {
+    return null;
+  }
+  return (
+    <span className={counts.failed ? 'raylab-Failed' : undefined}>
+      {joined([countsInWords(counts), ended_at && exactDuration(ended_at - started_at)])}
+    </span>
+  );
+}
+
+function Legend({ cell }: { cell: Cell }): React.JSX.Element {
+  return (
+    <p className="raylab-Legend">
+      {STATES.filter(state => cell.counts[state]).map(state => (
+        <span key={state}>
+          <span className={`raylab-Swatch raylab-Fill raylab-mod-${state}`} />
+          {number(cell.counts[state])} {state}
+          {state === 'running' && cell.gpus.length > 0 && ` on ${gpuList(cell.gpus)}`}{' '}
+        </span>
+      ))}
+    </p>
+  );
+}
+
+function Functions({ cell }: { cell: Cell }): React.JSX.Element {
+  const busyFirst = [...cell.functions].sort(
+    (a, b) => Math.sign(unfinished(b.counts)) - Math.sign(unfinished(a.counts))
+  );
+  const hidden = busyFirst.length - MOST_FUNCTIONS;
+  return (
+    <div className="raylab-Functions">
+      {busyFirst.slice(0, MOST_FUNCTIONS).map(({ name, counts }) => (
+        <React.Fragment key={name}>
+          <span className="raylab-Clipped">{name}</span>
+          <Bar counts={counts} label={name} />
+          <span>
+            {number(total(counts) - unfinished(counts))} of {number(total(counts))}
+          </span>
+        </React.Fragment>
+      ))}
+      {hidden > 0 && <span>and {number(hidden)} more</span>}
+    </div>
+  );
+}
+
+function Reason(props: { waiting: Waiting; cell: Cell; actions: CellActions }): React.JSX.Element {
+  const { waiting, cell, actions } = props;
+  const isNever = waiting.reason === 'infeasible';
+  const others = waiting.holders.flatMap(({ cell: theirs }) =>
+    theirs && cellKey(theirs) !== cellKey(cell) ? [[cellKey(theirs), theirs] as const] : []
+  );
+  const needsName = cell.functions.length + cell.held.length > 1;
+  return (
+    <p
+      className={`raylab-Reason ${isNever ? 'raylab-Callout raylab-mod-warn' : ''}`}
+      data-reason={waiting.reason}
+      role={isNever ? 'alert' : undefined}
+    >
+      <span>
+        {needsName && `${waiting.name}: `}
+        {waiting.message}
+      </span>
+      {[...new Map(others)].map(([key, theirs]) => (
+        <CellLink key={key} cell={theirs} actions={actions} />
+      ))}
+      {waiting.holders.map(holder => (
+        <ReleaseButton
+          key={holder.id}
+          holder={holder}
+          actions={actions}
+          isNamed={waiting.holders.length > 1}
+        />
+      ))}
+    </p>
+  );
+}
+
+function Held({ cell, actions }: { cell: Cell; actions: CellActions }): React.JSX.Element {
+  const [showsAll, setShowsAll] = React.useState(false);
+  const hidden = showsAll ? 0 : cell.held.length - MOST_HELD;
+  return (
+    <p className="raylab-Reason raylab-Held">
+      <span>Keeps alive:</span>
+      {cell.held.slice(0, showsAll ? undefined : MOST_HELD).map(holder => (
+        <span key={holder.id}>
+          {holderName(holder)}
+          {holder.resources.GPU ? ` (${plural(holder.resources.GPU, 'GPU')})` : ''}{' '}
+          <ReleaseButton holder={holder} actions={actions} />
+        </span>
+      ))}
+      {hidden > 0 && (
+        <LinkButton onClick={() => setShowsAll(true)}>and {number(hidden)} more</LinkButton>
+      )}
+    </p>
+  );
+}

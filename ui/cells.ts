@@ -1,0 +1,77 @@
+import { number, plural } from './format';
+import type { Cell, CellRef, Counts, Holder } from './wire';
+
+export type TaskState = keyof Counts;
+
+/** In the order that a bar shows them. */
+export const STATES: readonly TaskState[] = [
+  'finished',
+  'failed',
+  'cancelled',
+  'running',
+  'waiting'
+];
+
+export interface CellActions {
+  cancel(cell: CellRef, force: boolean, taskId?: string): void;
+  release(holder: Holder): void;
+  reveal(cell: CellRef): void;
+}
+
+export function cellKey(cell: { kernel_id: string | undefined; cell_id: string }): string {
+  return `${cell.kernel_id}/${cell.cell_id}`;
+}
+
+export function fileName(path: string): string {
+  return path.slice(path.lastIndexOf('/') + 1);
+}
+
+export function cellName(cell: CellRef): string {
+  const count = cell.execution_count;
+  return fileName(cell.path) + (count === null ? '' : ` [${count}]`);
+}
+
+export function total(counts: Counts): number {
+  return STATES.reduce((sum, state) => sum + counts[state], 0);
+}
+
+export function unfinished(counts: Counts): number {
+  return counts.waiting + counts.running;
+}
+
+/** Tasks that are still to end: the latest run's, nested ones, and earlier runs'. */
+export function inFlight(cell: Cell): number {
+  return unfinished(cell.counts) + unfinished(cell.nested) + unfinished(cell.earlier);
+}
+
+export function countsInWords(counts: Counts): string {
+  return STATES.filter(state => counts[state])
+    .map(state => `${number(counts[state])} ${state}`)
+    .join(', ');
+}
+
+/** The functions that a cell ran, or else what it created. */
+export function title(cell: Cell): string {
+  const names = [...new Set((cell.functions.length ? cell.functions : cell.held).map(f => f.name))];
+  if (names.length > 2) {
+    return `${names[0]} and ${names.length - 1} more`;
+  }
+  return names.join(', ') || 'Earlier run';
+}
+
+export function isInfeasible(cell: Cell): boolean {
+  return cell.waiting.some(({ reason }) => reason === 'infeasible');
+}
+
+export function holderName({ kind, name, count, idle }: Holder): string {
+  if (kind === 'actor') {
+    return `${idle ? 'idle ' : ''}actor ${name}`;
+  }
+  return count > 1 ? `${name} × ${number(count)}` : name;
+}
+
+export function gpuList(labels: readonly string[]): string {
+  return labels.length > 2
+    ? plural(labels.length, 'GPU')
+    : labels.map(l => `GPU ${l}`).join(' and ');
+}

@@ -1,0 +1,69 @@
+import * as React from 'react';
+
+import { exactDuration, number } from '../format';
+import { useLoad } from '../hooks';
+import type { TaskPage } from '../wire';
+import { layOut } from './lanes';
+import { Loading } from './Loading';
+import type { TabProps } from './source';
+
+export function Timeline(props: TabProps): React.JSX.Element {
+  const loaded = useLoad(props.source.timeline, props.isLive);
+  return <Loading of={loaded}>{page => <Chart page={page} {...props} />}</Loading>;
+}
+
+function Chart({ page, now, onShowLog }: TabProps & { page: TaskPage }): React.JSX.Element {
+  const lanes = layOut(page.tasks, now);
+  const spans = lanes.flatMap(lane => lane.rows.flat());
+  if (!spans.length) {
+    return <p className="raylab-Quiet">No task has started.</p>;
+  }
+  const start = Math.min(...spans.map(span => span.start));
+  const length = Math.max(...spans.map(span => span.end)) - start || 0.001;
+  const share = (seconds: number) => `${(100 * seconds) / length}%`;
+  return (
+    <>
+      <div className="raylab-Timeline">
+        {lanes.map(({ label, rows }) => (
+          <React.Fragment key={label}>
+            <span className="raylab-Timeline-label">{label}</span>
+            <div role="group" aria-label={label}>
+              {rows.map((row, index) => (
+                <div key={index} className="raylab-Timeline-row">
+                  {row.map(({ task, start: from, end }) => {
+                    const name = `${task.name} #${task.index + 1}`;
+                    const facts = `${name}: ${task.state}, ${exactDuration(end - from)}`;
+                    return (
+                      <button
+                        key={task.id}
+                        type="button"
+                        className={`raylab-Span raylab-mod-${task.state}`}
+                        style={{ left: share(from - start), width: share(end - from) }}
+                        title={facts}
+                        aria-label={facts}
+                        onClick={() => onShowLog(task.id)}
+                      >
+                        {task.state === 'finished' ? name : `${name} ${task.state}`}
+                      </button>
+                    );
+                  })}
+                </div>
+              ))}
+            </div>
+          </React.Fragment>
+        ))}
+        <span />
+        <div className="raylab-Timeline-axis" aria-hidden="true">
+          {[0, 1, 2, 3, 4].map(tick => (
+            <span key={tick}>{tick ? exactDuration((tick * length) / 4) : '0'}</span>
+          ))}
+        </div>
+      </div>
+      {page.total > page.tasks.length && (
+        <p className="raylab-Quiet">
+          The last {number(page.tasks.length)} of {number(page.total)} tasks.
+        </p>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,34 @@
+export function number(value: number): string {
+  return value.toLocaleString('en-US', { maximumFractionDigits: 2 });
+}
+
+export function plural(count: number, noun: string): string {
+  return `${number(count)} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+export function size(bytes: number): string {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  const value = bytes / 1024 ** power;
+  return `${Number(value.toFixed(value < 10 ? 1 : 0))} ${['B', 'KB', 'MB', 'GB', 'TB'][power]}`;
+}
+
+/** Whole seconds, for a clock that ticks. */
+export function duration(seconds: number): string {
+  if (seconds < 99.5) {
+    return `${Math.max(0, Math.round(seconds))} s`;
+  }
+  const minutes = Math.round(seconds / 60);
+  return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+/** For something that has ended. */
+export function exactDuration(seconds: number): string {
+  if (seconds < 1) {
+    return `${Math.max(0, Math.round(seconds * 1000))} ms`;
+  }
+  return seconds < 60 ? `${seconds.toFixed(1)} s` : duration(seconds);
+}
+
+export function joined(parts: readonly (string | false | 0 | null | undefined)[]): string {
+  return parts.filter(Boolean).join(' · ');
+}

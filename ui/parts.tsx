@@ -1,0 +1,116 @@
+import * as React from 'react';
+
+import { STATES, cellName, countsInWords, total, unfinished, type CellActions } from './cells';
+import type { CellRef, Counts, Holder, Problem } from './wire';
+
+type ButtonProps = React.ButtonHTMLAttributes<HTMLButtonElement>;
+
+export function SmallButton({ className = '', ...props }: ButtonProps): React.JSX.Element {
+  return <button type="button" className={`raylab-SmallButton ${className}`} {...props} />;
+}
+
+export function LinkButton({ className = '', ...props }: ButtonProps): React.JSX.Element {
+  return <button type="button" className={`raylab-Link ${className}`} {...props} />;
+}
+
+export function Bar({ counts, label }: { counts: Counts; label: string }): React.JSX.Element {
+  return (
+    <div
+      className="raylab-Bar"
+      role="progressbar"
+      aria-label={label}
+      aria-valuemin={0}
+      aria-valuemax={total(counts)}
+      aria-valuenow={total(counts) - unfinished(counts)}
+      aria-valuetext={countsInWords(counts)}
+      title={countsInWords(counts)}
+    >
+      {STATES.map(state => (
+        <span
+          key={state}
+          className={`raylab-Fill raylab-mod-${state}`}
+          style={{ flexGrow: counts[state], minWidth: counts[state] ? 2 : 0 }}
+        />
+      ))}
+    </div>
+  );
+}
+
+/** Asks tasks to stop. If some go on running, the same button offers to end their processes. */
+export function CancelButton(props: {
+  what: string;
+  isRunning: boolean;
+  onCancel: (force: boolean) => void;
+}): React.JSX.Element {
+  const [wasAsked, setWasAsked] = React.useState(false);
+  const force = wasAsked && props.isRunning;
+  return (
+    <SmallButton
+      className={force ? 'raylab-mod-warn' : ''}
+      aria-label={`${force ? 'Force stop' : 'Cancel'} ${props.what}`}
+      title={
+        force
+          ? "End the worker processes. A running actor call ends only with its actor's release."
+          : 'Drop what waits, and interrupt what runs'
+      }
+      onClick={event => {
+        // The second click of a double click is not a second decision.
+        if (event.detail < 2) {
+          props.onCancel(force);
+          setWasAsked(true);
+        }
+      }}
+    >
+      {force ? 'Force stop' : 'Cancel'}
+    </SmallButton>
+  );
+}
+
+export function CellLink(props: { cell: CellRef; actions: CellActions }): React.JSX.Element {
+  return (
+    <LinkButton title="Go to the cell" onClick={() => props.actions.reveal(props.cell)}>
+      {cellName(props.cell)}
+    </LinkButton>
+  );
+}
+
+export function ReleaseButton(props: {
+  holder: Holder;
+  actions: CellActions;
+  isNamed?: boolean;
+}): React.JSX.Element | null {
+  const { holder, actions, isNamed } = props;
+  if (holder.kind === 'task' || !holder.cell) {
+    return null;
+  }
+  return (
+    <SmallButton aria-label={`Release ${holder.name}`} onClick={() => actions.release(holder)}>
+      {isNamed ? `Release ${holder.name}` : 'Release'}
+    </SmallButton>
+  );
+}
+
+export function ProblemView({ problem }: { problem: Problem }): React.JSX.Element {
+  return (
+    <div className="raylab-Callout raylab-mod-error" role="alert">
+      <p>{problem.message}</p>
+      {problem.hint && <p className="raylab-Quiet">{problem.hint}</p>}
+      {problem.log && (
+        <details>
+          <summary>The end of Ray&apos;s log</summary>
+          <pre className="raylab-Pre" tabIndex={0}>
+            {problem.log}
+          </pre>
+        </details>
+      )}
+    </div>
+  );
+}
+
+export function SimulatedBadge(): React.JSX.Element {
+  return (
+    <span className="raylab-Badge" title="Ray schedules these GPUs, but CUDA can't use them.">
+      simulated
+    </span>
+  );
+}

@@ -1,0 +1,430 @@
+// Generated from raylab_ext/model/wire.py by `make generate`.
+
+export type WireRecord =
+  | Problem
+  | Profile
+  | Environment
+  | Selection
+  | InitRequest
+  | Cluster
+  | Counts
+  | CellRef
+  | Holder
+  | Waiting
+  | FunctionProgress
+  | Cell
+  | CancelRequest
+  | ReleaseRequest
+  | Task
+  | TaskPage
+  | ErrorGroup
+  | TaskLog
+  | GpuProcess
+  | GpuReading
+  | GpuUsage
+  | NodeUsage
+  | Update;
+
+/**
+ * An error.
+ */
+export interface Problem {
+  code: string;
+  /**
+   * The cause.
+   */
+  message: string;
+  /**
+   * The way out.
+   */
+  hint: string;
+  /**
+   * The end of Ray's log, if Ray failed.
+   */
+  log: string;
+}
+/**
+ * A cluster that could be started.
+ */
+export interface Profile {
+  name: string;
+  description: string;
+  /**
+   * Whether it starts without `simulate`.
+   */
+  available: boolean;
+  /**
+   * Why it is not available.
+   */
+  reason: string | null;
+  /**
+   * Whether its configuration asks for simulation.
+   */
+  simulated: boolean;
+  can_simulate: boolean;
+  nodes: number;
+  /**
+   * Over all nodes.
+   */
+  gpus: number;
+  /**
+   * Bytes on its smallest GPU.
+   */
+  gpu_memory: number | null;
+}
+/**
+ * A kernel spec that the cluster could run in.
+ */
+export interface Environment {
+  name: string;
+  display_name: string;
+  available: boolean;
+  /**
+   * Why it is not available.
+   */
+  reason: string | null;
+  /**
+   * The shell command that makes it available.
+   */
+  install: string | null;
+}
+/**
+ * What `ray_init` starts when it names no profile and no cluster runs.
+ */
+export interface Selection {
+  profile: string | null;
+  simulate: boolean;
+}
+/**
+ * The body of `POST ray_init`.
+ */
+export interface InitRequest {
+  profile: string | null;
+  simulate: boolean;
+  /**
+   * Replace the running cluster.
+   */
+  restart: boolean;
+  /**
+   * The kernel spec whose Python runs the cluster.
+   */
+  kernel_name: string | null;
+}
+/**
+ * A cluster and its state.
+ */
+export interface Cluster {
+  id: string;
+  state: 'starting' | 'running' | 'stopping' | 'failed';
+  profile: string;
+  simulated: boolean;
+  /**
+   * The step that a start has reached.
+   */
+  progress: string;
+  address: string | null;
+  /**
+   * A path from the site's root.
+   */
+  dashboard_url: string | null;
+  /**
+   * Totals, under Ray's names.
+   */
+  resources: {
+    [k: string]: number;
+  };
+  nodes: number;
+  /**
+   * Limits and fallbacks that shaped it.
+   */
+  notes: string[];
+  error: Problem | null;
+  /**
+   * Unix time, like every time in these records.
+   */
+  started_at: number;
+  kernel_name: string | null;
+  python_version: string;
+  ray_version: string;
+  /**
+   * The notebooks and scripts that use it.
+   */
+  attached: string[];
+}
+/**
+ * Tasks and actor calls, by state.
+ */
+export interface Counts {
+  waiting: number;
+  running: number;
+  finished: number;
+  failed: number;
+  cancelled: number;
+}
+/**
+ * A notebook cell.
+ */
+export interface CellRef {
+  kernel_id: string;
+  /**
+   * The notebook's path on the server, or the script's name.
+   */
+  path: string;
+  cell_id: string;
+  execution_count: number | null;
+}
+/**
+ * Something that holds resources.
+ */
+export interface Holder {
+  kind: 'task' | 'actor' | 'placement_group';
+  id: string;
+  name: string;
+  /**
+   * How many tasks of one function and cell this stands for.
+   */
+  count: number;
+  /**
+   * An actor with no call in flight.
+   */
+  idle: boolean;
+  resources: {
+    [k: string]: number;
+  };
+  /**
+   * Null for work that no attached notebook submitted.
+   */
+  cell: CellRef | null;
+}
+/**
+ * Work that waits for one reason.
+ */
+export interface Waiting {
+  reason: 'busy' | 'infeasible' | 'dependency' | 'actor' | 'starting' | 'scaling';
+  /**
+   * Tasks and calls; 0 if what waits is an actor or a placement group.
+   */
+  count: number;
+  /**
+   * The cause and the way out.
+   */
+  message: string;
+  /**
+   * The function, actor or placement group.
+   */
+  name: string;
+  holders: Holder[];
+}
+/**
+ * One function's share of a cell's counts.
+ */
+export interface FunctionProgress {
+  name: string;
+  counts: Counts;
+}
+/**
+ * The work of a cell's latest run, and what its earlier runs left alive.
+ */
+export interface Cell {
+  kernel_id: string;
+  /**
+   * The notebook's path on the server, or the script's name.
+   */
+  path: string;
+  cell_id: string;
+  execution_count: number | null;
+  /**
+   * Changes when the cell runs again.
+   */
+  run_id: number;
+  counts: Counts;
+  functions: FunctionProgress[];
+  waiting: Waiting[];
+  earlier: Counts;
+  nested: Counts;
+  /**
+   * The cell's live actors and placement groups.
+   */
+  held: Holder[];
+  /**
+   * The GPUs that its tasks are running on.
+   */
+  gpus: string[];
+  started_at: number;
+  /**
+   * When the latest run's last task ended.
+   */
+  ended_at: number | null;
+  expected_end: number | null;
+  /**
+   * Which detail is incomplete.
+   */
+  partial: string | null;
+  /**
+   * Why the work is gone, if its kernel or cluster is. Unfinished tasks count as cancelled.
+   */
+  lost: string | null;
+}
+/**
+ * The body of `POST cancel`.
+ */
+export interface CancelRequest {
+  kernel_id: string;
+  cell_id: string;
+  /**
+   * One task, in place of all the cell's.
+   */
+  task_id: string | null;
+  /**
+   * End the worker processes of running tasks. Actors are left alive.
+   */
+  force: boolean;
+}
+/**
+ * The body of `POST release`.
+ */
+export interface ReleaseRequest {
+  kernel_id: string;
+  /**
+   * A `Holder` that is an actor or a placement group.
+   */
+  id: string;
+}
+/**
+ * One task or actor call. Fields are null until Ray reports them, or once it forgets.
+ */
+export interface Task {
+  id: string;
+  /**
+   * Its place in the order of submission, from 0.
+   */
+  index: number;
+  name: string;
+  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
+  job_id: string;
+  started_at: number | null;
+  ended_at: number | null;
+  node: string | null;
+  pid: number | null;
+  gpus: string[];
+  /**
+   * Its stack trace while it runs, relative to the dashboard.
+   */
+  stack_url: string | null;
+}
+/**
+ * Some of a cell's tasks.
+ */
+export interface TaskPage {
+  tasks: Task[];
+  /**
+   * How many match the filter.
+   */
+  total: number;
+}
+/**
+ * Failures with one cause.
+ */
+export interface ErrorGroup {
+  cause: string;
+  function: string;
+  count: number;
+  /**
+   * The first task that failed this way.
+   */
+  task_id: string;
+  traceback: string;
+  hint: string;
+}
+/**
+ * The end of what a task printed.
+ */
+export interface TaskLog {
+  out: string;
+  err: string;
+  truncated: boolean;
+}
+/**
+ * A process that the driver lists on a GPU.
+ */
+export interface GpuProcess {
+  pid: number;
+  name: string;
+  memory: number | null;
+  /**
+   * Null if the process can't be seen from here, as from inside a container.
+   */
+  is_ray: boolean | null;
+  holder: Holder | null;
+}
+/**
+ * What the driver reports. A metric that the device doesn't support is null.
+ */
+export interface GpuReading {
+  /**
+   * Percent.
+   */
+  utilization: number | null;
+  memory_used: number | null;
+  /**
+   * Degrees Celsius.
+   */
+  temperature: number | null;
+  /**
+   * Watts.
+   */
+  power: number | null;
+  utilization_history: number[];
+  memory_history: number[];
+  processes: GpuProcess[];
+}
+/**
+ * A GPU or MIG slice.
+ */
+export interface GpuUsage {
+  /**
+   * As in a task's CUDA_VISIBLE_DEVICES.
+   */
+  id: string;
+  /**
+   * Short and unique in the cluster; `Cell.gpus` and `Task.gpus` use it.
+   */
+  label: string;
+  model: string;
+  memory: number | null;
+  reserved: number;
+  holders: Holder[];
+  /**
+   * Null for a simulated GPU.
+   */
+  reading: GpuReading | null;
+}
+/**
+ * A node's resources.
+ */
+export interface NodeUsage {
+  id: string;
+  name: string;
+  total: {
+    [k: string]: number;
+  };
+  reserved: {
+    [k: string]: number;
+  };
+  gpus: GpuUsage[];
+}
+/**
+ * A message of the events socket. In a `change`, null stands for unchanged.
+ */
+export interface Update {
+  type: 'snapshot' | 'change';
+  now: number;
+  clusters: Cluster[] | null;
+  selection: Selection | null;
+  nodes: NodeUsage[] | null;
+  /**
+   * In a `change`, the cells that changed.
+   */
+  cells: Cell[];
+  removed: CellRef[];
+}
