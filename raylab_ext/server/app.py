@@ -29,7 +29,7 @@ class RayLab(ExtensionApp):
         "auto", help="The profile that starts when none is named or picked in the panel."
     ).tag(config=True)
     autostart = Bool(False, help="Start the default profile with the server.").tag(config=True)
-    profiles: Dict[str, Any] = Dict(
+    profiles: "Dict[str, Any]" = Dict(
         key_trait=Unicode(),
         help="Named clusters: {name: {'description': ..., 'simulate': ..., 'nodes': [...]}}.",
     ).tag(config=True)

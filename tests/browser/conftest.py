@@ -1,0 +1,32 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.lab import Lab
+from tests.support.server import Server
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with sync_playwright() as playwright:
+        # With none on the path, Playwright uses its own download.
+        path = shutil.which("chromium") or shutil.which("chromium-browser")
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server"), env={"CUDA_VISIBLE_DEVICES": ""}) as server:
+        yield server
+
+
+@pytest.fixture
+def lab(browser, server, request):
+    lab = Lab(browser, server)
+    yield lab
+    lab.screenshot(request.node.name)
+    lab.close()
+    assert lab.errors == []

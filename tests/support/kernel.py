@@ -1,0 +1,151 @@
+"""A real kernel, driven over the server's WebSocket as JupyterLab drives it."""
+
+import ast
+import json
+import re
+import uuid
+from collections import defaultdict
+
+import websocket
+
+from .waiting import until
+
+
+class Execution:
+    """One run of a cell. It goes on collecting output after the cell has ended."""
+
+    def __init__(self, kernel, message_id, cell_id):
+        self.kernel = kernel
+        self.cell_id = cell_id
+        self._messages = kernel.messages[message_id]
+
+    def wait(self):
+        while not (self._of("execute_reply") and {"execution_state": "idle"} in self._of("status")):
+            self.kernel.receive()
+        return self
+
+    @property
+    def reply(self):
+        return self._of("execute_reply")[0]
+
+    @property
+    def error(self):
+        return re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(self.wait().reply.get("traceback", [])))
+
+    @property
+    def printed(self):
+        self.kernel.drain()
+        return "".join(content["text"] for content in self._of("stream"))
+
+    def displays(self, mime="text/plain"):
+        self.kernel.drain()
+        shown = self._of("display_data", "update_display_data", "execute_result")
+        return [content["data"][mime] for content in shown]
+
+    @property
+    def cell(self):
+        """This cell's record in the server's queue, or None."""
+        key = (self.kernel.id, self.cell_id)
+        cells = self.kernel.server.get("queue")["cells"]
+        return next((cell for cell in cells if (cell["kernel_id"], cell["cell_id"]) == key), None)
+
+    def until_counts(self, timeout=60, **expected):
+        def check():
+            cell = self.cell
+            assert cell
+            assert {state: n for state, n in cell["counts"].items() if n} == expected
+            return cell
+
+        return until(check, timeout)
+
+    def until_waiting(self, reason, containing=""):
+        def check():
+            waiting = (self.cell or {}).get("waiting", [])
+            found = [w for w in waiting if w["reason"] == reason and containing in w["message"]]
+            assert found, waiting
+            return found[0]
+
+        return until(check)
+
+    def detail(self, route, **query):
+        return self.kernel.server.get(
+            route, kernel_id=self.kernel.id, cell_id=self.cell_id, **query
+        )
+
+    def cancel(self, **options):
+        body = {"kernel_id": self.kernel.id, "cell_id": self.cell_id, **options}
+        response = self.kernel.server.request("POST", "cancel", json=body)
+        assert response.ok, response.text
+        return response.json()
+
+    def _of(self, *types):
+        return [message["content"] for message in self._messages if message["msg_type"] in types]
+
+
+class Kernel:
+    def __init__(self, server, path, name):
+        self.server = server
+        self.messages = defaultdict(list)
+        (server.root / path).parent.mkdir(parents=True, exist_ok=True)
+        body = {"path": path, "name": path, "type": "notebook", "kernel": {"name": name}}
+        session = server.http.post(f"{server.url}api/sessions", json=body).json()
+        self.id, self.session_id = session["kernel"]["id"], session["id"]
+        self._socket = server.socket(f"api/kernels/{self.id}/channels")
+
+    def begin(self, code, cell_id=None):
+        message_id, cell_id = uuid.uuid4().hex, cell_id or uuid.uuid4().hex
+        header = {"msg_id": message_id, "msg_type": "execute_request", "version": "5.3"}
+        message = {
+            "header": {**header, "session": self.session_id, "username": ""},
+            "parent_header": {},
+            "metadata": {"cellId": cell_id},
+            "content": {"code": code, "silent": False, "stop_on_error": False},
+            "channel": "shell",
+        }
+        self._socket.send(json.dumps(message))
+        return Execution(self, message_id, cell_id)
+
+    def run(self, code, cell_id=None):
+        execution = self.begin(code, cell_id).wait()
+        assert execution.reply["status"] == "ok", execution.error
+        return execution
+
+    def value(self, code):
+        return ast.literal_eval(self.run(code).displays()[-1])
+
+    def fail(self, code):
+        """The text of the error that the code must raise."""
+        execution = self.begin(code).wait()
+        assert execution.reply["status"] == "error", execution.displays()
+        return execution.error
+
+    def receive(self):
+        message = json.loads(self._socket.recv())
+        self.messages[message["parent_header"].get("msg_id")].append(message)
+
+    def drain(self):
+        patience = self._socket.gettimeout()
+        self._socket.settimeout(0.05)
+        try:
+            while True:
+                self.receive()
+        except websocket.WebSocketTimeoutException:
+            self._socket.settimeout(patience)
+
+    def interrupt(self):
+        self.server.http.post(f"{self.server.url}api/kernels/{self.id}/interrupt")
+
+    def restart(self):
+        self._socket.close()
+        self.server.http.post(f"{self.server.url}api/kernels/{self.id}/restart")
+        self._socket = self.server.socket(f"api/kernels/{self.id}/channels")
+
+    def close(self):
+        self._socket.close()
+        self.server.http.delete(f"{self.server.url}api/sessions/{self.session_id}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()

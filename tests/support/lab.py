@@ -1,0 +1,113 @@
+"""JupyterLab in a real browser."""
+
+import uuid
+from pathlib import Path
+
+import nbformat
+from playwright.sync_api import expect
+
+SCREENSHOTS = Path(__file__).parents[2] / "test-results"
+
+
+class Lab:
+    def __init__(self, browser, server):
+        self.server = server
+        self.context = browser.new_context(viewport={"width": 1280, "height": 860})
+        self.context.set_default_timeout(60_000)
+        self.page = self.context.new_page()
+        self.errors = []
+        self.page.on("pageerror", self._on_error)
+        self.panel = self.page.locator("#raylab-panel")
+        self.dialog = self.page.locator(".jp-Dialog")
+        self.notebook = self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+        self._workspace = uuid.uuid4().hex
+
+    def _on_error(self, error):
+        if "raylab" in (error.stack or ""):
+            self.errors.append(error.stack)
+
+    def open(self, path=""):
+        tree = f"/tree/{path}" if path else ""
+        self.page.goto(
+            f"{self.server.url}lab/workspaces/{self._workspace}{tree}?token={self.server.token}"
+        )
+        self._until_restored()
+        if path:
+            self.until_kernel_is_idle()
+
+    def open_new(self, name, **cells):
+        """A notebook whose cells have the keywords as their ids."""
+        notebook = nbformat.v4.new_notebook(
+            cells=[nbformat.v4.new_code_cell(source, id=id_) for id_, source in cells.items()],
+            metadata={"kernelspec": {"name": "python3", "display_name": "Python 3"}},
+        )
+        nbformat.write(notebook, self.server.root / name)
+        self.open(name)
+
+    def reload(self):
+        # The layout is saved a moment after it changes.
+        self.page.wait_for_load_state("networkidle")
+        self.page.wait_for_timeout(1500)
+        self.page.reload()
+        self._until_restored()
+
+    def _until_restored(self):
+        self.page.wait_for_function("window.jupyterapp")
+        self.page.evaluate("jupyterapp.restored.then(() => {})")
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def until_kernel_is_idle(self):
+        self.page.wait_for_function(
+            "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+        )
+
+    def command(self, name, **args):
+        """Start a command, without waiting for a dialog or a cell that it waits for."""
+        self.page.evaluate("([n, a]) => void jupyterapp.commands.execute(n, a)", [name, args])
+
+    def select(self, cell_id):
+        self.page.evaluate(
+            """async id => {
+                const notebook = jupyterapp.shell.currentWidget.content;
+                const index = notebook.widgets.findIndex(cell => cell.model.id === id);
+                notebook.activeCellIndex = index;
+                await notebook.scrollToItem(index, 'center');
+            }""",
+            cell_id,
+        )
+
+    def run(self, *cell_ids):
+        for cell_id in cell_ids:
+            self.select(cell_id)
+            self.command("notebook:run-cell")
+
+    def cell(self, text):
+        """The code cell whose source has the text."""
+        editor = self.page.locator(".jp-InputArea-editor", has_text=text)
+        return self.notebook.locator(".jp-CodeCell", has=editor)
+
+    def strip_of(self, text):
+        return self.cell(text).locator(".raylab-CellQueue")
+
+    def output(self, text):
+        return self.cell(text).locator(".jp-OutputArea")
+
+    def show_panel(self):
+        self.command("raylab:show-panel")
+        expect(self.panel.get_by_label("Environment")).to_contain_text("Python 3")
+
+    def set_theme(self, name):
+        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
+        expect(self.page.locator("body")).to_have_attribute(
+            "data-jp-theme-name", f"JupyterLab {name}"
+        )
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def screenshot(self, name, of=None):
+        (of or self.page).screenshot(path=SCREENSHOTS / f"{name}.png")
+
+    def close(self):
+        self.context.close()
+        if self.server.process.poll() is None:
+            for session in self.server.http.get(f"{self.server.url}api/sessions").json():
+                self.server.http.delete(f"{self.server.url}api/sessions/{session['id']}")

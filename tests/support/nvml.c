@@ -1,0 +1,90 @@
+/* A stand-in for libnvidia-ml.so.1 and libcuda.so.1, the only parts that the tests don't run for real.
+ *
+ * FAKE_NVML names a file with a line for each card, read anew on each call:
+ *     name;memory in MB;MIG slices;id of a process on it, or 0
+ * A card whose name has "Mute" in it supports no reading. CUDA's order is the reverse of the file's.
+ */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, NO_DRIVER = 9 };
+typedef struct { char name[80]; unsigned megabytes, slices, pid; } Card;
+typedef struct { unsigned long long total, free, used; } Memory;
+typedef struct { unsigned pid; unsigned long long memory; unsigned gpu, compute; } Process;
+typedef uintptr_t Handle; /* 100 * (card + 1), plus 1 + the slice's slot for a slice */
+
+#define CARD(handle) ((handle) / 100 - 1)
+#define SLICE(handle) ((handle) % 100)
+
+static unsigned read_cards(Card *cards) {
+  unsigned n = 0;
+  FILE *file = fopen(getenv("FAKE_NVML") ? getenv("FAKE_NVML") : "", "r");
+  for (Card *c = cards; file && n < 16; c++, n++)
+    if (fscanf(file, " %79[^;];%u;%u;%u", c->name, &c->megabytes, &c->slices, &c->pid) != 4) break;
+  if (file) fclose(file);
+  return n;
+}
+static unsigned count(void) { Card cards[16]; return read_cards(cards); }
+static Card card(Handle h) { Card cards[16] = {0}; read_cards(cards); return cards[CARD(h)]; }
+static int reading(Handle h, unsigned *out, unsigned value) {
+  *out = value;
+  return strstr(card(h).name, "Mute") ? UNSUPPORTED : OK;
+}
+
+int nvmlInitWithFlags(unsigned flags) { return count() ? OK : NO_DRIVER; }
+int nvmlShutdown(void) { return OK; }
+const char *nvmlErrorString(int code) { return "Stand-in error"; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "580.0"); return OK; }
+int nvmlDeviceGetCount_v2(unsigned *out) { *out = count(); return OK; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle *out) {
+  *out = 100 * (index + 1);
+  return index < count() ? OK : INVALID;
+}
+int nvmlDeviceGetName(Handle h, char *out, unsigned size) {
+  snprintf(out, size, SLICE(h) ? "%s MIG 1g.5gb" : "%s", card(h).name);
+  return OK;
+}
+int nvmlDeviceGetUUID(Handle h, char *out, unsigned size) {
+  snprintf(out, size, "%s-%02x%02x0000-0000-0000-0000-000000000000", SLICE(h) ? "MIG" : "GPU",
+           (unsigned)CARD(h), (unsigned)SLICE(h));
+  return OK;
+}
+int nvmlDeviceGetMemoryInfo(Handle h, Memory *out) {
+  out->total = (SLICE(h) ? 4864ULL : card(h).megabytes) << 20;
+  out->used = 1ULL << 30;
+  out->free = out->total - out->used;
+  return OK;
+}
+int nvmlDeviceGetMigMode(Handle h, unsigned *current, unsigned *pending) {
+  *current = *pending = 1;
+  return card(h).slices ? OK : UNSUPPORTED;
+}
+int nvmlDeviceGetMaxMigDeviceCount(Handle h, unsigned *out) { *out = 7; return OK; }
+int nvmlDeviceGetMigDeviceHandleByIndex(Handle h, unsigned slot, Handle *out) {
+  *out = h + 1 + slot;
+  return slot < card(h).slices ? OK : NOT_FOUND;
+}
+int nvmlDeviceGetUtilizationRates(Handle h, unsigned *out) {
+  out[1] = 20;
+  return SLICE(h) ? UNSUPPORTED : reading(h, out, 91);
+}
+int nvmlDeviceGetPowerUsage(Handle h, unsigned *out) { return reading(h, out, 120000); }
+int nvmlDeviceGetTemperature(Handle h, int sensor, unsigned *out) { return reading(h, out, 61); }
+int nvmlDeviceGetComputeRunningProcesses_v3(Handle h, unsigned *room, Process *out) {
+  unsigned pid = card(h).pid, given = *room;
+  *room = pid != 0;
+  if (pid && !given) return TOO_SMALL;
+  if (pid) *out = (Process){pid, 512ULL << 20, 0, 0};
+  return OK;
+}
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Handle h, unsigned *room, Process *out) {
+  *room = 0;
+  return OK;
+}
+
+int cuInit(unsigned flags) { return OK; }
+int cuDeviceGetCount(int *out) { *out = count(); return OK; }
+int cuDeviceGet(int *out, int ordinal) { *out = count() - 1 - ordinal; return OK; }
+int cuDeviceGetUuid(char *out, int device) { memset(out, 0, 16); out[0] = device; return OK; }

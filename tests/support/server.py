@@ -1,0 +1,157 @@
+"""A real Jupyter server in a process of its own."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import requests
+import websocket
+
+from .kernel import Kernel
+from .waiting import until
+
+BASE_URL = "/user/a@b.c/"
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def own_environment(directory):
+    """The environment, with Jupyter's and IPython's per-user files kept to a directory."""
+    names = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+    environ = {**os.environ, **{name: str(directory / name.lower()) for name in names}}
+    environ.pop("RAYLAB_LINK", None)
+    return environ
+
+
+class Server:
+    def __init__(self, directory, *, config=None, env=None, python=sys.executable, wrapper=()):
+        self.directory = directory
+        self.root = directory / "root"
+        self.root.mkdir(parents=True, exist_ok=True)
+        self.token = secrets.token_hex(16)
+        self.http = requests.Session()
+        self.http.trust_env = False
+        self.http.headers["Authorization"] = f"token {self.token}"
+        self.log = directory / "server.log"
+        self._environ = {**own_environment(directory), **(env or {})}
+        self._command = [*wrapper, python, "-m", "jupyterlab"]
+        self._config = config or {}
+        self.port = 0
+        self.set_lab_settings("@jupyterlab/apputils-extension/notification", fetchNews="false")
+        self.start()
+
+    def start(self):
+        config = {
+            **self._config,
+            "ServerApp": {
+                "allow_root": True,
+                "base_url": BASE_URL,
+                "ip": "127.0.0.1",
+                "port": self.port,
+                "root_dir": str(self.root),
+                **self._config.get("ServerApp", {}),
+            },
+            "IdentityProvider": {"token": self.token},
+            "LabApp": {
+                "open_browser": False,
+                "expose_app_in_browser": True,
+                "news_url": None,
+                "check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
+            },
+        }
+        path = self.directory / "config.json"
+        path.write_text(json.dumps(config))
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                [*self._command, f"--config={path}"],
+                env=self._environ,
+                cwd=self.root,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        until(self._answers)
+
+    def _answers(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(self.log.read_text())
+        info = self.directory / "jupyter_runtime_dir" / f"jpserver-{self.process.pid}.json"
+        with suppress(OSError, ValueError):
+            self.port = json.loads(info.read_text())["port"]
+            self.origin = f"http://127.0.0.1:{self.port}"
+            self.url = self.origin + BASE_URL
+            return self.http.get(f"{self.url}api/status").ok
+        return False
+
+    def request(self, method, route, **options):
+        return self.http.request(method, f"{self.url}raylab/api/{route}", timeout=200, **options)
+
+    def get(self, route, **query):
+        response = self.request("GET", route, params=query)
+        assert response.ok, response.text
+        return response.json()
+
+    def init(self, **body):
+        response = self.request("POST", "ray_init", json=body)
+        assert response.ok, response.text
+        return response.json()
+
+    def stop_cluster(self):
+        assert self.request("DELETE", "clusters/local").status_code in (204, 404)
+
+    @property
+    def cluster(self):
+        return next(iter(self.get("clusters")["clusters"]), None)
+
+    def socket(self, path, **options):
+        options.setdefault("header", {"Authorization": f"token {self.token}"})
+        url = self.url.replace("http", "ws", 1) + path
+        return websocket.create_connection(url, timeout=200, http_no_proxy=["*"], **options)
+
+    def kernel(self, path="demo.ipynb", name="python3"):
+        return Kernel(self, path, name)
+
+    def add_kernel_spec(self, name, python, env=None):
+        argv = [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        spec = {"argv": argv, "display_name": name, "language": "python", "env": env or {}}
+        folder = self.directory / "jupyter_data_dir" / "kernels" / name
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "kernel.json").write_text(json.dumps(spec))
+
+    def set_lab_settings(self, plugin, **values):
+        path = self.directory / f"jupyter_config_dir/lab/user-settings/{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+
+    def heads(self):
+        children = psutil.Process(self.process.pid).children()
+        return [c for c in children if is_alive(c) and "raylab_ext.cluster.head" in c.cmdline()]
+
+    def cluster_processes(self):
+        (head,) = self.heads()
+        return [head, *head.children(recursive=True)]
+
+    def stop(self):
+        if self.process.poll() is None:
+            self.process.terminate()
+            try:
+                self.process.wait(60)
+            finally:
+                self.process.kill()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        self.stop()
+        if failure:
+            print(self.log.read_text()[-5000:])
