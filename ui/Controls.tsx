@@ -50,7 +50,7 @@ export function Controls(props: Props): React.JSX.Element {
       {profile && !isCurrent && (
         <p className="raylab-Quiet">
           {profile.reason ?? profile.description}
-          {simulated && " Simulated, Ray schedules the GPUs but CUDA can't use them."}
+          {simulated && " You can simulate it: Ray schedules the GPUs, but CUDA can't use them."}
         </p>
       )}
 

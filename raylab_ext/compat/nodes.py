@@ -51,10 +51,15 @@ class LocalNodes:
         node = self._plan.nodes[position]
         parameters = self._parameters(node, position)
         with _environment({"CUDA_VISIBLE_DEVICES": node.visible_devices}), _detection(node):
-            kind = RayNode if position else _LateDashboardNode
-            self._nodes.append(
-                kind(parameters, head=not position, shutdown_at_exit=False, spawn_reaper=False)
-            )
+            options = {"shutdown_at_exit": False, "spawn_reaper": False}
+            if position:
+                started = RayNode(parameters, **options)
+            else:
+                # Any other kind of cluster reports to Ray's makers that its reporting is off.
+                started = _LateDashboardNode(
+                    parameters, head=True, ray_init_cluster=True, **options
+                )
+            self._nodes.append(started)
         if not position:
             self._state._initialize_global_state(
                 ray._raylet.GcsClientOptions.create(
@@ -71,7 +76,9 @@ class LocalNodes:
         home = self._directory / "dashboard-home"
         home.mkdir()
         (home / "ray_bootstrap_config.yaml").write_text("{}")
-        with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+        variables = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
+        # It also makes sockets in TMPDIR, whose path may be too long for them.
+        with _environment({**variables, "TMPDIR": str(self._directory)}):
             return str(self._nodes[0].start_dashboard())
 
     def casualty(self) -> tuple[str, str] | None:

@@ -10,6 +10,7 @@ import json
 import os
 import runpy
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,33 +20,43 @@ TASK_SEPARATOR = " #"
 
 
 def observe(directory: str) -> None:
+    from ray._private import utils
     from ray._private.ray_constants import LOG_PREFIX_TASK_NAME
-    from ray._private.worker import Worker
+    from ray._private.worker import Worker, global_worker
 
-    record_task_log_start = Worker.record_task_log_start
-
-    def note(worker: Any, task_id: str) -> None:
-        name = worker.core_worker.get_current_task_name() or ""
-        marker = f"{LOG_PREFIX_TASK_NAME}{' '.join(name.split())}{TASK_SEPARATOR}{task_id}\n"
-        for stream, descriptor in ((sys.stdout, 1), (sys.stderr, 2)):
-            stream.flush()
-            os.write(descriptor, marker.encode())
+    def note_grant() -> None:
+        core = global_worker.core_worker
         slots = {
             slot
-            for resource, held in worker.core_worker.resource_ids().items()
+            for resource, held in core.resource_ids().items()
             if resource == "GPU" or resource.startswith("GPU_group_")
             for slot, _ in held
         }
         if slots:
             with Path(directory, GRANTS_FILE).open("a") as grants:
-                grants.write(json.dumps([task_id, sorted(slots)]) + "\n")
+                grants.write(json.dumps([core.get_current_task_id().hex(), sorted(slots)]) + "\n")
 
-    def on_task_start(worker: Any, task_id: Any, *args: object, **kwargs: object) -> None:
+    def mark_output(worker: Any, task_id: Any, *_: object) -> None:
+        name = " ".join((worker.core_worker.get_current_task_name() or "").split())
+        marker = f"{LOG_PREFIX_TASK_NAME}{name}{TASK_SEPARATOR}{task_id.hex()}\n"
+        for stream, descriptor in ((sys.stdout, 1), (sys.stderr, 2)):
+            stream.flush()
+            os.write(descriptor, marker.encode())
+
+    # Ray sets the devices before it loads the function, which can take seconds.
+    _precede(utils, "set_visible_accelerator_ids", note_grant)
+    _precede(Worker, "record_task_log_start", mark_output)
+
+
+def _precede(owner: object, name: str, note: Callable[..., None]) -> None:
+    original = getattr(owner, name)
+
+    def both(*args: object, **kwargs: object) -> Any:
         with suppress(Exception):
-            note(worker, task_id.hex())
-        record_task_log_start(worker, task_id, *args, **kwargs)
+            note(*args, **kwargs)
+        return original(*args, **kwargs)
 
-    Worker.record_task_log_start = on_task_start
+    setattr(owner, name, both)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextvars
 import logging
 import os
 import socket
@@ -49,7 +50,8 @@ class Client:
         self._loop.call_soon_threadsafe(lambda: self._peer.notify(op, **args))
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+        # The caller's context would tie whatever handlers print to the cell that made the link.
+        return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, self._loop)
 
     async def _connect(self, handlers: Mapping[str, Callable[..., object]]) -> Peer:
         connection = socket.socket(socket.AF_UNIX)

@@ -2,11 +2,14 @@
 
 import concurrent.futures
 import importlib
+import logging
 import os
 import re
 import sys
 import threading
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -54,7 +57,8 @@ class Session:
             )
             try:
                 # This imports Ray, while the head does the same.
-                attachments = importlib.import_module(".attachment", __package__)
+                with _without_widget_notices():
+                    attachments = importlib.import_module(".attachment", __package__)
                 while not concurrent.futures.wait([answer], timeout=0.05).done:
                     show(self._progress)
                 grant = answer.result()
@@ -147,6 +151,18 @@ class Session:
         self.attachment = None
         if self._client:
             self._client.notify("detached", reason="Ray was shut down in this kernel.")
+
+
+@contextmanager
+def _without_widget_notices() -> Iterator[None]:
+    """Imported in a kernel, Ray and tqdm each advise installing ipywidgets. RayLab needs none."""
+    logger = logging.getLogger("ray.widgets.util")
+    warnings.filterwarnings("ignore", "IProgress not found")
+    logger.disabled = True
+    try:
+        yield
+    finally:
+        logger.disabled = False
 
 
 def _identity() -> dict[str, str]:

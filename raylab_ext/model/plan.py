@@ -235,9 +235,11 @@ def _unavailable(name: str, need: str, settings: Settings, machine: Machine) -> 
         way = "pass simulate=True"
     else:
         way = f"run %ray_init {shlex.quote(name)} --simulate"
+    # A name such as 1xA10 says by itself what it needs.
+    lack = "is not available" if need == f"needs {name}" else need
     return RayLabError(
         "profile_unavailable",
-        f"The profile {name} {need}. {machine.describe_gpus()}",
+        f"The profile {name} {lack}. {machine.describe_gpus()}",
         f"To schedule on logical GPUs, {way}.",
     )
 

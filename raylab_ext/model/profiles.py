@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from .errors import RayLabError, closest, explain
-from .units import GB, parse_size
+from .units import GB, to_bytes
 
 MAX_NODES = 16
 MAX_GPUS_PER_NODE = 64
@@ -38,9 +38,7 @@ def _custom(name: str) -> str:
     return name
 
 
-Size = Annotated[
-    int, BeforeValidator(lambda v: parse_size(v) if isinstance(v, str) else v), Field(gt=0)
-]
+Size = Annotated[int, BeforeValidator(to_bytes)]
 CpuCount = Annotated[int, Field(ge=0, le=4096)]
 GpuCount = Annotated[int, Field(ge=0, le=MAX_GPUS_PER_NODE)]
 ResourceName = Annotated[str, Field(min_length=1), AfterValidator(_custom)]

@@ -15,6 +15,14 @@ def parse_size(text: str) -> int:
     return int(float(match[1]) * (1 << 10 * " kmgt".index(match[2] or " ")))
 
 
+def to_bytes(size: object) -> int:
+    """A size from text or a number of bytes. A small number was surely meant in another unit."""
+    amount = parse_size(size) if isinstance(size, str) else size
+    if not isinstance(amount, int | float) or not 2**20 <= amount < 2**60:
+        raise ValueError(f"{size!r} is not a usable size; write it like '16GB' or '512MB'")
+    return int(amount)
+
+
 def format_size(size: float) -> str:
     for unit, scale in (("TB", 2**40), ("GB", GB), ("MB", 2**20), ("KB", 2**10)):
         if size >= scale:

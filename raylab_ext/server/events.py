@@ -41,11 +41,11 @@ class EventsHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
         with service.panel(), suppress(WebSocketClosedError):
             while True:
                 version = await service.changes.after(version)
+                await asyncio.sleep(_INTERVAL)  # What changes together is sent together.
                 snapshot = service.snapshot()
                 if update := difference(sent, snapshot) if sent else snapshot:
                     await self.write_message(update.model_dump_json())
                 sent = snapshot
-                await asyncio.sleep(_INTERVAL)
 
 
 def difference(old: Update, new: Update) -> Update | None:

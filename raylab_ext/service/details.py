@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from ..model.errors import RayLabError
 from ..model.wire import ErrorGroup, Task, TaskLog, TaskPage, TaskState
+from ..model.work import creation_task_id
 from .member import Member
 from .monitor import Monitor
 
@@ -74,13 +75,14 @@ class Details:
         if not row:
             return task
         usage = self._monitor.usage
+        holder_id = creation_task_id(row["actor_id"]) if row["actor_id"] else task.id
         facts = {
             "name": row["name"] or task.name,
             "started_at": row["start_time_ms"] and row["start_time_ms"] / 1000,
             "ended_at": row["end_time_ms"] and row["end_time_ms"] / 1000,
             "node": usage.node_name(row["node_id"]),
             "pid": row["worker_pid"],
-            "gpus": usage.labels(task.id, row["node_id"]),
+            "gpus": usage.labels(holder_id, row["node_id"]),
         }
         if task.state == "running":
             query = {key: row[key] for key in ("task_id", "attempt_number", "node_id")}

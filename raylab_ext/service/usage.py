@@ -61,26 +61,31 @@ class Usage:
         plan = self._cluster.plan.nodes[self._positions[node.id]]
         here = [holding for holding in scene.holdings if holding.node_id == node.id]
         total = {name: node.total[name] for name in sorted(node.total) if is_shown(name)}
+        is_full = not node.free.get("GPU")
         return NodeUsage(
             id=node.id,
             name=self.node_name(node.id) or "",
             total=total,
             reserved={name: round(n - node.free.get(name, 0), 4) for name, n in total.items()},
             gpus=[
-                self._gpu(device, self._label(node.id, slot), plan.gpu_type or "", here)
+                self._gpu(device, self._label(node.id, slot), plan.gpu_type or "", here, is_full)
                 for slot, device in enumerate(plan.devices)
             ],
         )
 
-    def _gpu(self, device: Device, label: str, model: str, here: list[Holding]) -> GpuUsage:
+    def _gpu(
+        self, device: Device, label: str, model: str, here: list[Holding], is_full: bool
+    ) -> GpuUsage:
         holders = [holding.holder for holding in here if label in holding.gpus]
+        held = sum(holder.resources.get("GPU", 0) for holder in holders)
         history = self._history.get(device.uuid or "")
         return GpuUsage(
             id=device.id,
             label=label,
             model=model,
             memory=device.memory,
-            reserved=min(1, round(sum(holder.resources.get("GPU", 0) for holder in holders), 4)),
+            # A placement group, or a task that is starting, holds GPUs without naming them.
+            reserved=1 if is_full else min(1, round(held, 4)),
             holders=merge_holders(holders),
             reading=self._reading(history, here) if history else None,
         )

@@ -3,6 +3,7 @@
 import ast
 import re
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -25,7 +26,7 @@ def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
     lab.open(EXAMPLE.name)
     lab.show_panel()
     lab.panel.get_by_label("Accelerator").select_option("1xA10")
-    expect(lab.panel).to_contain_text("The profile 1xA10 needs 1xA10. This machine has no NVIDIA")
+    expect(lab.panel).to_contain_text("1xA10 is not available. This machine has no NVIDIA GPU")
     lab.screenshot("story-stopped")
     lab.panel.get_by_role("button", name="Start simulated").click()
     expect(lab.panel.get_by_role("status")).to_have_text("Running 1xA10 simulated")
@@ -40,7 +41,7 @@ def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
     expect(lab.panel.get_by_label("GPU 0")).to_contain_text("multiply · hello_ray.ipynb [3]")
     expect(lab.page.locator(".raylab-StatusItem")).to_contain_text("1xA10 (simulated) · 1 running")
     expect(lab.page.locator(".raylab-CellQueue")).to_have_count(1)
-    expect(strip).to_contain_text(re.compile(r"2 of 8 · \d+ s · about .* left.*1 running"))
+    expect(strip).to_contain_text(re.compile(r"2 of 8 · \d+ s · about .* left.*running on"))
     lab.select("submit")
     lab.screenshot("story-queue")
 
@@ -67,7 +68,8 @@ def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
     strip.get_by_role("tab", name="Timeline").click()
     spans = strip.get_by_role("group", name="GPU 0").get_by_role("button")
     expect(spans).to_have_count(8)
-    expect(strip.locator(".raylab-Timeline-row")).to_have_count(1)
+    steps = [span.bounding_box() for span in spans.all()]
+    assert all(a["x"] + a["width"] <= b["x"] + 2 and a["y"] < b["y"] for a, b in pairwise(steps))
     lab.screenshot("story-staircase", strip)
 
     lab.panel.get_by_label("Accelerator").select_option("8xH100")
@@ -82,4 +84,4 @@ def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
     assert sorted(result["CUDA_VISIBLE_DEVICES"] for result in results(lab)) == list("01234567")
     strip.get_by_role("button", name="Details").click()
     strip.get_by_role("tab", name="Timeline").click()
-    expect(strip.locator(".raylab-Timeline-row")).to_have_count(8)
+    expect(strip.get_by_role("group", name=re.compile(r"GPU \d"))).to_have_count(8)

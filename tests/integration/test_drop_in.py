@@ -43,7 +43,13 @@ def test_each_notebooks_tasks_get_its_own_directory_variables_and_packages(serve
         b.run("from raylab_ext import ray_init; context = ray_init()")
         for kernel in (a, b):
             assert kernel.value("ray.get(ray.remote(seen).remote())") == kernel.value("seen()")
-        assert b.value("seen()") == (str(server.root / "b"), "b", "hush-b", None, str(python.parents[1]))
+        assert b.value("seen()") == (
+            str(server.root / "b"),
+            "b",
+            "hush-b",
+            None,
+            str(python.parents[1]),
+        )
         assert b.value("ray.get(ray.remote(lambda: __import__('only_here').VALUE).remote())") == 42
         assert b.value("context.profile, context.address, context.resources['GPU']") == (
             "1xA10",
@@ -54,7 +60,11 @@ def test_each_notebooks_tasks_get_its_own_directory_variables_and_packages(serve
         nested = "ray.get(ray.remote(lambda: ray.get(ray.remote(seen).remote())).remote())"
         assert b.value(nested) == b.value("seen()")
         own = "ray.remote(seen).options(runtime_env={'env_vars': {'SECRET': 'own'}})"
-        assert b.value(f"ray.get({own}.remote())") == (*b.value("seen()[:2]"), "own", *b.value("seen()[3:]"))
+        assert b.value(f"ray.get({own}.remote())") == (
+            *b.value("seen()[:2]"),
+            "own",
+            *b.value("seen()[3:]"),
+        )
         assert "hush" not in server.http.get(f"{server.url}raylab/dashboard/local/api/jobs/").text
 
         # The notebooks queue for the one GPU.
@@ -69,7 +79,9 @@ def test_tools_and_subprocesses_find_the_cluster(server):
         assert kernel.value("from ray.util import state; len(state.list_nodes())") == 1
         until(lambda: "Active:" in kernel.run("!ray status").printed)
         child = "import ray; ray.init(); print(ray.get_runtime_context().gcs_address)"
-        found = kernel.value(f"subprocess.check_output([sys.executable, '-c', {child!r}], text=True)")
+        found = kernel.value(
+            f"subprocess.check_output([sys.executable, '-c', {child!r}], text=True)"
+        )
         assert found.strip() == server.cluster["address"]
 
 

@@ -144,8 +144,7 @@ def test_a_failed_start_shows_its_cause_and_leaves_nothing(server):
     with server.kernel() as kernel:
         before = set(psutil.pids())
         error = kernel.fail(
-            "from raylab_ext import ray_init\n"
-            "ray_init(object_spilling_directory='/proc/nowhere')"
+            "from raylab_ext import ray_init\nray_init(object_spilling_directory='/proc/nowhere')"
         )
         assert "Ray could not start" in error
         assert "/proc/nowhere" in error

@@ -175,7 +175,9 @@ def test_gpu_readings_and_processes(new_server, driver):
     server = new_server({**driver.env, "CUDA_VISIBLE_DEVICES": None})
     with server.kernel() as kernel:
         kernel.run("%ray_init\nimport ray, time")
-        cell = kernel.run("ref = ray.remote(num_gpus=2, name='train')(lambda: time.sleep(600)).remote()")
+        cell = kernel.run(
+            "ref = ray.remote(num_gpus=2, name='train')(lambda: time.sleep(600)).remote()"
+        )
         cell.until_counts(running=1)
         (task,) = cell.detail("tasks")["tasks"]
         driver.install(f"NVIDIA A10;23028;0;{task['pid']}", f"{mute}{os.getpid()}")

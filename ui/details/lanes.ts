@@ -8,12 +8,13 @@ export interface Span {
 
 export interface Lane {
   readonly label: string;
-  /** Tasks that shared the lane at one time are in different rows. */
+  /** A few tasks get a row each, like stairs. Many share rows, unless they overlap. */
   readonly rows: Span[][];
 }
 
 // A task's end is recorded by its owner, a moment after the next may have started.
 const OVERLAP_SECONDS = 0.05;
+const MOST_STEPS = 16;
 
 /** One lane per GPU, and one per worker for tasks without a GPU. */
 export function layOut(tasks: readonly Task[], now: number): Lane[] {
@@ -27,7 +28,9 @@ export function layOut(tasks: readonly Task[], now: number): Lane[] {
     const { gpus, pid } = span.task;
     for (const label of gpus.length ? gpus.map(gpu => `GPU ${gpu}`) : [`worker ${pid}`]) {
       const rows = lanes.get(label) ?? [];
-      const free = rows.find(row => row.at(-1)!.end <= span.start + OVERLAP_SECONDS);
+      const free =
+        spans.length > MOST_STEPS &&
+        rows.find(row => row.at(-1)!.end <= span.start + OVERLAP_SECONDS);
       if (free) {
         free.push(span);
       } else {

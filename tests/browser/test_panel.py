@@ -1,0 +1,127 @@
+"""The side panel and the dashboard's tab."""
+
+import os
+import re
+
+from playwright.sync_api import expect
+
+from tests.support.driver import A10
+from tests.support.lab import Lab
+from tests.support.server import BASE_URL, Server
+
+WORK = """%ray_init
+import ray, time
+class Model: pass
+model = ray.remote(Model).remote()
+ref = ray.remote(name="train", num_gpus=1)(lambda: time.sleep(600)).remote()"""
+PAGES = {
+    "overview": "Recent jobs",
+    "jobs": "Job List",
+    "jobs/01000000": "train",
+    "cluster": "127.0.0.1",
+    "actors": "Model",
+    "serve": "Serve not started",
+    "metrics": "Prometheus",
+    "logs": "Select a node to view logs",
+}
+
+
+def test_from_the_launcher_to_the_dashboard_and_stop(lab):
+    lab.open()
+    lab.page.locator(".jp-LauncherCard", has_text="Ray").click()
+    expect(lab.panel.get_by_role("status")).to_have_text("Not running")
+    lab.panel.get_by_label("Accelerator").select_option("1xT4")
+    lab.panel.get_by_role("button", name="Insert %ray_init").click()
+    expect(lab.cell("%ray_init 1xT4 --simulate")).to_be_visible()
+    # Picked but not started: a bare %ray_init starts the pick.
+    lab.open_new("work.ipynb", work=WORK)
+    lab.run("work")
+    expect(lab.panel.get_by_role("status")).to_have_text("Running 1xT4 simulated")
+    expect(lab.panel).to_contain_text("1 running")
+
+    responses = []
+    lab.page.on("response", lambda response: responses.append(response))
+    lab.panel.get_by_role("button", name="Dashboard").click()
+    frame = lab.page.frame_locator("#raylab-dashboard iframe")
+
+    def visit(page):
+        frame.locator("body").evaluate("(_, page) => { location.hash = `#/${page}` }", page)
+
+    expect(frame.get_by_text(PAGES["overview"])).to_be_visible()
+    for page, text in PAGES.items():
+        visit(page)
+        expect(frame.locator("body")).to_contain_text(text)
+        expect(frame.get_by_role("dialog")).to_have_count(0)
+    frame.get_by_role("link", name="Node ID").first.click()
+    frame.get_by_role("link", name="raylet.out").click()
+    expect(frame.locator("body")).to_contain_text("node_manager.cc")
+    from_frame = [r for r in responses if r.frame != lab.page.main_frame]
+    assert all(
+        f"{BASE_URL}raylab/dashboard/local/" in r.url for r in from_frame if "127.0.0.1" in r.url
+    )
+    assert not [r.url for r in from_frame if r.status in (401, 403, 502)]
+
+    visit("actors")
+    lab.set_theme("Dark")
+    expect(lab.page.locator("#raylab-dashboard iframe")).to_have_attribute(
+        "src", re.compile(r"\?theme=dark#/actors$")
+    )
+    expect(frame.locator("body")).to_contain_text("Model")
+    lab.screenshot("dashboard-dark")
+    lab.reload()
+    expect(frame.get_by_text(PAGES["overview"])).to_be_visible()
+    lab.set_theme("Light")
+
+    lab.command("apputils:activate-command-palette")
+    lab.page.locator(".lm-CommandPalette-input").fill("Stop Ray")
+    lab.page.locator(".lm-CommandPalette-item", has_text="Stop Ray").click()
+    expect(lab.dialog).to_contain_text(
+        "work.ipynb [1]: 1 unfinished task of train · idle actor Model"
+    )
+    lab.screenshot("panel-confirm")
+    lab.dialog.get_by_role("button", name="Stop").click()
+    expect(lab.panel.get_by_role("status")).to_have_text("Not running")
+    expect(lab.panel).to_contain_text("The cluster was stopped.")
+    expect(frame.locator("body")).to_contain_text("No cluster named 'local' is running.")
+
+
+def test_readings_a_failed_start_and_a_lost_server(browser, driver, tmp_path):
+    driver.install(A10, f"NVIDIA A10 Mute;23028;0;{os.getpid()}")
+    broken = {
+        "nodes": [{"labels": {"not a label": "x"}, "resources": {"node:__internal_head__": 1}}]
+    }
+    config = {"RayLab": {"profiles": {"broken": broken}}}
+    with Server(tmp_path, env=driver.env, config=config) as server:
+        server.add_kernel_spec("gone", "/no/such/python")
+        lab = Lab(browser, server)
+        lab.open_new("work.ipynb", work=WORK, after="'ran on'")
+        lab.page.locator(".raylab-StatusItem").click()
+        lab.panel.get_by_label("Environment").select_option("gone")
+        expect(lab.panel).to_contain_text("Its Python did not run")
+        expect(lab.panel.get_by_role("button", name="Start")).to_be_disabled()
+        lab.panel.get_by_label("Environment").select_option("python3")
+
+        lab.panel.get_by_label("Accelerator").select_option("broken")
+        lab.command("notebook:run-all-cells")
+        expect(lab.output("%ray_init")).to_contain_text("RayLabError: Ray could not start")
+        expect(lab.cell("ran on").locator(".jp-InputPrompt")).to_have_text("[ ]:")
+        expect(lab.panel.get_by_role("alert")).to_contain_text("reserved resource name")
+        lab.screenshot("panel-failed")
+
+        lab.panel.get_by_label("Accelerator").select_option("auto")
+        lab.panel.get_by_role("button", name="Start", exact=True).click()
+        expect(lab.panel.get_by_role("status")).to_have_text("Running auto")
+        lab.run("work")
+        expect(lab.panel.get_by_label("GPU 0")).to_contain_text("91 %")
+        expect(lab.panel.get_by_label("GPU 0")).to_contain_text("train · work.ipynb")
+        expect(lab.panel.get_by_label("GPU 1")).to_contain_text("Temperature n/a")
+        expect(lab.panel.get_by_label("GPU 1")).to_contain_text("not Ray's")
+        lab.screenshot("panel-readings")
+
+        server.stop()
+        expect(lab.panel.get_by_role("alert")).to_contain_text("Disconnected")
+        expect(lab.strip_of("%ray_init")).not_to_contain_text("Cancel")
+        lab.screenshot("panel-disconnected")
+        server.start()
+        expect(lab.panel.get_by_role("status")).to_have_text("Not running")
+        lab.close()

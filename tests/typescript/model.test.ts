@@ -1,0 +1,78 @@
+import { afterEach, expect, test, vi } from 'vitest';
+
+import { Choices } from '../../src/choices';
+import { RayModel } from '../../src/model';
+import { Failure } from '../../ui/failure';
+import type { Cluster, Profile } from '../../ui/wire';
+import { FakeSocket, cell } from './records';
+
+afterEach(() => vi.useRealTimers());
+
+function connect() {
+  const sockets: FakeSocket[] = [];
+  const model = new RayModel(() => sockets[sockets.push(new FakeSocket()) - 1] as never);
+  return { model, sockets };
+}
+
+test('changes apply to the snapshot, and what did not change keeps its identity', () => {
+  const { model, sockets } = connect();
+  const cells = ['a', 'b', 'c'].map(cell_id => cell({ cell_id }));
+  sockets[0].deliver({ type: 'snapshot', cells, clusters: [{ id: 'local' } as Cluster] });
+  const before = model.state;
+  sockets[0].deliver({ cells: [cell({ cell_id: 'b', run_id: 2 })], removed: [cells[2]], now: 50 });
+  expect([...model.state.cells.values()].map(c => c.run_id)).toEqual([1, 2]);
+  expect(model.state.cells.get('k/a')).toBe(before.cells.get('k/a'));
+  expect(model.state.cluster).toBe(before.cluster);
+  expect(model.now()).toBeCloseTo(50, -1);
+  sockets[0].deliver({ type: 'snapshot', clusters: [] });
+  expect([model.state.cells.size, model.state.cluster]).toEqual([0, null]);
+});
+
+test('a lost socket is retried less and less often, until it answers or is disposed', () => {
+  vi.useFakeTimers();
+  const { model, sockets } = connect();
+  const retry = () => {
+    const start = Date.now();
+    sockets.at(-1)!.close();
+    vi.advanceTimersToNextTimer();
+    return (Date.now() - start) / 1000;
+  };
+  expect(Array.from({ length: 7 }, retry)).toEqual([0.5, 1, 2, 4, 8, 15, 15]);
+  expect(model.state.connection).toBe('lost');
+  sockets.at(-1)!.deliver({ type: 'snapshot' });
+  expect([model.state.connection, retry()]).toEqual(['open', 0.5]);
+  model.dispose();
+  expect(vi.getTimerCount()).toBe(0);
+});
+
+test('choices become a request and a magic', async () => {
+  const { model, sockets } = connect();
+  const profiles = [
+    { name: 'auto', available: true, can_simulate: true },
+    { name: '8xH100', available: false, can_simulate: true },
+    { name: "Ann's $set", available: true, can_simulate: true }
+  ] as Profile[];
+  const select = vi.fn();
+  const choices = new Choices(
+    { profiles: async () => profiles, environments: async () => [], select },
+    model
+  );
+  await choices.refresh();
+  expect(choices.magic).toBe('%ray_init');
+  await choices.pickProfile("Ann's $set");
+  expect(choices.magic).toBe(`%ray_init 'Ann'"'"'s $$set'`);
+  await choices.pickProfile('8xH100');
+  expect(select).toHaveBeenLastCalledWith({ profile: '8xH100', simulate: true });
+  expect(choices.magic).toBe('%ray_init 8xH100 --simulate');
+  expect(choices.request).toMatchObject({ profile: '8xH100', simulate: true });
+
+  // A cluster that a cell started takes over the picker, and restarts with its own options.
+  for (const state of ['starting', 'running']) {
+    sockets[0].deliver({ clusters: [{ state, profile: 'custom' } as Cluster] });
+  }
+  expect([choices.profile, choices.request]).toEqual(['custom', { kernel_name: null }]);
+
+  const refusal = new Failure({ code: 'conflict', message: 'No.' });
+  expect(await choices.attempt(() => Promise.reject(refusal))).toBe(false);
+  expect(choices.state.problem?.message).toBe('No.');
+});

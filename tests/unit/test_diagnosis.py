@@ -1,0 +1,134 @@
+from itertools import product
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raylab_ext.model.diagnosis import Diagnosis, Scene
+from raylab_ext.model.failures import Failure
+from raylab_ext.model.feasibility import why_group_impossible, why_impossible
+from raylab_ext.model.wire import Counts, Holder
+from raylab_ext.model.work import Demand, GroupReport, Holding, Node
+
+amounts = st.dictionaries(st.sampled_from(["CPU", "GPU", "disk"]), st.integers(1, 4), max_size=3)
+totals = st.lists(amounts, min_size=1, max_size=3)
+
+
+def nodes_of(supplies):
+    return [Node(id=str(n), total=supply) for n, supply in enumerate(supplies)]
+
+
+def group(need, waiting, blocked=0):
+    counts = Counts(waiting=waiting)
+    return GroupReport(name="f", demand=Demand(resources=need), counts=counts, blocked=blocked)
+
+
+def holds(need, supply):
+    return all(supply.get(name, 0) >= amount for name, amount in need.items())
+
+
+@given(
+    totals, st.lists(st.tuples(st.integers(0, 2), amounts)), amounts, st.integers(1, 9), st.data()
+)
+def test_reasons_add_up_and_agree_with_placing_tasks_one_by_one(supplies, held, need, count, data):
+    free, holdings = [dict(supply) for supply in supplies], []
+
+    def take(position, wanted):
+        if position < len(free) and holds(wanted, free[position]):
+            free[position].update({name: free[position][name] - n for name, n in wanted.items()})
+            return True
+        return False
+
+    for number, (position, resources) in enumerate(held):
+        if take(position, resources):
+            holder = Holder(kind="actor", id=str(number), name="A", resources=resources)
+            holdings.append(Holding(holder=holder, node_id=str(position)))
+    blocked = data.draw(st.integers(0, count))
+    reasons = Diagnosis(Scene(nodes_of(supplies), holdings)).tasks(group(need, count, blocked))
+
+    expected = {"infeasible": count}
+    if any(holds(need, supply) for supply in supplies):
+        placed = sum(any(take(p, need) for p in range(3)) for _ in range(count - blocked))
+        expected = {"dependency": blocked, "starting": placed, "busy": count - blocked - placed}
+    assert {r.reason: r.count for r in reasons} == {k: n for k, n in expected.items() if n}
+    for reason in reasons:
+        assert reason.message.endswith((".", "?"))
+        assert all(need.keys() & holder.resources.keys() for holder in reason.holders)
+
+
+@given(
+    totals,
+    st.lists(amounts.filter(bool), min_size=1, max_size=4),
+    st.sampled_from(["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"]),
+)
+def test_a_placement_group_is_impossible_exactly_when_no_assignment_fits(
+    supplies, bundles, strategy
+):
+    def fits(assignment):
+        used = len(set(assignment))
+        if used != {"STRICT_PACK": 1, "STRICT_SPREAD": len(bundles)}.get(strategy, used):
+            return False
+        return all(
+            sum(b.get(name, 0) for b, at in zip(bundles, assignment, strict=True) if at == position)
+            <= supply.get(name, 0)
+            for position, supply in enumerate(supplies)
+            for name in ("CPU", "GPU", "disk")
+        )
+
+    possible = any(map(fits, product(range(len(supplies)), repeat=len(bundles))))
+    assert (why_group_impossible(bundles, strategy, nodes_of(supplies)) is None) == possible
+
+
+def test_what_is_free_goes_to_the_oldest_work():
+    diagnosis = Diagnosis(Scene(nodes_of([{"GPU": 1}])))
+    assert [r.count for r in diagnosis.tasks(group({"GPU": 0.1}, 11))] == [10, 1]
+    assert [r.reason for r in diagnosis.tasks(group({"GPU": 1}, 1))] == ["busy"]
+
+
+def test_an_autoscaler_that_can_add_a_fitting_node():
+    scene = Scene(nodes_of([{"CPU": 1}]), addable=nodes_of([{"CPU": 1, "GPU": 4}]))
+    assert [r.reason for r in Diagnosis(scene).tasks(group({"GPU": 4}, 1))] == ["scaling"]
+    assert [r.reason for r in Diagnosis(scene).tasks(group({"CPU": 1}, 2))] == [
+        "starting",
+        "scaling",
+    ]
+    assert [r.reason for r in Diagnosis(scene).tasks(group({"GPU": 5}, 1))] == ["infeasible"]
+
+
+@pytest.mark.parametrize(
+    ("resources", "selectors", "words"),
+    [
+        ({"pannel": 1}, [], 'needs 1 "pannel", and no node has any. Did you mean "panel"?'),
+        ({"GPU": 3}, [], "the largest has 2. Ask for less"),
+        ({"memory": 2**33}, [], "needs 8 GB of memory on one node, and the largest has 4 GB."),
+        ({"GPU": 1, "panel": 1}, [], 'needs 1 GPU and 1 "panel" on one node'),
+        ({"GPU": 1}, [{"zone": "b"}], "no node with its labels has any"),
+        ({}, [{"zone": "!in(a, b)"}], "The cluster has: a, b."),
+        ({}, [{"zome": "a"}], 'Did you mean "zone"?'),
+        ({"GPU": 1}, [{"zone": "c"}, {"zone": "!b"}], None),
+    ],
+)
+def test_the_way_out(resources, selectors, words):
+    nodes = [
+        Node(id="1", total={"GPU": 2, "memory": 2**32}, labels={"zone": "a"}),
+        Node(id="2", total={"panel": 4}, labels={"zone": "b"}),
+    ]
+    verdict = why_impossible(Demand(resources=resources, selectors=selectors), nodes)
+    assert words in verdict if words else verdict is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "last_line", "gpus", "simulated", "words"),
+    [
+        ("", "RuntimeError: No CUDA GPUs are available", 0, False, "Add num_gpus=1"),
+        ("", "RuntimeError: No CUDA GPUs are available", 1, True, "simulated"),
+        ("", "torch.OutOfMemoryError: CUDA out of memory. Tried", 1, False, "smaller batch"),
+        ("", "torch.OutOfMemoryError: CUDA out of memory. Tried", 0.5, False, "Raise num_gpus"),
+        ("OUT_OF_MEMORY", "", 0, False, "memory=..."),
+    ],
+)
+def test_hints(kind, last_line, gpus, simulated, words):
+    text = f'ray::f()\n  File "f.py", line 1, in f\n    go()\n{last_line}\nMore\n'
+    failure = Failure(kind or "TASK_EXECUTION_EXCEPTION", text)
+    assert words in failure.hint(gpus, simulated)
+    assert failure.cause == (last_line or "Killed because the node ran out of memory")
