@@ -1,18 +1,39 @@
 """Ray in Jupyter. The names in `__all__` are the public interface; every submodule is private."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from .compat.slots import assigned
     from .kernel.api import ray_init, ray_shutdown, ray_status
     from .model.errors import RayLabError
+    from .scheduling.cluster import nodes, on_every_node
+    from .scheduling.distributed import distributed
+    from .scheduling.remote import remote
 
-__all__ = ["RayLabError", "ray_init", "ray_shutdown", "ray_status"]
+__all__ = [
+    "RayLabError",
+    "assigned",
+    "distributed",
+    "nodes",
+    "on_every_node",
+    "ray_init",
+    "ray_shutdown",
+    "ray_status",
+    "remote",
+]
 
 _HOMES = {
     "RayLabError": ".model.errors",
+    "assigned": ".compat.slots",
+    "distributed": ".scheduling.distributed",
+    "nodes": ".scheduling.cluster",
+    "on_every_node": ".scheduling.cluster",
+    "remote": ".scheduling.remote",
     "ray_init": ".kernel.api",
     "ray_shutdown": ".kernel.api",
     "ray_status": ".kernel.api",
@@ -27,6 +48,16 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted(__all__)
+
+
+class _Package(ModuleType):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task that says `raylab.assigned` takes this module to workers that may lack it."""
+        shipped = import_module(".scheduling.shipped.package", __name__)
+        return shipped.package_or_stand_in, (self.assigned,)
+
+
+sys.modules[__name__].__class__ = _Package
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:

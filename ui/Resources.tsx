@@ -29,6 +29,18 @@ export function Resources({ nodes, actions }: Props): React.ReactNode {
             <Meter key={name} name={name} node={node} />
           ))}
         </div>
+        {node.units.map(({ resource, id, holders }) => (
+          <div key={`${resource} ${id}`} className="raylab-Gpu">
+            <strong>
+              {resource} {id}
+            </strong>
+            {holders.map(holder => (
+              <p key={holder.id} className="raylab-Gpu-user">
+                <Owner holder={holder} actions={actions} />
+              </p>
+            ))}
+          </div>
+        ))}
         {node.gpus.map(gpu => (
           <Gpu key={gpu.id} gpu={gpu} actions={actions} />
         ))}

@@ -22,6 +22,7 @@ export type WireRecord =
   | GpuProcess
   | GpuReading
   | GpuUsage
+  | UnitUsage
   | NodeUsage
   | Update;
 
@@ -400,6 +401,14 @@ export interface GpuUsage {
   reading: GpuReading | null;
 }
 /**
+ * One unit of a resource that a profile declares under `unit_resources`.
+ */
+export interface UnitUsage {
+  resource: string;
+  id: number;
+  holders: Holder[];
+}
+/**
  * A node's resources.
  */
 export interface NodeUsage {
@@ -412,6 +421,10 @@ export interface NodeUsage {
     [k: string]: number;
   };
   gpus: GpuUsage[];
+  /**
+   * Those that are held.
+   */
+  units: UnitUsage[];
 }
 /**
  * A message of the events socket. In a `change`, null stands for unchanged.

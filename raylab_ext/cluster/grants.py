@@ -1,4 +1,4 @@
-"""Which GPUs each task was given, from the file that a local cluster's workers append to."""
+"""Which GPUs and other units each task was given, from the file that workers append to."""
 
 import json
 from collections import OrderedDict
@@ -14,11 +14,11 @@ class Grants:
     def __init__(self, directory: Path) -> None:
         self._path = directory / GRANTS_FILE
         self._offset = 0
-        self._slots: OrderedDict[str, list[int]] = OrderedDict()
+        self._slots: OrderedDict[str, dict[str, list[int]]] = OrderedDict()
 
-    def slots(self, task_id: str) -> list[int]:
-        """Positions in the list of devices of the task's node."""
-        return self._slots.get(task_id, [])
+    def slots(self, task_id: str) -> dict[str, list[int]]:
+        """Positions on the task's node, by resource."""
+        return self._slots.get(task_id, {})
 
     def refresh(self) -> None:
         try:

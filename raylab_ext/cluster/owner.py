@@ -26,13 +26,15 @@ _DEFAULTS = {
     "RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING": "1",  # Logs per actor call.
     "RAY_DASHBOARD_ENABLE_PROFILING": "1",  # Stack traces and flame graphs.
 }
-_FIXED = {
+_FIXED: dict[str, str | None] = {
     # A worker that starts before it has a job can't be given its notebook's environment.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     # Any free port, so that clusters don't clash.
     "AUTOSCALER_METRIC_PORT": "0",
     "DASHBOARD_METRIC_PORT": "0",
+    # A kernel sets this, and the dashboard's stack traces would be full of colour codes.
+    "CLICOLOR_FORCE": None,
 }
 
 

@@ -16,8 +16,9 @@ from ray._private.state import GlobalState
 
 from ..model.environ import changed
 from ..model.plan import NodePlan, Plan
-from ..model.work import ACCELERATOR_LABEL, POSITION_LABEL, Node, group_resource
+from ..model.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL, Node, group_resource
 from . import worker_launcher
+from .slots import UNIT_LABEL
 
 _LOOPBACK = "127.0.0.1"
 _ESSENTIAL = {"gcs_server": "GCS", "raylet": "raylet"}
@@ -50,7 +51,7 @@ class LocalNodes:
         position = len(self._nodes)
         node = self._plan.nodes[position]
         parameters = self._parameters(node, position)
-        with _environment({"CUDA_VISIBLE_DEVICES": node.visible_devices}), _detection(node):
+        with _environment(_raylet_variables(node)), _detection(node):
             options = {"shutdown_at_exit": False, "spawn_reaper": False}
             if position:
                 started = RayNode(parameters, **options)
@@ -94,16 +95,19 @@ class LocalNodes:
     def _parameters(self, node: NodePlan, position: int) -> Any:
         plan, overrides = self._plan, self._plan.overrides
         labels = {**node.labels, POSITION_LABEL: str(position)}
+        labels.update({UNIT_LABEL + name: "true" for name in ("CPU", *node.unit_resources)})
+        if node.devices and all(sizes := [device.memory or 0 for device in node.devices]):
+            labels.setdefault(GPU_MEMORY_LABEL, f"{min(sizes) // 2**20}MB")
         if node.gpu_type:
             labels[ACCELERATOR_LABEL] = node.gpu_type
-        others = [] if node.detect_others else accelerators.get_all_accelerator_resource_names()
+        others = [] if node.detect_others else _other_accelerators()
         return RayParams(
             gcs_address=self.address if position else None,
             node_ip_address=_LOOPBACK,
             num_cpus=node.cpus,
             num_gpus=None if node.detect_others else len(node.devices),
             resources={
-                **{name: 0 for name in others if name != "GPU"},
+                **dict.fromkeys(others, 0),
                 **node.resources,
                 **node.unit_resources,
             },
@@ -142,6 +146,29 @@ def read_nodes(state: Any = None) -> list[Node]:
                 )
             )
     return sorted(nodes, key=lambda node: (int(node.labels.get(POSITION_LABEL, 0)), node.id))
+
+
+def addable_nodes() -> list[Node]:
+    """The kinds of node that this driver's cluster has an autoscaler for."""
+    config = ray._private.state.state.get_cluster_config()
+    return [
+        Node(id=group.name, total=dict(group.resources))
+        for group in (config.node_group_configs if config else ())
+        if group.max_count
+    ]
+
+
+def _other_accelerators() -> list[str]:
+    return [name for name in accelerators.get_all_accelerator_resource_names() if name != "GPU"]
+
+
+def _raylet_variables(node: NodePlan) -> dict[str, str | None]:
+    others = _other_accelerators()  # The setting's default, which must stay in it.
+    return {
+        "CUDA_VISIBLE_DEVICES": node.visible_devices,
+        "RAY_predefined_unit_instance_resources": "GPU,CPU",
+        "RAY_custom_unit_instance_resources": ",".join([*others, *node.unit_resources]),
+    }
 
 
 @contextmanager

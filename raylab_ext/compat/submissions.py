@@ -23,6 +23,11 @@ class Listener(Protocol):
     ) -> None: ...
     def actor(self, spec: Spec, actor_id: str) -> None: ...
     def placement_group(self, group_id: str) -> None: ...
+    def broker(self, handle: Any) -> None: ...
+
+
+def current_listener() -> Listener | None:
+    return getattr(RemoteFunction._remote, "_raylab_listener", None)
 
 
 def watch(patches: Patches, listener: Listener) -> None:
@@ -45,6 +50,7 @@ def watch(patches: Patches, listener: Listener) -> None:
                     warn_once(_FEATURE, error)
                 return None if returns_nothing else result
 
+            submit._raylab_listener = listener  # type: ignore[attr-defined]
             return submit
 
         return make
@@ -55,7 +61,7 @@ def watch(patches: Patches, listener: Listener) -> None:
             with optional(_FEATURE):
                 name = self.__ray_metadata__.class_name
                 if not is_helper(name):
-                    listener.actor(_spec(name, name, options), handle._actor_id.hex())
+                    listener.actor(spec_of(name, name, options), handle._actor_id.hex())
             return handle
 
         return create
@@ -87,7 +93,7 @@ def _dependencies(options: Mapping[str, Any]) -> Sequence[bytes]:
 
 def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> Spec:
     name = function._function_name.rpartition(".")[2]
-    return _spec(options.get("name") or name, name, options)
+    return spec_of(options.get("name") or name, name, options)
 
 
 def _call_spec(handle: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> Spec:
@@ -96,7 +102,7 @@ def _call_spec(handle: Any, positional: Sequence[Any], options: Mapping[str, Any
     return Spec(options.get("name") or name, name, actor_id=handle._actor_id.hex())
 
 
-def _spec(name: str, function: str, options: Mapping[str, Any]) -> Spec:
+def spec_of(name: str, function: str, options: Mapping[str, Any]) -> Spec:
     cpus = options.get("num_cpus")
     resources = {
         "GPU": options.get("num_gpus"),

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import msgpack
 import ray
-from ray._raylet import MessagePackSerializer, split_buffer
 from ray.core.generated.common_pb2 import ErrorType, RayErrorInfo, RayException
 
 from ..model.failures import Failure, Outcome
 from ..model.work import PlacementGroup, group_name
+from .brokered import pass_on_force
 
 _LARGEST_INLINE = 2**20
+_HEADER_SIZE = 9
+_NO_ACTOR = "f" * 24
 
 
 class Tasks:
@@ -33,7 +36,16 @@ class Tasks:
         return outcomes
 
     def cancel(self, ref: Any, *, force: bool) -> None:
+        """Force doesn't apply to a call on an actor: it would take the actor's state too."""
+        if force and not ref.task_id().actor_id().hex().startswith(_NO_ACTOR):
+            pass_on_force(ref)
+            force = False
         self._core.cancel_task(ref, force, True)
+
+    def news(self, ref: Any) -> list[tuple[str, str, str]] | None:
+        """The value of a call on a broker, if it is ready."""
+        done, _ = self._core.wait([ref], 1, 0, True)
+        return ray.get(ref) if done else None
 
     def kill_actor(self, actor_id: str) -> None:
         self._core.kill_actor(ray.ActorID.from_hex(actor_id), True)
@@ -69,13 +81,13 @@ def _outcome(stored: Any) -> Outcome:
     if not tag.isdigit():
         return "finished"
     kind = ErrorType.Name(int(tag))
-    if kind == "TASK_CANCELLED":
-        return "cancelled"
     text = ""
     with suppress(Exception):  # Some kinds carry no message, or another one.
-        message = MessagePackSerializer.loads(split_buffer(stored.data)[0])
+        # Ray's own reader of this format crashes the process on some of them.
+        message = msgpack.unpackb(stored.data.to_pybytes()[_HEADER_SIZE:])
         if kind == "TASK_EXECUTION_EXCEPTION":
             text = RayException.FromString(message).formatted_exception_string
         else:
             text = RayErrorInfo.FromString(message).error_message
-    return Failure(kind, text)
+    failure = Failure(kind, text)
+    return "cancelled" if failure.is_cancellation else failure

@@ -27,6 +27,8 @@ def driver_file(directory: str, job_id: str) -> Path:
 def main() -> None:
     directory = os.environ[DIRECTORY_VARIABLE]
     python, environ = sys.executable, dict(os.environ)
+    # It is for the raylet. In a worker, Ray would refuse to submit a task with num_cpus=1.5.
+    environ.pop("RAY_predefined_unit_instance_resources", None)
     arguments = sys.argv[1:]
     ray_launcher = Path(arguments[0]).with_name("setup_worker.py")
     if driver := _load(driver_file(directory, environ.get("RAY_JOB_ID", ""))):

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-GRANTS_FILE = "gpu-grants.jsonl"
+GRANTS_FILE = "grants.jsonl"
 TASK_SEPARATOR = " #"
 
 
@@ -24,17 +24,17 @@ def observe(directory: str) -> None:
     from ray._private.ray_constants import LOG_PREFIX_TASK_NAME
     from ray._private.worker import Worker, global_worker
 
+    units = {"GPU", *os.environ.get("RAY_custom_unit_instance_resources", "").split(",")}
+
     def note_grant() -> None:
         core = global_worker.core_worker
         slots = {
-            slot
+            resource.partition("_group_")[0]: sorted(slot for slot, _ in held)
             for resource, held in core.resource_ids().items()
-            if resource == "GPU" or resource.startswith("GPU_group_")
-            for slot, _ in held
         }
-        if slots:
+        if slots := {name: held for name, held in slots.items() if name in units}:
             with Path(directory, GRANTS_FILE).open("a") as grants:
-                grants.write(json.dumps([core.get_current_task_id().hex(), sorted(slots)]) + "\n")
+                grants.write(json.dumps([core.get_current_task_id().hex(), slots]) + "\n")
 
     def mark_output(worker: Any, task_id: Any, *_: object) -> None:
         name = " ".join((worker.core_worker.get_current_task_name() or "").split())

@@ -3,9 +3,9 @@
 from ..model.errors import RayLabError
 from ..model.failures import Failure
 from ..model.wire import ErrorGroup, Task, TaskPage, TaskState
-from ..model.work import Spec
+from ..model.work import Owner, Spec
 from .ledger import Ledger
-from .runs import STATES, Run
+from .runs import RUNNING, STATES, WAITING, Run
 from .tracker import Tracker
 
 _CANCEL_BATCH = 2000
@@ -17,21 +17,36 @@ class Controls:
         self._job_id = job_id
         self._simulated = simulated
 
-    def observe(self, running: list[str], gone: list[str]) -> dict[str, int | None]:
-        """Take note of what runs. Returns the run of each known task, or None if it has ended."""
-        task_ids = [bytes.fromhex(task_id) for task_id in running]
+    def observe(
+        self, running: list[str], others: list[str], gone: list[str]
+    ) -> dict[str, Owner | None]:
+        """Take note of what runs, and say whose each task is, or None if it has ended.
+
+        `others` are the job's actors and placement groups, some of which may be the broker's.
+        """
         with self._tracker.open() as ledger:
             # A task that no longer runs has most likely ended, and must not flicker to waiting.
             self._tracker.settle(ledger.running)
-            ledger.set_running(task_ids)
+            parts = ledger.parts
+            ledger.set_running(
+                bytes.fromhex(parts.call(id_)) for id_ in running if not parts.is_support(id_)
+            )
             for id_ in gone:
                 ledger.forget(id_)
-            runs: dict[str, int | None] = {}
-            for task_id in task_ids:
-                if run := ledger.run_of(task_id):
-                    has_ended = task_id not in run.pending and run.index(task_id) is not None
-                    runs[task_id.hex()] = None if has_ended else run.origin.serial
-            return runs
+            owners: dict[str, Owner | None] = {}
+            for id_ in [*running, *filter(parts.is_support, others)]:
+                if place := ledger.locate(bytes.fromhex(parts.call(id_))):
+                    run, index = place
+                    owner = Owner(
+                        run_id=run.origin.serial,
+                        task_id=parts.call(id_),
+                        name=run.group(index).spec.name,
+                        is_running=run.state(index) != WAITING,
+                    )
+                    # A group's actors outlive the call that created them.
+                    is_alive = run.state(index) in (WAITING, RUNNING) or id_ in others
+                    owners[id_] = owner if is_alive else None
+            return owners
 
     def locate(self, task_ids: list[str]) -> dict[str, int]:
         with self._tracker.open() as ledger:
@@ -56,15 +71,14 @@ class Controls:
                 entry
                 for run in runs
                 for id_, entry in run.pending.items()
-                if task_id is None or id_.hex() == task_id
+                if task_id is None or id_.hex() == ledger.parts.call(task_id)
             ]
         # Oldest first: Ray searches its queue from the front for each task.
         for start in range(0, len(entries), _CANCEL_BATCH):
             with self._tracker.open():
                 for entry in entries[start : start + _CANCEL_BATCH]:
                     if entry.ref is not None:
-                        is_call = entry.run.group(entry.index).spec.actor_id is not None
-                        self._tracker.ray.cancel(entry.ref, force=force and not is_call)
+                        self._tracker.ray.cancel(entry.ref, force=force)
         return len(entries)
 
     def release(self, id: str) -> None:
@@ -87,7 +101,7 @@ class Controls:
             indices, total = run.indices(wanted, offset, limit)
             tasks = [
                 Task(
-                    id=run.task_id(index).hex(),
+                    id=ledger.parts.body(run.task_id(index).hex()),
                     index=index,
                     name=run.group(index).spec.name,
                     state=STATES[run.state(index)],
@@ -105,7 +119,7 @@ class Controls:
                     cause=cause.first.cause,
                     function=cause.spec.function,
                     count=cause.count,
-                    task_id=cause.task_id.hex(),
+                    task_id=ledger.parts.body(cause.task_id.hex()),
                     traceback=cause.first.traceback,
                     hint=cause.first.hint(_gpus(ledger, cause.spec), self._simulated),
                 )
@@ -121,6 +135,6 @@ def _latest(ledger: Ledger, cell_id: str) -> Run:
 
 def _gpus(ledger: Ledger, spec: Spec) -> float | None:
     if not spec.actor_id:
-        return dict(spec.resources).get("GPU", 0)
+        return max(dict(one.resources).get("GPU", 0) for one in (spec, *spec.alternatives))
     creator = ledger.holder_of(spec.actor_id)
     return creator.actors[spec.actor_id].demand.resources.get("GPU", 0) if creator else None

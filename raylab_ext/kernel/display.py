@@ -6,7 +6,7 @@ from html import escape
 from typing import Any
 
 from ..model.units import format_amount, format_duration, format_number, format_size, plural
-from ..model.wire import Cell, Cluster, Counts, GpuUsage, NodeUsage, Update
+from ..model.wire import Cell, Cluster, Counts, GpuUsage, Holder, NodeUsage, Update
 from .origins import ipython
 
 _NO_CLUSTER = "No Ray cluster is running. Start one with %ray_init."
@@ -126,6 +126,14 @@ def _tables(update: Update) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
         (("Node", "Reserved"), [(node.name, _reserved(node)) for node in nodes]),
         (("GPU", "Model", "Use"), [(gpu.label, gpu.model, _use(gpu)) for gpu in gpus]),
         (
+            ("Unit", "Held by"),
+            [
+                (f"{unit.resource} {unit.id} of {node.name}", _names(unit.holders))
+                for node in nodes
+                for unit in node.units
+            ],
+        ),
+        (
             ("Cell", *(state.capitalize() for state in Counts.model_fields), "Detail"),
             [
                 (_cell_name(cell), *(f"{n:,}" for _, n in cell.counts), _detail(cell, update.now))
@@ -145,8 +153,12 @@ def _reserved(node: NodeUsage) -> str:
     return " · ".join(parts)
 
 
+def _names(holders: Iterable[Holder]) -> str:
+    return ", ".join(holder.name for holder in holders)
+
+
 def _use(gpu: GpuUsage) -> str:
-    lines = [", ".join(holder.name for holder in gpu.holders) or "free"]
+    lines = [_names(gpu.holders) or ("reserved" if gpu.reserved else "free")]
     if reading := gpu.reading:
         metrics = (
             ("load", reading.utilization, "{} %".format),
@@ -182,5 +194,5 @@ def _detail(cell: Cell, now: float) -> str:
         if counts.total:
             lines.append(f"{label}: {', '.join(f'{n:,} {state}' for state, n in counts if n)}")
     if cell.held:
-        lines.append(f"Keeps alive: {', '.join(holder.name for holder in cell.held)}")
+        lines.append(f"Keeps alive: {_names(cell.held)}")
     return "\n".join(filter(None, [*lines, cell.partial]))

@@ -11,6 +11,7 @@ from typing import Any
 from ..model.failures import Failure, Outcome
 from ..model.work import Actor, PlacementGroup, Report, Spec
 from .origins import Origin
+from .parts import Parts
 from .runs import CANCELLED, FAILED, FINISHED, RUNNING, WAITING, Pending, Run
 
 MAX_RUNS = 1000
@@ -23,6 +24,7 @@ _CREATION = b"\xff" * 8
 class Ledger:
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.runs: dict[int, Run] = {}
+        self.parts = Parts()
         self._clock = clock
         self._busy: dict[int, Run] = {}
         self._latest: dict[str, Run] = {}
@@ -114,7 +116,7 @@ class Ledger:
         """
         if task_id.startswith(_CREATION):
             return self._actor_users.get(task_id[_ACTOR_ID])
-        place = self.locate(task_id)
+        place = self.locate(bytes.fromhex(self.parts.call(task_id.hex())))
         return place[0] if place else None
 
     def settle(self, entry: Pending, outcome: Outcome) -> None:
@@ -142,7 +144,7 @@ class Ledger:
         """A task that was counted as finished turns out to have failed."""
         if (place := self.locate(task_id)) and place[0].state(place[1]) == FINISHED:
             run, index = place
-            run.move(index, CANCELLED if failure.kind == "TASK_CANCELLED" else FAILED)
+            run.move(index, CANCELLED if failure.is_cancellation else FAILED)
             if run.state(index) == FAILED:
                 run.note_failure(index, failure)
             self._changed.add(run)

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -49,10 +50,13 @@ class Prints:
 
     def _find_origin(self, task_id: str) -> Origin | None:
         with suppress(RayLabError):  # The kernel is leaving the cluster.
-            with self._tracker.open() as ledger:
-                run = ledger.run_of(bytes.fromhex(task_id))
-                runs = dict(ledger.runs)
-            if not run and len(runs) == 1:
+            for _ in range(3 if self._tracker.has_broker else 1):  # Its word may be on the way.
+                with self._tracker.open() as ledger:
+                    if run := ledger.run_of(bytes.fromhex(task_id)):
+                        return run.origin
+                    runs = dict(ledger.runs)
+                time.sleep(0.01 * self._tracker.has_broker)
+            if len(runs) == 1:
                 (run,) = runs.values()
             run = run or runs.get(self._ancestor(task_id) or 0)
             return run.origin if run else None

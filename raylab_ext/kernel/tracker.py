@@ -38,12 +38,18 @@ class Tracker:
         self._ledger = Ledger()
         self._inbox: deque[Callable[[], None]] = deque()
         self._rounds: dict[Run, list[Pending]] = {}
+        self._broker: Any = None
+        self._news: Any = None
         self._lock = threading.RLock()
         self._wake = threading.Event()
         self._stopped = threading.Event()
         self.origins = Origins(patches, lambda origin: self._post(self._ledger.begin, origin))
         submissions.watch(patches, self)
         threading.Thread(target=self._work, name="raylab-tracker", daemon=True).start()
+
+    @property
+    def has_broker(self) -> bool:
+        return self._broker is not None
 
     def stop(self) -> None:
         """Once this returns, nothing here calls Ray or holds a ref."""
@@ -54,6 +60,7 @@ class Tracker:
             self._wake.set()
             self._ledger, self._rounds = Ledger(), {}
             self._inbox.clear()
+            self._broker = self._news = None
             del self.ray
 
     @contextmanager
@@ -62,9 +69,8 @@ class Tracker:
         with self._lock:
             if self._stopped.is_set():
                 raise RayLabError("not_found", "The kernel has left the cluster.")
-            for _ in range(len(self._inbox)):
-                with optional("follow tasks"):
-                    self._inbox.popleft()()
+            self._drain()
+            self._hear()
             yield self._ledger
             if report := self._ledger.take_report():
                 self._publish(report)
@@ -106,8 +112,34 @@ class Tracker:
     def placement_group(self, group_id: str) -> None:
         self._post(self._add_placement_group, self.origins.current(), group_id)
 
-    def _add_placement_group(self, origin: Origin, group_id: str) -> None:
+    def broker(self, handle: Any) -> None:
+        self._broker = handle
+
+    def _hear(self) -> None:
+        """Take the broker's word on which tasks work for which call."""
+        with optional("follow whole-node, any-of and distributed tasks"):
+            while self._broker is not None:
+                self._news = self._news or self._broker.news.remote()
+                if (news := self.ray.news(self._news)) is None:
+                    return
+                self._news = None
+                self._drain()  # The calls that it is about.
+                for task_id, role, part_id in news:
+                    place = self._ledger.locate(bytes.fromhex(task_id))
+                    if place and role == "group":
+                        name = place[0].group(place[1]).spec.function.partition(".")[0]
+                        self._add_placement_group(place[0].origin, part_id, f"actor group {name}")
+                    elif place:
+                        self._ledger.parts.add(part_id, task_id, is_body=role == "body")
+
+    def _drain(self) -> None:
+        for _ in range(len(self._inbox)):
+            with optional("follow tasks"):
+                self._inbox.popleft()()
+
+    def _add_placement_group(self, origin: Origin, group_id: str, name: str = "") -> None:
         if not self._ledger.holder_of(group_id) and (group := self.ray.placement_group(group_id)):
+            group.name = name or group.name
             self._ledger.add_placement_group(origin, group)
 
     def _post(self, function: Callable[..., None], *args: object) -> None:

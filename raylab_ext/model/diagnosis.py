@@ -1,13 +1,14 @@
 """Why work waits: a pure function of its demand, the nodes and who holds what."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from .feasibility import (
-    EPSILON,
     can_place,
     could_run,
     fits,
+    room_for,
     subtract,
     sum_amounts,
     why_group_impossible,
@@ -15,7 +16,7 @@ from .feasibility import (
 )
 from .units import format_amount
 from .wire import CellRef, Holder, Reason, Waiting
-from .work import Actor, Amounts, Demand, GroupReport, Holding, Node, PlacementGroup
+from .work import Actor, Amounts, Demand, GroupReport, Holding, Kind, Node, PlacementGroup, is_shown
 
 _NAMED_HOLDERS = 3
 
@@ -38,6 +39,12 @@ class _Pool:
 
     node: Node
     free: Amounts
+    holders: list[Holder]
+
+
+class _Lack(NamedTuple):
+    resource: str
+    amount: float
     holders: list[Holder]
 
 
@@ -70,7 +77,7 @@ class Diagnosis:
             if group.actor_id:
                 reasons.append(self._call(group, cell).model_copy(update={"count": ready}))
             else:
-                reasons += self._place(group.demand, ready, cell)
+                reasons += self._without_own(group, cell)._place(group.demand, ready, cell)
         return [reason.model_copy(update={"name": group.name}) for reason in reasons]
 
     def actor(self, actor: Actor, cell: CellRef | None = None) -> Waiting:
@@ -91,12 +98,19 @@ class Diagnosis:
         elif can_place(group.bundles, group.strategy, [pool.free for pool in pools]):
             reason = _waiting("starting", 0, "The placement group is being reserved.")
         else:
-            need = sum_amounts(group.bundles)
-            supply = sum_amounts([pool.free for pool in pools])
-            short = [name for name in need if not fits({name: need[name]}, supply)] or list(need)
-            name = min(short, key=lambda name: name != "GPU")
-            reason = _busy(0, name, need[name], pools, cell)
+            reason = _busy(0, [_lack(sum_amounts(group.bundles), pools)], cell)
         return reason.model_copy(update={"name": group.name})
+
+    def _without_own(self, group: GroupReport, cell: CellRef | None) -> "Diagnosis":
+        """What the broker has gathered for a task doesn't keep that task waiting."""
+        others = [
+            holding
+            for holding in self._scene.holdings
+            if not (holding.is_preparing and _is_cell(holding.holder, cell))
+        ]
+        if group.demand.kind == "plain" or len(others) == len(self._scene.holdings):
+            return self
+        return Diagnosis(replace(self._scene, holdings=others))
 
     def _call(self, group: GroupReport, cell: CellRef | None) -> Waiting:
         actor = self._scene.actors.get(group.actor_id or "")
@@ -106,19 +120,24 @@ class Diagnosis:
                 return reason
             return _waiting("actor", 0, f"Waiting for the actor {actor.name} to start.")
         name = actor.name if actor else group.name.partition(".")[0]
+        if group.demand.kind == "gang":
+            return _waiting("actor", 0, f"Queued on the actor group {name}.")
         if actor and actor.state == "restarting":
             return _waiting("actor", 0, f"Waiting for the actor {name} to restart.")
         text = f"Queued on the actor {name}. To run more at once, add actors or max_concurrency."
         return _waiting("actor", 0, text)
 
     def _never(self, demand: Demand) -> Waiting | None:
-        if group := self._scene.placement_groups.get(demand.placement_group or ""):
+        scene = self._scene
+        if group := scene.placement_groups.get(demand.placement_group or ""):
             reason = self.placement_group(group) if group.state == "pending" else None
             return reason if reason and reason.reason == "infeasible" else None
-        if demand.placement_group or any(could_run(demand, n) for n in self._scene.addable):
-            return None
-        text = why_impossible(demand, self._scene.nodes)
+        text = None if self._can_grow(demand) else why_impossible(demand, scene.nodes)
         return _waiting("infeasible", 0, text) if text else None
+
+    def _can_grow(self, demand: Demand) -> bool:
+        options = [] if demand.placement_group else demand.alternatives or [demand]
+        return any(could_run(option, node) for option in options for node in self._scene.addable)
 
     def _place(self, demand: Demand, count: int, cell: CellRef | None) -> list[Waiting]:
         if never := self._never(demand):
@@ -126,29 +145,34 @@ class Diagnosis:
         group = self._scene.placement_groups.get(demand.placement_group or "")
         if group and group.state == "pending":
             return [self.placement_group(group, cell).model_copy(update={"count": count})]
-        pools = self._candidates(demand, group)
-        need = demand.resources
-        starting = 0 if pools else count
-        for pool in pools:
-            room = min(((pool.free[k] + EPSILON) // n for k, n in need.items() if n), default=count)
-            taken = max(0, min(int(room), count - starting))
-            pool.free = subtract(pool.free, need, taken)
-            starting += taken
-        addable = not group and any(could_run(demand, node) for node in self._scene.addable)
-        if addable and not pools:
-            return [_scaling(count)]
+        ranks = demand.ranks or 1
+        choices = [
+            (option.resources, pools)
+            for option in demand.alternatives or [demand]
+            if (pools := self._candidates(option))
+        ]
+        room = sum(room_for(need, p.free, count * ranks) for need, pools in choices for p in pools)
+        # With no candidate it waits for a new node, or for a placement group to be listed.
+        starting = min(count, room // ranks) if choices or self._can_grow(demand) else count
+        left = starting * ranks
+        for need, pools in choices:
+            for pool in pools:
+                taken = room_for(need, pool.free, left)
+                pool.free, left = subtract(pool.free, need, taken), left - taken
+        # Alternatives may compete for one resource, so there may be less room than each saw.
+        starting -= left // ranks if choices else 0
         reasons = [_waiting("starting", starting, "Starting a worker.")] if starting else []
         if rest := count - starting:
-            short = [k for k in need if any(not fits({k: need[k]}, pool.free) for pool in pools)]
-            name = min(short, key=lambda name: name != "GPU")
-            reasons.append(
-                _scaling(rest) if addable else _busy(rest, name, need[name], pools, cell)
-            )
+            if self._can_grow(demand):
+                return [*reasons, _scaling(rest)]
+            lacks = [_lack(need, pools, ranks) for need, pools in choices]
+            reasons.append(_busy(rest, lacks, cell, demand.kind))
         return reasons
 
-    def _candidates(self, demand: Demand, group: PlacementGroup | None) -> list[_Pool]:
+    def _candidates(self, demand: Demand) -> list[_Pool]:
         if not demand.placement_group:
             return [pool for pool in self._pools[None] if could_run(demand, pool.node)]
+        group = self._scene.placement_groups.get(demand.placement_group)
         if not group:
             return []
         if group.id not in self._pools:
@@ -175,14 +199,16 @@ class Diagnosis:
 def merge_holders(holders: Iterable[Holder]) -> list[Holder]:
     """One entry for the tasks of a function and cell, and one for a placement group's bundles."""
     merged: dict[object, Holder] = {}
+    seen = set()
     for holder in holders:
         cell = holder.cell and (holder.cell.kernel_id, holder.cell.cell_id)
         key = (holder.name, cell) if holder.kind == "task" else holder.id
         if known := merged.get(key):
             resources = sum_amounts([known.resources, holder.resources])
-            count = known.count + (holder.kind == "task")
+            count = known.count + (holder.id not in seen)
             holder = known.model_copy(update={"count": count, "resources": resources})
         merged[key] = holder
+        seen.add(holder.id)
     return list(merged.values())
 
 
@@ -199,17 +225,34 @@ def _scaling(count: int) -> Waiting:
     return _waiting("scaling", count, "Waiting for the autoscaler to add a node that fits.")
 
 
+def _lack(need: Amounts, pools: Sequence[_Pool], ranks: int = 1) -> _Lack:
+    """The resource that is scarcest for a need, and of two equally scarce the rarer kind."""
+
+    def scarcity(name: str) -> tuple[int, bool]:
+        return sum(room_for({name: need[name]}, p.free, ranks) for p in pools), name == "CPU"
+
+    name = min(filter(is_shown, need), key=scarcity, default=next(iter(need)))
+    holders = [holder for pool in pools for holder in pool.holders if holder.resources.get(name)]
+    return _Lack(name, need[name] * ranks, holders)
+
+
 def _busy(
-    count: int, resource: str, amount: float, pools: Sequence[_Pool], cell: CellRef | None
+    count: int, lacks: Sequence[_Lack], cell: CellRef | None, kind: Kind = "plain"
 ) -> Waiting:
-    holders = merge_holders(h for pool in pools for h in pool.holders if h.resources.get(resource))
+    holders = merge_holders({id(h): h for lack in lacks for h in lack.holders}.values())
     # What will never let go by itself comes first.
     holders.sort(key=lambda holder: (not holder.idle, holder.kind == "task"))
     names = [_name(holder, cell) for holder in holders[:_NAMED_HOLDERS]]
     if more := holders[_NAMED_HOLDERS:]:
         names.append(f"{len(more)} more")
-    one = amount == 1 and resource in ("CPU", "GPU")
-    text = f"Waiting for {f'a {resource}' if one else format_amount(resource, amount)}"
+    wants = [
+        f"a {resource}"
+        if amount == 1 and resource in ("CPU", "GPU")
+        else format_amount(resource, amount)
+        for resource, amount, _ in lacks
+    ]
+    what = "a whole node" if kind == "whole_node" else " or ".join(dict.fromkeys(wants))
+    text = f"Waiting for {what}{' at once' if kind == 'gang' else ''}"
     if not holders:
         text += ", behind tasks that are starting."
     else:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*m")
-_EXCEPTION_LINE = re.compile(r"^[A-Za-z_][\w.]*(?::.*)?$", re.MULTILINE)
+_EXCEPTION_LINE = re.compile(r"^[A-Za-z_][\w.]*(?::(?!:).*)?$", re.MULTILINE)
 _VARYING = re.compile(r"0x[0-9a-f]+|[0-9a-f]{16,}|\d+(?:\.\d+)?")
 _NO_DEVICE = re.compile(
     r"no CUDA(?:-capable)? (?:GPUs? are|device is)|Found no NVIDIA driver|not compiled with CUDA"
@@ -45,6 +45,12 @@ class Failure:
         if len(text) <= _LONGEST:
             return text
         return f"{text[: _LONGEST * 3 // 4]}\n[…]\n{text[-_LONGEST // 4 :]}"
+
+    @property
+    def is_cancellation(self) -> bool:
+        """A task that is cancelled while it runs may end with an ordinary exception."""
+        cancelled = ("ray.exceptions.TaskCancelledError", "KeyboardInterrupt")
+        return self.kind == "TASK_CANCELLED" or self.cause.startswith(cancelled)
 
     def shortened(self) -> "Failure":
         return Failure(self.kind, self.traceback)

@@ -32,9 +32,36 @@ def could_run(demand: Demand, node: Node) -> bool:
 
 def why_impossible(demand: Demand, nodes: Sequence[Node]) -> str | None:
     """None if some node could run it once idle. A task runs on one node, so sums don't count."""
-    if not nodes or any(could_run(demand, node) for node in nodes):
+    if demand.ranks:
+        return why_gang_impossible(demand, nodes)
+    options = demand.alternatives or [demand]
+    if not nodes or any(o.placement_group or could_run(o, n) for o in options for n in nodes):
         return None
-    return f"Can never start: {_obstacle(demand, nodes)}"
+    return f"Can never start: {_obstacle(options[0], nodes)}"
+
+
+def room_for(need: Amounts, supply: Amounts, most: int) -> int:
+    """How many times over a supply covers a need."""
+    times = [int((supply.get(name, 0) + EPSILON) // n) for name, n in need.items() if n]
+    return max(0, min([most, *times]))
+
+
+def why_gang_impossible(
+    demand: Demand, nodes: Sequence[Node], addable: Sequence[Node] = ()
+) -> str | None:
+    if any(could_run(demand, node) for node in addable):
+        return None
+    rank = demand.model_copy(update={"ranks": 0})
+    fitting = [node for node in nodes if could_run(rank, node)]
+    room = sum(room_for(rank.resources, node.total, demand.ranks) for node in fitting)
+    if not nodes or room >= demand.ranks:
+        return None
+    if not fitting:
+        return f"Can never start: each rank {_obstacle(rank, nodes)}"
+    return (
+        f"Can never start: needs {demand.ranks} ranks of {describe(rank.resources)} each, and the "
+        f"cluster has room for {room}. Ask for fewer, or restart with a larger profile."
+    )
 
 
 def why_group_impossible(

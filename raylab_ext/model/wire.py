@@ -310,6 +310,14 @@ class GpuUsage(Record):
     """Null for a simulated GPU."""
 
 
+class UnitUsage(Record):
+    """One unit of a resource that a profile declares under `unit_resources`."""
+
+    resource: str
+    id: int
+    holders: list[Holder]
+
+
 class NodeUsage(Record):
     """A node's resources."""
 
@@ -318,6 +326,8 @@ class NodeUsage(Record):
     total: dict[str, float]
     reserved: dict[str, float]
     gpus: list[GpuUsage]
+    units: list[UnitUsage]
+    """Those that are held."""
 
 
 class Update(Record):

@@ -6,10 +6,12 @@ from typing import Literal, NamedTuple
 from .wire import Counts, Holder, Record
 
 Amounts = dict[str, float]
+Kind = Literal["plain", "any_of", "whole_node", "gang"]
 
 ACCELERATOR_PREFIX = "accelerator_type:"
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
 NODE_ID_LABEL = "ray.io/node-id"
+GPU_MEMORY_LABEL = "raylab.io/gpu-memory"
 POSITION_LABEL = "raylab.io/node"
 """A local node's place in its cluster's plan."""
 
@@ -35,8 +37,8 @@ def is_shown(resource: str) -> bool:
 
 
 def is_helper(name: str) -> bool:
-    """Whether a function, class or method is bookkeeping of Ray's libraries, not users' work."""
-    return name.partition(".")[0] in _HELPERS
+    """Whether a function, class or method is machinery of Ray's or RayLab's, not users' work."""
+    return name.startswith("_raylab") or name.partition(".")[0] in _HELPERS
 
 
 def group_name(given: str) -> str:
@@ -62,6 +64,11 @@ class Demand(Record):
     """Label selectors, of which a node must match one."""
     placement_group: str | None = None
     bundle_index: int = -1
+    kind: Kind = "plain"
+    alternatives: list["Demand"] = []
+    """If there are any, it needs one of them in place of the above."""
+    ranks: int = 0
+    """If not 0, it needs the above that many times over, all at once."""
 
 
 class GroupReport(Record):
@@ -121,6 +128,15 @@ class Report(Record):
     """How many tasks were counted as finished without sight of their result."""
 
 
+class Owner(Record):
+    """The user's task that something in the cluster is, or works for."""
+
+    run_id: int
+    task_id: str
+    name: str
+    is_running: bool
+
+
 class Holding(Record):
     """A holder, and where it holds."""
 
@@ -130,6 +146,10 @@ class Holding(Record):
     bundle_index: int = -1
     pid: int | None = None
     gpus: list[str] = []
+    slots: dict[str, list[int]] = {}
+    """Which units it holds, by resource."""
+    is_preparing: bool = False
+    """Held for a task that has not started, such as the CPUs of a node that is being drained."""
 
 
 class Spec(NamedTuple):
@@ -143,6 +163,9 @@ class Spec(NamedTuple):
     placement_group: str | None = None
     bundle_index: int = -1
     actor_id: str | None = None
+    kind: Kind = "plain"
+    alternatives: tuple["Spec", ...] = ()
+    ranks: int = 0
 
     def demand(self) -> Demand:
         return Demand(
@@ -150,4 +173,7 @@ class Spec(NamedTuple):
             selectors=[dict(selector) for selector in self.selectors],
             placement_group=self.placement_group,
             bundle_index=self.bundle_index,
+            kind=self.kind,
+            alternatives=[spec.demand() for spec in self.alternatives],
+            ranks=self.ranks,
         )

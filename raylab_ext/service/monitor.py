@@ -11,7 +11,7 @@ from ..cluster.dashboard import Row
 from ..model.diagnosis import Scene
 from ..model.errors import RayLabError
 from ..model.wire import CellRef
-from ..model.work import Node
+from ..model.work import Node, Owner
 from .lineage import Lineage
 from .local_cluster import LocalCluster
 from .member import Member
@@ -118,11 +118,18 @@ class Monitor:
         tasks = await dashboard.rows("tasks", state="RUNNING") if with_tasks else []
         listed = {row["actor_id"] for row in actors} | {r["placement_group_id"] for r in groups}
         gone = self._gone(members, listed)
-        cells: dict[str, CellRef | None] = {}
-        for found in await asyncio.gather(*(self._observe(m, tasks, gone) for m in members)):
-            cells.update(found)
+        others = {
+            row[key]: row.get("job_id") or row["creator_job_id"]
+            for rows, key in ((actors, "actor_id"), (groups, "placement_group_id"))
+            for row in rows
+        }
+        origins: dict[str, tuple[CellRef | None, Owner] | None] = {}
+        for found in await asyncio.gather(
+            *(self._observe(m, tasks, others, gone) for m in members)
+        ):
+            origins.update(found)
         # Ray goes on listing a task for a moment after its kernel saw it end.
-        tasks = [row for row in tasks if row["task_id"] not in cells or cells[row["task_id"]]]
+        tasks = [row for row in tasks if origins.get(row["task_id"], True)]
         self.cluster.grants.refresh()
         self.scene = build_scene(
             nodes,
@@ -130,24 +137,34 @@ class Monitor:
             tasks=tasks,
             actors=actors,
             groups=groups,
-            cells=cells,
-            gpus=self.usage.labels,
+            origins={id_: origin for id_, origin in origins.items() if origin},
+            usage=self.usage,
         )
 
     async def _observe(
-        self, member: Member, tasks: list[Row], gone: list[str]
-    ) -> dict[str, CellRef | None]:
-        """Tell a kernel what runs, and learn each task's cell, or None if it has ended."""
+        self, member: Member, tasks: list[Row], others: dict[str, str], gone: list[str]
+    ) -> dict[str, tuple[CellRef | None, Owner] | None]:
+        """Tell a kernel what runs, and learn each thing's origin, or None if it has ended."""
         rows = [row for row in tasks if row["job_id"] == member.job_id]
         lineage = self.lineage(member)
+        nested = [row for row in rows if lineage.is_nested(row)]
         try:
-            running = [row["task_id"] for row in rows]
-            runs = await member.ask("observe", running=running, gone=gone, patience=2)
-            nested = await lineage.runs_of([row for row in rows if lineage.is_nested(row)])
+            known = await member.ask(
+                "observe",
+                running=[row["task_id"] for row in rows],
+                others=[id_ for id_, job_id in others.items() if job_id == member.job_id],
+                gone=gone,
+                patience=2,
+            )
+            runs = await lineage.runs_of(nested)
         except RayLabError:
             return {}
-        runs.update({task_id: run for task_id, run in nested.items() if run is not None})
-        return {task_id: member.cell(run_id) for task_id, run_id in runs.items()}
+        owners = {id_: owner and Owner.model_validate(owner) for id_, owner in known.items()}
+        for row in nested:
+            if (run_id := runs[row["task_id"]]) is not None:
+                id_ = row["task_id"]
+                owners[id_] = Owner(run_id=run_id, task_id=id_, name=row["name"], is_running=True)
+        return {id_: (member.cell(o.run_id), o) if o else None for id_, o in owners.items()}
 
     def _gone(self, members: list[Member], listed: set[str]) -> list[str]:
         now = time.monotonic()

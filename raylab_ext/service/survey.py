@@ -1,6 +1,6 @@
 """Turn the State API's rows into the scene that the diagnosis works on."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..cluster.dashboard import Row
@@ -12,13 +12,16 @@ from ..model.work import (
     Demand,
     Holding,
     Node,
+    Owner,
     PlacementGroup,
     creation_task_id,
     group_name,
     group_resource,
     is_helper,
+    is_shown,
 )
 from .member import Member
+from .usage import Usage
 
 _ACTOR_STATES: dict[str, Any] = {"ALIVE": "alive", "RESTARTING": "restarting"}
 
@@ -30,53 +33,57 @@ def build_scene(
     tasks: Sequence[Row],
     actors: Sequence[Row],
     groups: Sequence[Row],
-    cells: Mapping[str, CellRef | None],
-    gpus: Callable[[str, str | None], list[str]],
+    origins: Mapping[str, tuple[CellRef | None, Owner]],
+    usage: Usage,
 ) -> Scene:
-    """`cells` says where each running task came from, and `gpus` what a task holds on a node."""
+    """`origins` says whose each running task is, and whom the broker's other things work for."""
     runs = [(member, run) for member in members for run in member.work.runs.values()]
     known_actors = {actor.id: actor for _, run in runs for actor in run.actors}
     known_groups = {group.id: group for _, run in runs for group in run.placement_groups}
-    creators = {
-        created.id: member.work.cell(run) for member, run in runs for created in run.created
-    }
+    creators = {made.id: member.work.cell(run) for member, run in runs for made in run.created}
     calling = {g.actor_id for _, run in runs for g in run.groups if g.counts.unfinished}
     calling |= {row["actor_id"] for row in tasks}
+    holdings = []
 
-    def holding(kind: Any, id_: str, name: str, row: Row, task_id: str, **more: Any) -> Holding:
-        resources, bundle_index = _unformat(row["required_resources"] or {})
-        return Holding(
-            holder=Holder(kind=kind, id=id_, name=name, resources=resources, **more),
-            node_id=row["node_id"],
-            placement_group=row["placement_group_id"],
-            bundle_index=bundle_index,
-            pid=row.get("worker_pid") or row.get("pid"),
-            gpus=gpus(task_id, row["node_id"]),
+    def hold(holder: Holder, row: Row, task_id: str) -> None:
+        is_preparing = False
+        if holder.id in origins and holder.id not in creators:
+            cell, owner = origins[holder.id]
+            name = owner.name.removesuffix(".__init__")
+            holder = Holder(kind="task", id=owner.task_id, name=name, cell=cell, idle=holder.idle)
+            is_preparing = not owner.is_running
+        holder.resources, bundle_index = _unformat(row["required_resources"] or {})
+        holdings.append(
+            Holding(
+                holder=holder,
+                node_id=row["node_id"],
+                placement_group=row.get("placement_group_id"),
+                bundle_index=bundle_index,
+                pid=row.get("worker_pid") or row.get("pid"),
+                gpus=usage.labels(task_id, row["node_id"]),
+                slots=usage.slots(task_id),
+                is_preparing=is_preparing,
+            )
         )
 
-    holdings = [
-        holding(
-            "task", row["task_id"], row["name"], row, row["task_id"], cell=cells.get(row["task_id"])
-        )
-        for row in tasks
-        if row["type"] == "NORMAL_TASK"
-    ]
+    for row in tasks:
+        if row["type"] == "NORMAL_TASK":
+            hold(Holder(kind="task", id=row["task_id"], name=row["name"]), row, row["task_id"])
     constructing = {row["actor_id"]: row for row in tasks if row["type"] == "ACTOR_CREATION_TASK"}
     for row in actors:
         id_, name = row["actor_id"], row["class_name"]
-        if is_helper(name):
+        if is_helper(name) and id_ not in origins:
             continue
         state = _ACTOR_STATES.get(row["state"], "pending")
-        demand = Demand(resources=_unformat(row["required_resources"] or {})[0])
-        if id_ in known_actors:
-            demand = known_actors[id_].demand
-        if id_ in constructing or row["state"] == "DEPENDENCIES_UNREADY":
-            demand = Demand()  # It has its resources, or doesn't ask for them yet.
+        # It has its resources already, or doesn't ask for them yet.
+        is_asking = id_ not in constructing and row["state"] != "DEPENDENCIES_UNREADY"
+        demand = known_actors[id_].demand if is_asking and id_ in known_actors else Demand()
         known_actors[id_] = Actor(id=id_, name=name, demand=demand, state=state)
         if state == "alive" or id_ in constructing:
+            idle = state == "alive" and id_ not in calling
+            holder = Holder(kind="actor", id=id_, name=name, idle=idle, cell=creators.get(id_))
             placed = {**row, "node_id": constructing.get(id_, row)["node_id"]}
-            more = {"idle": state == "alive" and id_ not in calling, "cell": creators.get(id_)}
-            holdings.append(holding("actor", id_, name, placed, creation_task_id(id_), **more))
+            hold(holder, placed, creation_task_id(id_))
     for row in groups:
         id_, is_placed = row["placement_group_id"], row["state"] == "CREATED"
         bundles = [bundle["unit_resources"] for bundle in row["bundles"]]
@@ -85,14 +92,8 @@ def build_scene(
         )
         known_groups[id_] = group.model_copy(update={"state": "alive" if is_placed else "pending"})
         for bundle in row["bundles"] if is_placed else ():
-            holder = Holder(
-                kind="placement_group",
-                id=id_,
-                name=group.name,
-                resources=bundle["unit_resources"],
-                cell=creators.get(id_),
-            )
-            holdings.append(Holding(holder=holder, node_id=bundle["node_id"]))
+            holder = Holder(kind="placement_group", id=id_, name=group.name, cell=creators.get(id_))
+            hold(holder, {**bundle, "required_resources": bundle["unit_resources"]}, "")
     return Scene(nodes, holdings, known_actors, known_groups)
 
 
@@ -102,6 +103,6 @@ def _unformat(required: Amounts) -> tuple[Amounts, int]:
     for name, amount in required.items():
         if renamed := group_resource(name):
             name, bundle_index = renamed[1], max(bundle_index, int(renamed[2] or -1))
-        if name != "bundle":
+        if name != "bundle" and is_shown(name):
             resources[name] = amount
     return resources, bundle_index

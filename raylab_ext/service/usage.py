@@ -11,7 +11,7 @@ import psutil
 from ..hardware import nvml
 from ..model.diagnosis import Scene, merge_holders
 from ..model.plan import Device
-from ..model.wire import GpuProcess, GpuReading, GpuUsage, NodeUsage
+from ..model.wire import GpuProcess, GpuReading, GpuUsage, NodeUsage, UnitUsage
 from ..model.work import POSITION_LABEL, Holding, Node, is_shown
 from .local_cluster import LocalCluster
 
@@ -45,7 +45,10 @@ class Usage:
         """The GPUs that a task was given."""
         if node_id not in self._positions:
             return []
-        return [self._label(node_id, slot) for slot in self._cluster.grants.slots(task_id)]
+        return [self._label(node_id, slot) for slot in self.slots(task_id).get("GPU", ())]
+
+    def slots(self, task_id: str) -> dict[str, list[int]]:
+        return self._cluster.grants.slots(task_id)
 
     def nodes(self, scene: Scene) -> list[NodeUsage]:
         return [self._node(node, scene) for node in scene.nodes if node.id in self._positions]
@@ -70,6 +73,15 @@ class Usage:
             gpus=[
                 self._gpu(device, self._label(node.id, slot), plan.gpu_type or "", here, is_full)
                 for slot, device in enumerate(plan.devices)
+            ],
+            units=[
+                UnitUsage(
+                    resource=name,
+                    id=slot,
+                    holders=merge_holders(h.holder for h in here if slot in h.slots.get(name, ())),
+                )
+                for name in plan.unit_resources
+                for slot in sorted({slot for h in here for slot in h.slots.get(name, ())})
             ],
         )
 

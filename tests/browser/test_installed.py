@@ -27,7 +27,9 @@ def test_the_wheel_needs_no_further_step(browser, tmp_path):
     environ = {"JUPYTERLAB_DIR": f"{sys.prefix}/share/jupyter/lab", "PATH": os.defpath}
     with Server(tmp_path, python=python, env=environ) as server:
         lab = Lab(browser, server)
-        source = "%ray_init cpu\nimport ray, raylab_ext\nray.get(ray.remote(lambda: raylab_ext.__file__).remote())"
+        source = """%ray_init cpu
+import ray, raylab_ext
+ray.get(ray.remote(lambda: raylab_ext.__file__).remote())"""
         lab.open_new("installed.ipynb", work=source)
         lab.show_panel()
         lab.run("work")

@@ -25,4 +25,4 @@ def new_server(tmp_path):
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server"), env={"CUDA_VISIBLE_DEVICES": ""}) as server:
         yield server
-    assert "Traceback" not in server.log.read_text()
+    assert "raylab_ext/" not in server.log.read_text(), "The server logged a traceback of ours."

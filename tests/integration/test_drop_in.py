@@ -186,7 +186,7 @@ def test_a_notebook_without_a_browser(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     sources = [
         "%ray_init cpu",
-        "import ray, time\nref = ray.remote(lambda: (time.sleep(1), print('from a task'))).remote()",
+        "import ray, time\nref = ray.remote(lambda: time.sleep(1) or print('a task')).remote()",
         "ray.get(ref); time.sleep(2)",
         "%ray_status",
     ]
@@ -195,7 +195,7 @@ def test_a_notebook_without_a_browser(tmp_path, monkeypatch):
     outputs = [cell.outputs for cell in notebook.cells]
     assert len(outputs[0]) == 1
     assert "No RayLab panel is attached" in outputs[0][0].data["text/plain"]
-    assert "from a task" in outputs[2][0].text
+    assert "a task" in outputs[2][0].text
     assert "<lambda> 1 of 1" in outputs[3][0].data["text/plain"]
     assert "&lt;lambda&gt; 1 of 1" in outputs[3][0].data["text/html"]
 

@@ -70,7 +70,8 @@ task = asyncio.ensure_future(later_async())
 %%capture
 @ray.remote
 def stream():
-    yield from range(3)
+    for n in range(3):
+        yield n
 @ray.remote(max_retries=2, retry_exceptions=True)
 def flaky():
     if not Path("tried").exists():
@@ -121,9 +122,11 @@ long = gated.remote("never")
 def test_ray_data_and_tune(kernel):
     count = """
 from ray.util.state import list_tasks
+from raylab_ext.model.work import is_helper
 job = ray.get_runtime_context().get_job_id()
-rows = list_tasks(filters=[("job_id", "=", job), ("parent_task_id", "=", "f" * 40 + job)], limit=9999)
-len({r.task_id for r in rows if r.type in ("NORMAL_TASK", "ACTOR_TASK") and r.name in NAMES})
+filters = [("job_id", "=", job), ("parent_task_id", "=", "f" * 40 + job)]
+rows = [r for r in list_tasks(filters=filters, limit=9999) if r.type != "ACTOR_CREATION_TASK"]
+len({r.task_id for r in rows if not is_helper(r.func_or_class_name)})
 """
     data = kernel.run("""
 import ray.data
@@ -138,13 +141,12 @@ tuner = tune.Tuner(
 )
 assert len(tuner.fit()) == 2
 """)
-    for execution in (data, tune):
-        cell = until(lambda: (c := execution.cell) and not c["counts"]["waiting"] and c)  # noqa: B023
-        names = [function["name"] for function in cell["functions"]]
-        assert not any("Stats" in name or "Autoscal" in name for name in names), names
-        total = sum(cell["counts"].values())
-        assert total >= 4
-        until(lambda: kernel.value(f"NAMES = {names}{count}") == total)  # noqa: B023
+    cells = [data.cell, tune.cell]
+    names = [function["name"] for cell in cells for function in cell["functions"]]
+    assert not any("Stats" in name or "Autoscal" in name for name in names), names
+    totals = [sum(cell["counts"].values()) for cell in cells]
+    assert min(totals) >= 4
+    until(lambda: kernel.value(count) == sum(totals), 20)
     # Ray Data's own progress report still ends as it does without RayLab.
     assert "execution finished" in data.printed
 
@@ -208,7 +210,7 @@ ray.get(model.wait.remote("."))
 def test_a_fault_in_raylab_does_not_reach_the_users_code(kernel):
     cell = kernel.run("""
 from raylab_ext.compat import submissions, tasks
-tasks.Tasks.outcomes = submissions._spec = None
+tasks.Tasks.outcomes = submissions.spec_of = None
 assert ray.get([echo.remote(n) for n in range(3)]) == [0, 1, 2]
 """)
     assert cell.printed.count("RayLab can't follow tasks") == 1

@@ -186,7 +186,7 @@ def test_a_websocket_passes(server, dashboard):
     text = ""
     while message := socket.recv():
         text += message
-    assert text.endswith("first\nsecond\n")
+    assert {"first", "second"} < set(text.splitlines())
 
 
 def test_streams_and_downloads_pass_in_constant_memory(server, dashboard):

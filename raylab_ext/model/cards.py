@@ -1,0 +1,45 @@
+"""An amount of GPU memory, as a share of each kind of card in a cluster."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from .errors import RayLabError
+from .units import format_size, parse_size
+from .work import GPU_MEMORY_LABEL, Node
+
+_STEPS = 10_000
+"""Ray counts resources in ten-thousandths."""
+
+
+def card_memory(node: Node) -> int | None:
+    with suppress(KeyError, ValueError):
+        return parse_size(node.labels[GPU_MEMORY_LABEL]) if node.total.get("GPU") else None
+    return None
+
+
+def share(need: int, memory: int) -> float:
+    """Rounded up, so that a card is never oversubscribed, unless the need divides it exactly."""
+    parts, rest = divmod(memory, need)
+    steps = _STEPS // parts if not rest and parts < 100 else -(-need * _STEPS // memory)
+    # Ray truncates, and the nearest float to a decimal may lie just below it.
+    return 1 if steps == _STEPS else (steps + 1e-6) / _STEPS
+
+
+def shares(need: int, nodes: Sequence[Node]) -> dict[str, float]:
+    """The share to reserve, by the value of the label that picks that kind of card."""
+    cards = {n.labels[GPU_MEMORY_LABEL]: memory for n in nodes if (memory := card_memory(n))}
+    if fitting := {label: share(need, memory) for label, memory in cards.items() if memory >= need}:
+        return dict(sorted(fitting.items(), key=lambda item: -item[1]))
+    start = f"Can never start: needs {format_size(need)} on one GPU"
+    if cards:
+        largest = f"{max(cards.values()) / 2**30:.1f}".removesuffix(".0")
+        hint = "Ask for less, or split the model with @raylab.distributed."
+        raise RayLabError("infeasible", f"{start}, and the largest has {largest} GB.", hint)
+    if any(node.total.get("GPU") for node in nodes):
+        hint = (
+            "Give gpu_memory in the profile or, on another cluster, label each GPU node: "
+            f"ray start --labels={GPU_MEMORY_LABEL}=24GB"
+        )
+        raise RayLabError("infeasible", f"{start}, and no node says how much its GPUs have.", hint)
+    hint = "Restart with a GPU profile, such as %ray_init 1xA10 --simulate --restart."
+    raise RayLabError("infeasible", f"{start}, and the cluster has no GPU.", hint)

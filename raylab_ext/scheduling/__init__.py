@@ -1,0 +1,1 @@
+"""Whole nodes, alternatives, assigned ids and gangs, built on Ray's own scheduler."""

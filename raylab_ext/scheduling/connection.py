@@ -1,0 +1,74 @@
+"""What scheduling keeps for the life of a Ray job: its broker, its functions, and the nodes."""
+
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ..compat import brokered
+from ..compat.nodes import addable_nodes, read_nodes
+from ..model.work import Node, Spec
+from .shipped.broker import Broker
+from .shipped.parcels import Call
+
+_FRESH = 2
+"""Seconds for which a reading of the nodes serves further submissions."""
+_lock = threading.Lock()
+_current: "Connection | None" = None
+
+
+class Connection:
+    def __init__(self, job: object) -> None:
+        self.job = job
+        self.card_users: dict[str, tuple[str, float]] = {}
+        """The kind of card and the share of each actor that was placed by its GPU memory."""
+        self._broker: Any = None
+        self._targets: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+        self._nodes: tuple[float, list[Node], list[Node]] | None = None
+
+    @property
+    def broker(self) -> Any:
+        with _lock:
+            if self._broker is None:
+                # Beside the driver, so that losing another node doesn't take it.
+                here = ray.get_runtime_context().get_node_id()
+                beside = NodeAffinitySchedulingStrategy(here, soft=True)
+                self._broker = Broker.options(scheduling_strategy=beside).remote()
+                brokered.allow_force(self._broker)
+            return self._broker
+
+    def nodes(self, *, afresh: bool = False) -> tuple[list[Node], list[Node]]:
+        """The live nodes, and the kinds that an autoscaler may add."""
+        if afresh or not self._nodes or time.monotonic() - self._nodes[0] > _FRESH:
+            self._nodes = time.monotonic(), read_nodes(), addable_nodes()
+        return self._nodes[1:]
+
+    def call(
+        self, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any], num_returns: int = 1
+    ) -> Call:
+        """`target` is a function, a class, or a method's name."""
+        if not isinstance(target, str):
+            if target not in self._targets:
+                self._targets[target] = ray.put(target)
+            target = self._targets[target]
+        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
+        refs = {key: value for key, value in given.items() if isinstance(value, ray.ObjectRef)}
+        return Call(target, ray.put((args, kwargs)), list(refs), list(refs.values()), num_returns)
+
+    def announce(self, spec: Spec, result: Any, call: Call) -> None:
+        """Have the queue show a call on the broker as the user's own task."""
+        ref = result[0] if isinstance(result, list) else result
+        brokered.announce(spec, ref, call.dependencies, self.broker)
+
+
+def connection() -> Connection:
+    global _current
+    job = brokered.current_job()
+    with _lock:
+        if _current is None or _current.job != job:
+            _current = Connection(job)
+        return _current

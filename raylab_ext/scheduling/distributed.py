@@ -1,0 +1,152 @@
+"""`raylab.distributed`: one rank per GPU, across nodes."""
+
+import functools
+import inspect
+import uuid
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import ray
+
+from ..compat.brokered import current_job
+from ..compat.submissions import spec_of
+from ..model.errors import RayLabError
+from ..model.feasibility import why_gang_impossible
+from ..model.work import Spec
+from .connection import Connection, connection
+from .options import Nodes, Options, against_nodes, take_retries, unsupported
+
+_PER_RANK = (
+    "accelerator_type",
+    "label_selector",
+    "memory",
+    "name",
+    "num_cpus",
+    "resources",
+    "runtime_env",
+)
+_RETRIES = ("max_retries", "retry_exceptions")
+
+
+class Distributed:
+    """A function or class to call with `.remote()`, optionally after `.options()`."""
+
+    def __init__(self, target: Any, options: Options) -> None:
+        options = {name: value for name, value in options.items() if value is not None}
+        _check(target, options)
+        functools.update_wrapper(self, target, updated=())
+        self._target = target
+        self._options = options
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(f"Call {self._target.__name__}.remote(), not {self._target.__name__}().")
+
+    def options(self, **options: Any) -> "Distributed":
+        replaced = {"gpus": None, "cpus": None} if {"gpus", "cpus"} & options.keys() else {}
+        return Distributed(self._target, {**self._options, **replaced, **options})
+
+    def remote(self, *args: Any, **kwargs: Any) -> Any:
+        target, options = self._target, dict(self._options)
+        inspect.signature(target).bind(*args, **kwargs)
+        function = target.__name__ + ".__init__" * inspect.isclass(target)
+        options.setdefault("name", function)
+        options.setdefault("num_cpus", 1)
+        options["num_gpus"] = int("gpus" in options)
+        size = options.pop("gpus", None) or options.pop("cpus")
+        retries = take_retries(options, default=0)
+        spec = spec_of(options["name"], function, options)._replace(kind="gang", ranks=size)
+
+        def check_room(nodes: Nodes, addable: Nodes) -> None:
+            if verdict := why_gang_impossible(spec.demand(), nodes, addable):
+                raise RayLabError("infeasible", verdict)
+
+        against_nodes(check_room)
+        job, shape = connection(), (size, dict(spec.resources), options)
+        call = job.call(target, args, kwargs)
+        if inspect.isclass(target):
+            group_id = uuid.uuid4().hex
+            ref = job.broker.create_group.remote(group_id, call, shape)
+            job.announce(spec, ref, call)
+            return Group(job, target, group_id, ref)
+        ref = job.broker.gang.remote(call, shape, retries)
+        job.announce(spec, ref, call)
+        return ref
+
+
+class Group:
+    """One actor per rank. `group.method.remote(...)` calls them all. They end with this handle."""
+
+    def __init__(self, job: Connection, cls: type, group_id: str, created: Any) -> None:
+        self._job, self._class, self._id = job, cls, group_id
+        self._after = [created, created]
+        weakref.finalize(self, _end_group, job, group_id, self._after).atexit = False
+
+    def __repr__(self) -> str:
+        return f"<group of {self._class.__name__} actors>"
+
+    def __reduce__(self) -> Any:
+        raise unsupported(
+            "A group of actors can't be passed to a task.", "Pass the ref that its method returns."
+        )
+
+    def __getattr__(self, name: str) -> "_Method":
+        if name.startswith("_") or not callable(getattr(self._class, name, None)):
+            raise AttributeError(f"The group has no public method {name!r}.")
+        return _Method(functools.partial(self._call, name))
+
+    def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        job, name = self._job, f"{self._class.__name__}.{method}"
+        if connection() is not job:
+            raise RayLabError("detached", "This group ended with its cluster.", "Create it again.")
+        call = job.call(method, args, kwargs)
+        self._after[1] = ref = job.broker.call_group.remote(self._id, call, name, self._after)
+        job.announce(Spec(name, name, actor_id=self._id, kind="gang"), ref, call)
+        return ref
+
+
+class _Method:
+    def __init__(self, submit: Callable[..., Any]) -> None:
+        self.remote = submit
+
+
+def _end_group(job: Connection, group_id: str, after: list[Any]) -> None:
+    """As with Ray's actors, calls that were made are finished first."""
+    with suppress(RayLabError):
+        if ray.is_initialized() and current_job() == job.job:
+            if after[0] is after[1]:
+                ray.cancel(after[0])
+            job.broker.end_group.remote(group_id, after)
+
+
+def _check(target: Any, options: Options) -> None:
+    sizes = [options[name] for name in ("gpus", "cpus") if name in options]
+    if len(sizes) != 1 or type(sizes[0]) is not int or sizes[0] < 1:
+        raise RayLabError(
+            "bad_request",
+            "distributed takes either gpus or cpus, as a whole number of ranks.",
+            "For example: @raylab.distributed(gpus=16). For more CPUs a rank, add num_cpus.",
+        )
+    allowed = _PER_RANK + (() if inspect.isclass(target) else _RETRIES)
+    if unknown := sorted(options.keys() - {"gpus", "cpus", *allowed}):
+        raise unsupported(
+            f"distributed doesn't take {unknown[0]}.", f"It takes {', '.join(allowed)}."
+        )
+    if inspect.isgeneratorfunction(target) or inspect.iscoroutinefunction(target):
+        raise unsupported("distributed takes an ordinary function or class.", "Return a value.")
+    rays = {name: value for name, value in options.items() if name in allowed}
+    ray.remote(**{"num_cpus": 1, **rays})(lambda: None)  # Ray checks the values.
+
+
+def distributed(
+    target: None = None, /, *, gpus: int | None = None, cpus: int | None = None, **options: Any
+) -> Callable[[Any], Distributed]:
+    """Run a function or class as one rank per GPU, or per CPU, reserved all or nothing.
+
+    Each rank has torchrun's environment variables. `.remote()` on a function gives one ref, of the
+    results in rank order; on a class, a group of actors. `options` are Ray's, for each rank.
+    """
+    if target is not None:
+        _check(target, {})
+    return lambda target: Distributed(target, {"gpus": gpus, "cpus": cpus, **options})

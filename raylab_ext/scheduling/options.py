@@ -1,0 +1,116 @@
+"""RayLab's options, checked and turned into Ray's."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..compat.submissions import spec_of
+from ..model.errors import RayLabError
+from ..model.feasibility import could_run, why_impossible
+from ..model.units import to_bytes
+from ..model.work import GPU_MEMORY_LABEL, Node
+from .connection import connection
+from .shipped.broker import Retries
+
+Options = dict[str, Any]
+Nodes = Sequence[Node]
+
+OWN = ("whole_node", "any_of", "gpu_memory")
+_AMOUNTS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+_CLASHES = {
+    "whole_node": ("any_of", "gpu_memory", "num_cpus", "scheduling_strategy", "fallback_strategy"),
+    "any_of": ("gpu_memory",),
+    "gpu_memory": ("num_gpus", "fallback_strategy"),
+}
+
+
+def unsupported(message: str, hint: str) -> RayLabError:
+    return RayLabError("unsupported", message, hint)
+
+
+def is_set(options: Mapping[str, Any], name: str) -> bool:
+    return options.get(name) is not None and options[name] is not False
+
+
+def check(options: Mapping[str, Any], is_class: bool) -> None:
+    for name, others in _CLASHES.items():
+        for other in others if is_set(options, name) else ():
+            if is_set(options, other):
+                raise unsupported(f"{name} can't be combined with {other}.", "Leave one out.")
+    if is_class and (is_set(options, "whole_node") or is_set(options, "any_of")):
+        raise unsupported(
+            "whole_node and any_of work on functions: an actor's needs are fixed at its creation.",
+            "For an actor, use gpu_memory or num_cpus; raylab.nodes() gives the nodes' sizes.",
+        )
+    if is_set(options, "gpu_memory"):
+        try:
+            to_bytes(options["gpu_memory"])
+        except ValueError as error:
+            raise RayLabError("bad_request", f"gpu_memory: {error}.") from None
+        if getattr(options.get("scheduling_strategy"), "placement_group", None):
+            hint = "Its bundles fix the cards already, so use num_gpus."
+            raise unsupported("gpu_memory can't be used in a placement group.", hint)
+    if is_set(options, "any_of") and not _is_alternatives(options["any_of"]):
+        raise RayLabError(
+            "bad_request",
+            f"any_of is a list of resources with amounts above 0, not {options['any_of']!r}.",
+            'For example: any_of=[{"gpu12": 1}, {"gpu16": 0.5}]',
+        )
+
+
+def _is_alternatives(value: object) -> bool:
+    return (
+        isinstance(value, list | tuple)
+        and bool(value)
+        and all(isinstance(choice, Mapping) and choice for choice in value)
+        and all(
+            isinstance(name, str) and isinstance(amount, int | float) and 0 < amount < 2**60
+            for choice in value
+            for name, amount in choice.items()
+        )
+    )
+
+
+def with_resources(options: Options, extra: Mapping[str, float]) -> Options:
+    added = {**options, "resources": dict(options.get("resources") or {})}
+    for name, amount in extra.items():
+        if name in _AMOUNTS:
+            added[_AMOUNTS[name]] = (added.get(_AMOUNTS[name]) or 0) + amount
+        else:
+            added["resources"][name] = added["resources"].get(name, 0) + amount
+    return added
+
+
+def on_cards(options: Options, labels: Sequence[str], share: float) -> Options:
+    selector = {
+        **(options.get("label_selector") or {}),
+        GPU_MEMORY_LABEL: f"in({','.join(labels)})",
+    }
+    return {**options, "num_gpus": share, "label_selector": selector}
+
+
+def possible(entries: Sequence[Options], nodes: Nodes, addable: Nodes) -> list[Options]:
+    """Those that could ever run. Raises, with the numbers, if none could."""
+    demands = [spec_of("", "", options).demand() for options in entries]
+    kept = [
+        options
+        for options, demand in zip(entries, demands, strict=True)
+        if demand.placement_group or any(could_run(demand, node) for node in (*nodes, *addable))
+    ]
+    if not kept:
+        verdicts = dict.fromkeys(why_impossible(demand, nodes) or "" for demand in demands)
+        raise RayLabError("infeasible", "\n".join(verdicts))
+    return kept
+
+
+def against_nodes(decide: Callable[[Nodes, Nodes], Any]) -> Any:
+    """Decide on a recent reading of the nodes, but refuse only on a fresh one."""
+    try:
+        return decide(*connection().nodes())
+    except RayLabError:
+        pass
+    return decide(*connection().nodes(afresh=True))
+
+
+def take_retries(options: Options, default: int) -> Retries:
+    count = options.pop("max_retries", None)
+    return Retries(default if count is None else count, options.pop("retry_exceptions", False))

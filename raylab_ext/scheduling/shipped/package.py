@@ -1,0 +1,12 @@
+"""What `raylab_ext` unpickles as in a worker."""
+
+import importlib
+from collections.abc import Callable
+from types import SimpleNamespace
+
+
+def package_or_stand_in(assigned: Callable[[str], list[int]]) -> object:
+    try:
+        return importlib.import_module("raylab_ext")
+    except ImportError:
+        return SimpleNamespace(assigned=assigned)
