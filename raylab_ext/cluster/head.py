@@ -33,6 +33,9 @@ class Head:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def run(self) -> NoReturn:
+        # A server that a script put in the background ignores this signal. Workers would inherit
+        # that, and `ray.cancel` works through it.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         for watch in (self._read_commands, self._watch_owner):
             threading.Thread(target=watch, daemon=True).start()
         try:

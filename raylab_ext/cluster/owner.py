@@ -22,7 +22,6 @@ START_TIMEOUT = 180
 _LOG_LINES = 20
 
 _DEFAULTS = {
-    "RAY_task_events_report_interval_ms": "100",  # Ray's one second would lag behind the strips.
     "RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING": "1",  # Logs per actor call.
     "RAY_DASHBOARD_ENABLE_PROFILING": "1",  # Stack traces and flame graphs.
 }

@@ -21,6 +21,8 @@ from . import worker_launcher
 from .slots import UNIT_LABEL
 
 _LOOPBACK = "127.0.0.1"
+# Ray's one second would lag behind the strips. Unlike a variable, this reaches drivers too.
+_SYSTEM_CONFIG = {"task_events_report_interval_ms": 100}
 _ESSENTIAL = {"gcs_server": "GCS", "raylet": "raylet"}
 
 
@@ -123,7 +125,9 @@ class LocalNodes:
             dashboard_host=_LOOPBACK,
             dashboard_port=0,
             dashboard_agent_listen_port=0,
-            _system_config=None if position else overrides.system_config,
+            _system_config=None
+            if position
+            else {**_SYSTEM_CONFIG, **(overrides.system_config or {})},
         )
 
 

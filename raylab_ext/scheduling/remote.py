@@ -139,12 +139,13 @@ class Remote:
 
 
 def _card_with_room(needs: dict[str, float]) -> str | None:
-    """The smallest kind of card that surely has room for its share."""
+    """The smallest kind of card that surely has room for its share, else one that may have."""
     if len(needs) == 1:
         return None
     job = connection()
     users = job.card_users = {a: u for a, u in job.card_users.items() if actor_state(a) != "DEAD"}
     nodes = job.nodes(afresh=True)[0]
+    perhaps = None
     for label, share in needs.items():
         kind = [node for node in nodes if node.labels.get(GPU_MEMORY_LABEL) == label]
         cards = sum(node.total.get("GPU", 0) for node in kind)
@@ -153,7 +154,9 @@ def _card_with_room(needs: dict[str, float]) -> str | None:
         free = min(cards - ours, sum(node.free.get("GPU", 0) for node in kind))
         if cards and free / cards >= share - EPSILON:  # Some card has at least the mean.
             return label
-    return None
+        if free >= share - EPSILON:
+            perhaps = perhaps or label
+    return perhaps
 
 
 def remote(target: Callable[..., Any] | None = None, /, **options: Any) -> Any:

@@ -47,7 +47,7 @@ class Details:
         if not row:
             message = "Ray has no record of this task. It keeps those of the latest 100,000."
             raise RayLabError("not_found", message)
-        if not row["task_log_info"]:
+        if not (row["task_log_info"] and row["worker_id"]):  # It has yet to start.
             return TaskLog(out="", err="", truncated=False)
         texts = [await self._dashboard.log(row, suffix, LOG_LINES + 1) for suffix in ("out", "err")]
         out, err = (

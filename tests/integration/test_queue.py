@@ -167,9 +167,10 @@ class Async:
 actor = Async.remote()
 """)
     first, second = kernel.run("a = branch.remote(1, 'a')"), kernel.run("b = actor.run.remote()")
+    first.until_counts(running=1)
+    second.until_counts(running=1)
     until(lambda: nonzero(first.cell["nested"]) == {"running": 3})
     until(lambda: nonzero(second.cell["nested"]) == {"running": 1})
-    assert nonzero(first.cell["counts"]) == {"running": 1}
     kernel.open_gate("a")
     until(lambda: nonzero(first.cell["nested"]) == {"finished": 3})
     until(lambda: "leaf a" in first.printed)
@@ -319,7 +320,11 @@ def fail(how, number=0):
     if how == "cuda":
         import torch
         torch.zeros(1).cuda()
-    raise ValueError(f"bad row {number}") if how == "row" else KeyError("x" * 500_000)
+    if how == "huge":
+        error = KeyError("huge")
+        error.payload = bytes(500_000)
+        raise error
+    raise ValueError(f"bad row {number}")
 @ray.remote
 def stream():
     yield 1
@@ -354,7 +359,7 @@ def say(text, name, lines=1):
     kernel.open_gate("end")
     assert three.wait().printed == ""
     (task,) = one.detail("tasks")["tasks"]
-    log = one.detail("log", task_id=task["id"])
+    log = until(lambda: (log := one.detail("log", task_id=task["id"]))["err"] and log)
     assert (log["out"], log["err"]) == ("one a", "oops from one")
 
     flood = kernel.run("ray.get(say.remote('line', 'go', 100_000))")

@@ -84,7 +84,9 @@ def test_nodes_and_on_every_node(kernel):
     ]
     facts = kernel.value("ray.get(raylab.on_every_node(record, 0))")
     assert [fact["node"] for fact in facts] == [node["id"] for node in nodes]
-    assert "ModuleNotFoundError" in kernel.fail("ray.get(raylab.on_every_node(lambda: exec('import raylab_ext')))")
+    assert "ModuleNotFoundError" in kernel.fail(
+        "ray.get(raylab.on_every_node(lambda: exec('import raylab_ext')))"
+    )
 
 
 def test_whole_nodes_spread_and_exclude_a_stream_of_small_tasks(kernel):
@@ -175,8 +177,13 @@ def test_any_of_runs_once_and_leaves_no_alternative_idle(kernel):
     facts = kernel.value("Path('either').touch(); ray.get(refs)")
     assert kernel.value("runs()") == 12
     for fact in facts:
-        together = [f for f in facts if f["node"] == fact["node"] and f["start"] <= fact["start"] < f["end"]]
-        assert sum(f["resources"].get("gpu12", 0) + f["resources"].get("gpu16", 0) for f in together) <= 1
+        together = [
+            f for f in facts if f["node"] == fact["node"] and f["start"] <= fact["start"] < f["end"]
+        ]
+        assert (
+            sum(f["resources"].get("gpu12", 0) + f["resources"].get("gpu16", 0) for f in together)
+            <= 1
+        )
 
 
 def test_gpu_memory_on_unequal_cards(kernel):
@@ -201,7 +208,9 @@ class Model:
         return record(0)
 models = [Model.remote() for _ in range(5)]
 """)
-    shares = kernel.value("[ray.get(m.facts.remote(), timeout=60)['resources']['GPU'] for m in models]")
+    shares = kernel.value(
+        "[ray.get(m.facts.remote(), timeout=60)['resources']['GPU'] for m in models]"
+    )
     assert sorted(round(share, 4) for share in shares) == [0.5, 0.5, 0.5, 0.5, 0.6667]
     kernel.run("del models")
 
@@ -251,6 +260,7 @@ new = lambda: str(uuid.uuid4())
     assert kernel.value("ray.get(fail.remote(new(), lambda: os._exit(1)))") == "retried"
     crash = "fail.options(max_retries=0).remote(new(), lambda: os._exit(1))"
     assert kernel.value(f"raises(ray.exceptions.WorkerCrashedError, {crash})")
+    assert "Broker" not in kernel.fail("ray.get(fail.remote(new(), throw))")
     assert "missing a required argument" in kernel.fail("add.remote()")
 
     cell = kernel.run("""
@@ -261,14 +271,20 @@ refs.append(add.remote(1))
 """)
     cell.until_counts(running=2, waiting=1)
     kernel.run("ray.cancel(refs[2]); ray.cancel(refs[0]); ray.cancel(refs[1], force=True)")
-    assert kernel.value("[raises(ray.exceptions.TaskCancelledError, ref) for ref in refs]") == [True] * 3
+    assert (
+        kernel.value("[raises(ray.exceptions.TaskCancelledError, ref) for ref in refs]")
+        == [True] * 3
+    )
     cell.until_counts(cancelled=3)
 
 
 @pytest.mark.parametrize(
     ("code", "words"),
     [
-        ("remote(gpu_memory='20GB')(gate).remote(1)", "20 GB on one GPU, and the largest has 16 GB"),
+        (
+            "remote(gpu_memory='20GB')(gate).remote(1)",
+            "20 GB on one GPU, and the largest has 16 GB",
+        ),
         ("remote(gpu_memory=8)(gate)", "write it like '16GB'"),
         ("remote(any_of=[{'gpu21': 1}, {'GPU': 3}])(gate).remote(1)", "the largest has 2"),
         ("remote(any_of={'GPU': 1})(gate)", "any_of is a list"),
@@ -278,7 +294,10 @@ refs.append(add.remote(1))
         ("remote(whole_node=True)(Path)", "work on functions"),
         ("remote(whole_node=True)(lambda: (yield)).remote()", "A generator can't"),
         ("remote(whole_node=True, nonsense=1)(gate)", "nonsense"),
-        ("distributed(gpus=4)(gate).remote(1)", "4 ranks of 1 GPU and 1 CPU each, and the cluster has room for 3"),
+        (
+            "distributed(gpus=4)(gate).remote(1)",
+            "4 ranks of 1 GPU and 1 CPU each, and the cluster has room for 3",
+        ),
         ("distributed(gate)", "either gpus or cpus"),
         ("distributed(gpus=2, num_gpus=2)(gate)", "doesn't take num_gpus"),
     ],
@@ -366,7 +385,9 @@ class Shard:
         time.sleep(600)
 """)
     creation = kernel.run("group = Shard.remote(10)")
-    kernel.run("slow = ray.remote(num_cpus=0)(lambda: time.sleep(1) or 'a').remote(); group.push.remote(slow)")
+    kernel.run(
+        "group.push.remote(ray.remote(num_cpus=0)(lambda: time.sleep(1) or 'a').remote())"
+    )
     assert kernel.value("ray.get(group.push.remote('b'))") == [[n, "a", "b"] for n in (10, 11, 12)]
     assert "KeyError" in kernel.fail("ray.get(group.fail.remote({0, 1, 2}))")
     assert kernel.value("ray.get(group.push.remote('c'))")[2] == [12, "a", "b", "c"]
@@ -395,7 +416,8 @@ either = raylab.remote(any_of=[{"gpu12": 1}, {"gpu16": 1}])(lambda: time.sleep(6
 
 
 def test_an_autoscaler_that_could_add_a_node_prevents_a_refusal(kernel):
-    assert kernel.value("""
+    assert (
+        kernel.value("""
 from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 def offer(*groups):
     config = ClusterConfig(node_group_configs=groups).SerializeToString()
@@ -405,7 +427,9 @@ refs = [raylab.distributed(gpus=16)(gate).remote(1), raylab.remote(num_gpus=8)(g
 [ray.cancel(ref) for ref in refs]
 offer()
 len(ray.wait(refs, num_returns=2, timeout=30)[0])
-""") == 2
+""")
+        == 2
+    )
 
 
 def test_a_lost_node_leaves_no_reservation(kernel, server):
@@ -421,5 +445,6 @@ moved = raylab.remote(**options)(record).remote(0, "moved")
     large = kernel.value("large")
     raylets = [p for p in server.cluster_processes() if p.name() == "raylet"]
     next(p for p in raylets if f"--node_id={large}" in p.cmdline()).kill()
-    assert "rank" in kernel.fail("ray.get(gang)")
+    error = kernel.fail("ray.get(gang)")
+    assert "rank" in error, error + str(kernel.value("ray.get_runtime_context().get_node_id(), small, large"))
     assert kernel.value("Path('moved').touch(); ray.get(moved)['node'] == small")

@@ -53,7 +53,10 @@ class Execution:
         def check():
             cell = self.cell
             assert cell
-            assert {state: n for state, n in cell["counts"].items() if n} == expected
+            counts = {state: n for state, n in cell["counts"].items() if n}
+            if counts.get("failed", 0) > expected.get("failed", 0):
+                raise RuntimeError(f"{counts}: {self.detail('errors')}")
+            assert counts == expected
             return cell
 
         return until(check, timeout)

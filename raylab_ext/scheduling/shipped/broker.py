@@ -78,22 +78,27 @@ class _raylab_Broker:
             finally:
                 self._gangs.pop(gang.id).end()
 
-        return await _with_retries(attempt, retries)
+        return await _as_own(_with_retries(attempt, retries))
 
-    async def create_group(self, group_id: str, call: Call, shape: Any) -> None:
+    async def create_group(self, group_id: str, call: Call, shape: Any) -> Any:
         tell = self._teller()
-        gang = await self._new_gang(group_id, call, shape)
-        try:
-            await gang.create(call, tell)
-        except BaseException:
-            self._gangs.pop(group_id).end()
-            raise
-        tell("group", gang.group_id)
+
+        async def create() -> None:
+            gang = await self._new_gang(group_id, call, shape)
+            try:
+                await gang.create(call, tell)
+            except BaseException:
+                self._gangs.pop(group_id).end()
+                raise
+            tell("group", gang.group_id)
+
+        return await _as_own(create())
 
     async def call_group(self, group_id: str, call: Call, name: str, after: Sequence[Any]) -> Any:
         """`after` has the group's creation and its previous call, so calls keep their order."""
         tell = self._teller()
-        await after[0]
+        if failure := await _as_own(after[0]):
+            return failure
         await until_ready([*after, *call.dependencies])
         gang = self._gangs.get(group_id)
         if not gang or gang.has_ended:
@@ -101,7 +106,7 @@ class _raylab_Broker:
                 error_msg="This group of actors has ended: a rank failed, or a call was cancelled."
             )
         async with gang.turn:
-            return await gang.call(call, name, tell)
+            return await _as_own(gang.call(call, name, tell))
 
     async def end_group(self, group_id: str, after: Sequence[Any]) -> None:
         await until_ready(after)
@@ -153,7 +158,7 @@ class _raylab_Broker:
                 self._forced.discard(task_id)
                 del self._races[race.id]
 
-        return await _with_retries(attempt, retries)
+        return await _as_own(_with_retries(attempt, retries), call.num_returns)
 
     async def _new_gang(self, gang_id: str, call: Call, shape: Any) -> Gang:
         # Reserving first could hold the very GPUs that an argument's task waits for.
@@ -169,6 +174,15 @@ class _raylab_Broker:
             self._has_news.set()
 
         return tell
+
+
+async def _as_own(work: Awaitable[Any], num_returns: int = 1) -> Any:
+    """Ray stores a returned `RayTaskError` as a failure, and adds none of the broker's frames."""
+    try:
+        return await work
+    except ray.exceptions.RayTaskError as error:
+        failure = ray.exceptions.RayTaskError(error.function_name, error.traceback_str, error.cause)
+        return [failure] * num_returns if num_returns > 1 else failure
 
 
 async def _with_retries(attempt: Callable[[], Awaitable[Any]], retries: Retries) -> Any:

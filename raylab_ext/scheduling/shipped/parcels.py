@@ -36,27 +36,36 @@ def fill(arguments: Any, keys: Sequence[int | str], values: Sequence[Any]) -> tu
     return args, kwargs
 
 
+class _Sealer(cloudpickle.CloudPickler):  # type: ignore[misc]
+    handles: list[Any]
+
+    def persistent_id(self, part: Any) -> int | None:
+        if isinstance(part, ray.ObjectRef | ray.actor.ActorHandle):
+            self.handles.append(part)
+            return len(self.handles) - 1
+        return None
+
+
+class _Opener(pickle.Unpickler):
+    handles: Sequence[Any]
+
+    def persistent_load(self, position: int) -> Any:
+        return self.handles[position]
+
+
 def seal(value: Any) -> tuple[bytes, list[Any], list[Any]]:
     """Buffers and refs stay outside the pickle, so Ray can share the first and count the second."""
-    file, buffers, handles = io.BytesIO(), [], []  # type: ignore[var-annotated]
-
-    class Sealer(cloudpickle.CloudPickler):  # type: ignore[misc]
-        def persistent_id(self, part: Any) -> int | None:
-            if isinstance(part, ray.ObjectRef | ray.actor.ActorHandle):
-                handles.append(part)
-                return len(handles) - 1
-            return None
-
-    Sealer(file, protocol=5, buffer_callback=buffers.append).dump(value)
-    return file.getvalue(), buffers, handles
+    file, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
+    sealer = _Sealer(file, protocol=5, buffer_callback=buffers.append)
+    sealer.handles = []
+    sealer.dump(value)
+    return file.getvalue(), buffers, sealer.handles
 
 
 def unseal(data: bytes, buffers: Sequence[Any], handles: Sequence[Any]) -> Any:
-    class Opener(pickle.Unpickler):
-        def persistent_load(self, position: int) -> Any:
-            return handles[position]
-
-    return Opener(io.BytesIO(data), buffers=buffers).load()
+    opener = _Opener(io.BytesIO(data), buffers=buffers)
+    opener.handles = handles
+    return opener.load()
 
 
 class Opening:
