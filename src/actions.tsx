@@ -3,14 +3,15 @@ import * as React from 'react';
 
 import { cellName, type CellActions } from '../ui/cells';
 import { problemOf } from '../ui/failure';
+import type { JobActions } from '../ui/Jobs';
 import { LostWork } from '../ui/LostWork';
-import type { CellRef, Holder } from '../ui/wire';
+import type { CellRef, Holder, Job } from '../ui/wire';
 import type { Api } from './api';
 import type { Choices } from './choices';
 import type { RayModel } from './model';
 
 /** What a user can do to the cluster and its work. Whatever loses work asks first. */
-export class Actions implements CellActions {
+export class Actions implements CellActions, JobActions {
   constructor(
     private readonly _api: Api,
     private readonly _model: RayModel,
@@ -29,8 +30,9 @@ export class Actions implements CellActions {
   }
 
   async stop(): Promise<boolean> {
-    const { cluster } = this._model.state;
-    const confirmed = cluster && (await this._confirmLoss('Stop'));
+    const { cluster } = this._choices;
+    const confirmed =
+      cluster && (await this._confirmLoss(cluster.existing ? 'Disconnect' : 'Stop'));
     return !confirmed || this._choices.attempt(() => this._api.stop(cluster.id));
   }
 
@@ -40,6 +42,16 @@ export class Actions implements CellActions {
 
   release(holder: Holder): void {
     this._release(holder).catch(report);
+  }
+
+  loadLog(job: Job): Promise<string> {
+    return this._api.jobLog(job);
+  }
+
+  stopJob(job: Job): void {
+    confirm('Stop this job?', `${job.name} ends, with its tasks and actors.`, 'Stop')
+      .then(confirmed => (confirmed ? this._api.stopJob(job) : undefined))
+      .catch(report);
   }
 
   private async _release({ id, kind, name, cell }: Holder): Promise<void> {
@@ -57,13 +69,14 @@ export class Actions implements CellActions {
   }
 
   private async _confirmLoss(verb: string): Promise<boolean> {
-    const { cluster, cells } = this._model.state;
-    if (cluster?.state !== 'running') {
+    const { cluster } = this._choices;
+    if (!cluster || (cluster.state !== 'running' && !cluster.attached.length)) {
       return true;
     }
+    const { cells, jobs } = this._model.state;
     return confirm(
-      `${verb} Ray?`,
-      <LostWork cluster={cluster} cells={[...cells.values()]} />,
+      cluster.existing ? `${verb} from ${cluster.profile}?` : `${verb} Ray?`,
+      <LostWork cluster={cluster} cells={[...cells.values()]} jobs={jobs} />,
       verb
     );
   }

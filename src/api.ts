@@ -6,6 +6,10 @@ import type * as wire from '../ui/wire';
 
 type Query = Record<string, string | number | undefined>;
 
+function jobRoute({ cluster_id, id }: wire.Job): string {
+  return `clusters/${encodeURIComponent(cluster_id)}/jobs/${encodeURIComponent(id)}`;
+}
+
 /** RayLab's routes on the Jupyter server. Every method rejects with a `Failure`. */
 export class Api {
   constructor(private readonly _settings: ServerConnection.ISettings) {}
@@ -55,8 +59,20 @@ export class Api {
     return this._about(cell, 'log', { task_id: taskId });
   }
 
-  dashboardUrl(clusterId = 'local'): string {
-    return `${URLExt.join(this._settings.baseUrl, 'raylab/dashboard', clusterId)}/`;
+  async jobLog(job: wire.Job): Promise<string> {
+    return (await this._request<{ log: string }>('GET', `${jobRoute(job)}/log`)).log;
+  }
+
+  stopJob(job: wire.Job): Promise<void> {
+    return this._request('POST', `${jobRoute(job)}/stop`);
+  }
+
+  readonly doctor = async (): Promise<wire.Finding[]> =>
+    (await this._request<{ findings: wire.Finding[] }>('GET', 'doctor')).findings;
+
+  dashboardUrl(clusterId: string): string {
+    const root = URLExt.join(this._settings.baseUrl, 'raylab/dashboard');
+    return `${root}/${encodeURIComponent(clusterId)}/`;
   }
 
   openEvents(): WebSocket {

@@ -1,9 +1,11 @@
 import { Signal } from '@lumino/signaling';
 
 import { problemOf } from '../ui/failure';
-import type { Environment, InitRequest, Problem, Profile } from '../ui/wire';
+import type { Cluster, Environment, InitRequest, Problem, Profile } from '../ui/wire';
 import type { Api } from './api';
 import type { RayModel } from './model';
+
+const CLUSTER_ERRORS = ['start_failed', 'cluster_unreachable', 'token_refused', 'wrong_address'];
 
 export interface ChoicesState {
   readonly profiles: readonly Profile[];
@@ -24,7 +26,8 @@ export class Choices {
     private readonly _model: RayModel
   ) {
     _model.changed.connect((_, { before, after }) => {
-      if (after.cluster?.state === 'starting' && before.cluster?.state !== 'starting') {
+      const [was, is] = [before, after].map(({ clusters }) => clusters[0]?.state === 'starting');
+      if (is && !was) {
         this._set({ profile: null, problem: null });
       }
     });
@@ -34,22 +37,37 @@ export class Choices {
     return this._state;
   }
 
+  /** The cluster that the panel is about: the picked profile's, or else the latest. */
+  get cluster(): Cluster | null {
+    const { clusters } = this._model.state;
+    const { profile, profiles } = this._state;
+    const isExisting = profiles.some(({ name, existing }) => name === profile && existing);
+    return (
+      clusters.find(cluster => profile === null || cluster.profile === profile) ??
+      clusters.find(cluster => !isExisting && !cluster.existing) ??
+      null
+    );
+  }
+
   get profile(): string {
-    const { cluster, selection } = this._model.state;
-    return this._state.profile ?? cluster?.profile ?? selection.profile ?? 'auto';
+    const { selection } = this._model.state;
+    return this._state.profile ?? this.cluster?.profile ?? selection.profile ?? 'auto';
   }
 
   get environment(): string | null {
     const { environment, environments } = this._state;
-    return environment ?? this._model.state.cluster?.kernel_name ?? environments[0]?.name ?? null;
+    return environment ?? this.cluster?.kernel_name ?? environments[0]?.name ?? null;
   }
 
   /** A live cluster's own profile is left unnamed, so that it keeps the options it was given. */
   get request(): Partial<InitRequest> {
-    const { cluster } = this._model.state;
+    const { cluster } = this;
     const kernel_name = this._state.environment;
     if (cluster?.state === 'running' && cluster.profile === this.profile) {
-      return { kernel_name };
+      const isLatest = cluster === this._model.state.clusters[0];
+      return isLatest
+        ? { kernel_name }
+        : { profile: cluster.profile, simulate: cluster.simulated, kernel_name };
     }
     return { profile: this.profile, simulate: this._simulates(this.profile), kernel_name };
   }
@@ -58,7 +76,7 @@ export class Choices {
   get magic(): string {
     const { profile } = this;
     if (profile === 'auto' || !this._state.profiles.some(({ name }) => name === profile)) {
-      const { cluster } = this._model.state;
+      const { cluster } = this;
       const isShape = /^\d+x[\w.-]+$/.test(profile);
       return isShape
         ? `%ray_init ${profile}${cluster?.simulated ? ' --simulate' : ''}`
@@ -83,7 +101,7 @@ export class Choices {
 
   async pickProfile(profile: string): Promise<void> {
     this._set({ profile, problem: null });
-    if (this._state.profiles.some(({ name, can_simulate }) => name === profile && can_simulate)) {
+    if (this._state.profiles.some(p => p.name === profile && (p.available || p.can_simulate))) {
       await this.attempt(() => this._api.select({ profile, simulate: this._simulates(profile) }));
     }
   }
@@ -100,7 +118,7 @@ export class Choices {
     } catch (error) {
       const problem = problemOf(error);
       // A failed cluster carries its own error, and a cancelled start was asked for.
-      const isShown = problem.code === 'start_failed' && this._model.state.cluster !== null;
+      const isShown = this.cluster !== null && CLUSTER_ERRORS.includes(problem.code);
       this._set({ problem: isShown || problem.code === 'start_cancelled' ? null : problem });
       return false;
     }
@@ -108,8 +126,10 @@ export class Choices {
 
   private _simulates(name: string): boolean {
     const profile = this._state.profiles.find(profile => profile.name === name);
-    const { cluster, selection } = this._model.state;
-    return profile ? !profile.available : (cluster?.simulated ?? selection.simulate);
+    const { selection } = this._model.state;
+    return profile
+      ? !profile.available && profile.can_simulate
+      : (this.cluster?.simulated ?? selection.simulate);
   }
 
   private _set(changes: Partial<ChoicesState>): void {

@@ -7,6 +7,7 @@ import type { RayModel } from './model';
 /** Ray's dashboard in a tab. It follows the theme, and reloads when the cluster is replaced. */
 export class DashboardWidget extends MainAreaWidget<IFrame> {
   constructor(
+    readonly clusterId: string,
     private readonly _url: string,
     model: RayModel,
     private readonly _themes: IThemeManager | null
@@ -16,8 +17,8 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
         sandbox: ['allow-scripts', 'allow-same-origin', 'allow-popups', 'allow-downloads']
       })
     });
-    this.id = 'raylab-dashboard';
-    this.title.label = 'Ray Dashboard';
+    this.id = `raylab-dashboard-${encodeURIComponent(clusterId)}`;
+    this.title.label = clusterId === 'local' ? 'Ray Dashboard' : `Ray Dashboard: ${clusterId}`;
     this.title.icon = rayIcon;
     this.title.closable = true;
     this._frame.title = 'Ray dashboard';
@@ -36,9 +37,10 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
     _themes?.themeChanged.connect(this._load, this);
     model.changed.connect((_, { before, after }) => {
       const [was, is] = [before, after].map(
-        ({ cluster }) => cluster?.state === 'running' && cluster.started_at
+        ({ clusters }) =>
+          clusters.find(c => c.id === clusterId && c.state === 'running')?.started_at
       );
-      if (before.connection !== 'connecting' && (was || false) !== (is || false)) {
+      if (before.connection !== 'connecting' && was !== is) {
         this._load();
       }
     }, this);

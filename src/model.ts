@@ -2,12 +2,14 @@ import type { IDisposable } from '@lumino/disposable';
 import { Signal } from '@lumino/signaling';
 
 import { cellKey } from '../ui/cells';
-import type { Cell, Cluster, NodeUsage, Selection, Update } from '../ui/wire';
+import type { Cell, Cluster, Job, NodeUsage, Selection, Update } from '../ui/wire';
 
 /** What the server last said. A part keeps its identity until it changes. */
 export interface State {
   readonly connection: 'connecting' | 'open' | 'lost';
-  readonly cluster: Cluster | null;
+  /** The one that was last started or connected to comes first. */
+  readonly clusters: readonly Cluster[];
+  readonly jobs: readonly Job[];
   readonly selection: Selection;
   readonly nodes: readonly NodeUsage[];
   readonly cells: ReadonlyMap<string, Cell>;
@@ -67,7 +69,8 @@ export class RayModel implements IDisposable {
     this._skew = update.now - Date.now() / 1000;
     this._set({
       connection: 'open',
-      cluster: update.clusters ? (update.clusters[0] ?? null) : before.cluster,
+      clusters: update.clusters ?? before.clusters,
+      jobs: update.jobs ?? before.jobs,
       selection: update.selection ?? before.selection,
       nodes: update.nodes ?? before.nodes,
       cells
@@ -82,7 +85,8 @@ export class RayModel implements IDisposable {
 
   private _state: State = {
     connection: 'connecting',
-    cluster: null,
+    clusters: [],
+    jobs: [],
     selection: { profile: null, simulate: false },
     nodes: [],
     cells: new Map()

@@ -3,6 +3,7 @@ import * as React from 'react';
 
 import { rayIcon } from '../ui/icons';
 import { Panel } from '../ui/Panel';
+import type { Finding } from '../ui/wire';
 import type { Actions } from './actions';
 import type { Choices } from './choices';
 import type { RayModel } from './model';
@@ -11,6 +12,7 @@ interface Props {
   model: RayModel;
   choices: Choices;
   actions: Actions;
+  examine: () => Promise<Finding[]>;
   openDashboard: () => void;
   insertMagic: () => void;
 }
@@ -39,12 +41,14 @@ export class PanelWidget extends ReactWidget {
   }
 
   protected render(): React.JSX.Element {
-    const { model, choices, actions, openDashboard, insertMagic } = this._props;
-    const { connection, cluster, nodes, cells } = model.state;
+    const { model, choices, actions, examine, openDashboard, insertMagic } = this._props;
+    const { connection, clusters, nodes, cells, jobs } = model.state;
     return (
       <Panel
         connection={connection}
-        cluster={cluster}
+        cluster={choices.cluster}
+        jobs={jobs}
+        examine={examine}
         nodes={nodes}
         cells={[...cells.values()]}
         clock={model.now}
@@ -52,6 +56,7 @@ export class PanelWidget extends ReactWidget {
         onOpenDashboard={openDashboard}
         controls={{
           ...choices.state,
+          others: clusters.filter(cluster => cluster !== choices.cluster),
           profile: choices.profile,
           environment: choices.environment,
           onPickProfile: name => void choices.pickProfile(name),

@@ -96,7 +96,7 @@ class StripWidget extends ReactWidget {
         timeline: () => api.timeline(cell),
         errors: () => api.errors(cell),
         log: taskId => api.log(cell, taskId),
-        dashboardUrl: api.dashboardUrl()
+        dashboardUrl: api.dashboardUrl(cell.cluster_id)
       };
     }
     this._cell = cell;

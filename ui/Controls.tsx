@@ -12,6 +12,8 @@ export interface ControlsProps {
   profile: string;
   environment: string | null;
   problem: Problem | null;
+  /** The clusters that the panel is not showing. */
+  others: readonly Cluster[];
   onPickProfile: (name: string) => void;
   onPickEnvironment: (name: string) => void;
   onStart: () => void;
@@ -31,8 +33,11 @@ export function Controls(props: Props): React.JSX.Element {
   const isLive = state === 'starting' || state === 'running';
   const isCurrent = isLive && cluster?.profile === props.profile;
   const isChanging = state === 'starting' || state === 'stopping';
-  const canStart = profile?.can_simulate !== false && environment?.available !== false;
+  const isExisting = cluster?.existing ?? profile?.existing ?? false;
+  const isValid = !profile || profile.available || profile.can_simulate;
+  const canStart = isValid && (isExisting || environment?.available !== false);
   const simulated = profile && !profile.available && profile.can_simulate ? ' simulated' : '';
+  const own = profiles.filter(p => !p.existing);
   const id = React.useId();
   return (
     <div className="raylab-Controls raylab-Section-body">
@@ -44,8 +49,9 @@ export function Controls(props: Props): React.JSX.Element {
         onChange={event => props.onPickProfile(event.target.value)}
       >
         {!profile && <option>{props.profile}</option>}
-        <Options label="Available" profiles={profiles.filter(p => p.available)} />
-        <Options label="Not on this machine" profiles={profiles.filter(p => !p.available)} />
+        <Options label="Available" profiles={own.filter(p => p.available)} />
+        <Options label="Existing clusters" profiles={profiles.filter(p => p.existing)} />
+        <Options label="Not on this machine" profiles={own.filter(p => !p.available)} />
       </HTMLSelect>
       {profile && !isCurrent && (
         <p className="raylab-Quiet">
@@ -54,41 +60,52 @@ export function Controls(props: Props): React.JSX.Element {
         </p>
       )}
 
-      <label htmlFor={`${id}environment`}>Environment</label>
-      <HTMLSelect
-        id={`${id}environment`}
-        value={props.environment ?? ''}
-        disabled={isChanging}
-        onChange={event => props.onPickEnvironment(event.target.value)}
-      >
-        {environments.map(({ name, display_name, available }) => (
-          <option key={name} value={name}>
-            {display_name}
-            {!available && ' (unavailable)'}
-          </option>
-        ))}
-      </HTMLSelect>
-      {environment?.reason && (
-        <div className="raylab-Callout raylab-mod-warn">
-          <p>{environment.reason}</p>
-          {environment.install && <pre className="raylab-Pre">{environment.install}</pre>}
-        </div>
+      {!isExisting && (
+        <>
+          <label htmlFor={`${id}environment`}>Environment</label>
+          <HTMLSelect
+            id={`${id}environment`}
+            value={props.environment ?? ''}
+            disabled={isChanging}
+            onChange={event => props.onPickEnvironment(event.target.value)}
+          >
+            {environments.map(({ name, display_name, available }) => (
+              <option key={name} value={name}>
+                {display_name}
+                {!available && ' (unavailable)'}
+              </option>
+            ))}
+          </HTMLSelect>
+          {environment?.reason && (
+            <div className="raylab-Callout raylab-mod-warn">
+              <p>{environment.reason}</p>
+              {environment.install && <pre className="raylab-Pre">{environment.install}</pre>}
+            </div>
+          )}
+        </>
       )}
 
-      <State cluster={cluster} clock={props.clock} />
+      <State cluster={cluster} isExisting={isExisting} clock={props.clock} />
       <div className="raylab-Buttons">
         {(!state || state === 'failed') && (
           <Button isMain disabled={!canStart} onClick={props.onStart}>
-            Start{simulated}
+            {isExisting ? 'Connect' : `Start${simulated}`}
           </Button>
         )}
-        {state === 'running' && (
-          <Button isMain={!isCurrent} disabled={!canStart} onClick={props.onRestart}>
+        {state === 'running' && !isExisting && (
+          <Button
+            isMain={!isCurrent || !!cluster?.error}
+            disabled={!canStart}
+            onClick={props.onRestart}
+          >
             {isCurrent ? 'Restart' : `Restart as ${props.profile}${simulated}`}
           </Button>
         )}
-        {isLive && <Button onClick={props.onStop}>Stop</Button>}
-        {state === 'failed' && <Button onClick={props.onStop}>Dismiss</Button>}
+        {(isLive || state === 'failed') && (
+          <Button onClick={props.onStop}>
+            {isExisting ? 'Disconnect' : isLive ? 'Stop' : 'Dismiss'}
+          </Button>
+        )}
       </div>
       {props.problem && <ProblemView problem={props.problem} />}
       {cluster?.error && <ProblemView problem={cluster.error} />}
@@ -98,6 +115,16 @@ export function Controls(props: Props): React.JSX.Element {
             {note}
           </p>
         ))}
+      {props.others.map(other => (
+        <p key={other.id} className="raylab-Quiet">
+          Also{' '}
+          <LinkButton onClick={() => props.onPickProfile(other.profile)}>
+            {other.profile}
+          </LinkButton>
+          {other.simulated && ' (simulated)'}:{' '}
+          {stateName(other.state, other.existing).toLowerCase()}
+        </p>
+      ))}
       <p>
         <LinkButton onClick={props.onInsert}>
           Insert <code>%ray_init</code> in the notebook
@@ -118,7 +145,7 @@ function Options(props: { label: string; profiles: Profile[] }): React.JSX.Eleme
           {joined([
             name,
             gpu_memory && size(gpu_memory),
-            (simulated || !available) && (can_simulate ? 'simulated' : 'invalid')
+            (simulated || !available) && (can_simulate ? 'simulated' : 'unavailable')
           ])}
         </option>
       ))}
@@ -126,16 +153,28 @@ function Options(props: { label: string; profiles: Profile[] }): React.JSX.Eleme
   );
 }
 
-function State({ cluster, clock }: Pick<Props, 'cluster' | 'clock'>): React.JSX.Element {
+function stateName(state: Cluster['state'] | 'stopped', isExisting: boolean): string {
+  const [local, existing] = (
+    {
+      stopped: ['Not running', 'Not connected'],
+      starting: ['Starting', 'Connecting'],
+      running: ['Running', 'Connected'],
+      stopping: ['Stopping', 'Disconnecting'],
+      failed: ['Failed', 'Not reached']
+    } as const
+  )[state];
+  return isExisting ? existing : local;
+}
+
+function State({
+  cluster,
+  isExisting,
+  clock
+}: Pick<Props, 'cluster' | 'clock'> & { isExisting: boolean }): React.JSX.Element {
   const state = cluster?.state ?? 'stopped';
   const now = useNow(clock, state === 'running');
-  const label = {
-    stopped: 'Not running',
-    starting: 'Starting',
-    running: 'Running',
-    stopping: 'Stopping',
-    failed: 'Failed:'
-  }[state];
+  const colon = cluster && (isExisting || state === 'failed') ? ':' : '';
+  const label = stateName(state, isExisting) + colon;
   return (
     <div className="raylab-State">
       <p role="status">

@@ -2,15 +2,27 @@ import * as React from 'react';
 
 import { cellKey, cellName, fileName, holderName, inFlight, title } from './cells';
 import { joined, plural } from './format';
-import type { Cell, Cluster } from './wire';
+import { isActive } from './Jobs';
+import type { Cell, Cluster, Job } from './wire';
 
-/** What stopping a cluster would end. */
-export function LostWork(props: { cluster: Cluster; cells: Cell[] }): React.JSX.Element {
-  const { attached } = props.cluster;
-  const alive = props.cells.filter(cell => inFlight(cell) || cell.held.length);
+/** What stopping a cluster, or disconnecting from it, would end. */
+export function LostWork(props: {
+  cluster: Cluster;
+  cells: Cell[];
+  jobs: readonly Job[];
+}): React.JSX.Element {
+  const { id, attached, existing } = props.cluster;
+  const alive = props.cells.filter(
+    cell => cell.cluster_id === id && (inFlight(cell) || cell.held.length)
+  );
+  const jobs = props.jobs.filter(job => !existing && job.cluster_id === id && isActive(job));
   return (
     <div className="raylab-LostWork">
-      <p>{alive.length ? 'This work will be lost:' : 'No notebook has tasks or actors on it.'}</p>
+      <p>
+        {alive.length + jobs.length
+          ? 'This work will be lost:'
+          : 'No notebook has tasks or actors on it.'}
+      </p>
       <ul>
         {alive.map(cell => (
           <li key={cellKey(cell)}>
@@ -21,9 +33,15 @@ export function LostWork(props: { cluster: Cluster; cells: Cell[] }): React.JSX.
             ])}
           </li>
         ))}
+        {jobs.map(job => (
+          <li key={job.id}>
+            The job <strong>{job.name}</strong>
+          </li>
+        ))}
       </ul>
       <p>
-        Results that are still in Ray are lost too, as is any job.
+        Results that are still in Ray are lost too.
+        {existing && ' The cluster and its jobs go on.'}
         {attached.length > 0 &&
           ` ${attached.map(fileName).join(', ')} will need %ray_init again; variables are kept.`}
       </p>

@@ -2,10 +2,12 @@ import { caretRightIcon, launchIcon } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import type { CellActions } from './cells';
+import { Checks } from './Checks';
 import { Controls, type ControlsProps } from './Controls';
+import { Jobs, type JobActions } from './Jobs';
 import { Queue } from './Queue';
 import { Resources } from './Resources';
-import type { Cell, Cluster, NodeUsage } from './wire';
+import type { Cell, Cluster, Finding, Job, NodeUsage } from './wire';
 
 interface Props {
   connection: 'connecting' | 'open' | 'lost';
@@ -13,7 +15,9 @@ interface Props {
   nodes: readonly NodeUsage[];
   cells: readonly Cell[];
   clock: () => number;
-  actions: CellActions;
+  jobs: readonly Job[];
+  actions: CellActions & JobActions;
+  examine: () => Promise<Finding[]>;
   controls: ControlsProps;
   onOpenDashboard: () => void;
 }
@@ -47,7 +51,10 @@ export function Panel(props: Props): React.JSX.Element {
       {connection === 'open' && <Controls cluster={cluster} clock={props.clock} {...controls} />}
       {isRunning && (
         <Section title="Resources">
-          <Resources nodes={nodes} actions={actions} />
+          <Resources
+            nodes={nodes.filter(node => node.cluster_id === cluster.id)}
+            actions={actions}
+          />
         </Section>
       )}
       {connection === 'open' && (isRunning || cells.length > 0) && (
@@ -55,18 +62,40 @@ export function Panel(props: Props): React.JSX.Element {
           <Queue cells={cells} actions={actions} />
         </Section>
       )}
+      {isRunning && (
+        <Section title="Jobs">
+          <Jobs
+            jobs={props.jobs.filter(job => job.cluster_id === cluster.id)}
+            clock={props.clock}
+            actions={actions}
+          />
+        </Section>
+      )}
+      {connection === 'open' && (
+        <Section title="Checks" startsClosed>
+          <Checks examine={props.examine} />
+        </Section>
+      )}
     </div>
   );
 }
 
-function Section(props: React.PropsWithChildren<{ title: string }>): React.JSX.Element {
+/** A closed section's content is not drawn, and so loads nothing. */
+function Section(
+  props: React.PropsWithChildren<{ title: string; startsClosed?: boolean }>
+): React.JSX.Element {
+  const [isOpen, setIsOpen] = React.useState(!props.startsClosed);
   return (
-    <details className="raylab-Section" open>
+    <details
+      className="raylab-Section"
+      open={isOpen}
+      onToggle={event => setIsOpen(event.currentTarget.open)}
+    >
       <summary>
         <caretRightIcon.react tag="span" />
         <h3>{props.title}</h3>
       </summary>
-      <div className="raylab-Section-body">{props.children}</div>
+      <div className="raylab-Section-body">{isOpen && props.children}</div>
     </details>
   );
 }

@@ -2,7 +2,7 @@ import * as React from 'react';
 
 import { holderName, type CellActions } from './cells';
 import { joined, number, size } from './format';
-import { CellLink } from './parts';
+import { CellLink, LinkButton } from './parts';
 import type { GpuProcess, GpuReading, GpuUsage, Holder, NodeUsage } from './wire';
 
 const LABELS: Record<string, string | undefined> = {
@@ -12,13 +12,29 @@ const LABELS: Record<string, string | undefined> = {
   object_store_memory: 'Objects'
 };
 const HISTORY = 30;
+const FIRST_NODES = 16;
 
 interface Props {
   nodes: readonly NodeUsage[];
   actions: CellActions;
 }
 
-export function Resources({ nodes, actions }: Props): React.ReactNode {
+export function Resources({ nodes, actions }: Props): React.JSX.Element {
+  const [showsAll, setShowsAll] = React.useState(false);
+  const shown = showsAll ? nodes : nodes.slice(0, FIRST_NODES);
+  return (
+    <>
+      <Nodes nodes={shown} actions={actions} />
+      {shown.length < nodes.length && (
+        <LinkButton onClick={() => setShowsAll(true)}>
+          and {number(nodes.length - shown.length)} more nodes
+        </LinkButton>
+      )}
+    </>
+  );
+}
+
+function Nodes({ nodes, actions }: Props): React.ReactNode {
   return nodes.map(node => {
     const names = new Set([...Object.keys(LABELS), ...Object.keys(node.total)]);
     return (
@@ -141,7 +157,7 @@ function Sparkline({ values, top }: { values: number[]; top: number }): React.JS
 
 function Process({ process, actions }: { process: GpuProcess; actions: CellActions }) {
   const { holder, pid, name, memory, is_ray } = process;
-  const mark = is_ray === null ? 'outside this container' : !is_ray && "not Ray's";
+  const mark = is_ray === null ? 'owner unknown' : !is_ray && "not Ray's";
   return (
     <p className="raylab-Gpu-user" title={name}>
       {holder ? <Owner holder={holder} actions={actions} /> : name.split('/').at(-1)}{' '}

@@ -37,5 +37,9 @@ function summary({ isStale, cluster, cells }: Props): string {
     return count && `${number(count)} ${state}`;
   });
   const name = cluster.profile + (cluster.simulated ? ' (simulated)' : '');
-  return joined([name, cluster.state !== 'running' && cluster.state, ...counts]);
+  return joined([
+    name,
+    cluster.state !== 'running' ? cluster.state : cluster.error && 'needs attention',
+    ...counts
+  ]);
 }

@@ -24,6 +24,8 @@ export type WireRecord =
   | GpuUsage
   | UnitUsage
   | NodeUsage
+  | Job
+  | Finding
   | Update;
 
 /**
@@ -45,7 +47,7 @@ export interface Problem {
   log: string;
 }
 /**
- * A cluster that could be started.
+ * A cluster that could be started, or connected to.
  */
 export interface Profile {
   name: string;
@@ -58,6 +60,10 @@ export interface Profile {
    * Why it is not available.
    */
   reason: string | null;
+  /**
+   * Whether it names a cluster that someone else runs. Its size is then not known here.
+   */
+  existing: boolean;
   /**
    * Whether its configuration asks for simulation.
    */
@@ -115,10 +121,14 @@ export interface InitRequest {
  * A cluster and its state.
  */
 export interface Cluster {
+  /**
+   * `local`, or an existing cluster's profile.
+   */
   id: string;
   state: 'starting' | 'running' | 'stopping' | 'failed';
   profile: string;
   simulated: boolean;
+  existing: boolean;
   /**
    * The step that a start has reached.
    */
@@ -139,6 +149,9 @@ export interface Cluster {
    * Limits and fallbacks that shaped it.
    */
   notes: string[];
+  /**
+   * Why it failed or, while it runs, what is wrong with it.
+   */
   error: Problem | null;
   /**
    * Unix time, like every time in these records.
@@ -234,6 +247,7 @@ export interface Cell {
   path: string;
   cell_id: string;
   execution_count: number | null;
+  cluster_id: string;
   /**
    * Changes when the cell runs again.
    */
@@ -353,7 +367,7 @@ export interface GpuProcess {
   name: string;
   memory: number | null;
   /**
-   * Null if the process can't be seen from here, as from inside a container.
+   * Null if the process can't be seen from here: on another machine, or outside a container.
    */
   is_ray: boolean | null;
   holder: Holder | null;
@@ -413,6 +427,7 @@ export interface UnitUsage {
  */
 export interface NodeUsage {
   id: string;
+  cluster_id: string;
   name: string;
   total: {
     [k: string]: number;
@@ -427,14 +442,51 @@ export interface NodeUsage {
   units: UnitUsage[];
 }
 /**
+ * A job that was submitted through Ray's Jobs API.
+ */
+export interface Job {
+  id: string;
+  cluster_id: string;
+  /**
+   * Its script or cell, or else its command.
+   */
+  name: string;
+  state: 'pending' | 'running' | 'succeeded' | 'failed' | 'stopped';
+  /**
+   * Ray's word on that state.
+   */
+  message: string;
+  /**
+   * When it was submitted.
+   */
+  started_at: number;
+  ended_at: number | null;
+}
+/**
+ * The result of one of the doctor's checks.
+ */
+export interface Finding {
+  check: string;
+  status: 'ok' | 'warning' | 'error';
+  message: string;
+  /**
+   * Empty if the status is `ok`.
+   */
+  fix: string;
+}
+/**
  * A message of the events socket. In a `change`, null stands for unchanged.
  */
 export interface Update {
   type: 'snapshot' | 'change';
   now: number;
+  /**
+   * The one that was last started or connected to comes first.
+   */
   clusters: Cluster[] | null;
   selection: Selection | null;
   nodes: NodeUsage[] | null;
+  jobs: Job[] | null;
   /**
    * In a `change`, the cells that changed.
    */

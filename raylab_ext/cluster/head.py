@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -67,21 +68,25 @@ class Head:
             python_version=platform.python_version(),
             ray_version=ray.__version__,
             nodes=[node.model_dump() for node in nodes.read()],
+            processes={"head process": os.getpid(), **nodes.processes()},
         )
 
         def start_dashboard() -> None:
             try:
-                self._emit("dashboard", url=nodes.start_dashboard())
+                self._emit("dashboard", url=nodes.start_dashboard(), processes=nodes.processes())
             except Exception as error:  # noqa: BLE001 - the cluster works without it
                 self._emit("dashboard", url=None, cause=str(error))
 
         threading.Thread(target=start_dashboard, daemon=True).start()
+
+        def read_nodes() -> None:  # In a thread, since it blocks for as long as the GCS is away.
+            while self._requests.get():
+                with suppress(Exception):  # The owner's wait ends by itself.
+                    self._emit("nodes", nodes=[node.model_dump() for node in nodes.read()])
+
+        threading.Thread(target=read_nodes, daemon=True).start()
         while not (casualty := nodes.casualty()):
-            try:
-                self._requests.get(timeout=0.5)
-            except queue.Empty:
-                continue
-            self._emit("nodes", nodes=[node.model_dump() for node in nodes.read()])
+            time.sleep(0.2)
         self._emit("failed", cause=f"its {casualty[0]} process ended", log=casualty[1])
 
     def _emit(self, event: str, **fields: object) -> None:

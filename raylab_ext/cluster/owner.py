@@ -3,12 +3,13 @@
 import asyncio
 import json
 import secrets
-import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from ..compat.worker_launcher import DIRECTORY_VARIABLE, INHERITED_FILE
 from ..model.environ import changed, member_variables
@@ -16,7 +17,8 @@ from ..model.errors import RayLabError
 from ..model.plan import Plan
 from ..model.work import Node
 from . import processes
-from .directories import private_directory
+from .directories import PrivateDirectory
+from .postmortem import tail
 
 START_TIMEOUT = 180
 _LOG_LINES = 20
@@ -59,7 +61,10 @@ class HeadProcess:
 
     def __init__(self, plan: Plan, interpreter: Interpreter) -> None:
         self.plan = plan
-        self.directory = private_directory(interpreter.environ)
+        self._directory = PrivateDirectory(interpreter.environ)
+        self.directory = self._directory.path
+        self.processes: dict[str, psutil.Process] = {}
+        """Those that the cluster needs, by what users know them as."""
         self.token = secrets.token_hex(32)
         self.token_path = self.directory / "token"
         self._interpreter = interpreter
@@ -108,7 +113,12 @@ class HeadProcess:
         if not self._reading or self._reading.done():
             self._reading = asyncio.get_running_loop().create_future()
             self._send("nodes")
-        return await asyncio.wait_for(asyncio.shield(self._reading), 10)
+        try:
+            return await asyncio.wait_for(asyncio.shield(self._reading), 10)
+        except TimeoutError:
+            self._reading = None
+            hint = "If this lasts, restart the cluster."
+            raise RayLabError("cluster_degraded", "Ray's GCS does not answer.", hint) from None
 
     async def stop(self) -> None:
         if self._listener:
@@ -121,7 +131,7 @@ class HeadProcess:
             self._process.stdin.close()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._process.wait(), 5)
-        await asyncio.to_thread(shutil.rmtree, self.directory, ignore_errors=True)
+        await asyncio.to_thread(self._directory.remove)
 
     async def _spawn(self) -> asyncio.subprocess.Process:
         inherited = {**_DEFAULTS, **self._interpreter.environ}
@@ -166,6 +176,9 @@ class HeadProcess:
                 continue  # Printed by a site hook before the head took over.
             event = json.loads(line)
             nodes = [Node.model_validate(node) for node in event.pop("nodes", ())]
+            for name, pid in event.pop("processes", {}).items():
+                with suppress(psutil.Error):
+                    self.processes[name] = psutil.Process(pid)
             match event.pop("event"):
                 case "progress":
                     on_progress(event["step"])
@@ -173,7 +186,7 @@ class HeadProcess:
                     self._ready.set_result(Ready(**event, nodes=nodes))
                 case "dashboard":
                     self._dashboard.set_result(event)
-                case "nodes" if self._reading:
+                case "nodes" if self._reading and not self._reading.done():
                     self._reading.set_result(nodes)
                 case "failed":
                     return self._failure(event["cause"], event["log"])
@@ -187,20 +200,15 @@ class HeadProcess:
         if log_name:
             files.append(logs / f"{log_name}.out")
         files += [logs / "gcs_server.err", logs / "raylet.err"]
-        tail = "\n".join(text for path in files if (text := _tail(path)))
+        log = "\n".join(text for path in files if (text := _last_lines(path)))
         cause = cause.strip().rstrip(".")
         if self._ready.done():
             hint = "Start it again from the Ray panel or with %ray_init."
-            return RayLabError("cluster_failed", f"Ray stopped: {cause}.", hint, tail)
+            return RayLabError("cluster_failed", f"Ray stopped: {cause}.", hint, log)
         hint = "Nothing was left running. Remove the cause, then start again."
-        return RayLabError("start_failed", f"Ray could not start: {cause}.", hint, tail)
+        return RayLabError("start_failed", f"Ray could not start: {cause}.", hint, log)
 
 
-def _tail(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            file.seek(max(0, path.stat().st_size - 8192))
-            lines = file.read().decode(errors="replace").splitlines()
-    except OSError:
-        return ""
+def _last_lines(path: Path) -> str:
+    lines = tail(path, 8192).decode(errors="replace").splitlines()
     return "\n".join([f"==> {path.name} <==", *lines[-_LOG_LINES:]]) if lines else ""

@@ -7,9 +7,8 @@ from weakref import WeakValueDictionary
 
 import ray
 
-from ..model.errors import RayLabError
 from ..model.work import Spec
-from . import submissions
+from . import client, client_submissions, core_calls, submissions
 from .patches import optional
 
 _brokers: WeakValueDictionary[str, Any] = WeakValueDictionary()
@@ -18,20 +17,17 @@ _brokers: WeakValueDictionary[str, Any] = WeakValueDictionary()
 def current_job() -> object:
     """Differs for each `ray.init`. Like any first call to Ray, this starts it if need be."""
     ray._private.auto_init_hook.auto_init_ray()
+    if connection := client.connection():
+        return connection._client_id
     worker = ray._private.worker.global_worker
-    if ray.util.client.ray.is_connected():
-        raise RayLabError(
-            "unsupported", "RayLab's scheduling doesn't work over ray://.", "Submit a Ray job."
-        )
     worker.check_connected()
     return worker.current_cluster_and_job
 
 
-def announce(spec: Spec, ref: Any, dependencies: Sequence[Any], broker: Any) -> None:
-    with optional("follow tasks"):
-        if listener := submissions.current_listener():
-            task_id = ref.task_id().binary()
-            listener.task(spec, task_id, ref, [d.task_id().binary() for d in dependencies], False)
+def announce(spec: Spec, result: Any, dependencies: Sequence[Any], broker: Any) -> None:
+    with optional(submissions.FEATURE):
+        if listener := submissions.current:
+            client_submissions.announce(listener, lambda: spec, result, dependencies)
             listener.broker(broker)
 
 
@@ -60,4 +56,4 @@ def pass_on_force(ref: Any) -> bool:
 
 
 def actor_state(actor_id: str) -> str | None:
-    return (ray._private.state.actors(actor_id) or {}).get("State")
+    return client.in_driver(core_calls.actor_state, actor_id)

@@ -1,4 +1,4 @@
-"""Make this process a driver of a local cluster, and undo that afterwards."""
+"""Make this process a driver of a cluster, and undo that afterwards."""
 
 import json
 import os
@@ -10,21 +10,20 @@ from typing import Any
 import ray
 from ray._private import ray_constants
 
-from ..model.environ import member_variables
-from . import worker_launcher
+from . import client, worker_launcher
 
 # Ray reads these from the environment once, on import, which may have happened already.
-_CONSTANTS = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+_LOCAL_CONSTANTS = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
 
 
 class Membership:
     """The settings that lead this process, and its subprocesses, to one cluster."""
 
-    def __init__(self, address: str, token_path: str) -> None:
-        changes = {**member_variables(os.environ, token_path), "RAY_ADDRESS": address}
+    def __init__(self, changes: Mapping[str, str | None], *, is_local: bool) -> None:
+        constants = _LOCAL_CONSTANTS if is_local else {}
         self._variables = {name: os.environ.get(name) for name in changes}
-        self._constants = {name: getattr(ray_constants, name, None) for name in _CONSTANTS}
-        _apply(changes, _CONSTANTS)
+        self._constants = {name: getattr(ray_constants, name, None) for name in constants}
+        _apply(changes, constants)
 
     def end(self) -> None:
         _apply(self._variables, self._constants)
@@ -39,6 +38,11 @@ def _apply(variables: Mapping[str, str | None], constants: Mapping[str, object])
     for name, constant in constants.items():
         setattr(ray_constants, name, constant)
     ray._raylet.Config.initialize("")
+    forget_token()
+
+
+def forget_token() -> None:
+    """Ray reads its token once."""
     ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
@@ -57,8 +61,13 @@ def job_id() -> str:
     return str(ray.get_runtime_context().get_job_id())
 
 
-def on_shutdown(before: Callable[[], None], after: Callable[[], None]) -> None:
+def on_shutdown(
+    before: Callable[[], None], after: Callable[[], None], lost: Callable[[], None]
+) -> None:
     """Have the next `ray.shutdown()` call back, by whichever name the user reaches it."""
+    if client.connection():
+        client.on_close(before, after, lost)
+        return
     worker = ray._private.worker
     disconnect, node = worker.disconnect, worker._global_node
     kill_all_processes = node.kill_all_processes

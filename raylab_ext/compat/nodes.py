@@ -16,8 +16,9 @@ from ray._private.state import GlobalState
 
 from ..model.environ import changed
 from ..model.plan import NodePlan, Plan
-from ..model.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL, Node, group_resource
+from ..model.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL, Node
 from . import worker_launcher
+from .cluster_state import read_nodes
 from .slots import UNIT_LABEL
 
 _LOOPBACK = "127.0.0.1"
@@ -86,10 +87,21 @@ class LocalNodes:
 
     def casualty(self) -> tuple[str, str] | None:
         """The name and log name of a process that the cluster can't do without, if one ended."""
-        for kind, _ in self._nodes[0].dead_processes():
+        # Asking reaps them. A node's workers take its raylet for alive as long as it is a zombie.
+        dead = [node.dead_processes() for node in self._nodes]
+        for kind, _ in dead[0]:
             if kind in _ESSENTIAL:
                 return _ESSENTIAL[kind], kind
         return None
+
+    def processes(self) -> dict[str, int]:
+        pids = {}
+        for number, node in enumerate(self._nodes, 1):
+            of_node = f" of node {number}" * (len(self._nodes) > 1)
+            names = {"gcs_server": "GCS", "raylet": f"raylet{of_node}", "dashboard": "dashboard"}
+            for kind in names.keys() & node.all_processes.keys():
+                pids[names[kind]] = node.all_processes[kind][0].process.pid
+        return pids
 
     def read(self) -> list[Node]:
         return read_nodes(self._state)
@@ -129,37 +141,6 @@ class LocalNodes:
             if position
             else {**_SYSTEM_CONFIG, **(overrides.system_config or {})},
         )
-
-
-def read_nodes(state: Any = None) -> list[Node]:
-    """The live nodes, as the given connection sees them or else this process's driver."""
-    state = state or ray._private.state.state
-    free = state.available_resources_per_node()
-    nodes = []
-    for row in state.node_table():
-        if row["Alive"]:
-            total = {k: v for k, v in row["Resources"].items() if not group_resource(k)}
-            # A node that has yet to report is idle; in a report, a missing resource is used up.
-            reported = free.get(row["NodeID"], total)
-            nodes.append(
-                Node(
-                    id=row["NodeID"],
-                    total=total,
-                    free={name: reported.get(name, 0) for name in total},
-                    labels=row["Labels"],
-                )
-            )
-    return sorted(nodes, key=lambda node: (int(node.labels.get(POSITION_LABEL, 0)), node.id))
-
-
-def addable_nodes() -> list[Node]:
-    """The kinds of node that this driver's cluster has an autoscaler for."""
-    config = ray._private.state.state.get_cluster_config()
-    return [
-        Node(id=group.name, total=dict(group.resources))
-        for group in (config.node_group_configs if config else ())
-        if group.max_count
-    ]
 
 
 def _other_accelerators() -> list[str]:

@@ -11,23 +11,32 @@ from ray.util.placement_group import PlacementGroup
 from ..model.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Spec, is_helper
 from .patches import Patches, optional, warn_once
 
-_FEATURE = "follow tasks"
+FEATURE = "follow tasks"
 _TASK_ID_SIZE = 24  # An object's id begins with the id of the task that returns it.
 
 
 class Listener(Protocol):
     """Called in the submitting thread, so each method must be quick."""
 
+    def origin(self) -> Any:
+        """What the calling code belongs to."""
+
     def task(
-        self, spec: Spec, task_id: bytes, ref: Any, dependencies: Sequence[bytes], is_stream: bool
+        self,
+        origin: Any,
+        spec: Spec,
+        task_id: bytes,
+        ref: Any,
+        dependencies: Sequence[bytes],
+        is_stream: bool,
     ) -> None: ...
-    def actor(self, spec: Spec, actor_id: str) -> None: ...
-    def placement_group(self, group_id: str) -> None: ...
+    def actor(self, origin: Any, spec: Spec, actor_id: str) -> None: ...
+    def placement_group(self, origin: Any, group_id: str) -> None: ...
     def broker(self, handle: Any) -> None: ...
 
 
-def current_listener() -> Listener | None:
-    return getattr(RemoteFunction._remote, "_raylab_listener", None)
+current: Listener | None = None
+"""Set while this process is attached."""
 
 
 def watch(patches: Patches, listener: Listener) -> None:
@@ -45,12 +54,18 @@ def watch(patches: Patches, listener: Listener) -> None:
                         ref = result[0] if type(result) is list else result
                         if is_stream := type(ref) is not ray.ObjectRef:
                             ref = ref.completed()
-                        listener.task(spec, _task_id(ref), ref, _dependencies(options), is_stream)
+                        listener.task(
+                            listener.origin(),
+                            spec,
+                            task_id(ref),
+                            ref,
+                            _dependencies(options),
+                            is_stream,
+                        )
                 except Exception as error:  # noqa: BLE001 - as in `optional`, which is slower
-                    warn_once(_FEATURE, error)
+                    warn_once(FEATURE, error)
                 return None if returns_nothing else result
 
-            submit._raylab_listener = listener  # type: ignore[attr-defined]
             return submit
 
         return make
@@ -58,10 +73,12 @@ def watch(patches: Patches, listener: Listener) -> None:
     def creating(original: Any) -> Any:
         def create(self: Any, *positional: Any, **options: Any) -> Any:
             handle = original(self, *positional, **options)
-            with optional(_FEATURE):
+            with optional(FEATURE):
                 name = self.__ray_metadata__.class_name
                 if not is_helper(name):
-                    listener.actor(spec_of(name, name, options), handle._actor_id.hex())
+                    listener.actor(
+                        listener.origin(), spec_of(name, name, options), handle._actor_id.hex()
+                    )
             return handle
 
         return create
@@ -69,26 +86,26 @@ def watch(patches: Patches, listener: Listener) -> None:
     def reserving(original: Any) -> Any:
         def reserve(self: Any, *positional: Any, **options: Any) -> None:
             original(self, *positional, **options)
-            with optional(_FEATURE):
+            with optional(FEATURE):
                 if not self.is_empty:
-                    listener.placement_group(self.id.hex())
+                    listener.placement_group(listener.origin(), self.id.hex())
 
         return reserve
 
-    with optional(_FEATURE):
+    with optional(FEATURE):
         patches.wrap(RemoteFunction, "_remote", submitting(_task_spec))
         patches.wrap(ActorHandle, "_actor_method_call", submitting(_call_spec))
         patches.wrap(ActorClass, "_remote", creating)
         patches.wrap(PlacementGroup, "__init__", reserving)
 
 
-def _task_id(ref: Any) -> bytes:
+def task_id(ref: Any) -> bytes:
     return ref.binary()[:_TASK_ID_SIZE]  # type: ignore[no-any-return]
 
 
 def _dependencies(options: Mapping[str, Any]) -> Sequence[bytes]:
     arguments = (*(options.get("args") or ()), *(options.get("kwargs") or {}).values())
-    return [_task_id(value) for value in arguments if type(value) is ray.ObjectRef] or ()
+    return [task_id(value) for value in arguments if type(value) is ray.ObjectRef] or ()
 
 
 def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> Spec:

@@ -45,6 +45,14 @@ def installed_gpus() -> tuple[list[Gpu], str]:
         return [], f"the NVIDIA driver answered: {error}"
 
 
+def driver_versions() -> tuple[str, int | None] | None:
+    """The driver's version, and the major version of the newest CUDA that it runs."""
+    with suppress(pynvml.NVMLError), driver():
+        cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion)
+        return pynvml.nvmlSystemGetDriverVersion(), cuda and cuda // 1000
+    return None
+
+
 def sample(uuids: Collection[str]) -> dict[str, Sample]:
     """Read the given devices. One that the driver has lost is left out."""
     try:

@@ -12,7 +12,7 @@ from .origins import ipython
 from .session import Session
 
 _session = Session()
-_NO_PANEL = "No RayLab panel is attached, and this cluster ends with this process."
+_NO_PANEL, _NO_LIFE = "No RayLab panel is attached", ", and this cluster ends with this process"
 
 
 def _forget_session() -> None:
@@ -35,7 +35,7 @@ class RayLabContext:
         self.resources = dict(cluster.resources)
         self.python_version = cluster.python_version
         self.ray_version = cluster.ray_version
-        self.address_info = ray_context.address_info
+        self.address_info = getattr(ray_context, "address_info", {})
         self._cluster = cluster
         self._shown_in = ipython() and ipython().execution_count
 
@@ -90,32 +90,35 @@ def ray_init(
         RayLabError: If the machine can't supply the profile, a cluster with other settings is
             running, or Ray fails to start.
     """
-    _check_platform()
+    session = current_session()
     options = sort_options(profile, simulate, ray_init_options)
     slot = display.Slot()
     try:
-        cluster = _session.init(options, restart, slot.show_progress)
+        cluster = session.init(options, restart, slot.show_progress)
     except BaseException:
         slot.clear()
         raise
-    cluster.notes += options.notes + ([] if _session.has_server else [_NO_PANEL])
+    cluster.notes += options.notes
+    if not session.has_server:
+        cluster.notes.append(_NO_PANEL + _NO_LIFE * (not cluster.existing) + ".")
     slot.show_cluster(cluster)
-    assert _session.attachment
-    return RayLabContext(cluster, _session.attachment.ray_context)
+    return RayLabContext(cluster, session.attachment and session.attachment.ray_context)
 
 
 def ray_status() -> Status:
     """The cluster, its resources and each cell's queue, as an object that displays itself."""
-    _check_platform()
-    return Status(_session.status())
+    return Status(current_session().status())
 
 
 def ray_shutdown(*, cluster: bool = False) -> None:
-    """Detach, which ends this process's tasks and actors. With `cluster`, also stop the cluster."""
-    _check_platform()
-    _session.shutdown(cluster)
+    """Detach, which ends this process's tasks and actors.
+
+    With `cluster`, also stop the local cluster, or disconnect the server from an existing one.
+    """
+    current_session().shutdown(cluster)
 
 
-def _check_platform() -> None:
+def current_session() -> Session:
     if sys.platform == "win32":
         raise unsupported_platform()
+    return _session

@@ -1,7 +1,6 @@
 """This process's time as a driver of a RayLab cluster, from `ray.init` to `ray.shutdown`."""
 
 import logging
-import platform
 import signal
 import sys
 import threading
@@ -13,11 +12,13 @@ from typing import Any
 
 import ray
 
-from ..compat import driver, prints
+from ..compat import cluster_state, driver, prints
 from ..compat.patches import Patches, optional
 from ..model.errors import RayLabError
 from ..model.wire import Cluster
+from ..model.work import Node
 from . import output
+from .approach import find_approach
 from .client import Client
 from .controls import Controls
 from .tracker import Tracker
@@ -30,6 +31,7 @@ class Attachment:
         grant: Mapping[str, Any],
         options: dict[str, Any],
         on_end: Callable[[], None],
+        on_lost: Callable[[], None],
     ) -> None:
         self.cluster = Cluster.model_validate(grant["cluster"])
         self.options = options
@@ -38,16 +40,18 @@ class Attachment:
         self._client = client
         self._tracker: Tracker | None = None
         self._patches = Patches()
-        _check_versions(self.cluster)
-        assert self.cluster.address
-        membership = driver.Membership(self.cluster.address, grant["token_path"])
+        address, variables, self.notes = find_approach(self.cluster, grant)
+        membership = driver.Membership(variables, is_local=not self.cluster.existing)
+        cluster_state.declared = [Node.model_validate(node) for node in grant.get("addable", ())]
         try:
-            with _without_greeting():
-                self.ray_context = ray.init(self.cluster.address, **options)
+            with _without_greeting(), _explained(address):
+                self.ray_context = ray.init(address, **options)
             observe = False
             with optional("follow tasks"):
                 observe = self._follow(grant["watched"])
-            driver.describe_to_workers(grant["directory"], observe=observe)
+            if directory := grant.get("directory"):
+                driver.describe_to_workers(directory, observe=observe)
+            addable = cluster_state.addable_nodes() if self.cluster.existing else []
         except BaseException:
             self._unfollow()
             self._patches.undo()
@@ -58,20 +62,24 @@ class Attachment:
         def after() -> None:
             self._patches.undo()
             membership.end()
+            cluster_state.declared = []
             on_end()
 
-        driver.on_shutdown(self._unfollow, after)
+        driver.on_shutdown(self._unfollow, after, on_lost)
         driver.refuse_auto_init(None)
-        client.notify("attached", job_id=driver.job_id())
+        client.notify("attached", job_id=driver.job_id(), addable=addable)
 
     def flush(self) -> None:
         if self._tracker:
             self._tracker.sweep()
 
+    def reread_token(self) -> None:
+        driver.forget_token()
+
     def evict(self, reason: str) -> None:
         """Leave a cluster that is about to go. Called from a thread other than the main one."""
         hint = "Run %ray_init, or ray_init(), to attach again."
-        driver.refuse_auto_init(lambda: RayLabError("detached", reason, hint))
+        refuse_calls(reason, hint)
         if _main_thread_is_in_ray():
             # Ray lets nothing but an interrupt out of `ray.get`.
             print(f"[RayLab] {reason} {hint}", file=sys.stderr, flush=True)
@@ -104,19 +112,19 @@ class Attachment:
         self._tracker = self.controls = None
 
 
-def _check_versions(cluster: Cluster) -> None:
-    ours = ray.__version__, platform.python_version()
-    if ours == (cluster.ray_version, cluster.python_version):
-        return
-    hint = "To replace the cluster with one in this environment, run %ray_init --restart."
-    if ours[1] == cluster.python_version:
-        hint += f" To share it, run %pip install ray=={cluster.ray_version} and restart the kernel."
-    raise RayLabError(
-        "version_mismatch",
-        f"This kernel has Ray {ours[0]} on Python {ours[1]}, and the cluster has Ray "
-        f"{cluster.ray_version} on Python {cluster.python_version}. Ray needs them equal.",
-        hint,
-    )
+def refuse_calls(reason: str, hint: str) -> None:
+    driver.refuse_auto_init(lambda: RayLabError("detached", reason, hint))
+
+
+@contextmanager
+def _explained(address: str) -> Iterator[None]:
+    try:
+        yield
+    except ConnectionError as error:
+        message = f"Ray could not connect to {address}: {str(error).strip()[-1500:]}"
+        raise RayLabError(
+            "cluster_unreachable", message, "Try again, or ask its operator."
+        ) from error
 
 
 @contextmanager

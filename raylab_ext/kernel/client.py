@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..model.environ import LINK_VARIABLE
+from ..model.policy import Policy
 from ..service.link import MAX_MESSAGE, Peer
 
 if TYPE_CHECKING:
@@ -74,13 +75,7 @@ class Client:
     async def _host_service(self) -> socket.socket:
         from ..service.service import Service
 
-        self.own_service = Service(
-            profiles={},
-            default_profile="auto",
-            dashboard_path=None,
-            notebook_path=None,
-            log=logging.getLogger("raylab_ext"),
-        )
+        self.own_service = Service(Policy(), logging.getLogger("raylab_ext"))
         ours, theirs = socket.socketpair()
         streams = await asyncio.open_unix_connection(sock=theirs, limit=MAX_MESSAGE)
         self._tasks.append(asyncio.create_task(self.own_service.serve(*streams)))

@@ -1,5 +1,6 @@
 """The calls that the service may make of a kernel. They answer while a cell is blocked."""
 
+from ..compat import tasks
 from ..model.errors import RayLabError
 from ..model.failures import Failure
 from ..model.wire import ErrorGroup, Task, TaskPage, TaskState
@@ -76,9 +77,8 @@ class Controls:
         # Oldest first: Ray searches its queue from the front for each task.
         for start in range(0, len(entries), _CANCEL_BATCH):
             with self._tracker.open():
-                for entry in entries[start : start + _CANCEL_BATCH]:
-                    if entry.ref is not None:
-                        self._tracker.ray.cancel(entry.ref, force=force)
+                batch = [entry.ref for entry in entries[start : start + _CANCEL_BATCH]]
+                tasks.cancel([ref for ref in batch if ref is not None], force=force)
         return len(entries)
 
     def release(self, id: str) -> None:
@@ -87,9 +87,9 @@ class Controls:
             if not run:
                 raise RayLabError("not_found", "This kernel has no such actor or placement group.")
             if id in run.actors:
-                self._tracker.ray.kill_actor(id)
+                tasks.kill_actor(id)
             else:
-                self._tracker.ray.remove_placement_group(id)
+                tasks.remove_placement_group(id)
             ledger.forget(id)
 
     def tasks(
@@ -99,7 +99,7 @@ class Controls:
             run = _latest(ledger, cell_id)
             wanted = {STATES.index(state) for state in states or STATES}
             indices, total = run.indices(wanted, offset, limit)
-            tasks = [
+            page = [
                 Task(
                     id=ledger.parts.body(run.task_id(index).hex()),
                     index=index,
@@ -109,7 +109,7 @@ class Controls:
                 )
                 for index in indices
             ]
-            return TaskPage(tasks=tasks, total=total)
+            return TaskPage(tasks=page, total=total)
 
     def errors(self, cell_id: str) -> list[ErrorGroup]:
         with self._tracker.open() as ledger:

@@ -6,7 +6,7 @@ from html import escape
 from typing import Any
 
 from ..model.units import format_amount, format_duration, format_number, format_size, plural
-from ..model.wire import Cell, Cluster, Counts, GpuUsage, Holder, NodeUsage, Update
+from ..model.wire import Cell, Cluster, Counts, GpuUsage, Holder, Job, NodeUsage, Update
 from .origins import ipython
 
 _NO_CLUSTER = "No Ray cluster is running. Start one with %ray_init."
@@ -35,6 +35,16 @@ class Slot:
 
     def show_cluster(self, cluster: Cluster) -> None:
         self._show(cluster_text(cluster), cluster_html(cluster))
+
+    def show_job(self, job: Job, cluster: Cluster) -> None:
+        simulated = " (simulated)" * cluster.simulated
+        title = f"Job {job.id} on {cluster.profile}{simulated}: {job.state}"
+        html = f"<b>{escape(title)}</b>"
+        if cluster.dashboard_url:
+            html += _link(
+                f"{cluster.dashboard_url.rstrip('/')}/#/jobs/{job.id}", "Open in dashboard"
+            )
+        self._show(title, _card(html))
 
     def clear(self) -> None:
         if self._handle:
@@ -65,10 +75,8 @@ def cluster_html(cluster: Cluster) -> str:
     title = f"<b>Ray is {cluster.state}: {escape(cluster.profile)}</b>"
     if cluster.simulated:
         title += f' <span style="{_BADGE}">simulated</span>'
-    if url := cluster.dashboard_url:
-        title += (
-            f' &nbsp; <a href="{escape(url)}" target="_blank" rel="noopener">Open dashboard</a>'
-        )
+    if cluster.dashboard_url:
+        title += _link(cluster.dashboard_url, "Open dashboard")
     remarks = [f'<span style="{_QUIET}">{escape(remark)}</span>' for remark in _remarks(cluster)]
     return _card("<br>".join(filter(None, [title, escape(_resources(cluster)), *remarks])))
 
@@ -96,6 +104,10 @@ def status_html(update: Update) -> str:
         table = f"<thead>{row('th', head)}</thead><tbody>{body}</tbody>"
         parts.append(f'<table style="margin:8px 0 0">{table}</table>')
     return "".join(parts)
+
+
+def _link(url: str, text: str) -> str:
+    return f' &nbsp; <a href="{escape(url)}" target="_blank" rel="noopener">{text}</a>'
 
 
 def _card(html: str) -> str:
@@ -140,6 +152,7 @@ def _tables(update: Update) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
                 for cell in update.cells
             ],
         ),
+        (("Job", "Name", "State"), [(job.id, job.name, job.state) for job in update.jobs or ()]),
     ]
     return [table for table in tables if table[1]]
 

@@ -1,13 +1,14 @@
-"""`%ray_init`, `%ray_status` and `%ray_shutdown`."""
+"""RayLab's magics."""
 
 import shlex
 from collections.abc import Collection
 
-from IPython.core.magic import Magics, line_magic, magics_class
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import display
 
 from ..model.errors import RayLabError, closest
-from . import api
+from . import api, jobs
+from .session import identity
 
 
 @magics_class
@@ -42,16 +43,56 @@ class RayMagics(Magics):
         _, flags = parse_line("ray_shutdown", line, ("--cluster",))
         api.ray_shutdown(cluster="--cluster" in flags)
 
+    @cell_magic
+    def ray_job(self, line: str, cell: str) -> None:
+        """Run this cell as a Ray job, in a process of its own, and show its log.
+
+        Usage: %%ray_job [OPTIONS]
+
+        --profile NAME      the cluster, if not the one that %ray_init would give
+        --gpus N, --cpus N  what to reserve for the job's own process
+        --working-dir PATH  a directory to upload, which the job then runs in
+        --pip PACKAGE       a package to install for it; may be repeated
+        --env NAME=VALUE    an environment variable; may be repeated
+        --no-wait           return once it is submitted
+        """
+        options = jobs.parse_job_line(split_line("%ray_job", line), takes_script=False)
+        assert self.shell
+        name = f"{identity()['name']} [{self.shell.execution_count - 1}]"
+        jobs.run_cell(api.current_session(), options, cell, name)
+
+    @line_magic
+    def ray_submit(self, line: str) -> None:
+        """Run a script as a Ray job, and show its log.
+
+        Usage: %ray_submit SCRIPT [OPTIONS] [--] [ARGUMENTS]
+
+        The options are those of %%ray_job. Anything else goes to the script.
+        """
+        options = jobs.parse_job_line(split_line("ray_submit", line), takes_script=True)
+        jobs.run_script(api.current_session(), options)
+
+
+def split_line(magic: str, line: str) -> list[str]:
+    """As a shell does: `#` begins a comment only at the start of a word."""
+    lexer, words = shlex.shlex(line, posix=True), []
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        while (rest := line[lexer.instream.tell() :].lstrip()) and not rest.startswith("#"):  # type: ignore[attr-defined]
+            if (word := lexer.get_token()) is None:
+                break
+            words.append(word)
+    except ValueError as error:
+        raise RayLabError("bad_request", f"%{magic} can't read its line: {error}.") from None
+    return words
+
 
 def parse_line(
     magic: str, line: str, known: Collection[str], *, takes_name: bool = False
 ) -> tuple[str | None, set[str]]:
     """The name, which may have spaces in it, and the flags."""
     usage = " ".join([f"Usage: %{magic}", *["[PROFILE]"] * takes_name, *(f"[{f}]" for f in known)])
-    try:
-        words = shlex.split(line, comments=True)
-    except ValueError as error:
-        raise RayLabError("bad_request", f"%{magic} can't read its line: {error}.", usage) from None
+    words = split_line(magic, line)
     flags = {word for word in words if word.startswith("-")}
     for word in words:
         if word not in known and (word in flags or not takes_name):

@@ -43,8 +43,8 @@ def sort_options(profile: object, simulate: bool, given: Mapping[str, Any]) -> O
     if (address := job.pop("address", "auto")) not in ("auto", "local"):
         raise RayLabError(
             "bad_request",
-            f"ray_init() starts or joins this machine's cluster, and takes no address ({address}).",
-            "Leave it out, or connect with ray.init(address).",
+            f"ray_init() takes an address as part of a profile, not by itself ({address}).",
+            f"Use a configured profile's name, or ray_init({{'address': {address!r}}}).",
         )
     if not isinstance(profile, str | dict | None):
         message = f"A profile is a name or a dict, not {type(profile).__name__}."

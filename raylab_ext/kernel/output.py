@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
-from ..compat.nodes import read_nodes
+from ..compat.cluster_state import addable_nodes, read_nodes
 from ..model.errors import RayLabError
 from ..model.feasibility import why_group_impossible, why_impossible
 from ..model.work import Node
@@ -19,6 +19,9 @@ from .tracker import Tracker
 
 MAX_LINES = 1000
 """Per run of a cell. A notebook with many more is slow to scroll and to save."""
+
+_ADDABLE = 64
+"""How many nodes of each kind an autoscaler is taken to add."""
 
 
 def write(origin: Origin, latest: Origin, stream: str, text: str) -> None:
@@ -110,7 +113,7 @@ class Alarm:
             if not fresh:
                 continue
             judged |= fresh
-            nodes = nodes or read_nodes()
+            nodes = nodes or [*read_nodes(), *addable_nodes() * _ADDABLE]
             demands = [(spec.name, spec.demand()) for spec in specs & fresh]
             demands += [(a.name, a.demand) for a in run.actors.values() if a.id in fresh]
             verdicts = [(n, why_impossible(d, nodes)) for n, d in demands if not d.placement_group]

@@ -1,22 +1,23 @@
 """This process's link to the service, and its attachment if it has one."""
 
-import concurrent.futures
 import importlib
 import logging
 import os
+import queue
 import re
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..model.errors import RayLabError
-from ..model.wire import Cluster, Update
-from ..service.configuration import stored_profiles
+from ..model.jobs import Submission
+from ..model.wire import Cluster, Job, Update
 from .client import Client
 from .options import Options
 from .origins import ipython
@@ -31,7 +32,9 @@ class Session:
     def __init__(self) -> None:
         self.attachment: Attachment | None = None
         self._client: Client | None = None
+        self._cluster_id: str | None = None
         self._progress = ""
+        self._job_output: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._attaching = threading.Lock()
         self._initialising = threading.Lock()
 
@@ -43,37 +46,38 @@ class Session:
         with self._initialising:
             self._check(options, restart)
             client = self._link()
-            if client.own_service:
-                client.own_service.manager.profiles = stored_profiles(options.settings.profile)
-            self._progress = "Looking for the cluster"
-            show(self._progress)
-            answer = client.begin(
+            answer = self._ask(
                 "init",
+                show,
                 settings=options.settings,
                 restart=restart,
-                python=sys.executable,
                 environ=options.environ,
-                **_identity(),
+                **identity(),
             )
             try:
                 # This imports Ray, while the head does the same.
                 with _without_widget_notices():
                     attachments = importlib.import_module(".attachment", __package__)
-                while not concurrent.futures.wait([answer], timeout=0.05).done:
-                    show(self._progress)
-                grant = answer.result()
+                grant = self._await(answer, show)
+                cluster = Cluster.model_validate(grant["cluster"])
                 with self._attaching:
-                    if not self.attachment:
+                    if not cluster.address:
+                        reason = f"The profile {cluster.profile} has no address to attach to."
+                        attachments.refuse_calls(reason, "Submit a job with %%ray_job.")
+                    elif not self.attachment:
                         show("Attaching")
+                        lost = partial(self._lose, f"The connection to {cluster.id} was lost.")
                         self.attachment = attachments.Attachment(
-                            client, grant, options.job, self._on_detached
+                            client, grant, options.job, self._on_detached, lost
                         )
             except BaseException:
                 answer.cancel()
                 if not self.attachment:
                     self._on_detached()
                 raise
-            return Cluster.model_validate(grant["cluster"])
+            self._cluster_id = cluster.id
+            cluster.notes += self.attachment.notes if self.attachment else []
+            return cluster
 
     def status(self) -> Update:
         if self.attachment:
@@ -81,10 +85,52 @@ class Session:
         return Update.model_validate(self._link().call("status"))
 
     def shutdown(self, stop_cluster: bool) -> None:
+        cluster_id = self._cluster_id
         if self.attachment:
             sys.modules["ray"].shutdown()
+        self._on_detached()
         if stop_cluster:
-            self._link().call("stop")
+            self._link().call("stop", cluster_id=cluster_id)
+
+    def cluster_for_job(self, profile: str | None, show: Callable[[str], None]) -> Cluster:
+        answer = self._ask("cluster_for_job", show, profile=profile, environ=dict(os.environ))
+        return Cluster.model_validate(self._await(answer, show))
+
+    def submit_job(self, cluster: Cluster, submission: Submission) -> Job:
+        answer = self._link().begin("submit_job", cluster_id=cluster.id, submission=submission)
+        return Job.model_validate(self._await(answer, lambda _: None))
+
+    def follow_job(self, job: Job, show: Callable[[str], None]) -> Job:
+        """The log is shown from the calling thread, so that it lands in the calling cell."""
+        self._job_output = output = queue.SimpleQueue[str]()
+        answer = self._link().begin("follow_job", cluster_id=job.cluster_id, job_id=job.id)
+
+        def pass_on(_: object = None) -> None:
+            while not output.empty():
+                show(output.get())
+
+        ended = self._await(answer, pass_on)
+        pass_on()
+        return Job.model_validate(ended)
+
+    def _ask(self, op: str, show: Callable[[str], None], **args: object) -> Future[Any]:
+        """Begin a call that may start a cluster."""
+        client = self._link()
+        if client.own_service and not self.attachment:
+            from ..service.configuration import stored_options
+
+            client.own_service.manager.policy = stored_options().policy()
+        self._progress = "Looking for the cluster"
+        show(self._progress)
+        return client.begin(op, python=sys.executable, **args)
+
+    def _await(self, answer: Future[Any], tick: Callable[[str], None]) -> Any:
+        try:
+            while not wait([answer], timeout=0.05).done:
+                tick(self._progress)
+            return answer.result()
+        finally:
+            answer.cancel()
 
     def _check(self, options: Options, restart: bool) -> None:
         ray = sys.modules.get("ray")
@@ -122,6 +168,8 @@ class Session:
                 "progress": self._on_progress,
                 "watched": self._on_watched,
                 "detach": self._evict,
+                "token_changed": self._on_token_changed,
+                "job_output": lambda text: self._job_output.put(text),
             }
             self._client = Client(handlers, lambda: self._evict("The Jupyter server stopped."))
         return self._client
@@ -147,8 +195,16 @@ class Session:
             if self.attachment:
                 self.attachment.evict(reason)
 
+    def _lose(self, reason: str) -> None:
+        self._link().notify("detached", reason=reason)
+        self._evict(reason)
+
+    def _on_token_changed(self) -> None:
+        if self.attachment:
+            self.attachment.reread_token()
+
     def _on_detached(self) -> None:
-        self.attachment = None
+        self.attachment = self._cluster_id = None
         if self._client:
             self._client.notify("detached", reason="Ray was shut down in this kernel.")
 
@@ -165,7 +221,7 @@ def _without_widget_notices() -> Iterator[None]:
         logger.disabled = False
 
 
-def _identity() -> dict[str, str]:
+def identity() -> dict[str, str]:
     """Jupyter names a kernel's connection file after the kernel's id."""
     shell = ipython()
     application = getattr(getattr(shell, "kernel", None), "parent", None)

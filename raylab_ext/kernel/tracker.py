@@ -9,9 +9,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from ..compat import submissions
+from ..compat import client, client_submissions, submissions, tasks
 from ..compat.patches import Patches, optional
-from ..compat.tasks import Tasks
 from ..model.errors import RayLabError
 from ..model.work import Actor, Report, Spec
 from .ledger import Ledger
@@ -19,6 +18,7 @@ from .origins import Origin, Origins
 from .runs import Pending, Run
 
 _INTERVAL = 0.1
+_LAST_WAIT = 4
 _WINDOW = 1000
 """Refs per question to Ray. Asking about all of a long queue each time would be quadratic."""
 
@@ -32,7 +32,6 @@ class Tracker:
         publish: Callable[[Report], None],
         inspect: Callable[[Ledger], None],
     ) -> None:
-        self.ray = Tasks()
         self._publish = publish
         self._inspect = inspect
         self._ledger = Ledger()
@@ -44,7 +43,9 @@ class Tracker:
         self._wake = threading.Event()
         self._stopped = threading.Event()
         self.origins = Origins(patches, lambda origin: self._post(self._ledger.begin, origin))
-        submissions.watch(patches, self)
+        self.origin = self.origins.current
+        submissions.current = self
+        (client_submissions if client.connection() else submissions).watch(patches, self)
         threading.Thread(target=self._work, name="raylab-tracker", daemon=True).start()
 
     @property
@@ -54,14 +55,17 @@ class Tracker:
     def stop(self) -> None:
         """Once this returns, nothing here calls Ray or holds a ref."""
         self.origins.close()
-        with self._lock:
+        submissions.current = None
+        # A call to a cluster that has gone may hold the lock until Ray has shut down.
+        if has_lock := self._lock.acquire(timeout=_LAST_WAIT):
             self.sweep()
-            self._stopped.set()
-            self._wake.set()
-            self._ledger, self._rounds = Ledger(), {}
-            self._inbox.clear()
-            self._broker = self._news = None
-            del self.ray
+        self._stopped.set()
+        self._wake.set()
+        self._ledger, self._rounds = Ledger(), {}
+        self._inbox.clear()
+        self._broker = self._news = None
+        if has_lock:
+            self._lock.release()
 
     @contextmanager
     def open(self) -> Iterator[Ledger]:
@@ -93,34 +97,39 @@ class Tracker:
 
     def settle(self, entries: Iterable[Pending]) -> int:
         """Record which of these have ended, and return how many. Call it under `open`."""
-        by_ref = {entry.ref: entry for entry in entries if entry.ref is not None}
-        outcomes = self.ray.outcomes(list(by_ref)) if by_ref else {}
-        for ref, outcome in outcomes.items():
-            self._ledger.settle(by_ref[ref], outcome)
+        asked = [entry for entry in entries if entry.ref is not None]
+        outcomes = tasks.outcomes([entry.ref for entry in asked]) if asked else {}
+        for position, outcome in outcomes.items():
+            self._ledger.settle(asked[position], outcome)
         return len(outcomes)
 
     def task(
-        self, spec: Spec, task_id: bytes, ref: Any, dependencies: Sequence[bytes], is_stream: bool
+        self,
+        origin: Origin,
+        spec: Spec,
+        task_id: bytes,
+        ref: Any,
+        dependencies: Sequence[bytes],
+        is_stream: bool,
     ) -> None:
-        origin = self.origins.current()
         self._post(self._ledger.submit, origin, spec, task_id, ref, dependencies, is_stream)
 
-    def actor(self, spec: Spec, actor_id: str) -> None:
+    def actor(self, origin: Origin, spec: Spec, actor_id: str) -> None:
         actor = Actor(id=actor_id, name=spec.name, demand=spec.demand())
-        self._post(self._ledger.add_actor, self.origins.current(), actor)
+        self._post(self._ledger.add_actor, origin, actor)
 
-    def placement_group(self, group_id: str) -> None:
-        self._post(self._add_placement_group, self.origins.current(), group_id)
+    def placement_group(self, origin: Origin, group_id: str) -> None:
+        self._post(self._add_placement_group, origin, group_id)
 
     def broker(self, handle: Any) -> None:
         self._broker = handle
 
     def _hear(self) -> None:
         """Take the broker's word on which tasks work for which call."""
-        with optional("follow whole-node, any-of and distributed tasks"):
+        with optional("follow whole-node, any-of and distributed tasks"), suppress(RayLabError):
             while self._broker is not None:
                 self._news = self._news or self._broker.news.remote()
-                if (news := self.ray.news(self._news)) is None:
+                if (news := tasks.news(self._news)) is None:
                     return
                 self._news = None
                 self._drain()  # The calls that it is about.
@@ -138,7 +147,7 @@ class Tracker:
                 self._inbox.popleft()()
 
     def _add_placement_group(self, origin: Origin, group_id: str, name: str = "") -> None:
-        if not self._ledger.holder_of(group_id) and (group := self.ray.placement_group(group_id)):
+        if not self._ledger.holder_of(group_id) and (group := tasks.placement_group(group_id)):
             group.name = name or group.name
             self._ledger.add_placement_group(origin, group)
 

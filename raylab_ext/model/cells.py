@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from .diagnosis import Diagnosis, Scene, merge_holders
 from .wire import Cell, CellRef, Counts, FunctionProgress, Holder, Waiting
-from .work import RunReport
+from .work import Holding, RunReport
 
 
 @dataclass
@@ -14,10 +14,13 @@ class KernelWork:
 
     kernel_id: str
     path: str
+    cluster_id: str
     runs: dict[int, RunReport] = field(default_factory=dict)
     nested: Mapping[int, Counts] = field(default_factory=dict)
     nested_is_partial: bool = False
     lost: str | None = None
+    is_silent: bool = False
+    """It did not answer the latest poll."""
 
     def cell(self, run: RunReport) -> CellRef:
         return CellRef(
@@ -96,18 +99,19 @@ def _cell(
     elif not (functions or earlier.total or nested.total or held):
         return None
     counts = sum(functions.values(), Counts())
-    gpus = [
-        gpu
+    own = [
+        holding
         for holding in scene.holdings
         if (cell := holding.holder.cell) and not holding.holder.idle and not work.lost
         if (cell.kernel_id, cell.cell_id) == (ref.kernel_id, ref.cell_id)
-        for gpu in holding.gpus
     ]
-    partial = problem if counts.unfinished else None
+    gpus = [gpu for holding in own for gpu in holding.gpus]
+    partial = (problem or _trouble(work, own)) if counts.unfinished else None
     if nested.total and work.nested_is_partial:
         partial = partial or "Ray lists only some of the nested tasks, so there may be more."
     return Cell(
         **dict(ref),
+        cluster_id=work.cluster_id,
         run_id=latest.run_id,
         counts=counts,
         functions=[FunctionProgress(name=name, counts=n) for name, n in functions.items()],
@@ -122,6 +126,14 @@ def _cell(
         partial=partial,
         lost=work.lost,
     )
+
+
+def _trouble(work: KernelWork, own: Sequence[Holding]) -> str | None:
+    if work.is_silent:
+        return "The kernel does not answer, so these counts may be out of date."
+    if frozen := next((holding for holding in own if holding.is_frozen), None):
+        return f"The worker of {frozen.holder.name} is frozen (process {frozen.pid}). Force it to stop."
+    return None
 
 
 def _held(work: KernelWork, runs: Sequence[RunReport], scene: Scene) -> list[Holder]:

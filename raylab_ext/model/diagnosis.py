@@ -163,10 +163,12 @@ class Diagnosis:
         starting -= left // ranks if choices else 0
         reasons = [_waiting("starting", starting, "Starting a worker.")] if starting else []
         if rest := count - starting:
-            if self._can_grow(demand):
-                return [*reasons, _scaling(rest)]
             lacks = [_lack(need, pools, ranks) for need, pools in choices]
-            reasons.append(_busy(rest, lacks, cell, demand.kind))
+            reason = _busy(rest, lacks, cell, demand.kind) if lacks else _scaling(rest)
+            if lacks and self._can_grow(demand):  # The autoscaler may be at its limit.
+                reason.reason = "scaling"
+                reason.message += " The autoscaler may also add a node that fits."
+            reasons.append(reason)
         return reasons
 
     def _candidates(self, demand: Demand) -> list[_Pool]:

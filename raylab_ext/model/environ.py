@@ -1,6 +1,9 @@
-"""The environment variables that tie a process to a local cluster."""
+"""The environment variables that tie a process to a cluster."""
 
 from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from .existing import Address
 
 LINK_VARIABLE = "RAYLAB_LINK"
 """Names the socket on which a RayLab server answers its kernels."""
@@ -41,12 +44,34 @@ def member_variables(environ: Mapping[str, str], token_path: str) -> dict[str, s
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
         RAY_USAGE_STATS_ENABLED="0",
     )
+    return changes | _direct(environ, "127.0.0.1", "localhost")
+
+
+def existing_variables(
+    environ: Mapping[str, str], address: Address, dashboard_url: str, token_path: str | None
+) -> dict[str, str | None]:
+    """The same for an existing cluster, whose platform may have set up TLS for Ray."""
+    changes: dict[str, str | None] = {name: None for name in REDIRECTING if name != "RAY_USE_TLS"}
+    changes.update(
+        RAY_ADDRESS=str(address),
+        RAY_API_SERVER_ADDRESS=dashboard_url,
+        RAY_AUTH_MODE="token" if token_path else "disabled",
+        RAY_AUTH_TOKEN_PATH=token_path,
+    )
+    return changes | _direct(
+        environ, address.host, urlsplit(dashboard_url).hostname or address.host
+    )
+
+
+def _direct(environ: Mapping[str, str], *exempt: str) -> dict[str, str | None]:
+    """Keep traffic to those hosts away from any HTTP proxy."""
+    changes: dict[str, str | None] = {}
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environ):
         for name in ("no_proxy", "NO_PROXY"):
             listed = environ.get(name) or environ.get(name.swapcase(), "")
             hosts = [host.strip() for host in listed.split(",") if host.strip()]
             if hosts != ["*"]:
-                changes[name] = ",".join(dict.fromkeys([*hosts, "127.0.0.1", "localhost"]))
+                changes[name] = ",".join(dict.fromkeys([*hosts, *exempt]))
     return changes
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -47,6 +47,9 @@ Resources = dict[ResourceName, Annotated[int, Field(ge=0, le=10**12)]]
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+
+Config = TypeVar("Config", bound=Strict)
 
 
 class NodeConfig(Strict):
@@ -135,16 +138,20 @@ def nominal_memory(model: str) -> int | None:
     return KNOWN_MODELS[model] * GB if model in KNOWN_MODELS else None
 
 
-def parse_config(name: str, raw: object) -> ProfileConfig:
+def parse_record(kind: type[Config], name: str, raw: object, hint: str) -> Config:
     try:
-        config = ProfileConfig.model_validate(raw)
+        return kind.model_validate(raw)
     except ValidationError as error:
-        raise RayLabError(
-            "bad_profile",
-            f"The profile {name!r} has a mistake: {explain(error)}.",
-            f"A profile takes {', '.join(ProfileConfig.model_fields)}; "
-            f"a node takes {', '.join(NodeConfig.model_fields)}.",
-        ) from None
+        message = f"The profile {name!r} has a mistake: {explain(error)}."
+        raise RayLabError("bad_profile", message, hint) from None
+
+
+def parse_config(name: str, raw: object) -> ProfileConfig:
+    hint = (
+        f"A profile takes {', '.join(ProfileConfig.model_fields)}, or an existing cluster's "
+        f"address; a node takes {', '.join(NodeConfig.model_fields)}."
+    )
+    config = parse_record(ProfileConfig, name, raw, hint)
     if sum(node.count for node in config.nodes) > MAX_NODES:
         raise RayLabError(
             "bad_profile", f"The profile {name!r} has too many nodes.", f"Use at most {MAX_NODES}."

@@ -38,7 +38,7 @@ class Problem(Record):
 
 
 class Profile(Record):
-    """A cluster that could be started."""
+    """A cluster that could be started, or connected to."""
 
     name: str
     description: str
@@ -46,13 +46,15 @@ class Profile(Record):
     """Whether it starts without `simulate`."""
     reason: str | None
     """Why it is not available."""
-    simulated: bool
+    existing: bool = False
+    """Whether it names a cluster that someone else runs. Its size is then not known here."""
+    simulated: bool = False
     """Whether its configuration asks for simulation."""
-    can_simulate: bool
-    nodes: int
-    gpus: int
+    can_simulate: bool = False
+    nodes: int = 0
+    gpus: int = 0
     """Over all nodes."""
-    gpu_memory: int | None
+    gpu_memory: int | None = None
     """Bytes on its smallest GPU."""
 
 
@@ -88,9 +90,11 @@ class Cluster(Record):
     """A cluster and its state."""
 
     id: str
+    """`local`, or an existing cluster's profile."""
     state: Literal["starting", "running", "stopping", "failed"]
     profile: str
     simulated: bool
+    existing: bool = False
     progress: str = ""
     """The step that a start has reached."""
     address: str | None = None
@@ -102,6 +106,7 @@ class Cluster(Record):
     notes: list[str] = []
     """Limits and fallbacks that shaped it."""
     error: Problem | None = None
+    """Why it failed or, while it runs, what is wrong with it."""
     started_at: float
     """Unix time, like every time in these records."""
     kernel_name: str | None = None
@@ -180,6 +185,7 @@ class FunctionProgress(Record):
 class Cell(CellRef):
     """The work of a cell's latest run, and what its earlier runs left alive."""
 
+    cluster_id: str
     run_id: int
     """Changes when the cell runs again."""
     counts: Counts
@@ -276,7 +282,7 @@ class GpuProcess(Record):
     name: str
     memory: int | None
     is_ray: bool | None
-    """Null if the process can't be seen from here, as from inside a container."""
+    """Null if the process can't be seen from here: on another machine, or outside a container."""
     holder: Holder | None
 
 
@@ -322,6 +328,7 @@ class NodeUsage(Record):
     """A node's resources."""
 
     id: str
+    cluster_id: str
     name: str
     total: dict[str, float]
     reserved: dict[str, float]
@@ -330,14 +337,45 @@ class NodeUsage(Record):
     """Those that are held."""
 
 
+class Job(Record):
+    """A job that was submitted through Ray's Jobs API."""
+
+    id: str
+    cluster_id: str
+    name: str
+    """Its script or cell, or else its command."""
+    state: Literal["pending", "running", "succeeded", "failed", "stopped"]
+    message: str
+    """Ray's word on that state."""
+    started_at: float
+    """When it was submitted."""
+    ended_at: float | None
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("pending", "running")
+
+
+class Finding(Record):
+    """The result of one of the doctor's checks."""
+
+    check: str
+    status: Literal["ok", "warning", "error"]
+    message: str
+    fix: str = ""
+    """Empty if the status is `ok`."""
+
+
 class Update(Record):
     """A message of the events socket. In a `change`, null stands for unchanged."""
 
     type: Literal["snapshot", "change"]
     now: float
     clusters: list[Cluster] | None = None
+    """The one that was last started or connected to comes first."""
     selection: Selection | None = None
     nodes: list[NodeUsage] | None = None
+    jobs: list[Job] | None = None
     cells: list[Cell] = []
     """In a `change`, the cells that changed."""
     removed: list[CellRef] = []

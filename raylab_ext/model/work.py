@@ -20,6 +20,7 @@ _IN_GROUP = re.compile(r"(.+)_group_(?:(\d+)_)?([0-9a-f]{36})")
 _HELPERS = {
     "ActorLocationTracker",
     "AutoscalingRequester",
+    "JobSupervisor",
     "_AutoscalingCoordinatorActor",
     "_StatsActor",
     "bundle_reservation_check_func",
@@ -51,6 +52,7 @@ def creation_task_id(actor_id: str) -> str:
 
 class Node(Record):
     id: str
+    host: str = ""
     total: Amounts
     free: Amounts = {}
     labels: dict[str, str] = {}
@@ -148,6 +150,7 @@ class Holding(Record):
     gpus: list[str] = []
     slots: dict[str, list[int]] = {}
     """Which units it holds, by resource."""
+    is_frozen: bool = False
     is_preparing: bool = False
     """Held for a task that has not started, such as the CPUs of a node that is being drained."""
 

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ..compat.nodes import read_nodes
+from ..compat.cluster_state import read_nodes
 from ..model.cards import card_memory
 from ..model.work import ACCELERATOR_LABEL, is_shown
 

@@ -10,7 +10,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..compat import brokered
-from ..compat.nodes import addable_nodes, read_nodes
+from ..compat.cluster_state import addable_nodes, read_nodes
 from ..model.work import Node, Spec
 from .shipped.broker import Broker
 from .shipped.parcels import Call
@@ -61,8 +61,7 @@ class Connection:
 
     def announce(self, spec: Spec, result: Any, call: Call) -> None:
         """Have the queue show a call on the broker as the user's own task."""
-        ref = result[0] if isinstance(result, list) else result
-        brokered.announce(spec, ref, call.dependencies, self.broker)
+        brokered.announce(spec, result, call.dependencies, self.broker)
 
 
 def connection() -> Connection:

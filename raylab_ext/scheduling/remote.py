@@ -42,7 +42,8 @@ class Remote:
         # Ray checks its own options here. It ends a worker after each task that has a GPU only if
         # the function is defined with one, and a share of a card is not known until submission.
         gpu = {"num_gpus": 1} if is_set(options, "gpu_memory") else {}
-        self._plain = plain or ray.remote(**{"num_cpus": None, **self._rays, **gpu})(target)
+        defining = {**self._rays, **gpu}
+        self._plain = plain or (ray.remote(**defining) if defining else ray.remote)(target)
         self._choice: tuple[Nodes, list[Options], Any] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -8,10 +8,12 @@ from pydantic import BaseModel, Field
 from tornado.web import authenticated
 
 from ..hardware.detect import detect
+from ..model.existing import find_existing
 from ..model.plan import Settings, make_plan
 from ..model.wire import CancelRequest, InitRequest, ReleaseRequest, Selection, TaskState
 from ..service.catalog import list_profiles
 from ..service.details import PAGE_LIMIT
+from ..service.doctor import examine
 from .base import JsonHandler
 from .environments import Environments
 
@@ -38,8 +40,8 @@ class ProfilesHandler(JsonHandler):
     async def get(self) -> None:
         manager = self.service.manager
         machine = await asyncio.to_thread(detect, dict(os.environ))
-        chosen = manager.selection.profile or "auto"
-        self.answer({"profiles": list_profiles(machine, manager.profiles, chosen)})
+        chosen = manager.picked.profile or "auto"
+        self.answer({"profiles": list_profiles(machine, manager.policy, chosen)})
 
 
 class EnvironmentsHandler(JsonHandler):
@@ -57,9 +59,11 @@ class SelectionHandler(JsonHandler):
         machine = await asyncio.to_thread(detect, dict(os.environ))
         # A profile that the machine lacks may be picked: the panel then offers to simulate it.
         settings = Settings(profile=selection.profile, simulate=True)
-        make_plan(settings, machine, self.service.manager.profiles)
+        manager = self.service.manager
+        if not find_existing(selection.profile, manager.policy.profiles):
+            make_plan(settings, machine, manager.policy.profiles)
         self.service.select(selection)
-        self.answer(self.service.manager.selection)
+        self.answer(manager.picked)
 
 
 class InitHandler(JsonHandler):
@@ -95,10 +99,42 @@ class ClusterHandler(JsonHandler):
     @authenticated
     @authorized
     async def delete(self, cluster_id: str) -> None:
-        self.service.cluster(cluster_id)
-        await self.service.stop_cluster("The cluster was stopped.")
+        verb = "disconnected" if self.service.cluster(cluster_id).record.existing else "stopped"
+        await self.service.manager.stop(cluster_id, f"The cluster was {verb}.")
         self.set_status(204)
         self.finish()
+
+
+class JobsHandler(JsonHandler):
+    @authenticated
+    @authorized
+    async def get(self, cluster_id: str) -> None:
+        jobs = self.service.jobs(cluster_id)
+        await jobs.poll()
+        self.answer({"jobs": jobs.listed})
+
+
+class JobLogHandler(JsonHandler):
+    @authenticated
+    @authorized
+    async def get(self, cluster_id: str, job_id: str) -> None:
+        self.answer({"log": await self.service.jobs(cluster_id).log(job_id)})
+
+
+class JobStopHandler(JsonHandler):
+    @authenticated
+    @authorized
+    async def post(self, cluster_id: str, job_id: str) -> None:
+        await self.service.jobs(cluster_id).stop(job_id)
+        self.set_status(204)
+        self.finish()
+
+
+class DoctorHandler(JsonHandler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        self.answer({"findings": await examine(self.settings["raylab_options"])})
 
 
 class QueueHandler(JsonHandler):

@@ -3,50 +3,50 @@
 import asyncio
 import os
 import sys
-from typing import Any
 
 from jupyter_server.extension.application import ExtensionApp
 from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
-from traitlets import Bool, Dict, Unicode
 
 from ..model.environ import LINK_VARIABLE
 from ..model.errors import RayLabError
 from ..model.plan import Settings
-from ..service.local_cluster import LOCAL_ID
+from ..service.configuration import Options
+from ..service.doctor import check_config
 from ..service.service import Service
+from . import telemetry
 from .environments import Environments
 from .routes import ROUTES
 
 _STOP_TIMEOUT = 15
 
 
-class RayLab(ExtensionApp):
+class RayLab(Options, ExtensionApp):
     name = "raylab"
     description = "Ray clusters, their dashboards and each cell's queue."
 
-    default_profile = Unicode(
-        "auto", help="The profile that starts when none is named or picked in the panel."
-    ).tag(config=True)
-    autostart = Bool(False, help="Start the default profile with the server.").tag(config=True)
-    profiles: "Dict[str, Any]" = Dict(
-        key_trait=Unicode(),
-        help="Named clusters: {name: {'description': ..., 'simulate': ..., 'nodes': [...]}}.",
-    ).tag(config=True)
-
     def initialize_settings(self) -> None:
         server = self._server
+        assert server.event_logger
         self._service = Service(
-            profiles=self.profiles,
-            default_profile=self.default_profile,
-            dashboard_path=url_path_join(server.base_url, "raylab/dashboard", LOCAL_ID, "/"),
+            self.policy(),
+            self.log,
+            dashboard_prefix=url_path_join(server.base_url, "raylab/dashboard/"),
             notebook_path=self._notebook_path,
-            log=self.log,
+            on_event=telemetry.event_sink(server.event_logger),
         )
+        self._gauges = telemetry.Gauges(self._service)
+        for finding in check_config(self):
+            if finding.status != "ok":
+                self.log.warning("%s %s", finding.message, finding.fix)
         assert server.kernel_spec_manager
         self._environments = Environments(server.kernel_spec_manager, self._default_kernel)
         self._background: asyncio.Task[None] | None = None
-        self.settings.update(raylab_service=self._service, raylab_environments=self._environments)
+        self.settings.update(
+            raylab_options=self,
+            raylab_service=self._service,
+            raylab_environments=self._environments,
+        )
 
     def initialize_handlers(self) -> None:
         self.handlers.extend(ROUTES)
@@ -55,11 +55,15 @@ class RayLab(ExtensionApp):
         if sys.platform == "win32":
             return
         # Kernels and terminals inherit the variable.
-        os.environ[LINK_VARIABLE] = await self._service.listen()
+        try:
+            os.environ[LINK_VARIABLE] = await self._service.listen()
+        except RayLabError as error:
+            self.log.warning("Kernels will start clusters of their own. %s", error)
         if self.autostart:
             self._background = asyncio.create_task(self._autostart())
 
     async def stop_extension(self) -> None:
+        self._gauges.close()
         # Should this time out, the head still ends when this process does.
         await asyncio.wait([asyncio.create_task(self._service.close())], timeout=_STOP_TIMEOUT)
 
@@ -73,12 +77,8 @@ class RayLab(ExtensionApp):
 
     async def _autostart(self) -> None:
         try:
-            await self._service.manager.init(
-                Settings(),
-                restart=False,
-                interpreter=None,
-                default_interpreter=self._environments.interpreter,
-            )
+            manager, environments = self._service.manager, self._environments
+            await manager.init(Settings(), default_interpreter=environments.interpreter)
         except RayLabError as error:
             self.log.warning("c.RayLab.autostart failed: %s", error)
 

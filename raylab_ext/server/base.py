@@ -14,19 +14,26 @@ from ..service.service import Service
 
 Model = TypeVar("Model", bound=BaseModel)
 
+MAX_BODY = 2**16
+
 _STATUS = {
     "bad_profile": 400,
     "bad_request": 400,
     "unknown_environment": 400,
     "unknown_profile": 400,
     "forbidden": 403,
+    "not_allowed": 403,
     "not_found": 404,
     "conflict": 409,
     "start_cancelled": 409,
+    "too_large": 413,
     "environment_unavailable": 422,
     "profile_unavailable": 422,
     "unsupported_platform": 501,
+    "cluster_unreachable": 502,
     "dashboard_unavailable": 502,
+    "token_refused": 502,
+    "wrong_address": 502,
     "link_closed": 502,
     "kernel_busy": 504,
 }
@@ -43,6 +50,10 @@ class RayLabHandler(JupyterHandler):
     def service(self) -> Service:
         return self.settings["raylab_service"]  # type: ignore[no-any-return]
 
+    @property
+    def is_read(self) -> bool:
+        return self.request.method in ("GET", "HEAD")
+
     def log_exception(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if not isinstance(error, RayLabError):
             super().log_exception(kind, error, traceback)
@@ -56,6 +67,8 @@ class RayLabHandler(JupyterHandler):
             status = HTTPStatus(status_code)
             said = isinstance(error, web.HTTPError) and error.log_message
             message = error.log_message % error.args if said else status.phrase
+            if "not authorized" in message:
+                message = f"Your account may not {'watch' if self.is_read else 'change'} Ray here."
             problem = Problem(code=status.name.lower(), message=message)
         self.set_header("Content-Type", "application/json")
         self.finish(problem.model_dump_json())
@@ -64,10 +77,12 @@ class RayLabHandler(JupyterHandler):
 class JsonHandler(RayLabHandler, APIHandler):
     async def prepare(self) -> None:  # type: ignore[override]
         # An open panel must not keep an idle server from being culled.
-        self._track_activity = self.request.method != "GET"
+        self._track_activity = not self.is_read
         await super().prepare()
 
     def body(self, model: type[Model]) -> Model:
+        if len(self.request.body) > MAX_BODY:
+            raise RayLabError("too_large", f"A request's body has at most {MAX_BODY:,} bytes.")
         try:
             return model.model_validate_json(self.request.body.strip() or b"{}")
         except ValidationError as error:

@@ -19,6 +19,10 @@ class EventsHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
 
     _sender: asyncio.Task[None] | None = None
 
+    @property
+    def max_message_size(self) -> int:
+        return 1024
+
     @ws_authenticated
     @authorized(action="read")  # type: ignore[untyped-decorator]
     async def get(self, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
@@ -54,7 +58,7 @@ def difference(old: Update, new: Update) -> Update | None:
     removed = [CellRef.model_validate(dict(cell)) for cell in before.values()]
     parts = {
         name: getattr(new, name)
-        for name in ("clusters", "selection", "nodes")
+        for name in ("clusters", "selection", "nodes", "jobs")
         if getattr(new, name) != getattr(old, name)
     }
     if not (cells or removed or parts):

@@ -50,9 +50,14 @@ def route_of(path: str) -> str:
 
 def _relocate(location: str, upstream: str, prefix: str) -> str:
     """Keep a redirect within the dashboard under the proxy's prefix."""
-    target = urlsplit(location)
-    if target.netloc == urlsplit(upstream).netloc:
-        location = target._replace(scheme="", netloc="", path=target.path or "/").geturl()
-    elif target.netloc or not location.startswith("/"):
+    try:
+        target, root = urlsplit(location), urlsplit(upstream)
+    except ValueError:
         return location
+    if target.netloc != root.netloc and (target.netloc or not location.startswith("/")):
+        return location
+    # An existing cluster's dashboard may itself be under a path.
+    is_within = f"{target.path}/".startswith(f"{root.path}/")
+    path = target.path.removeprefix(root.path) if is_within else target.path
+    location = target._replace(scheme="", netloc="", path=path or "/").geturl()
     return location if location.startswith(f"{prefix}/") else prefix + location

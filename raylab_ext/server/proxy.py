@@ -5,6 +5,7 @@ the way up and Jupyter's credentials are left behind.
 """
 
 import asyncio
+import json
 from contextlib import suppress
 from html import escape
 from typing import Any
@@ -22,8 +23,6 @@ from ..model.errors import RayLabError
 from . import forwarding
 from .base import RayLabHandler, status_of
 
-_READS = ("GET", "HEAD")
-
 
 class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
     _relay: asyncio.Task[None] | None = None
@@ -36,7 +35,7 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
     def check_xsrf_cookie(self) -> None:
         # JupyterHub also checks reads made by scripts, and Ray's pages send no XSRF token.
         from_own_page = self.request.headers.get("Sec-Fetch-Site") == "same-origin"
-        if not (self.request.method in _READS and from_own_page):
+        if not (self.is_read and from_own_page):
             super().check_xsrf_cookie()
 
     def compute_etag(self) -> None:
@@ -70,12 +69,15 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
             self.redirect(f"{prefix}/{query}")
             return
         dashboard = self._dashboard(cluster_id)
+        is_submission = False
         match forwarding.route_of(path):
             case "/api/authenticate":  # It would answer with Ray's token, as a cookie.
                 raise RayLabError("forbidden", "Jupyter's login already admits you to Ray.")
             case "/api/authentication_mode":  # Or the dashboard would prompt for a token.
                 await self.finish({"authentication_mode": "disabled"})
                 return
+            case "/api/jobs":
+                is_submission = self.request.method == "POST"
         upstream = await dashboard.url()
         url = URL(upstream + path + query, encoded=True)
         try:
@@ -83,7 +85,7 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
                 await self._open_socket(dashboard, url)
             else:
                 self._relay = asyncio.create_task(
-                    self._relay_http(dashboard, url, upstream, prefix)
+                    self._relay_http(dashboard, url, prefix, cluster_id if is_submission else None)
                 )
                 await asyncio.wait([self._relay])
                 if not self._relay.cancelled():
@@ -107,11 +109,18 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
             raise unavailable("the cluster has stopped")
         return cluster.dashboard
 
-    async def _relay_http(self, dashboard: Dashboard, url: URL, upstream: str, prefix: str) -> None:
+    def _upstream_headers(self, dashboard: Dashboard) -> list[tuple[str, str]]:
+        return forwarding.upstream_headers(self.request.headers.get_all()) + dashboard.credentials()
+
+    async def _relay_http(
+        self, dashboard: Dashboard, url: URL, prefix: str, adopter: str | None
+    ) -> None:
+        """`adopter` is the cluster's id, if the answer names a new job."""
+        upstream = await dashboard.url()
         async with dashboard.session.request(
             self.request.method or "GET",
             url,
-            headers=forwarding.upstream_headers(self.request.headers.get_all()),
+            headers=self._upstream_headers(dashboard),
             data=self.request.body or None,
             allow_redirects=False,
         ) as response:
@@ -121,6 +130,10 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
             for name, value in headers:
                 self.set_header(name, value)
             with suppress(StreamClosedError):
+                if adopter and response.ok:
+                    self.write(answer := await response.read())
+                    with suppress(ValueError, KeyError, RayLabError):
+                        self.service.jobs(adopter).adopt(json.loads(answer)["submission_id"])
                 if response.content_length is None:
                     await self.flush()  # A quiet log's reader still learns that it is open.
                 async for chunk in response.content.iter_any():
@@ -130,7 +143,7 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
     async def _open_socket(self, dashboard: Dashboard, url: URL) -> None:
         if "Origin" in self.request.headers and not self.check_origin():
             raise web.HTTPError(403, "Cross-origin WebSockets are not allowed")
-        headers = forwarding.upstream_headers(self.request.headers.get_all())
+        headers = self._upstream_headers(dashboard)
         # Without compression: when it is offered, Ray's log tails send nothing.
         async with dashboard.session.ws_connect(url, headers=headers, max_msg_size=0) as socket:
             self._socket = socket

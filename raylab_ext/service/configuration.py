@@ -1,25 +1,86 @@
-"""Read the configured profiles where no Jupyter server has done so."""
+"""`c.RayLab`, for the server, scripts and the doctor alike."""
 
 import logging
+import os
+from collections.abc import Mapping
 from typing import Any
 
-from ..model.profiles import RESERVED_NAMES, name_key, parse_shape
+from jupyter_core.paths import jupyter_config_path
+from traitlets import Bool, Dict, Float, List, TraitError, Unicode
+from traitlets.config import Application, Config, Configurable
+
+from ..model.errors import closest
+from ..model.existing import INHERITED_PROFILE, inherited_profile
+from ..model.policy import Policy
 
 _FILES = ("jupyter_config", "jupyter_server_config", "jupyter_lab_config", "jupyter_raylab_config")
 
 
-def stored_profiles(wanted: object) -> dict[str, Any]:
-    """`c.RayLab.profiles`. Config files are programs, so they are run only if `wanted` needs it."""
-    if not isinstance(wanted, str) or name_key(wanted) in RESERVED_NAMES or parse_shape(wanted):
-        return {}
-    from jupyter_core.paths import jupyter_config_path
-    from traitlets import Dict
-    from traitlets.config import Application, Configurable
+class Options(Configurable):
+    """A mistake in one setting leaves that at its default, where traitlets would end Jupyter."""
 
-    class RayLab(Configurable):
-        profiles = Dict(config=True)
+    default_profile = Unicode(
+        "",
+        help="The profile that starts when none is named or picked in the panel. If empty: the "
+        "cluster in RAY_ADDRESS, else the first that is offered, else auto.",
+    ).tag(config=True)
+    autostart = Bool(False, help="Start the default profile with the server.").tag(config=True)
+    profiles: "Dict[str, Any]" = Dict(
+        key_trait=Unicode(),
+        help="Named clusters: {name: {'nodes': [...]}} or {name: {'address': 'ray://...'}}.",
+    ).tag(config=True)
+    offered_profiles = List(
+        Unicode(), help="The only profiles that may be used. If empty, any may."
+    ).tag(config=True)
+    allow_local = Bool(True, help="Allow a cluster on the server's machine.").tag(config=True)
+    allow_simulation = Bool(True, help="Allow simulated GPUs and nodes.").tag(config=True)
+    idle_timeout = Float(
+        0,
+        min=0,
+        help="Stop the local cluster after this many seconds with no task, actor, placement group "
+        "or job. 0 means never.",
+    ).tag(config=True)
 
+    mistakes: Mapping[str, str] = {}
+    """By key."""
+
+    @classmethod
+    def section_names(cls) -> list[str]:
+        return [name for name in super().section_names() if name not in ("Options", "RayLab")] + [
+            "RayLab"
+        ]
+
+    def policy(self) -> Policy:
+        profiles = dict(self.profiles)
+        if inherited := inherited_profile(os.environ):
+            profiles.setdefault(INHERITED_PROFILE, inherited)
+        return Policy(
+            profiles=profiles,
+            default_profile=self.default_profile,
+            offered=self.offered_profiles,
+            allow_local=self.allow_local,
+            allow_simulation=self.allow_simulation,
+            idle_timeout=self.idle_timeout,
+        )
+
+    def _load_config(self, cfg: Config, section_names: Any = None, traits: Any = None) -> None:
+        known, own = self.trait_names(config=True), Options.class_trait_names(config=True)
+        for key, value in list(cfg.get("RayLab", {}).items()):
+            try:
+                if key not in known:
+                    guess = f" Did you mean {match}?" if (match := closest(key, own)) else ""
+                    raise TraitError(f"There is no such setting.{guess}")
+                if key in own:
+                    Configurable._load_config(Options(), Config({"RayLab": {key: value}}))
+            except (TraitError, ValueError, TypeError) as error:
+                self.mistakes = {**self.mistakes, key: f"c.RayLab.{key} is ignored: {error}"}
+        sound = {k: v for k, v in cfg.get("RayLab", {}).items() if k not in self.mistakes}
+        super()._load_config(Config({**cfg, "RayLab": Config(sound)}), section_names, traits)
+
+
+def stored_options() -> Options:
+    """From Jupyter's config files, where no server has read them."""
     loader = Application(log=logging.getLogger("raylab_ext"))
     for name in _FILES:
         loader.load_config_file(name, path=jupyter_config_path())
-    return dict(RayLab(config=loader.config).profiles)
+    return Options(config=loader.config)

@@ -49,7 +49,12 @@ class Details:
             raise RayLabError("not_found", message)
         if not (row["task_log_info"] and row["worker_id"]):  # It has yet to start.
             return TaskLog(out="", err="", truncated=False)
-        texts = [await self._dashboard.log(row, suffix, LOG_LINES + 1) for suffix in ("out", "err")]
+        query = {
+            "task_id": task_id,
+            "attempt_number": row["attempt_number"],
+            "lines": LOG_LINES + 1,
+        }
+        texts = [await self._dashboard.log(**query, suffix=suffix) for suffix in ("out", "err")]
         out, err = (
             [line for line in text.splitlines() if not line.startswith(_MARKERS)] for text in texts
         )
@@ -61,7 +66,7 @@ class Details:
 
     async def _page(self, member: Member, **query: Any) -> TaskPage:
         page = TaskPage.model_validate(await member.ask("tasks", **query))
-        self._monitor.cluster.grants.refresh()
+        self._monitor.cluster.usage.refresh_grants()
         page.tasks = await asyncio.gather(*map(self._describe, page.tasks))
         return page
 
@@ -74,7 +79,7 @@ class Details:
             row = await self._dashboard.task(task.id)
         if not row:
             return task
-        usage = self._monitor.usage
+        usage = self._monitor.cluster.usage
         holder_id = creation_task_id(row["actor_id"]) if row["actor_id"] else task.id
         facts = {
             "name": row["name"] or task.name,
@@ -82,7 +87,7 @@ class Details:
             "ended_at": row["end_time_ms"] and row["end_time_ms"] / 1000,
             "node": usage.node_name(row["node_id"]),
             "pid": row["worker_pid"],
-            "gpus": usage.labels(holder_id, row["node_id"]),
+            "gpus": usage.labels(holder_id, row["node_id"], row["worker_pid"]),
         }
         if task.state == "running":
             query = {key: row[key] for key in ("task_id", "attempt_number", "node_id")}

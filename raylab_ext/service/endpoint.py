@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..cluster.owner import Interpreter
 from ..model.cells import KernelWork
+from ..model.errors import RayLabError
+from ..model.jobs import Submission
 from ..model.plan import Settings
-from ..model.work import Report
+from ..model.wire import Job
+from ..model.work import Node, Report
+from .lifecycle import ManagedCluster
 from .link import Peer
 from .member import Member
 
@@ -22,6 +26,8 @@ class Endpoint:
     ) -> None:
         self._service = service
         self._member: Member | None = None
+        self._own: ManagedCluster | None = None
+        """The cluster that the kernel has, whether as a driver or for jobs alone."""
         self.peer = Peer(
             reader,
             writer,
@@ -33,6 +39,9 @@ class Endpoint:
                 "status": self._status,
                 "stop": self._stop,
                 "ancestor": self._ancestor,
+                "cluster_for_job": self._cluster_for_job,
+                "submit_job": self._submit_job,
+                "follow_job": self._follow_job,
             },
         )
 
@@ -51,59 +60,96 @@ class Endpoint:
         kernel_id: str,
         name: str,
     ) -> dict[str, object]:
-        service = self._service
-        narrator = asyncio.create_task(self._narrate())
+        service, asked = self._service, Settings.model_validate(settings)
+        member = self._member if self._member in service.members else None
+        target = service.manager.target(asked, self._own)
+        if member and target != member.cluster.record.id and not restart:
+            raise RayLabError(
+                "conflict",
+                f"This kernel is attached to {member.cluster.record.profile}, another cluster.",
+                "Run %ray_shutdown first, which ends only this kernel's tasks and actors, or add "
+                "--restart.",
+            )
+        cluster = await self._obtain(asked, restart, Interpreter(python, environ))
+        if member in service.members and (
+            (restart and cluster.record.existing) or member.cluster is not cluster
+        ):
+            await service.evict(member, "The kernel attached anew.")
+        if cluster.record.address and self._member not in service.members:
+            self._member = Member(self.peer, cluster, KernelWork(kernel_id, name, target))
+            await service.admit(self._member)
+        self._own = cluster
+        return {
+            "cluster": service.describe(cluster),
+            "watched": service.has_panel,
+            **cluster.admission(),
+        }
+
+    async def _obtain(
+        self, asked: Settings, restart: bool, interpreter: Interpreter
+    ) -> ManagedCluster:
+        manager = self._service.manager
+        narrator = asyncio.create_task(self._narrate(manager.target(asked, self._own)))
         try:
-            cluster, started = await service.manager.init(
-                Settings.model_validate(settings),
-                restart=restart,
-                interpreter=Interpreter(python, environ),
+            found = await manager.init(
+                asked, restart=restart, own=self._own, interpreter=interpreter
             )
         finally:
             narrator.cancel()
-        if self._member not in service.members:
-            self._member = Member(self.peer, cluster, KernelWork(kernel_id, name))
-            await service.admit(self._member)
-        return {
-            "cluster": service.describe(cluster),
-            "started": started,
-            "directory": str(cluster.head.directory),
-            "token_path": str(cluster.head.token_path),
-            "watched": service.has_panel,
-        }
+        return found[0]
 
-    async def _narrate(self) -> None:
+    async def _narrate(self, cluster_id: str) -> None:
         version = -1
         while True:
             version = await self._service.changes.after(version)
             for cluster in self._service.clusters():
-                self.peer.notify("progress", cluster=cluster)
+                if cluster.id == cluster_id:
+                    self.peer.notify("progress", cluster=cluster)
 
-    async def _attached(self, job_id: str) -> None:
+    async def _attached(self, job_id: str, addable: list[dict[str, Any]]) -> None:
         if self._member:
             self._member.job_id = job_id
+            self._member.cluster.addable = [Node.model_validate(node) for node in addable]
 
     async def _detached(self, reason: str) -> None:
         if self._member:
             self._service.dismiss(self._member, reason)
-            self._member = None
+        self._member = self._own = None
 
     async def _report(self, report: dict[str, Any]) -> None:
         if self._member:
             self._member.accept(Report.model_validate(report))
-            self._service.note_activity()
+            self._service.note_activity(self._member.cluster)
 
     async def _status(self) -> object:
         await self._service.refresh()
         return self._service.snapshot()
 
-    async def _stop(self) -> None:
-        await self._service.stop_cluster("The cluster was stopped from a notebook.")
+    async def _stop(self, cluster_id: str | None) -> None:
+        manager = self._service.manager
+        cluster_id = cluster_id or next((c.record.id for c in manager.clusters), "")
+        verb = "stopped" if cluster_id == "local" else "disconnected"
+        await manager.stop(cluster_id, f"The cluster was {verb} from a notebook.")
 
     async def _ancestor(self, task_id: str) -> int | None:
         """The run that a nested task descends from."""
-        if not (self._member and (monitor := self._service.monitor)):
+        if not (self._member and (station := self._service.stations.get(self._member.cluster))):
             return None
-        lineage = monitor.lineage(self._member)
-        row = await monitor.cluster.dashboard.task(task_id)
+        lineage = station.monitor.lineage(self._member)
+        row = await station.cluster.dashboard.task(task_id)
         return (await lineage.runs_of([row]))[task_id] if row and lineage.is_nested(row) else None
+
+    async def _cluster_for_job(
+        self, profile: str | None, python: str, environ: dict[str, str]
+    ) -> object:
+        cluster = await self._obtain(Settings(profile=profile), False, Interpreter(python, environ))
+        self._service.note_activity(cluster)
+        return self._service.describe(cluster)
+
+    async def _submit_job(self, cluster_id: str, submission: dict[str, Any]) -> Job:
+        jobs = self._service.jobs(cluster_id)
+        return await jobs.submit(Submission.model_validate(submission))
+
+    async def _follow_job(self, cluster_id: str, job_id: str) -> Job:
+        jobs = self._service.jobs(cluster_id)
+        return await jobs.follow(job_id, lambda text: self.peer.call("job_output", text=text))

@@ -7,8 +7,8 @@ from ..model.cells import KernelWork
 from ..model.errors import RayLabError
 from ..model.wire import CellRef
 from ..model.work import Report
+from .lifecycle import ManagedCluster
 from .link import Peer
-from .local_cluster import LocalCluster
 
 _PATIENCE = 10
 
@@ -16,7 +16,7 @@ _PATIENCE = 10
 class Member:
     """Lasts from `ray_init` until the kernel detaches or dies."""
 
-    def __init__(self, peer: Peer, cluster: LocalCluster, work: KernelWork) -> None:
+    def __init__(self, peer: Peer, cluster: ManagedCluster, work: KernelWork) -> None:
         self.peer = peer
         self.cluster = cluster
         self.work = work

@@ -6,22 +6,31 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..cluster.dashboard import Row
 from ..model.diagnosis import Scene
-from ..model.errors import RayLabError
-from ..model.wire import CellRef
+from ..model.errors import RayLabError, to_problem
+from ..model.wire import CellRef, Problem
 from ..model.work import Node, Owner
+from .jobs import Jobs
+from .lifecycle import ManagedCluster
 from .lineage import Lineage
-from .local_cluster import LocalCluster
 from .member import Member
 from .survey import build_scene
-from .usage import Usage
 
-_BUSY_INTERVAL = 0.2
-_IDLE_INTERVAL = 2
-_SETTLE = 1
-"""Seconds to go on polling after the last activity, since Ray's events lag."""
+
+class _Pace(NamedTuple):
+    busy: float
+    idle: float
+    settle: float
+    """Seconds to go on polling after the last activity, since Ray's events lag."""
+
+
+_LOCAL, _SHARED = _Pace(0.15, 2, 1), _Pace(1, 5, 3)
+_OVERDUE = 7
+"""Seconds after which a poll that is still out is said to be late."""
+_WAIT = "It may be overloaded. If this lasts, restart the cluster."
 _UNREGISTERED = 3
 """Seconds after which an actor or placement group that Ray never listed is taken for gone."""
 
@@ -29,15 +38,17 @@ _UNREGISTERED = 3
 class Monitor:
     def __init__(
         self,
-        cluster: LocalCluster,
+        cluster: ManagedCluster,
         members: Callable[[], Sequence[Member]],
+        jobs: Jobs,
         on_change: Callable[[], None],
         log: logging.Logger,
     ) -> None:
         self.cluster = cluster
-        self.scene = Scene(cluster.nodes)
-        self.usage = Usage(cluster)
-        self.problem: str | None = None
+        self.scene = Scene(cluster.nodes, addable=cluster.addable)
+        self.problem: Problem | None = None
+        self._pace = _SHARED if cluster.record.existing else _LOCAL
+        self._jobs = jobs
         self._members = members
         self._on_change = on_change
         self._log = log
@@ -61,12 +72,14 @@ class Monitor:
         while True:
             began = time.monotonic()
             await self.refresh()
+            if any(member.work.is_silent for member in self._members()):
+                began = time.monotonic()  # That wait was not for Ray.
             # The State API's cost grows with the number of tasks; Ray keeps most of the time.
-            await asyncio.sleep(min(10, max(_BUSY_INTERVAL, 4 * (time.monotonic() - began))))
+            await asyncio.sleep(min(5, max(self._pace.busy, 4 * (time.monotonic() - began))))
             if self._active_at is None:
                 self._activity.clear()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._activity.wait(), _IDLE_INTERVAL)
+                    await asyncio.wait_for(self._activity.wait(), self._pace.idle)
 
     async def refresh(self) -> None:
         """Poll, unless a poll that began since this call serves as well."""
@@ -75,18 +88,28 @@ class Monitor:
             if self._polled_at > asked_at:
                 return
             self._polled_at = time.monotonic()
+            late = RayLabError("dashboard_unavailable", "Ray is slow to answer.", _WAIT)
+            alarm = asyncio.get_running_loop().call_later(_OVERDUE, self._conclude, late)
             try:
                 await self._poll()
-                self.problem = None
+                self._conclude(None)
+            except RayLabError as error:
+                self._conclude(error)
             except Exception as error:  # noqa: BLE001 - shown in the strips; polling goes on
-                if not self.problem and self.cluster.record.state == "running":
+                if not self.problem:
                     self._log.warning("Polling Ray failed", exc_info=True)
-                cause = error.message if isinstance(error, RayLabError) else "Ray did not answer."
-                self.problem = f"{cause} Running tasks may be counted as waiting."
-            self._on_change()
+                self._conclude(
+                    RayLabError("internal", f"RayLab can't read Ray's state: {error!r}.")
+                )
+            finally:
+                alarm.cancel()
+
+    def _conclude(self, error: RayLabError | None) -> None:
+        self.problem = to_problem(error) if error else None
+        self._on_change()
 
     async def _poll(self) -> None:
-        nodes = await self.cluster.head.nodes()
+        nodes = await self.cluster.read_nodes()
         members = [member for member in self._members() if member.job_id]
         self._lineages = {m: lineage for m, lineage in self._lineages.items() if m in members}
         # Reading the nodes is nearly free, and shows work that no kernel reports, such as a job's.
@@ -95,16 +118,20 @@ class Monitor:
         ):
             self.note_activity()
         self.scene = replace(self.scene, nodes=nodes)
-        await self.usage.sample()
+        await self.cluster.usage.sample()
         if (active_at := self._active_at) is None:
-            if not any(run.actors for member in members for run in member.work.runs.values()):
-                return
-            await self._survey(nodes, members, with_tasks=False)  # An idle actor may have ended.
+            # An idle actor may have ended, and a shared cluster's nodes don't show others' work.
+            is_shared = self.cluster.record.existing
+            if is_shared or any(run.actors for m in members for run in m.work.runs.values()):
+                await self._survey(nodes, members, with_tasks=is_shared)
+            await self._jobs.poll()
             return
-        is_last = time.monotonic() - active_at > _SETTLE
+        is_last = time.monotonic() - active_at > self._pace.settle
         await self._survey(nodes, members, with_tasks=True)
-        for member in members:
-            with suppress(RayLabError):  # The kernel may be busy or gone. The others go on.
+        self._on_change()
+        await self._jobs.poll()
+        for member in [member for member in members if not member.work.is_silent]:
+            with suppress(RayLabError):  # The kernel may be gone. The others go on.
                 await self.lineage(member).scan(at_once=is_last)
         if is_last and self._active_at == active_at:
             self._active_at = None
@@ -130,7 +157,7 @@ class Monitor:
             origins.update(found)
         # Ray goes on listing a task for a moment after its kernel saw it end.
         tasks = [row for row in tasks if origins.get(row["task_id"], True)]
-        self.cluster.grants.refresh()
+        self.cluster.usage.refresh_grants()
         self.scene = build_scene(
             nodes,
             members,
@@ -138,7 +165,8 @@ class Monitor:
             actors=actors,
             groups=groups,
             origins={id_: origin for id_, origin in origins.items() if origin},
-            usage=self.usage,
+            usage=self.cluster.usage,
+            addable=self.cluster.addable,
         )
 
     async def _observe(
@@ -156,8 +184,10 @@ class Monitor:
                 gone=gone,
                 patience=2,
             )
+            member.work.is_silent = False
             runs = await lineage.runs_of(nested)
-        except RayLabError:
+        except RayLabError as error:
+            member.work.is_silent = error.code == "kernel_busy"
             return {}
         owners = {id_: owner and Owner.model_validate(owner) for id_, owner in known.items()}
         for row in nested:

@@ -3,26 +3,28 @@
 import asyncio
 import logging
 import os
-import shutil
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
+from weakref import WeakKeyDictionary
 
-from ..cluster.directories import private_directory
+from ..cluster.directories import PrivateDirectory
 from ..model.cells import KernelWork, build_cells
 from ..model.diagnosis import Scene
 from ..model.errors import RayLabError
-from ..model.wire import CancelRequest, Cluster, ReleaseRequest, Selection, Update
+from ..model.policy import Policy
+from ..model.units import format_duration
+from ..model.wire import CancelRequest, Cluster, Problem, ReleaseRequest, Selection, Update
 from .changes import Changes
 from .details import Details
 from .endpoint import Endpoint
+from .jobs import Jobs
+from .lifecycle import Host, ManagedCluster
 from .link import MAX_MESSAGE
-from .local_cluster import LocalCluster
 from .manager import ClusterManager
 from .member import Member
-from .monitor import Monitor
+from .station import Station
 
 _LOST_KERNELS = 20
 """How many departed kernels' unfinished work stays on show."""
@@ -35,39 +37,34 @@ class Service:
 
     def __init__(
         self,
-        *,
-        profiles: Mapping[str, object],
-        default_profile: str,
-        dashboard_path: str | None,
-        notebook_path: Callable[[str], Awaitable[str | None]] | None,
+        policy: Policy,
         log: logging.Logger,
+        *,
+        dashboard_prefix: str | None = None,
+        notebook_path: Callable[[str], Awaitable[str | None]] | None = None,
+        on_event: Callable[[str, dict[str, object]], None] = lambda *_: None,
     ) -> None:
         self.changes = Changes()
         self.members: list[Member] = []
-        create = partial(
-            LocalCluster,
-            dashboard_path=dashboard_path,
-            on_change=self._on_cluster_change,
-            evict=self._evict,
-        )
-        self.manager = ClusterManager(profiles, default_profile, create, self._attached)
-        self.monitor: Monitor | None = None
-        self._details: Details | None = None
+        host = Host(dashboard_prefix, self._on_cluster_change, self._evict_all, self._notify)
+        self.manager = ClusterManager(policy, host, self._attached)
+        self.stations: dict[ManagedCluster, Station] = {}
         self._notebook_path = notebook_path
-        self._default_profile = default_profile
+        self._on_event = on_event
         self._log = log
         self._lost: list[KernelWork] = []
+        self._states: WeakKeyDictionary[ManagedCluster, str] = WeakKeyDictionary()
         self._panels = 0
         self._recent: asyncio.TimerHandle | None = None
-        self._polling: asyncio.Task[None] | None = None
         self._snapshot: tuple[int, Update] | None = None
-        self._link: tuple[asyncio.Server, Path] | None = None
+        self._link: tuple[asyncio.Server, PrivateDirectory] | None = None
         self._endpoints: set[Endpoint] = set()
 
     async def listen(self) -> str:
         """Open the socket for kernels, and return its path."""
-        path = private_directory(os.environ) / "link"
-        self._link = await asyncio.start_unix_server(self.serve, path, limit=MAX_MESSAGE), path
+        directory = PrivateDirectory(os.environ)
+        path = directory.path / "link"
+        self._link = await asyncio.start_unix_server(self.serve, path, limit=MAX_MESSAGE), directory
         return str(path)
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -78,55 +75,72 @@ class Service:
             self._endpoints.discard(endpoint)
 
     async def close(self) -> None:
-        await self.stop_cluster("The Jupyter server stopped.")
+        ids = [cluster.record.id for cluster in self.manager.clusters]
+        await asyncio.gather(*(self.manager.stop(i, "The Jupyter server stopped.") for i in ids))
         for endpoint in self._endpoints:
             endpoint.peer.close()
         if self._link:
             self._link[0].close()
-            shutil.rmtree(self._link[1].parent, ignore_errors=True)
+            self._link[1].remove()
+            self._link = None
 
     # Seeing
 
     def clusters(self) -> list[Cluster]:
-        return [self.describe(cluster)] if (cluster := self.manager.cluster) else []
+        return [self.describe(cluster) for cluster in self.manager.clusters]
 
-    def cluster(self, cluster_id: str) -> LocalCluster:
-        cluster = self.manager.cluster
-        if cluster and cluster.record.id == cluster_id:
-            return cluster
-        message = f"No cluster named {cluster_id[:80]!r} is running."
-        raise RayLabError("not_found", message, "Start one in the Ray panel, or with %ray_init.")
+    def cluster(self, cluster_id: str) -> ManagedCluster:
+        for cluster in self.manager.clusters:
+            if cluster.record.id == cluster_id:
+                return cluster
+        raise _not_running(cluster_id)
 
-    def describe(self, cluster: LocalCluster) -> Cluster:
-        return cluster.record.model_copy(update={"attached": self._attached()})
+    def station(self, cluster: ManagedCluster) -> Station:
+        if cluster not in self.stations:
+            raise _not_running(cluster.record.id)
+        return self.stations[cluster]
+
+    def jobs(self, cluster_id: str) -> Jobs:
+        return self.station(self.cluster(cluster_id)).jobs
+
+    def describe(self, cluster: ManagedCluster) -> Cluster:
+        record = cluster.record.model_copy(update={"attached": self._attached(cluster)})
+        if not record.error and cluster in self.stations:
+            record.error = self.stations[cluster].monitor.problem
+        return record
 
     def snapshot(self) -> Update:
         if not self._snapshot or self._snapshot[0] != self.changes.version:
-            monitor = self.monitor
-            scene = monitor.scene if monitor else Scene()
-            kernels = [*self._lost, *(member.work for member in self.members)]
             update = Update(
                 type="snapshot",
                 now=0,
                 clusters=self.clusters(),
-                selection=self.manager.selection,
-                nodes=monitor.usage.nodes(scene) if monitor else [],
-                cells=build_cells(kernels, scene, monitor.problem if monitor else None),
+                selection=self.manager.picked,
+                nodes=[],
+                jobs=[job for station in self.stations.values() for job in station.jobs.listed],
+                cells=build_cells(self._lost, Scene(), None),
             )
+            for cluster, station in self.stations.items():
+                scene, kernels = station.monitor.scene, [m.work for m in self._members(cluster)]
+                update.nodes = [
+                    *(update.nodes or ()),
+                    *cluster.usage.nodes(scene, cluster.record.id),
+                ]
+                update.cells += build_cells(kernels, scene, _caveat(self.describe(cluster).error))
             self._snapshot = self.changes.version, update
         return self._snapshot[1].model_copy(update={"now": time.time()})
 
     async def refresh(self) -> None:
         """Bring the queue up to date for a client that asks for it rather than listens."""
-        was_polling = self._polling is not None
+        resting = [station for station in self.stations.values() if not station.is_polling]
         if self._recent:
             self._recent.cancel()
         self._recent = asyncio.get_running_loop().call_later(_RECENT, self._forget_request)
         self._steer_polling()
         await self.refresh_paths()
-        if self.monitor and not was_polling:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.shield(self.monitor.refresh()), 10)
+        with suppress(TimeoutError):
+            polls = asyncio.gather(*(station.monitor.refresh() for station in resting))
+            await asyncio.wait_for(asyncio.shield(polls), 3)
 
     async def refresh_paths(self) -> None:
         """Notebooks get renamed."""
@@ -134,7 +148,7 @@ class Service:
             path = self._notebook_path and await self._notebook_path(member.work.kernel_id)
             if path and path != member.work.path:
                 member.work.path = path
-                self.note_activity()
+                self.note_activity(member.cluster)
 
     @property
     def has_panel(self) -> bool:
@@ -151,28 +165,25 @@ class Service:
 
     def details(self, kernel_id: str) -> tuple[Details, Member]:
         member = self._member(kernel_id)
-        assert self._details
-        return self._details, member
+        return self.station(member.cluster).details, member
 
     # Doing
 
     def select(self, selection: Selection) -> None:
-        profile = self._default_profile if selection.profile is None else selection.profile
-        self.manager.selection = Selection(profile=profile, simulate=selection.simulate)
-        self.changes.announce()
-
-    async def stop_cluster(self, reason: str) -> None:
-        await self.manager.stop(reason)
+        self.manager.selection = selection
         self.changes.announce()
 
     async def cancel(self, request: CancelRequest) -> int:
         member = self._member(request.kernel_id)
         arguments = request.model_dump(exclude={"kernel_id"})
+        if request.force:
+            self.station(member.cluster).thaw(request.kernel_id, request.cell_id)
         return int(await member.ask("cancel", patience=120, **arguments))
 
     async def release(self, request: ReleaseRequest) -> None:
-        await self._member(request.kernel_id).ask("release", id=request.id)
-        self.note_activity()
+        member = self._member(request.kernel_id)
+        await member.ask("release", id=request.id)
+        self.note_activity(member.cluster)
 
     # Kernels coming and going
 
@@ -180,27 +191,32 @@ class Service:
         self._lost = [work for work in self._lost if work.kernel_id != member.work.kernel_id]
         self.members.append(member)
         await self.refresh_paths()
-        self.changes.announce()
+        self.note_activity(member.cluster)
 
     def dismiss(self, member: Member, reason: str) -> None:
         if member in self.members:
             self.members.remove(member)
             member.work.lost = reason
             self._lost = [*self._lost, member.work][-_LOST_KERNELS:]
-            self.note_activity()
+            self.note_activity(member.cluster)
 
-    def note_activity(self) -> None:
-        if self.monitor:
-            self.monitor.note_activity()
+    async def evict(self, member: Member, reason: str) -> None:
+        self.dismiss(member, reason)
+        with suppress(RayLabError):
+            await member.ask("detach", reason=reason, patience=8)
+
+    def note_activity(self, cluster: ManagedCluster) -> None:
+        if cluster in self.stations:
+            self.stations[cluster].note_use()
         self.changes.announce()
 
-    async def _evict(self, cluster: LocalCluster, reason: str) -> None:
+    async def _evict_all(self, cluster: ManagedCluster, reason: str) -> None:
         """Ray ends a driver's process when its cluster vanishes, so kernels leave first."""
-        members = [member for member in self.members if member.cluster is cluster]
-        for member in members:
-            self.dismiss(member, reason)
-        leaving = [member.ask("detach", reason=reason, patience=8) for member in members]
-        await asyncio.gather(*leaving, return_exceptions=True)
+        await asyncio.gather(*(self.evict(member, reason) for member in self._members(cluster)))
+
+    def _notify(self, cluster: ManagedCluster, op: str) -> None:
+        for member in self._members(cluster):
+            member.peer.notify(op)
 
     def _member(self, kernel_id: str) -> Member:
         for member in self.members:
@@ -210,23 +226,48 @@ class Service:
             "not_found", "That kernel is not attached to a cluster.", "Its work has ended with it."
         )
 
-    def _attached(self) -> list[str]:
-        return [member.work.path for member in self.members]
+    def _members(self, cluster: ManagedCluster) -> list[Member]:
+        return [member for member in self.members if member.cluster is cluster]
+
+    def _attached(self, cluster: ManagedCluster) -> list[str]:
+        return [member.work.path for member in self._members(cluster)]
+
+    # Clusters coming and going
+
+    def _on_cluster_change(self, cluster: ManagedCluster) -> None:
+        if cluster.is_serving and cluster not in self.stations:
+            self.stations[cluster] = self._new_station(cluster)
+            self._steer_polling()
+        elif cluster in self.stations and not cluster.is_serving:
+            self.stations.pop(cluster).close()
+        self._report_state(cluster)
+        self.changes.announce()
+
+    def _new_station(self, cluster: ManagedCluster) -> Station:
+        id_, timeout = cluster.record.id, self.manager.policy.idle_timeout
+
+        def on_job(action: str, job_id: str) -> None:
+            self._on_event("job", {"action": action, "cluster_id": id_, "job_id": job_id})
+
+        members = partial(self._members, cluster)
+        station = Station(cluster, members, self.changes.announce, on_job, self._log)
+        if timeout and not cluster.record.existing:
+            reason = f"The cluster was stopped after {format_duration(timeout)} without work."
+            station.stop_when_idle(timeout, partial(self.manager.stop, id_, reason))
+        return station
+
+    def _report_state(self, cluster: ManagedCluster) -> None:
+        record = cluster.record
+        state = "stopped" if cluster.has_stopped else record.state
+        if self._states.get(cluster) != state:
+            self._states[cluster] = state
+            reason = record.error.message if record.error else cluster.stop_reason
+            facts = record.model_dump(include={"profile", "simulated", "existing"})
+            self._on_event(
+                "cluster", {"state": state, "cluster_id": record.id, "reason": reason, **facts}
+            )
 
     # Polling
-
-    def _on_cluster_change(self) -> None:
-        running = self.manager.running
-        if running is not (self.monitor and self.monitor.cluster):
-            self.monitor = self._details = None
-            self._steer_polling()
-            if running:
-                self.monitor = Monitor(
-                    running, lambda: self.members, self.changes.announce, self._log
-                )
-                self._details = Details(self.monitor)
-                self._steer_polling()
-        self.changes.announce()
 
     def _count_panels(self, step: int) -> None:
         self._panels += step
@@ -239,8 +280,14 @@ class Service:
         self._steer_polling()
 
     def _steer_polling(self) -> None:
-        if self.monitor and (self._panels or self._recent):
-            self._polling = self._polling or asyncio.create_task(self.monitor.run())
-        elif self._polling:
-            self._polling.cancel()
-            self._polling = None
+        for station in self.stations.values():
+            station.steer(bool(self._panels or self._recent))
+
+
+def _caveat(problem: Problem | None) -> str | None:
+    return f"{problem.message} These counts may be out of date." if problem else None
+
+
+def _not_running(cluster_id: str) -> RayLabError:
+    message = f"No cluster named {cluster_id[:80]!r} is running."
+    return RayLabError("not_found", message, "Start one in the Ray panel, or with %ray_init.")

@@ -35,6 +35,7 @@ def build_scene(
     groups: Sequence[Row],
     origins: Mapping[str, tuple[CellRef | None, Owner]],
     usage: Usage,
+    addable: Sequence[Node],
 ) -> Scene:
     """`origins` says whose each running task is, and whom the broker's other things work for."""
     runs = [(member, run) for member in members for run in member.work.runs.values()]
@@ -53,15 +54,17 @@ def build_scene(
             holder = Holder(kind="task", id=owner.task_id, name=name, cell=cell, idle=holder.idle)
             is_preparing = not owner.is_running
         holder.resources, bundle_index = _unformat(row["required_resources"] or {})
+        pid = row.get("worker_pid") or row.get("pid")
         holdings.append(
             Holding(
                 holder=holder,
                 node_id=row["node_id"],
                 placement_group=row.get("placement_group_id"),
                 bundle_index=bundle_index,
-                pid=row.get("worker_pid") or row.get("pid"),
-                gpus=usage.labels(task_id, row["node_id"]),
+                pid=pid,
+                gpus=usage.labels(task_id, row["node_id"], pid),
                 slots=usage.slots(task_id),
+                is_frozen=usage.is_frozen(pid),
                 is_preparing=is_preparing,
             )
         )
@@ -72,7 +75,10 @@ def build_scene(
     constructing = {row["actor_id"]: row for row in tasks if row["type"] == "ACTOR_CREATION_TASK"}
     for row in actors:
         id_, name = row["actor_id"], row["class_name"]
-        if is_helper(name) and id_ not in origins:
+        if name == "JobSupervisor" and row["required_resources"]:  # It holds its job's GPUs.
+            name = "job " + row["name"].removeprefix("_ray_internal_job_actor_")
+            calling.add(id_)
+        elif is_helper(name) and id_ not in origins:
             continue
         state = _ACTOR_STATES.get(row["state"], "pending")
         # It has its resources already, or doesn't ask for them yet.
@@ -94,7 +100,7 @@ def build_scene(
         for bundle in row["bundles"] if is_placed else ():
             holder = Holder(kind="placement_group", id=id_, name=group.name, cell=creators.get(id_))
             hold(holder, {**bundle, "required_resources": bundle["unit_resources"]}, "")
-    return Scene(nodes, holdings, known_actors, known_groups)
+    return Scene(nodes, holdings, known_actors, known_groups, addable)
 
 
 def _unformat(required: Amounts) -> tuple[Amounts, int]:

@@ -1,4 +1,4 @@
-import { ILayoutRestorer, type JupyterFrontEndPlugin } from '@jupyterlab/application';
+import { ILabShell, ILayoutRestorer, type JupyterFrontEndPlugin } from '@jupyterlab/application';
 import { ICommandPalette, IThemeManager, WidgetTracker } from '@jupyterlab/apputils';
 
 import { DashboardWidget } from '../dashboard';
@@ -9,10 +9,11 @@ export const dashboardPlugin: JupyterFrontEndPlugin<void> = {
   description: "Opens Ray's dashboard in a tab.",
   autoStart: true,
   requires: [IRayLab],
-  optional: [IThemeManager, ILayoutRestorer, ICommandPalette],
+  optional: [ILabShell, IThemeManager, ILayoutRestorer, ICommandPalette],
   activate: (
-    { commands, shell },
-    { api, model }: IRayLab,
+    { commands },
+    { api, model, choices }: IRayLab,
+    shell: ILabShell | null,
     themes: IThemeManager | null,
     restorer: ILayoutRestorer | null,
     palette: ICommandPalette | null
@@ -20,10 +21,16 @@ export const dashboardPlugin: JupyterFrontEndPlugin<void> = {
     const tracker = new WidgetTracker<DashboardWidget>({ namespace: 'raylab-dashboard' });
     commands.addCommand(Commands.openDashboard, {
       label: 'Open Ray Dashboard',
-      execute: async () => {
-        let widget = tracker.find(() => true);
+      execute: async args => {
+        const id = typeof args.id === 'string' ? args.id : (choices.cluster?.id ?? 'local');
+        if (!shell) {
+          // Jupyter Notebook's page has room for one document.
+          window.open(api.dashboardUrl(id), '_blank', 'noopener');
+          return;
+        }
+        let widget = tracker.find(({ clusterId }) => clusterId === id);
         if (!widget) {
-          widget = new DashboardWidget(api.dashboardUrl(), model, themes);
+          widget = new DashboardWidget(id, api.dashboardUrl(id), model, themes);
           shell.add(widget, 'main');
           await tracker.add(widget);
         }
@@ -31,6 +38,10 @@ export const dashboardPlugin: JupyterFrontEndPlugin<void> = {
       }
     });
     palette?.addItem({ command: Commands.openDashboard, category: 'Ray' });
-    void restorer?.restore(tracker, { command: Commands.openDashboard, name: () => 'local' });
+    void restorer?.restore(tracker, {
+      command: Commands.openDashboard,
+      args: widget => ({ id: widget.clusterId }),
+      name: widget => widget.clusterId
+    });
   }
 };

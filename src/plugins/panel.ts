@@ -16,7 +16,7 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
   optional: [ILayoutRestorer, ICommandPalette, ILauncher],
   activate: (
     { commands, shell },
-    { model, choices, actions }: IRayLab,
+    { api, model, choices, actions }: IRayLab,
     notebooks: INotebookTracker,
     restorer: ILayoutRestorer | null,
     palette: ICommandPalette | null,
@@ -26,6 +26,7 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
       model,
       choices,
       actions,
+      examine: api.doctor,
       openDashboard: () => void commands.execute(Commands.openDashboard),
       insertMagic: () => void commands.execute(Commands.insertInit)
     });
@@ -33,7 +34,7 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
     restorer?.add(panel, panel.id);
 
     const show = () => panel.isVisible || shell.activateById(panel.id);
-    const state = () => model.state.cluster?.state;
+    const state = () => choices.cluster?.state;
     commands.addCommand(Commands.showPanel, {
       label: args => (args.isLauncher ? 'Ray' : 'Show Ray Panel'),
       caption: 'Pick an accelerator, start Ray and watch its queue',
@@ -55,7 +56,7 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
     });
     commands.addCommand(Commands.restart, {
       label: 'Restart Ray…',
-      isEnabled: () => state() === 'running',
+      isEnabled: () => state() === 'running' && !choices.cluster?.existing,
       execute: async () => (await actions.restart()) || show()
     });
     commands.addCommand(Commands.insertInit, {

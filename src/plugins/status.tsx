@@ -20,7 +20,7 @@ export const statusPlugin: JupyterFrontEndPlugin<void> = {
         {() => (
           <StatusItem
             isStale={model.state.connection === 'lost'}
-            cluster={model.state.cluster}
+            cluster={model.state.clusters[0] ?? null}
             cells={[...model.state.cells.values()]}
             onClick={() => void commands.execute(Commands.showPanel)}
           />

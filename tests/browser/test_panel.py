@@ -2,18 +2,28 @@
 
 import os
 import re
+from pathlib import Path
 
 from playwright.sync_api import expect
 
 from tests.support.driver import A10
 from tests.support.lab import Lab
 from tests.support.server import BASE_URL, Server
+from tests.support.waiting import until
 
 WORK = """%ray_init
 import ray, time
 class Model: pass
 model = ray.remote(Model).remote()
 ref = ray.remote(name="train", num_gpus=1)(lambda: time.sleep(600)).remote()"""
+KEEP_SOCKETS = """
+window.eventSockets = [];
+window.WebSocket = class extends WebSocket {
+  constructor(...args) {
+    super(...args);
+    if (this.url.includes('raylab/api/events')) eventSockets.push(this);
+  }
+};"""
 PAGES = {
     "overview": "Recent jobs",
     "jobs": "Job List",
@@ -42,7 +52,7 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     responses = []
     lab.page.on("response", lambda response: responses.append(response))
     lab.panel.get_by_role("button", name="Dashboard").click()
-    frame = lab.page.frame_locator("#raylab-dashboard iframe")
+    frame = lab.page.frame_locator("#raylab-dashboard-local iframe")
 
     def visit(page):
         frame.locator("body").evaluate("(_, page) => { location.hash = `#/${page}` }", page)
@@ -63,7 +73,7 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
 
     visit("actors")
     lab.set_theme("Dark")
-    expect(lab.page.locator("#raylab-dashboard iframe")).to_have_attribute(
+    expect(lab.page.locator("#raylab-dashboard-local iframe")).to_have_attribute(
         "src", re.compile(r"\?theme=dark#/actors$")
     )
     expect(frame.locator("body")).to_contain_text("Model")
@@ -125,3 +135,53 @@ def test_readings_a_failed_start_and_a_lost_server(browser, driver, tmp_path):
         server.start()
         expect(lab.panel.get_by_role("status")).to_have_text("Not running")
         lab.close()
+
+
+def test_an_existing_cluster_its_jobs_and_the_checks(browser, server, tmp_path):
+    # Another server's cluster stands for one that someone else runs.
+    server.init(profile="1xT4", simulate=True)
+    directory = Path(server.heads()[0].cmdline()[-1])
+    log = directory / "session_latest" / "logs" / "dashboard.log"
+    address = until(lambda: log.exists() and re.search(r"http address: (\S+)", log.read_text()))[1]
+    profiles = {
+        "team": {"dashboard_url": address, "token_file": str(directory / "token")},
+        "gone": {"address": "ray://127.0.0.1:9"},
+    }
+    with Server(tmp_path, config={"RayLab": {"profiles": profiles}}) as own:
+        lab = Lab(browser, own)
+        lab.page.add_init_script(KEEP_SOCKETS)
+        job = "%%ray_job --gpus 1\nimport time\nfor n in range(600):\n    print('step', n); time.sleep(1)"
+        lab.open_new("jobs.ipynb", job=job)
+        lab.command("raylab:show-panel")
+        lab.panel.get_by_label("Accelerator").select_option("gone")
+        lab.panel.get_by_role("button", name="Connect", exact=True).click()
+        expect(lab.panel.get_by_role("alert")).to_contain_text("connection refused")
+        lab.panel.get_by_label("Accelerator").select_option("team")
+        expect(lab.panel.get_by_role("status")).to_have_text("Not connected")
+        lab.panel.get_by_role("button", name="Connect", exact=True).click()
+        expect(lab.panel.get_by_role("status")).to_have_text("Connected: team")
+
+        lab.run("job")
+        expect(lab.output("%%ray_job")).to_contain_text("step 1")
+        lab.panel.get_by_role("button", name="Log of jobs.ipynb [1]").click()
+        expect(lab.panel.get_by_role("log")).to_contain_text("step 4")
+        lab.screenshot("panel-jobs")
+
+        # The socket drops, and the panel comes back by itself.
+        lab.page.evaluate("eventSockets.at(-1).close()")
+        lab.page.wait_for_function("eventSockets[1]?.readyState === WebSocket.OPEN")
+        lab.panel.get_by_role("button", name="Stop jobs.ipynb [1]").click()
+        lab.dialog.get_by_role("button", name="Stop").click()
+        expect(lab.output("%%ray_job")).to_contain_text("was stopped")
+
+        lab.panel.get_by_role("button", name="Disconnect").click()
+        expect(lab.dialog).to_contain_text("The cluster and its jobs go on.")
+        lab.dialog.get_by_role("button", name="Disconnect").click()
+        lab.panel.get_by_role("heading", name="Checks").click()
+        expect(lab.panel.get_by_role("listitem").first).to_contain_text("Cluster goneerror")
+        lab.set_theme("Dark")
+        lab.screenshot("panel-checks")
+        lab.close()
+        assert lab.errors == []
+    assert server.cluster["state"] == "running"
+    server.stop_cluster()

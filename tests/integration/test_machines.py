@@ -12,11 +12,9 @@ import pytest
 import requests
 
 from tests.support import driver as cards
+from tests.support.namespaces import needs_namespace
 from tests.support.waiting import until
 
-needs_namespace = pytest.mark.skipif(
-    not os.environ.get("RAYLAB_TEST_ISOLATED"), reason="needs the namespaces of scripts/isolated"
-)
 DEVICES = """
 import os, ray
 @ray.remote(num_gpus=1, num_cpus=0)

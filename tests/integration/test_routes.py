@@ -85,8 +85,9 @@ class NoRay(Authorizer):
 
 def test_the_reference_lists_every_route():
     reference = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    reference = re.sub(r"\{\w+\}", "{}", reference)
     for pattern, _ in ROUTES:
-        assert pattern.replace("([^/]+)", "{id}").replace("(/.*)?", "/...") in reference
+        assert pattern.replace("([^/]+)", "{}").replace("(/.*)?", "/...") in reference
 
 
 @pytest.mark.parametrize(
@@ -99,6 +100,7 @@ def test_the_reference_lists_every_route():
         ('{"profile": {"nodes": []}}', 400, "profile"),
         ('{"profile": "A10"}', 400, "Did you mean 1xA10?"),
         ('{"profile": "99x8xH100"}', 400, "1 to 16 nodes"),
+        pytest.param(" " * 70_000, 413, "at most 65,536 bytes", id="too large"),
         ('{"kernel_name": "../x"}', 400, "no Python kernel"),
         ('{"profile": "1xA10", "restart": true}', 422, "--simulate"),
     ],

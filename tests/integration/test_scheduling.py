@@ -198,6 +198,8 @@ first = plain.remote(0, "cards")
     assert not any(overlap(first, fact) and fact["gpus"] == first["gpus"] for fact in facts)
     assert {round(fact["resources"]["GPU"], 4) for fact in facts} == {0.6667, 0.5}
 
+    default = "raylab.remote(gpu_memory='16GB')(record).remote(0)"
+    assert kernel.value(f"ray.get({default})['resources']") == {"CPU": 1, "GPU": 1}
     only_large = kernel.value("ray.get(eight.options(gpu_memory='16GB').remote(0))")
     assert (only_large["node"], only_large["resources"]["GPU"]) == (kernel.value("large"), 1)
 
@@ -385,9 +387,7 @@ class Shard:
         time.sleep(600)
 """)
     creation = kernel.run("group = Shard.remote(10)")
-    kernel.run(
-        "group.push.remote(ray.remote(num_cpus=0)(lambda: time.sleep(1) or 'a').remote())"
-    )
+    kernel.run("group.push.remote(ray.remote(num_cpus=0)(lambda: time.sleep(1) or 'a').remote())")
     assert kernel.value("ray.get(group.push.remote('b'))") == [[n, "a", "b"] for n in (10, 11, 12)]
     assert "KeyError" in kernel.fail("ray.get(group.fail.remote({0, 1, 2}))")
     assert kernel.value("ray.get(group.push.remote('c'))")[2] == [12, "a", "b", "c"]
@@ -445,6 +445,5 @@ moved = raylab.remote(**options)(record).remote(0, "moved")
     large = kernel.value("large")
     raylets = [p for p in server.cluster_processes() if p.name() == "raylet"]
     next(p for p in raylets if f"--node_id={large}" in p.cmdline()).kill()
-    error = kernel.fail("ray.get(gang)")
-    assert "rank" in error, error + str(kernel.value("ray.get_runtime_context().get_node_id(), small, large"))
+    assert "rank" in kernel.fail("ray.get(gang, timeout=90)")
     assert kernel.value("Path('moved').touch(); ray.get(moved)['node'] == small")

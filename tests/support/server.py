@@ -33,7 +33,16 @@ def own_environment(directory):
 
 
 class Server:
-    def __init__(self, directory, *, config=None, env=None, python=sys.executable, wrapper=()):
+    def __init__(
+        self,
+        directory,
+        *,
+        config=None,
+        env=None,
+        python=sys.executable,
+        wrapper=(),
+        app="jupyterlab",
+    ):
         self.directory = directory
         self.root = directory / "root"
         self.root.mkdir(parents=True, exist_ok=True)
@@ -41,9 +50,10 @@ class Server:
         self.http = requests.Session()
         self.http.trust_env = False
         self.http.headers["Authorization"] = f"token {self.token}"
+        self.socket_headers = {"Authorization": f"token {self.token}"}
         self.log = directory / "server.log"
         self._environ = {**own_environment(directory), **(env or {})}
-        self._command = [*wrapper, python, "-m", "jupyterlab"]
+        self._command = [*wrapper, python, "-m", app]
         self._config = config or {}
         self.port = 0
         self.set_lab_settings("@jupyterlab/apputils-extension/notification", fetchNews="false")
@@ -54,13 +64,14 @@ class Server:
             **self._config,
             "ServerApp": {
                 "allow_root": True,
+                "open_browser": False,
                 "base_url": BASE_URL,
                 "ip": "127.0.0.1",
                 "port": self.port,
                 "root_dir": str(self.root),
                 **self._config.get("ServerApp", {}),
             },
-            "IdentityProvider": {"token": self.token},
+            "IdentityProvider": {"token": self.token, **self._config.get("IdentityProvider", {})},
             "LabApp": {
                 "open_browser": False,
                 "expose_app_in_browser": True,
@@ -88,8 +99,8 @@ class Server:
         with suppress(OSError, ValueError):
             self.port = json.loads(info.read_text())["port"]
             self.origin = f"http://127.0.0.1:{self.port}"
-            self.url = self.origin + BASE_URL
-            return self.http.get(f"{self.url}api/status").ok
+            self.url = self.origin + json.loads(info.read_text())["base_url"]
+            return self.http.get(f"{self.url}api").ok
         return False
 
     def request(self, method, route, **options):
@@ -113,7 +124,7 @@ class Server:
         return next(iter(self.get("clusters")["clusters"]), None)
 
     def socket(self, path, **options):
-        options.setdefault("header", {"Authorization": f"token {self.token}"})
+        options.setdefault("header", self.socket_headers)
         url = self.url.replace("http", "ws", 1) + path
         return websocket.create_connection(url, timeout=200, http_no_proxy=["*"], **options)
 

@@ -22,10 +22,10 @@ test('changes apply to the snapshot, and what did not change keeps its identity'
   sockets[0].deliver({ cells: [cell({ cell_id: 'b', run_id: 2 })], removed: [cells[2]], now: 50 });
   expect([...model.state.cells.values()].map(c => c.run_id)).toEqual([1, 2]);
   expect(model.state.cells.get('k/a')).toBe(before.cells.get('k/a'));
-  expect(model.state.cluster).toBe(before.cluster);
+  expect(model.state.clusters).toBe(before.clusters);
   expect(model.now()).toBeCloseTo(50, -1);
   sockets[0].deliver({ type: 'snapshot', clusters: [] });
-  expect([model.state.cells.size, model.state.cluster]).toEqual([0, null]);
+  expect([model.state.cells.size, model.state.clusters]).toEqual([0, []]);
 });
 
 test('a lost socket is retried less and less often, until it answers or is disposed', () => {
@@ -49,6 +49,7 @@ test('choices become a request and a magic', async () => {
   const { model, sockets } = connect();
   const profiles = [
     { name: 'auto', available: true, can_simulate: true },
+    { name: 'team', available: true, existing: true },
     { name: '8xH100', available: false, can_simulate: true },
     { name: "Ann's $set", available: true, can_simulate: true }
   ] as Profile[];
@@ -71,6 +72,12 @@ test('choices become a request and a magic', async () => {
     sockets[0].deliver({ clusters: [{ state, profile: 'custom' } as Cluster] });
   }
   expect([choices.profile, choices.request]).toEqual(['custom', { kernel_name: null }]);
+
+  // Picking an existing cluster turns the panel to it, and leaves the local one alone.
+  await choices.pickProfile('team');
+  expect([choices.cluster, choices.request.simulate]).toEqual([null, false]);
+  await choices.pickProfile('8xH100');
+  expect(choices.cluster?.profile).toBe('custom');
 
   const refusal = new Failure({ code: 'conflict', message: 'No.' });
   expect(await choices.attempt(() => Promise.reject(refusal))).toBe(false);

@@ -10,6 +10,7 @@ export function cell(some: Partial<Cell> = {}): Cell {
     path: 'a/demo.ipynb',
     cell_id: 'c',
     execution_count: 4,
+    cluster_id: 'local',
     run_id: 1,
     counts: counts(),
     functions: [],

@@ -7,6 +7,7 @@ from raylab_ext.kernel.magics import parse_line
 from raylab_ext.kernel.options import sort_options
 from raylab_ext.model.machine import Gpu, Limit, Machine, model_name
 from raylab_ext.model.plan import Settings, make_plan
+from raylab_ext.model.policy import Policy
 from raylab_ext.model.profiles import Overrides
 from raylab_ext.model.units import GB, parse_size
 from raylab_ext.service.catalog import list_profiles
@@ -143,7 +144,9 @@ def test_two_names_for_the_same_nodes_do_not_differ():
 
 
 def test_a_mistake_in_one_configured_profile_leaves_the_others():
-    offered = {p.name: p for p in list_profiles(machine(), {"bad": {"node": []}, "good": RENDER})}
+    offered = {
+        p.name: p for p in list_profiles(machine(), Policy({"bad": {"node": []}, "good": RENDER}))
+    }
     assert (offered["good"].available, offered["good"].simulated) == (True, True)
     assert "node: no such key" in offered["bad"].reason
     assert not offered["bad"].can_simulate
@@ -202,6 +205,9 @@ def test_options_are_sorted_between_the_cluster_and_the_job():
     options = sort_options(None, False, given)
     assert options.settings.overrides == Overrides(num_cpus=2, memory=GB)
     assert options.job == {"namespace": "n"}
-    for bad, words in (({"address": "h:1"}, "takes no address"), ({"num_cpus": -1}, "num_cpus")):
+    for bad, words in (
+        ({"address": "h:1"}, "as part of a profile"),
+        ({"num_cpus": -1}, "num_cpus"),
+    ):
         with pytest.raises(RayLabError, match=words):
             sort_options(None, False, bad)

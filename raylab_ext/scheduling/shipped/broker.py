@@ -181,7 +181,7 @@ async def _as_own(work: Awaitable[Any], num_returns: int = 1) -> Any:
     try:
         return await work
     except ray.exceptions.RayTaskError as error:
-        failure = ray.exceptions.RayTaskError(error.function_name, error.traceback_str, error.cause)
+        failure = ray.exceptions.RayTaskError("", str(error), error.cause)
         return [failure] * num_returns if num_returns > 1 else failure
 
 

@@ -1,0 +1,83 @@
+"""Ray Client (`ray://`), under which the driver is a process in the cluster."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import ray
+
+from ..model.errors import RayLabError
+from ..model.existing import Address
+
+T = TypeVar("T")
+
+
+def connection() -> Any:
+    """None unless this process is a Ray Client."""
+    return ray.util.client.ray.get_context().client_worker
+
+
+class _Evaluated:
+    """Unpickles as the result of a call. The driver unpickles whatever its client puts."""
+
+    def __init__(self, function: Callable[..., object], args: tuple[object, ...]) -> None:
+        self._call = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+def in_driver(function: Callable[..., T], *args: object) -> T:
+    """Run one of `core_calls` in the process that owns this one's tasks."""
+    if not (worker := connection()):
+        return function(*args)
+    try:
+        if worker.data_client._in_shutdown:
+            raise ConnectionError
+        return worker.get(worker.put(_Evaluated(function, args)))  # type: ignore[no-any-return]
+    except ConnectionError:
+        raise RayLabError("detached", "The connection to the cluster was lost.") from None
+
+
+def on_close(
+    before: Callable[[], None], after: Callable[[], None], lost: Callable[[], None]
+) -> None:
+    """`lost` is called if the connection ends by itself, once Ray has given up reconnecting."""
+    worker = connection()
+    close, closing = worker.close, threading.Event()
+
+    def both() -> None:
+        worker.close = close
+        closing.set()
+        before()
+        try:
+            close()
+        finally:
+            after()
+
+    def watch() -> None:
+        worker.data_client.data_thread.join()
+        if not closing.is_set():
+            lost()
+
+    worker.close = both
+    threading.Thread(target=watch, name="raylab-client", daemon=True).start()
+
+
+def is_client_server(address: Address) -> bool | None:
+    """Ray's GCS and its client server both speak gRPC. None if neither answered."""
+    import grpc
+
+    target = f"{address.host}:{address.port}"
+    with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
+        from ray.core.generated.ray_client_pb2 import ClusterInfoRequest, ClusterInfoType
+        from ray.core.generated.ray_client_pb2_grpc import RayletDriverStub
+
+        try:
+            RayletDriverStub(channel).ClusterInfo(
+                ClusterInfoRequest(type=ClusterInfoType.PING), timeout=3
+            )
+        except grpc.RpcError as error:
+            codes = {grpc.StatusCode.UNIMPLEMENTED: False, grpc.StatusCode.UNAUTHENTICATED: True}
+            return codes.get(error.code())
+    return True

@@ -1,0 +1,35 @@
+"""The nodes that a cluster has, and those that it could add."""
+
+from typing import Any
+
+from ..model.work import POSITION_LABEL, Node, group_resource
+from . import core_calls
+from .client import in_driver
+
+declared: list[Node] = []
+"""The kinds of node that the attached profile says its autoscaler adds."""
+
+
+def read_nodes(state: Any = None) -> list[Node]:
+    """The live nodes, as the given connection sees them or else this process's driver."""
+    rows, free = in_driver(core_calls.node_tables, state)
+    nodes = []
+    for row in rows:
+        if row["Alive"]:
+            total = {k: v for k, v in row["Resources"].items() if not group_resource(k)}
+            # A node that has yet to report is idle; in a report, a missing resource is used up.
+            reported = free.get(row["NodeID"], total)
+            nodes.append(
+                Node(
+                    id=row["NodeID"],
+                    total=total,
+                    free={name: reported.get(name, 0) for name in total},
+                    labels=row["Labels"],
+                )
+            )
+    return sorted(nodes, key=lambda node: (int(node.labels.get(POSITION_LABEL, 0)), node.id))
+
+
+def addable_nodes() -> list[Node]:
+    groups = in_driver(core_calls.node_groups)
+    return [*declared, *(Node(id=name, total=total) for name, total in groups.items())]

@@ -1,0 +1,104 @@
+"""Calls on a driver's core worker, which owns its tasks.
+
+Over `ray://` the driver is a process in the cluster, which may not have RayLab. So this module is
+pickled by value, imports none of RayLab, and returns plain data.
+"""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgpack
+import ray
+from ray.core.generated import common_pb2
+
+_LARGEST_INLINE = 2**20
+_HEADER_SIZE = 9
+
+Ending = tuple[str, str]
+"""`finished`, `unverified` or the name of Ray's `ErrorType`; and a failure's text."""
+
+
+def _core() -> Any:
+    """Unlike Ray's public functions, this starts no cluster if there is none."""
+    return ray._private.worker.global_worker.core_worker
+
+
+def endings(refs: Sequence[Any]) -> dict[int, Ending]:
+    """By position, for each ref whose task has ended. No result is fetched or unpickled."""
+    core = _core()
+    done, _ = core.wait(list(refs), len(refs), 0, False)
+    if not done:
+        return {}
+    places = core.get_local_object_locations(done)
+    # A result in the object store may be on another node or on disk, so it is left unread.
+    found = dict.fromkeys(done, ("unverified", ""))
+    if inline := [ref for ref in done if _is_inline(places.get(ref))]:
+        with suppress(ray.exceptions.GetTimeoutError):
+            found.update(zip(inline, map(_ending, core.get_objects(inline, 0)), strict=True))
+    return {position: found[ref] for position, ref in enumerate(refs) if ref in found}
+
+
+def _is_inline(place: dict[str, Any] | None) -> bool:
+    return bool(
+        place
+        and not (place["node_ids"] or place["did_spill"])
+        and (place["object_size"] or 0) < _LARGEST_INLINE
+    )
+
+
+def _ending(stored: Any) -> Ending:
+    # An error's metadata is the number of its type. A value's is the name of its format.
+    tag = (stored.metadata or b"").partition(b",")[0]
+    if not tag.isdigit():
+        return "finished", ""
+    kind = common_pb2.ErrorType.Name(int(tag))
+    with suppress(Exception):  # Some kinds carry no message, or another one.
+        # Ray's own reader of this format crashes the process on some of them.
+        message = msgpack.unpackb(stored.data.to_pybytes()[_HEADER_SIZE:])
+        if kind == "TASK_EXECUTION_EXCEPTION":
+            return kind, common_pb2.RayException.FromString(message).formatted_exception_string
+        return kind, common_pb2.RayErrorInfo.FromString(message).error_message
+    return kind, ""
+
+
+def cancel(requests: Sequence[tuple[Any, bool]]) -> None:
+    for ref, force in requests:
+        _core().cancel_task(ref, force, True)
+
+
+def value_if_ready(ref: Any) -> Any:
+    done, _ = _core().wait([ref], 1, 0, True)
+    return ray.get(ref) if done else None
+
+
+def kill_actor(actor_id: str) -> None:
+    _core().kill_actor(ray.ActorID.from_hex(actor_id), True)
+
+
+def actor_state(actor_id: str) -> str | None:
+    return (ray._private.state.state.actor_table(actor_id) or {}).get("State")
+
+
+def remove_placement_group(group_id: str) -> None:
+    _core().remove_placement_group(ray.PlacementGroupID.from_hex(group_id))
+
+
+def placement_group(group_id: str) -> Any:
+    return ray._private.state.state.placement_group_table(ray.PlacementGroupID.from_hex(group_id))
+
+
+def node_tables(state: Any = None) -> tuple[list[dict[str, Any]], dict[str, dict[str, float]]]:
+    state = state or ray._private.state.state
+    return state.node_table(), state.available_resources_per_node()
+
+
+def node_groups() -> dict[str, dict[str, float]]:
+    """The kinds of node that an autoscaler has told the GCS of. Not every autoscaler does."""
+    config = ray._private.state.state.get_cluster_config()
+    groups = config.node_group_configs if config else ()
+    return {group.name: dict(group.resources) for group in groups if group.max_count}
+
+
+ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])

@@ -1,0 +1,50 @@
+"""What a server's config offers and allows. It guides users, and confines no code in a kernel."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .errors import RayLabError
+from .existing import INHERITED_PROFILE, is_existing
+from .profiles import name_key
+
+
+@dataclass(frozen=True)
+class Policy:
+    profiles: Mapping[str, object] = field(default_factory=dict)
+    default_profile: str = ""
+    offered: Sequence[str] = ()
+    """If there are any, the only profiles."""
+    allow_local: bool = True
+    allow_simulation: bool = True
+    idle_timeout: float = 0
+
+    @property
+    def default(self) -> str:
+        if self.default_profile:
+            return self.default_profile
+        if INHERITED_PROFILE in self.profiles and self._is_offered(INHERITED_PROFILE):
+            return INHERITED_PROFILE
+        return next(iter(self._choices()), "auto")
+
+    def check(self, name: str, *, is_local: bool, simulated: bool = False) -> None:
+        if is_local and not self.allow_local:
+            what, key = "local clusters", "allow_local"
+        elif simulated and not self.allow_simulation:
+            what, key = "simulation", "allow_simulation"
+        elif not self._is_offered(name):
+            what, key = f"the profile {name}", "offered_profiles"
+        else:
+            return
+        choices = ", ".join(self._choices())
+        hint = f"Use {choices}." if choices else "Pick a profile in the Ray panel."
+        raise RayLabError(
+            "not_allowed", f"This server doesn't offer {what} (c.RayLab.{key}).", hint
+        )
+
+    def _is_offered(self, name: str) -> bool:
+        return not self.offered or name_key(name) in map(name_key, self.offered)
+
+    def _choices(self) -> list[str]:
+        if self.allow_local:
+            return list(self.offered)
+        return [n for n, raw in self.profiles.items() if is_existing(raw) and self._is_offered(n)]

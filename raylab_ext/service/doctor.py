@@ -1,0 +1,139 @@
+"""Checks of the installation, the config and the configured clusters."""
+
+import asyncio
+import os
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from jupyter_core.paths import jupyter_config_path, jupyter_path
+from packaging.requirements import Requirement
+
+from ..hardware.checks import check_machine, finding
+from ..hardware.detect import detect
+from ..model.errors import RayLabError
+from ..model.existing import find_existing, is_existing
+from ..model.machine import Limit, Machine
+from ..model.plan import Settings, make_plan
+from ..model.policy import Policy
+from ..model.profiles import RESERVED_NAMES, name_key
+from ..model.versions import check_versions
+from ..model.wire import Finding
+from .configuration import Options
+from .existing_cluster import ExistingCluster
+from .lifecycle import Host
+
+_REINSTALL = "Install raylab-ext again, in the Jupyter server's environment."
+_SHOWN = ("ray", "jupyterlab", "jupyter_server")
+
+
+async def examine(options: Options, *, with_clusters: bool = True) -> list[Finding]:
+    def local() -> list[Finding]:
+        machine = check_machine(detect(os.environ)) if options.allow_local else ()
+        return [_extension(), _versions(), *check_config(options), *machine]
+
+    policy = options.policy()
+    names = [name for name, raw in policy.profiles.items() if with_clusters and is_existing(raw)]
+    findings, *clusters = await asyncio.gather(
+        asyncio.to_thread(local), *(_cluster(name, policy) for name in names)
+    )
+    return [*findings, *(found for one in clusters for found in one)]
+
+
+def check_config(options: Options) -> list[Finding]:
+    fix = "Correct it in Jupyter's config, and restart the server."
+    mistakes = [*options.mistakes.values(), *_profile_mistakes(options.policy())]
+    return [finding("Config", "error", mistake, fix) for mistake in mistakes] or [
+        finding("Config", "ok", f"The default profile is {options.policy().default}.")
+    ]
+
+
+def _profile_mistakes(policy: Policy) -> Iterator[str]:
+    """Whatever the machine: the same config may serve servers with and without GPUs."""
+    machine = Machine(Limit(1), Limit(2**40))
+    named = [(f"profiles[{name!r}]", name) for name in policy.profiles]
+    others = [("offered_profiles", name) for name in policy.offered]
+    others += [("default_profile", policy.default)]
+    for key, name in [*named, *(pair for pair in others if pair[1] not in policy.profiles)]:
+        try:
+            if key.startswith("profiles") and name_key(name) in RESERVED_NAMES:
+                raise RayLabError("bad_profile", "That name is reserved.")
+            if not find_existing(name, policy.profiles):
+                make_plan(Settings(profile=name, simulate=True), machine, policy.profiles)
+        except RayLabError as error:
+            yield f"c.RayLab.{key}: {error.message}"
+    try:
+        policy.check(policy.default, is_local=not is_existing(policy.profiles.get(policy.default)))
+    except RayLabError as error:
+        yield f"c.RayLab.default_profile: {error.message}"
+
+
+def _extension() -> Finding:
+    from jupyter_server.extension.config import ExtensionConfigManager
+    from jupyterlab_server.config import get_static_page_config
+
+    if (
+        not ExtensionConfigManager(read_config_path=jupyter_config_path())
+        .get_jpserver_extensions()
+        .get("raylab_ext")
+    ):
+        fix = "Run: jupyter server extension enable raylab_ext"
+        return finding("Extension", "error", "The server extension is not enabled.", fix)
+    if not any(Path(path, "raylab-ext").is_dir() for path in jupyter_path("labextensions")):
+        return finding("Extension", "error", "The JupyterLab extension is missing.", _REINSTALL)
+    if get_static_page_config().get("disabledExtensions", {}).get("raylab-ext"):
+        fix = "Run: jupyter labextension enable raylab-ext"
+        return finding("Extension", "error", "The JupyterLab extension is disabled.", fix)
+    return finding("Extension", "ok", "The server and JupyterLab extensions are enabled.")
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _versions() -> Finding:
+    needs = [Requirement(text) for text in metadata.requires("raylab-ext") or ()]
+    for need in (need for need in needs if not need.marker):
+        version = _version(need.name)
+        if not (version and need.specifier.contains(version, prereleases=True)):
+            message = f"RayLab needs {need}, and this has {version or 'none'}."
+            return finding("Versions", "error", message, f"Run: pip install '{need}'")
+    versions = [f"{name} {_version(name)}" for name in ("raylab-ext", *_SHOWN)]
+    return finding("Versions", "ok", f"Python {platform.python_version()}, {', '.join(versions)}.")
+
+
+async def _cluster(name: str, policy: Policy) -> list[Finding]:
+    check = f"Cluster {name}"
+    try:
+        found = find_existing(name, policy.profiles)
+    except RayLabError:
+        found = None
+    if not found:
+        return []  # The config's check names the mistake.
+    host = Host(None, lambda _: None, lambda *_: asyncio.sleep(0), lambda *_: None)
+    try:
+        cluster = ExistingCluster(Settings(), *found, host)
+        await cluster.started()
+        await cluster.stop("")
+    except RayLabError as error:
+        return [finding(check, "error", error.message, error.hint)]
+    record = cluster.record
+    try:
+        if record.address:
+            check_versions(
+                record,
+                _version("ray") or "",
+                platform.python_version(),
+                is_client=record.address.startswith("ray://"),
+            )
+    except RayLabError as error:  # A kernel may have other versions than the server.
+        return [
+            finding(check, "warning", error.message.replace("kernel", "environment"), error.hint)
+        ]
+    return [
+        finding(check, "ok", f"Ray {record.ray_version} on Python {record.python_version} answers.")
+    ]

@@ -1,0 +1,128 @@
+"""What `raylab_ext.compat` relies on in Ray's private parts. Run this first on a new Ray.
+
+Those of Ray Client are in `test_existing.py`, which has a cluster to be a client of.
+"""
+
+import pytest
+
+from tests.support.waiting import until
+
+PRELUDE = """
+import json, os, time, ray, raylab_ext
+from pathlib import Path
+from raylab_ext.compat import brokered, cluster_state, core_calls, driver, tasks
+node = {"cpus": 2, "gpus": 2, "gpu_type": "T4", "unit_resources": {"panel": 2}}
+context = raylab_ext.ray_init({"simulate": True, "nodes": [node]})
+
+def ending(ref):
+    ray.wait([ref], fetch_local=False)
+    return core_calls.endings([ref])[0]
+
+def soon(condition):
+    deadline = time.monotonic() + 30
+    while not (value := condition()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return value
+
+@ray.remote
+class Actor:
+    def ping(self):
+        pass
+"""
+
+CONTRACTS = {
+    "nodes: a head starts from RayParams with its labels and resources": (
+        "(n,) = cluster_state.read_nodes()\n"
+        "n.total['GPU'], n.free['panel'], n.labels['ray.io/accelerator-type']",
+        (2, 2, "T4"),
+    ),
+    "cluster_state: a cluster without an autoscaler adds nothing": (
+        "cluster_state.addable_nodes()",
+        [],
+    ),
+    "core_calls: a value's metadata is no number": (
+        "ending(ray.remote(lambda: 1).remote())",
+        ("finished", ""),
+    ),
+    "core_calls: a large result is known to be in the store": (
+        "ending(ray.remote(lambda: bytes(10**7)).remote())",
+        ("unverified", ""),
+    ),
+    "core_calls: an error's metadata is its type, and its data has the traceback": (
+        "kind, text = ending(ray.remote(lambda: 1 / 0).remote())\nkind, 'ZeroDivision' in text",
+        ("TASK_EXECUTION_EXCEPTION", True),
+    ),
+    "core_calls: a waiting task has no ending until it is cancelled": (
+        "ref = ray.remote(num_gpus=9)(lambda: 1).remote()\n"
+        "core_calls.endings([ref]), tasks.cancel([ref], force=False), ending(ref)[0]",
+        ({}, None, "TASK_CANCELLED"),
+    ),
+    "core_calls: an actor is killed by its id": (
+        "actor = Actor.remote(); id_ = actor._actor_id.hex(); ray.get(actor.ping.remote())\n"
+        "before = brokered.actor_state(id_); tasks.kill_actor(id_)\n"
+        "before, soon(lambda: brokered.actor_state(id_) == 'DEAD')",
+        ("ALIVE", True),
+    ),
+    "core_calls: a placement group is read and removed by its id": (
+        "id_ = ray.util.placement_group([{'GPU': 1}], 'SPREAD').id.hex()\n"
+        "group = tasks.placement_group(id_); tasks.remove_placement_group(id_)\n"
+        "group.bundles, group.strategy, soon(lambda: not tasks.placement_group(id_))",
+        ([{"GPU": 1}], "SPREAD", True),
+    ),
+    "slots: a worker knows its units": (
+        "task = lambda: [raylab_ext.assigned(name) for name in ('panel', 'CPU')]\n"
+        "ray.get(ray.remote(num_cpus=2, resources={'panel': 2})(task).remote())",
+        [[0, 1], [0, 1]],
+    ),
+    "worker_launcher: a worker starts in its driver's directory": (
+        "ray.get(ray.remote(lambda: os.getcwd()).remote()) == os.getcwd()",
+        True,
+    ),
+    "worker_observer: a grant is noted under its task's id": (
+        "ref = ray.remote(num_gpus=2)(lambda: 1).remote(); ray.get(ref)\n"
+        "file = Path(os.environ['RAY_AUTH_TOKEN_PATH']).with_name('grants.jsonl')\n"
+        "dict(map(json.loads, file.read_text().splitlines()))[ref.task_id().hex()]",
+        {"GPU": [0, 1]},
+    ),
+    "brokered: a call on an actor can be cancelled by force": (
+        "ref = raylab_ext.remote(whole_node=True)(lambda: time.sleep(600)).remote()\n"
+        "soon(lambda: 'CPU' not in ray.available_resources()); ray.cancel(ref, force=True)\n"
+        "ray.wait([ref]); tasks.outcomes([ref])",
+        {0: "cancelled"},
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def kernel(server):
+    with server.kernel() as kernel:
+        kernel.run(PRELUDE)
+        yield kernel
+        assert "RayLab can't" not in str(kernel.messages), "A feature switched itself off."
+
+
+@pytest.mark.parametrize("name", CONTRACTS)
+def test_contract(kernel, name):
+    code, expected = CONTRACTS[name]
+    assert kernel.value(code) == expected
+
+
+def test_submissions_and_prints_pass_through_our_wrappers(kernel):
+    cell = kernel.run("""
+actor, group = Actor.remote(), ray.util.placement_group([{"panel": 1}])
+refs = [actor.ping.remote(), ray.remote(lambda: time.sleep(1) or print("said")).remote()]
+""")
+    kernel.run("ray.get(refs)")
+    assert [holder["kind"] for holder in cell.until_counts(finished=2)["held"]] == [
+        "actor",
+        "placement_group",
+    ]
+    until(lambda: "said" in cell.printed)
+
+
+def test_driver_shutdown_calls_back_and_auto_init_can_be_refused(kernel, server):
+    assert kernel.value("ray.shutdown(); 'RAY_ADDRESS' in os.environ") is False
+    until(lambda: server.cluster["attached"] == [])
+    assert "refused" in kernel.fail(
+        "driver.refuse_auto_init(lambda: OSError('refused')); ray.put(1)"
+    )

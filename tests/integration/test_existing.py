@@ -1,0 +1,239 @@
+"""A cluster that someone else runs, from a machine that has none of its nodes."""
+
+import platform
+
+import pytest
+import ray
+import trustme
+
+from tests.support.driver import A10
+from tests.support.namespaces import needs_namespace
+from tests.support.outside import HOST, OutsideCluster, behind_tls
+from tests.support.server import Server
+from tests.support.waiting import until
+
+pytestmark = needs_namespace
+
+PRELUDE = """
+%ray_init team
+import os, time, ray, raylab_ext as raylab
+@ray.remote(num_gpus=1, max_calls=0)
+def hold(seconds=600):
+    for _ in range(int(seconds * 20)):
+        time.sleep(0.05)
+    return os.getpid()
+"""
+
+
+@pytest.fixture(scope="module")
+def outside(tmp_path_factory, driver):
+    driver.install(A10)
+    cluster = OutsideCluster(tmp_path_factory.mktemp("outside"), driver.env)
+    yield cluster
+    cluster.stop()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, outside):
+    directory, authority = tmp_path_factory.mktemp("server"), trustme.CA()
+    authority.cert_pem.write_to_path(directory / "ca.pem")
+    (directory / "other-token").write_text("of-another-cluster")
+    token = {"token_file": str(outside.token_file)}
+    https = {"dashboard_url": f"https://localhost:{behind_tls(authority, HOST, 8265)}/", **token}
+    profiles = {
+        "team": {
+            "address": f"ray://{HOST}:10001",
+            "scales_to": [{"resources": {"big": 4}}],
+            **token,
+        },
+        "by gcs": {"address": f"{HOST}:6379", **token},
+        "jobs": {**https, "ca_file": str(directory / "ca.pem")},
+        "no-ca": https,
+        "dashboard-port": {"address": f"{HOST}:8265", **token},
+        "gcs-as-client": {"address": f"ray://{HOST}:6379", **token},
+        "client-as-gcs": {"address": f"{HOST}:10001", **token},
+        "gcs-as-dashboard": {"dashboard_url": f"{HOST}:6379", **token},
+        "closed": {"address": f"ray://{HOST}:9", **token},
+        "silent": {"address": "ray://198.51.100.77", **token},
+        "no-token": {"address": f"ray://{HOST}"},
+        "wrong-token": {"address": f"ray://{HOST}", "token_file": str(directory / "other-token")},
+        "lost-token": {"address": f"ray://{HOST}", "token_file": "/no/such/file"},
+        "url": {"address": outside.url},
+    }
+    env = {"CUDA_VISIBLE_DEVICES": "", "http_proxy": "http://127.0.0.1:9"}
+    with Server(directory, config={"RayLab": {"profiles": profiles}}, env=env) as server:
+        yield server
+    assert "raylab_ext/" not in server.log.read_text(), "The server logged a traceback of ours."
+
+
+@pytest.fixture(scope="module")
+def kernel(server):
+    with server.kernel() as kernel:
+        kernel.run(PRELUDE)
+        yield kernel
+
+
+def test_each_mistake_is_named(server):
+    causes = {
+        "no-ca": "ca_file",
+        "dashboard-port": "leads to a web server, such as Ray's dashboard",
+        "gcs-as-client": "leads to Ray's GCS, not its client server",
+        "client-as-gcs": "leads to Ray's client server",
+        "gcs-as-dashboard": "Check the profile's dashboard_url",
+        "closed": "connection refused",
+        "silent": "can't be reached at ray://198.51.100.77:10001",
+        "no-token": "needs a token",
+        "wrong-token": "refused the token",
+        "lost-token": "token_file /no/such/file",
+        "url": "goes in dashboard_url",
+        "team --simulate": "which simulate can't change",
+    }
+    with server.kernel("mistakes.ipynb") as kernel:
+        for name, cause in causes.items():
+            assert cause in kernel.fail(f"%ray_init {name}"), name
+            server.request("DELETE", f"clusters/{name}")
+        error = kernel.fail("import ray; ray.__version__ = '2.52.0'\n%ray_init team")
+        assert f"Ray 2.52.0 on Python {platform.python_version()}, and the cluster has" in error
+        assert f"%pip install ray=={ray.__version__}" in error
+    findings = {finding["check"]: finding for finding in server.get("doctor")["findings"]}
+    assert findings["Cluster team"]["status"] == "ok"
+    assert findings["Cluster wrong-token"]["message"] == "The cluster refused the token."
+
+
+def test_the_queue_over_ray_client(kernel, server, outside, driver):
+    cluster = server.get("clusters/team")
+    assert (cluster["existing"], cluster["resources"]["GPU"]) == (True, 1)
+    assert server.http.get(f"{server.origin}{cluster['dashboard_url']}api/version").ok
+    assert kernel.value("from ray.util import state; len(state.list_nodes())") == 1
+    assert "another cluster" in kernel.fail("%ray_init cpu")
+
+    pid = kernel.value("ray.get(hold.remote(0))")
+    driver.install(f"NVIDIA A10;23028;0;{pid}")
+    cell = kernel.begin("refs = [hold.remote() for _ in range(3)]; ray.get(refs[0])")
+    cell.until_waiting("busy", "a GPU, held by hold from this cell")
+    until(lambda: cell.until_counts(running=1, waiting=2)["gpus"] == ["0"])
+    (gpu,) = server.get("queue")["nodes"][0]["gpus"]
+    assert (gpu["model"], gpu["reserved"], gpu["reading"]["utilization"]) == ("A10", 1, 91)
+    assert gpu["reading"]["processes"][0]["holder"]["cell"]["cell_id"] == cell.cell_id
+    cell.cancel()
+    assert "TaskCancelledError" in cell.error
+    cell.until_counts(cancelled=3)
+
+    mixed = kernel.run("""
+@ray.remote
+class Model:
+    def divide(self, n):
+        print("dividing")
+        return 1 / n
+model, group = Model.remote(), ray.util.placement_group([{"CPU": 1}])
+refs = [model.divide.remote(n) for n in range(3)] + [ray.remote(lambda: bytes(10**7)).remote()]
+[ray.remote(num_cpus=0.5)(lambda: None).options(name="dropped").remote() for _ in range(2)];
+""")
+    shown = mixed.until_counts(finished=5, failed=1)
+    assert [f["name"] for f in shown["functions"]] == ["Model.divide", "<lambda>", "dropped"]
+    assert "ZeroDivisionError" in mixed.detail("errors")["errors"][0]["cause"]
+    held = until(lambda: len(held := mixed.cell["held"]) == 2 and held)
+    body = {"kernel_id": kernel.id, "id": held[1]["id"]}
+    assert server.request("POST", "release", json=body).ok
+    kernel.run("del model, refs")
+    until(lambda: mixed.cell["held"] == [])
+
+    waits = kernel.run("""
+never, later = (hold.options(num_gpus=0, resources={"big": n}).remote() for n in (5, 4))
+after = ray.remote(lambda x: x).remote(later)
+""")
+    for reason in ("infeasible", "scaling", "dependency"):
+        assert waits.until_waiting(reason)["count"] == 1
+    waits.cancel()
+    waits.until_counts(cancelled=3)
+    assert "RayLab can't" not in "".join(str(m) for m in kernel.messages.values())
+
+
+def test_scheduling_over_ray_client(kernel):
+    cell = kernel.run("""
+held = lambda: ray.get_runtime_context().get_assigned_resources()
+refs = [
+    raylab.remote(whole_node=True)(held).remote(),
+    raylab.remote(gpu_memory="12GB")(held).remote(),
+    raylab.remote(any_of=[{"CPU": 1}, {"GPU": 1}])(lambda: 7).remote(),
+    raylab.distributed(cpus=2)(lambda: os.environ["RANK"]).remote(),
+    *raylab.on_every_node(lambda: 8),
+]
+""")
+    expected = [{"CPU": 3}, {"CPU": 1, "GPU": 0.5}, 7, ["0", "1"], 8]
+    assert kernel.value("ray.get(refs, timeout=60)") == expected
+    cell.until_counts(finished=5)
+
+
+def test_others_work_shows_only_as_who_holds_what(kernel, server, outside):
+    theirs = outside.submit("sleep 600 # secret", entrypoint_num_gpus=1, submission_id="theirs")
+    until(lambda: server.get("queue")["nodes"][0]["reserved"]["GPU"] == 1)
+    cell = kernel.run("ref = hold.remote(0)")
+    (holder,) = cell.until_waiting("busy", "job theirs")["holders"]
+    assert holder["cell"] is None
+    assert server.get("clusters/team/jobs") == {"jobs": []}
+    assert server.request("POST", f"clusters/team/jobs/{theirs}/stop").status_code == 404
+    outside.http.post(f"{outside.url}/api/jobs/{theirs}/stop")
+    cell.until_counts(finished=1)
+
+
+def test_jobs_through_an_https_dashboard_alone(server, outside):
+    with server.kernel("jobs.ipynb") as kernel:
+        assert "dashboard and jobs only" in kernel.run("%ray_init jobs").displays()[-1]
+        assert "%%ray_job" in kernel.fail("import ray; ray.remote(lambda: 1).remote()")
+        job = kernel.run("%%ray_job --gpus 1\nimport os; print(os.environ['CUDA_VISIBLE_DEVICES'])")
+        assert job.printed.splitlines()[-1] == "0"
+        assert job.displays()[-1].endswith("on jobs: succeeded")
+        until(
+            lambda: (
+                [j["name"] for j in server.get("clusters/jobs/jobs")["jobs"]] == ["jobs.ipynb [3]"]
+            )
+        )
+        kernel.run("%ray_shutdown --cluster")
+    assert "jobs" not in [cluster["id"] for cluster in server.get("clusters")["clusters"]]
+    assert outside.http.get(f"{outside.url}/api/version").ok
+
+
+def test_a_gcs_address_with_and_without_a_node_here(server, outside):
+    ping = "ray.get(ray.remote(lambda: 'pong').remote())"
+    with server.kernel("gcs.ipynb") as kernel:
+        shown = kernel.run("import ray\n%ray_init by gcs").displays()[-1]
+        assert f"so the kernel uses ray://{HOST}:10001" in shown
+        assert "raylab/dashboard/by%20gcs/" in shown
+        kernel.run(ping).until_counts(finished=1)
+        remove_node = outside.add_node_here()
+        try:
+            assert "ray://" not in kernel.run("%ray_init --restart").displays()[-1]
+            kernel.run(ping).until_counts(finished=1)
+            assert server.request("DELETE", "clusters/by gcs").status_code == 204
+            assert "disconnected" in kernel.fail(ping)
+        finally:
+            remove_node()
+
+
+def test_ray_address_is_offered_and_is_the_default(new_server, outside):
+    server = new_server({"RAY_ADDRESS": outside.url, "RAY_AUTH_TOKEN": outside.token})
+    assert server.init()["id"] == "RAY_ADDRESS"
+    assert not server.heads()
+
+
+def test_an_outage_then_a_new_cluster_with_a_new_token(kernel, server, outside):
+    def state():
+        return server.get("clusters/team")["state"]
+
+    cell = kernel.run("ref = hold.remote()")
+    cell.until_counts(running=1)
+    outside.set_link("down")
+    until(lambda: state() == "failed", 20)
+    assert "can't be reached" in cell.cell["partial"]
+    outside.set_link("up")
+    until(lambda: state() == "running" and cell.cell["partial"] is None)
+    cell.until_counts(running=1)
+
+    outside.stop()
+    outside.start()
+    assert cell.until_counts(cancelled=1)["lost"]
+    until(lambda: state() == "running")
+    until(lambda: kernel.value("ray.is_initialized()") is False)
+    kernel.run("%ray_init team")
+    kernel.run("ray.get(hold.remote(0))").until_counts(finished=1)

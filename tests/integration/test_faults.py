@@ -1,0 +1,160 @@
+"""Each part is killed or frozen in turn, with work in flight."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.namespaces import needs_namespace
+from tests.support.server import is_alive
+from tests.support.waiting import until
+
+from .test_lifecycle import PING, directory_of
+
+WORK = "ref = ray.remote(max_retries=0)(lambda: time.sleep(600)).remote()"
+PARTS = {
+    "raylet": lambda process: process.name() == "raylet",
+    "GCS": lambda process: process.name() == "gcs_server",
+    "dashboard": lambda process: any(a.endswith("/dashboard.py") for a in process.cmdline()),
+    "head process": lambda process: "raylab_ext.cluster.head" in process.cmdline(),
+}
+
+
+@pytest.fixture(scope="module")
+def kernel(server):
+    with server.kernel() as kernel:
+        kernel.run("%ray_init cpu\nimport os, ray, time; kept = 7")
+        yield kernel
+
+
+def start_work(kernel):
+    cell = kernel.run(WORK)
+    cell.until_counts(running=1)
+    return cell
+
+
+def free_cpus(server):
+    (node,) = server.get("queue")["nodes"]
+    return node["reserved"]["CPU"] == 0
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+@pytest.mark.parametrize("part", PARTS)
+def test_a_part_of_the_cluster(server, kernel, part, how):
+    cell = start_work(kernel)
+    processes, directory = server.cluster_processes(), directory_of(server)
+    next(p for p in processes if is_alive(p) and PARTS[part](p)).send_signal(how)
+    # Both reads also show that the server still answers.
+    until(lambda: f"{part} " in (server.cluster["error"] or {}).get("message", ""), 15)
+    until(lambda: f"{part} " in (cell.cell["lost"] or cell.cell["partial"] or ""), 15)
+
+    kernel.run("%ray_init cpu --restart")
+    assert (kernel.value("kept"), kernel.value(PING)) == (7, "pong")
+    assert not any(map(is_alive, processes))
+    assert not directory.exists()
+    kept = sorted((server.directory / "jupyter_data_dir" / "raylab").iterdir())
+    assert 1 <= len(kept) <= 3
+    assert (kept[-1] / "raylet.out").stat().st_size
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_worker(server, kernel, how):
+    cell = start_work(kernel)
+    pid = until(lambda: cell.detail("tasks")["tasks"][0]["pid"])
+    os.kill(pid, how)
+    if how == signal.SIGSTOP:
+        until(lambda: f"frozen (process {pid})" in (cell.cell["partial"] or ""), 15)
+        cell.cancel(force=True)
+        cell.until_counts(cancelled=1)
+    else:
+        cell.until_counts(failed=1)
+        assert cell.detail("errors")["errors"][0]["cause"] == "The worker process died"
+    until(lambda: free_cpus(server))
+
+
+def test_the_kernel(server, kernel):
+    with server.kernel("other.ipynb") as other:
+        process = psutil.Process(other.value("%ray_init\nimport os, ray, time; os.getpid()"))
+        cell = start_work(other)
+        process.suspend()
+        until(lambda: "kernel" in (cell.cell["partial"] or ""), 15)
+        kernel.run(PING).until_counts(finished=1)
+        process.resume()
+        until(lambda: cell.cell["partial"] is None)
+        process.kill()
+        assert cell.until_counts(cancelled=1)["lost"] == "The kernel stopped."
+        until(lambda: free_cpus(server))
+
+
+def test_a_frozen_server_holds_up_no_task_and_a_killed_one_leaves_nothing(new_server):
+    server = new_server()
+    kernel = server.kernel()
+    link, pid = kernel.value(
+        "%ray_init cpu\nimport os, ray, time; os.environ['RAYLAB_LINK'], os.getpid()"
+    )
+    cell = kernel.begin(
+        "open('begun', 'w')\nwhile not os.path.exists('go'): time.sleep(0.02)\n"
+        "ray.get([ray.remote(lambda: 1).remote() for _ in range(20)]); open('done', 'w')"
+    )
+    until((server.root / "begun").exists)
+    server.process.send_signal(signal.SIGSTOP)
+    (server.root / "go").touch()
+    until((server.root / "done").exists)
+    server.process.send_signal(signal.SIGCONT)
+    cell.until_counts(finished=20)
+
+    orphan = psutil.Process(pid)
+    server.process.kill()
+    server.process.wait()
+    if is_alive(orphan):
+        orphan.kill()
+    server.start()
+    until(lambda: not Path(link).parent.exists())
+
+
+@needs_namespace
+def test_a_full_temporary_directory(new_server):
+    disk = Path(subprocess.check_output(["mktemp", "-d", "/tmp/XXXXXX"], text=True).strip())
+    mount = f'mount -t tmpfs -o size=64m tmpfs {disk} && exec "$@"'
+    server = new_server(
+        {"RAY_TMPDIR": str(disk)}, wrapper=["unshare", "-m", "sh", "-c", mount, "sh"]
+    )
+    with server.kernel() as kernel:
+        kernel.run("%ray_init cpu\nimport os, ray, time")
+        cell = start_work(kernel)
+        kernel.run(f"!cat /dev/zero > {disk}/filler")
+        until(lambda: "is full" in (server.cluster["error"] or {}).get("message", ""), 15)
+        assert "is full" in cell.cell["partial"]
+        kernel.run("%ray_init cpu --restart")
+        assert kernel.value(PING) == "pong"
+        assert not directory_of(server).is_relative_to(disk)
+    server.stop()
+    disk.rmdir()
+
+
+def test_twenty_starts_and_stops_leave_nothing_behind(server, kernel):
+    processes = [psutil.Process(server.process.pid), psutil.Process(kernel.value("os.getpid()"))]
+
+    def cycle():
+        kernel.run("%ray_init cpu\n%ray_shutdown --cluster")
+
+    def holdings():
+        time.sleep(0.5)  # Threads that have been told to end may take a moment.
+        return [(len(p.children(True)), p.num_threads(), p.num_fds()) for p in processes]
+
+    for _ in range(3):
+        cycle()
+    before, directories = holdings(), set(Path("/tmp").glob("raylab-*"))
+    for _ in range(17):
+        cycle()
+    # A pool may yet add a thread or two. A leak would add at least one for each cycle.
+    for old, new in zip(before, holdings(), strict=True):
+        assert all(b - a <= slack for a, b, slack in zip(old, new, (0, 4, 4), strict=True)), (
+            old,
+            new,
+        )
+    assert set(Path("/tmp").glob("raylab-*")) <= directories

@@ -1,0 +1,123 @@
+"""Jobs on the local cluster, from magics and from Ray's own clients."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import until
+
+SLOW = "import time\nprint('begun')\ntime.sleep(600)"
+
+
+@pytest.fixture(scope="module")
+def kernel(server):
+    server.init(profile="1xA10", simulate=True)
+    with server.kernel() as kernel:
+        yield kernel
+
+
+def jobs(server):
+    return server.get("clusters/local/jobs")["jobs"]
+
+
+def test_a_script_with_its_directory_arguments_variables_and_packages(kernel, server):
+    project = server.root / "my project"
+    (project / "data").mkdir(parents=True)
+    (project / ".gitignore").write_text("*.ckpt\n")
+    (project / "model.ckpt").touch()
+    (project / "data" / "rows.bin").write_bytes(bytes(11 * 2**20))
+    (project / "helper.py").write_text("ANSWER = 42")
+    (project / "train it.py").write_text(
+        "import os, sys, helper, tiny\n"
+        "print(helper.ANSWER, tiny.NAME, sys.argv[1:], os.environ['TAG'], os.path.exists('model.ckpt'))"
+    )
+    wheel = tiny_wheel(server.root)
+    line = (
+        f"'my project/train it.py' --working-dir 'my project' --env 'TAG=a=b #1' --pip {wheel} "
+        "--lr 0.1 'x; touch pwned' -- --gpus  # a comment"
+    )
+    job = kernel.run(f"%ray_submit {line}")
+    assert "11 MB to upload. The largest: data/ (11 MB)" in job.printed
+    assert "42 tiny ['--lr', '0.1', 'x; touch pwned', '--gpus'] a=b #1 False" in job.printed
+    assert job.displays()[-1].endswith("on 1xA10 (simulated): succeeded")
+
+
+def tiny_wheel(directory):
+    path = directory / "tiny-1-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr("tiny.py", "NAME = 'tiny'")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1")
+        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    return path
+
+
+def test_a_failed_job_fails_the_cell(kernel):
+    cell = kernel.begin("%%ray_job\nraise SystemError('on purpose')")
+    assert "failed with exit code 1" in cell.error
+    assert "SystemError: on purpose" in cell.printed
+
+
+def test_an_interrupt_leaves_the_job_which_the_panel_can_stop(kernel, server):
+    cell = kernel.begin(f"%%ray_job --gpus 1\n{SLOW}")
+    until(lambda: "begun" in cell.printed)
+    kernel.interrupt()
+    assert "KeyboardInterrupt" in cell.error
+    assert "goes on" in cell.printed
+    job = until(lambda: jobs(server)[0]["state"] == "running" and jobs(server)[0])
+    assert "begun" in server.get(f"clusters/local/jobs/{job['id']}/log")["log"]
+    assert job["id"] in kernel.run("%ray_status").displays()[-1]
+
+    behind = kernel.begin("%%ray_job --gpus 1\nprint('next')")
+    pending = until(lambda: jobs(server)[0]["state"] == "pending" and jobs(server)[0])
+    assert server.get(f"clusters/local/jobs/{pending['id']}/log") == {"log": ""}
+    assert server.request("POST", f"clusters/local/jobs/{job['id']}/stop").status_code == 204
+    assert "next" in behind.wait().printed
+    until(lambda: [job["state"] for job in jobs(server)[:2]] == ["succeeded", "stopped"])
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("%%ray_job --gpus 2\npass", "needs 2 GPUs on one node, and the largest has 1"),
+        ("%%ray_job --gpus many\npass", "--gpus: 'many' is not a whole number"),
+        ("%%ray_job --env TAG\npass", "NAME=VALUE"),
+        ("%%ray_job --working-dir nowhere\npass", "nowhere: No such file"),
+        ("%%ray_job --profile tema\npass", "no profile named 'tema'"),
+        ("%%ray_job\nif", "SyntaxError"),
+        ("%ray_submit missing.py", "There is no file missing.py"),
+        ("%ray_submit --gpu 1 missing.py", "unrecognized arguments: --gpu"),
+        (
+            "import os; os.mkdir('big'); open('big/weights', 'w').truncate(2**30)\n"
+            "get_ipython().run_cell_magic('ray_job', '--working-dir big', 'pass')",
+            "weights (1 GB). Ray takes 100 MB",
+        ),
+    ],
+)
+def test_refusals(kernel, code, words):
+    assert words in kernel.fail(code)
+
+
+def test_rays_own_clients_work_through_the_proxy(kernel, server, tmp_path):
+    address = f"{server.url}raylab/dashboard/local"
+    headers = {"Authorization": f"token {server.token}"}
+    (tmp_path / "job.py").write_text("print('uploaded and run')")
+    # The command is a JobSubmissionClient that uploads, submits, and tails the log.
+    command = [Path(sys.executable).with_name("ray"), "job", "submit", f"--address={address}"]
+    command += [
+        f"--headers={json.dumps(headers)}",
+        "--working-dir=.",
+        "--",
+        sys.executable,
+        "job.py",
+    ]
+    environ = {**os.environ, "HOME": str(tmp_path)}
+    done = subprocess.run(command, cwd=tmp_path, env=environ, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "uploaded and run" in done.stdout
+    until(lambda: any(job["name"].endswith("job.py") for job in jobs(server)))

@@ -1,0 +1,126 @@
+"""A stock, token-protected Ray cluster in a network namespace of its own, without RayLab."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import ssl
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import requests
+
+from raylab_ext.cluster import processes
+
+from .waiting import until
+
+HERE, HOST = "198.51.100.1", "198.51.100.2"
+RAY = str(Path(sys.executable).with_name("ray"))
+
+
+def ip(arguments):
+    subprocess.run(["ip", *arguments.split()], check=True)
+
+
+class OutsideCluster:
+    def __init__(self, directory, env):
+        self.url = f"http://{HOST}:8265"
+        self.token_file = directory / "token"
+        self.log = directory / "ray.log"
+        self.http = requests.Session()
+        self.http.trust_env = False
+        (directory / "sitecustomize.py").write_text("import sys; sys.modules['raylab_ext'] = None")
+        self._environ = {**os.environ, **env, "PYTHONPATH": str(directory), "HOME": str(directory)}
+        self._environ.update(RAY_AUTH_MODE="token", RAY_USAGE_STATS_ENABLED="0")
+        self._environ["PATH"] = f"{Path(RAY).parent}:{os.environ['PATH']}"
+        self._directory = directory
+        self.start()
+
+    def start(self):
+        """With a new token each time."""
+        self.token = self._environ["RAY_AUTH_TOKEN"] = secrets.token_hex(16)
+        self.token_file.write_bytes(f"\ufeff{self.token}\r\n".encode())
+        self.http.headers["Authorization"] = f"Bearer {self.token}"
+        self._temporary = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
+        script = f"""
+            echo; read ready
+            ip link set lo up; ip address add {HOST}/24 dev inner; ip link set inner up
+            exec {RAY} start --head --block --node-ip-address={HOST} --dashboard-host=0.0.0.0 \
+                --num-cpus=3 --labels=raylab.io/gpu-memory=24GB --temp-dir={self._temporary} \
+                --object-store-memory=200000000 >{self.log} 2>&1
+        """
+        # In a process namespace too: its processes are out of sight, and all end with the first.
+        namespaces = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+        self._process = subprocess.Popen(
+            [*namespaces, "sh", "-ec", script],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=self._environ,
+            cwd=self._directory,
+        )
+        self._process.stdout.readline()
+        ip(f"link add outer type veth peer name inner netns {self._process.pid}")
+        ip(f"address add {HERE}/24 dev outer")
+        self.set_link("up")
+        self._process.stdin.write(b"\n")
+        self._process.stdin.close()
+        until(lambda: self._process.poll() or "Ray runtime started" in self._said(), 120)
+        assert self._process.poll() is None, self._said()
+
+    def _said(self):
+        return self.log.read_text() if self.log.exists() else ""
+
+    def set_link(self, state):
+        ip(f"link set outer {state}")
+
+    def submit(self, entrypoint, **more):
+        body = {"entrypoint": entrypoint, **more}
+        return self.http.post(f"{self.url}/api/jobs/", json=body).json()["submission_id"]
+
+    def add_node_here(self):
+        """Returns what ends it."""
+        options = [f"--address={HOST}:6379", f"--node-ip-address={HERE}", "--num-cpus=0"]
+        node = subprocess.Popen(
+            [RAY, "start", "--block", "--num-gpus=0", "--object-store-memory=100000000", *options],
+            env={**self._environ, processes.MARK_VARIABLE: self._temporary},
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        until(lambda: HERE in self.http.get(f"{self.url}/api/v0/nodes").text)
+        return lambda: (processes.sweep(node.pid, self._temporary), node.wait())
+
+    def stop(self):
+        (first,) = psutil.Process(self._process.pid).children()
+        ip("link delete outer")
+        first.kill()
+        self._process.wait()
+        self.log.unlink()
+        shutil.rmtree(self._temporary)
+
+
+def behind_tls(authority, host, port):
+    """The port of a TLS front for a server, which lasts as long as this process."""
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("localhost").configure_cert(context)
+
+    async def copy(reader, writer):
+        with suppress(OSError):
+            while data := await reader.read(2**16):
+                writer.write(data)
+                await writer.drain()
+        writer.close()
+
+    async def relay(reader, writer):
+        with suppress(OSError):
+            upstream = await asyncio.open_connection(host, port)
+            await asyncio.gather(copy(reader, upstream[1]), copy(upstream[0], writer))
+
+    loop = asyncio.new_event_loop()
+    front = loop.run_until_complete(asyncio.start_server(relay, "127.0.0.1", 0, ssl=context))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return front.sockets[0].getsockname()[1]
