@@ -7,7 +7,7 @@ BUNDLE := $(VENV)/.bundled
 SHARED := $(VENV)/share/jupyter/labextensions/raylab-ext
 PIP := $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: lab test wheel lint format generate lock
+.PHONY: lab test bench wheel lint format generate lock
 
 lab: $(BUNDLE) ## Open the example in JupyterLab
 	$(VENV)/bin/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) \
@@ -17,6 +17,10 @@ test: $(BUNDLE) wheel ## Run every test
 	scripts/system-tools
 	$(VENV)/bin/npm test
 	scripts/isolated $(VENV)/bin/pytest $(PYTEST_ARGS)
+
+bench: $(BUNDLE) ## Run the benchmarks, or those in BENCH_ARGS
+	scripts/system-tools
+	scripts/isolated $(VENV)/bin/python -m benchmarks $(BENCH_ARGS)
 
 wheel: $(INSTALLED) ## Build the last commit as a user's pip would: from a git URL, without our Node
 	rm -rf dist

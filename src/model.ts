@@ -34,10 +34,10 @@ export class RayModel implements IDisposable {
   /** The time in seconds on the server's clock, which the browser's may not match. */
   readonly now = (): number => Date.now() / 1000 + this._skew;
 
-  /** Have the server look up the notebooks' paths again. */
-  notebookRenamed(): void {
+  /** Have the server look up which notebooks are open, and their paths. */
+  notebooksChanged(): void {
     if (this._state.connection === 'open') {
-      this._socket?.send('renamed');
+      this._socket?.send('notebooks');
     }
   }
 

@@ -28,6 +28,8 @@ export async function revealCell(commands: CommandRegistry, cell: CellRef): Prom
   notebook.deselectAll();
   notebook.activeCellIndex = index;
   await notebook.scrollToItem(index, 'center');
+  // Cells that are drawn for the first time change height, so that was only an estimate.
+  requestAnimationFrame(() => notebook.activeCell?.node.scrollIntoView({ block: 'center' }));
 }
 
 /** Put code above the active cell, in a new notebook if none is open. */

@@ -31,9 +31,10 @@ export class NotebookStrips {
   ) {
     const { model } = _context;
     model.changed.connect(this.sync, this);
-    _panel.content.modelContentChanged.connect(this.sync, this);
+    // A new cell's widget is made after this signal.
+    _panel.content.modelContentChanged.connect(() => queueMicrotask(() => this.sync()), this);
     _panel.sessionContext.kernelChanged.connect(this.sync, this);
-    _panel.sessionContext.propertyChanged.connect(() => model.notebookRenamed(), this);
+    _panel.sessionContext.propertyChanged.connect(() => model.notebooksChanged(), this);
     _panel.disposed.connect(() => Signal.clearData(this));
     void _panel.context.ready.then(() => this.sync());
   }

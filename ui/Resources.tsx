@@ -132,8 +132,8 @@ function Reading({ reading, memory }: { reading: GpuReading; memory: number | nu
       <Sparkline values={reading.memory_history} top={memory ?? Infinity} />
       <span>{say(reading.memory_used, size)}</span>
       <span className="raylab-Meters-wide raylab-Quiet">
-        Temperature {say(reading.temperature, degrees => `${degrees} °C`)} · power{' '}
-        {say(reading.power, watts => `${Math.round(watts)} W`)}
+        Temperature {say(reading.temperature, degrees => `${degrees}\u00a0°C`)} · power{' '}
+        {say(reading.power, watts => `${Math.round(watts)}\u00a0W`)}
       </span>
     </div>
   );

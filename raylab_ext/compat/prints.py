@@ -14,12 +14,17 @@ Router = Callable[[str, str], Any]
 """From a task's id and `stdout` or `stderr` to the file to print to, or None for the usual one."""
 
 
-def reroute(patches: Patches, route: Router) -> bool:
-    """Whether it worked, and so whether workers may add task ids to what they print."""
+def reroute(patches: Patches, route: Router, is_explained: Callable[[], bool]) -> bool:
+    """Whether it worked, and so whether workers may add task ids to what they print.
+
+    Ray reports an impossible request in whichever cell ran last. That is dropped if `is_explained`.
+    """
 
     def make(original: Any) -> Any:
         def print_worker_logs(data: dict[str, Any], file: TextIO, *args: Any, **more: Any) -> None:
             with optional(_FEATURE):
+                if data.get("pid") == "autoscaler" and is_explained():
+                    return
                 name, marked, task_id = (data.get("task_name") or "").rpartition(TASK_SEPARATOR)
                 if marked:
                     data = {**data, "task_name": name}

@@ -18,6 +18,7 @@ from ..model.errors import RayLabError
 from ..model.wire import Cluster
 from ..model.work import Node
 from . import output
+from .alarm import Alarm
 from .approach import find_approach
 from .client import Client
 from .controls import Controls
@@ -36,7 +37,7 @@ class Attachment:
         self.cluster = Cluster.model_validate(grant["cluster"])
         self.options = options
         self.controls: Controls | None = None
-        self.alarm: output.Alarm | None = None
+        self.alarm: Alarm | None = None
         self._client = client
         self._tracker: Tracker | None = None
         self._patches = Patches()
@@ -91,7 +92,7 @@ class Attachment:
 
     def _follow(self, watched: bool) -> bool:
         client = self._client
-        self.alarm = output.Alarm(lambda: tracker.origins.latest, watched)
+        self.alarm = Alarm(lambda: tracker.origins.latest, watched)
         self._tracker = tracker = Tracker(
             self._patches, lambda report: client.notify("report", report=report), self.alarm.inspect
         )
@@ -103,7 +104,7 @@ class Attachment:
             return None
 
         router = output.Prints(tracker, ancestor, cap=not client.own_service)
-        return prints.reroute(self._patches, router.file_for)
+        return prints.reroute(self._patches, router.file_for, self.alarm.has_verdict)
 
     def _unfollow(self) -> None:
         with optional("follow tasks"):

@@ -8,20 +8,12 @@ from contextlib import suppress
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
-from ..compat.cluster_state import addable_nodes, read_nodes
 from ..model.errors import RayLabError
-from ..model.feasibility import why_group_impossible, why_impossible
-from ..model.work import Node
-from .ledger import Ledger
 from .origins import Origin, ipython
-from .runs import WAITING
 from .tracker import Tracker
 
 MAX_LINES = 1000
 """Per run of a cell. A notebook with many more is slow to scroll and to save."""
-
-_ADDABLE = 64
-"""How many nodes of each kind an autoscaler is taken to add."""
 
 
 def write(origin: Origin, latest: Origin, stream: str, text: str) -> None:
@@ -90,38 +82,3 @@ class _Buffer(io.StringIO):
             self.seek(0)
             self.truncate()
             self._deliver(text)
-
-
-class Alarm:
-    """Says in the cell when work can never start, unless a panel is there to show it."""
-
-    def __init__(self, latest: Callable[[], Origin], watched: bool) -> None:
-        self.watched = watched
-        self._latest = latest
-        self._judged: WeakKeyDictionary[Origin, set[object]] = WeakKeyDictionary()
-
-    def inspect(self, ledger: Ledger) -> None:
-        if self.watched:
-            return
-        nodes: list[Node] = []
-        for run in ledger.runs.values():
-            if not run.is_alive:
-                continue
-            judged = self._judged.setdefault(run.origin, set())
-            specs = {g.spec for g in run.groups if g.counts[WAITING] and not g.spec.actor_id}
-            fresh = {*specs, *run.actors, *run.placement_groups} - judged
-            if not fresh:
-                continue
-            judged |= fresh
-            nodes = nodes or [*read_nodes(), *addable_nodes() * _ADDABLE]
-            demands = [(spec.name, spec.demand()) for spec in specs & fresh]
-            demands += [(a.name, a.demand) for a in run.actors.values() if a.id in fresh]
-            verdicts = [(n, why_impossible(d, nodes)) for n, d in demands if not d.placement_group]
-            verdicts += [
-                (group.name, why_group_impossible(group.bundles, group.strategy, nodes))
-                for group in run.placement_groups.values()
-                if group.id in fresh
-            ]
-            for name, verdict in dict.fromkeys(verdicts):
-                if verdict:
-                    write(run.origin, self._latest(), "stderr", f"[RayLab] {name}: {verdict}\n")

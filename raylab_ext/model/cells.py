@@ -132,7 +132,8 @@ def _trouble(work: KernelWork, own: Sequence[Holding]) -> str | None:
     if work.is_silent:
         return "The kernel does not answer, so these counts may be out of date."
     if frozen := next((holding for holding in own if holding.is_frozen), None):
-        return f"The worker of {frozen.holder.name} is frozen (process {frozen.pid}). Force it to stop."
+        name = frozen.holder.name
+        return f"The worker of {name} is frozen (process {frozen.pid}). Force it to stop."
     return None
 
 

@@ -72,15 +72,16 @@ def model_name(product: str) -> str:
 def visible_gpus(installed: Sequence[Gpu], setting: str | None) -> tuple[Gpu, ...]:
     """The devices that a value of CUDA_VISIBLE_DEVICES leaves, in its order.
 
-    As in CUDA, the list ends at the first entry that names no device, and naming a device twice
-    leaves none. A card in MIG mode stands for its slices.
+    As in CUDA, the list ends at the first entry that names no device or changes between indices
+    and UUIDs, and naming a device twice leaves none. A card in MIG mode stands for its slices.
     """
     if setting is None:
         return tuple(installed)
     chosen: list[Gpu] = []
-    for entry in setting.split(","):
-        named = _named_by(entry.strip(), installed)
-        if not named:
+    entries = [entry.strip() for entry in setting.split(",")]
+    for entry in entries:
+        named = _named_by(entry, installed)
+        if not named or entry[:1].isalpha() != entries[0][:1].isalpha():
             break
         if any(gpu in chosen for gpu in named):
             return ()

@@ -32,7 +32,7 @@ class RayLab(Options, ExtensionApp):
             self.policy(),
             self.log,
             dashboard_prefix=url_path_join(server.base_url, "raylab/dashboard/"),
-            notebook_path=self._notebook_path,
+            notebook_paths=self._notebook_paths,
             on_event=telemetry.event_sink(server.event_logger),
         )
         self._gauges = telemetry.Gauges(self._service)
@@ -82,7 +82,8 @@ class RayLab(Options, ExtensionApp):
         except RayLabError as error:
             self.log.warning("c.RayLab.autostart failed: %s", error)
 
-    async def _notebook_path(self, kernel_id: str) -> str | None:
+    async def _notebook_paths(self) -> dict[str, str | None]:
+        """For every kernel, by its id."""
         sessions = await self._server.session_manager.list_sessions()
-        paths = [s["path"] for s in sessions if s["kernel"] and s["kernel"]["id"] == kernel_id]
-        return paths[0] if paths else None
+        paths = {s["kernel"]["id"]: s["path"] for s in reversed(sessions) if s["kernel"]}
+        return {id_: paths.get(id_) for id_ in self._server.kernel_manager.list_kernel_ids()}

@@ -33,7 +33,7 @@ class EventsHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
         self._sender = asyncio.create_task(self._send_changes())
 
     async def on_message(self, message: str | bytes) -> None:
-        """Any message means that a notebook was renamed."""
+        """Any message means that a notebook was renamed or shut down."""
         await self.service.refresh_paths()
 
     def on_close(self) -> None:

@@ -29,7 +29,7 @@ class Lineage:
         self._size = 0
         self._verified = 0
         self._checked: set[tuple[str, int]] = set()
-        self._next_scan = 0.0
+        self.scanned_at = 0.0
 
     def is_nested(self, row: Row) -> bool:
         return (
@@ -66,13 +66,10 @@ class Lineage:
                 self._runs[start] = self._runs[task_id]
         return {row["task_id"]: self._runs.get(row["task_id"]) for row in rows}
 
-    async def scan(self, *, at_once: bool) -> None:
-        """Spends at most a tenth of the time on this, unless `at_once`."""
-        if at_once or time.monotonic() >= self._next_scan:
-            began = time.monotonic()
-            await self._count_nested()
-            await self._verify(at_once)
-            self._next_scan = began + max(1, 10 * (time.monotonic() - began))
+    async def scan(self, *, is_settled: bool) -> None:
+        self.scanned_at = time.monotonic()
+        await self._count_nested()
+        await self._verify(is_settled)
 
     async def _count_nested(self) -> None:
         member, job_id = self._member, self._member.job_id or ""

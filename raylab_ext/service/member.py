@@ -1,6 +1,7 @@
 """The service's side of one attached kernel or script."""
 
 import asyncio
+import time
 from typing import Any
 
 from ..model.cells import KernelWork
@@ -22,8 +23,10 @@ class Member:
         self.work = work
         self.job_id: str | None = None
         self.unverified = 0
+        self.reported_at = 0.0
 
     def accept(self, report: Report) -> None:
+        self.reported_at = time.monotonic()
         self.unverified = report.unverified
         self.work.runs.update({run.run_id: run for run in report.runs})
         for run_id in report.dropped:

@@ -57,7 +57,7 @@ class Monitor:
         self._active_at: float | None = time.monotonic()
         self._activity = asyncio.Event()
         self._lock = asyncio.Lock()
-        self._polled_at = 0.0
+        self._polled_at = self._next_scan = 0.0
 
     def note_activity(self) -> None:
         self._active_at = time.monotonic()
@@ -130,11 +130,28 @@ class Monitor:
         await self._survey(nodes, members, with_tasks=True)
         self._on_change()
         await self._jobs.poll()
-        for member in [member for member in members if not member.work.is_silent]:
-            with suppress(RayLabError):  # The kernel may be gone. The others go on.
-                await self.lineage(member).scan(at_once=is_last)
+        await self._scan([m for m in members if not m.work.is_silent], is_last)
         if is_last and self._active_at == active_at:
             self._active_at = None
+
+    async def _scan(self, members: list[Member], is_last: bool) -> None:
+        """Notebooks take turns, so more of them cost no more, and at most a tenth of the time."""
+        began = time.monotonic()
+        if not (is_last or began >= self._next_scan):
+            return
+        # One whose work ended before its last scan has nothing new.
+        due = [
+            self.lineage(member)
+            for member in members
+            if member.work.unfinished
+            or member.reported_at + self._pace.settle > self.lineage(member).scanned_at
+            or any(run.actors for run in member.work.runs.values())
+        ]
+        due.sort(key=lambda lineage: lineage.scanned_at)
+        for lineage in due if is_last else due[:1]:
+            with suppress(RayLabError):  # The kernel may be gone. The others go on.
+                await lineage.scan(is_settled=is_last)
+        self._next_scan = began + max(1, 10 * (time.monotonic() - began))
 
     async def _survey(self, nodes: list[Node], members: list[Member], *, with_tasks: bool) -> None:
         dashboard = self.cluster.dashboard

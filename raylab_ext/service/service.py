@@ -41,7 +41,7 @@ class Service:
         log: logging.Logger,
         *,
         dashboard_prefix: str | None = None,
-        notebook_path: Callable[[str], Awaitable[str | None]] | None = None,
+        notebook_paths: Callable[[], Awaitable[dict[str, str | None]]] | None = None,
         on_event: Callable[[str, dict[str, object]], None] = lambda *_: None,
     ) -> None:
         self.changes = Changes()
@@ -49,7 +49,7 @@ class Service:
         host = Host(dashboard_prefix, self._on_cluster_change, self._evict_all, self._notify)
         self.manager = ClusterManager(policy, host, self._attached)
         self.stations: dict[ManagedCluster, Station] = {}
-        self._notebook_path = notebook_path
+        self._notebook_paths = notebook_paths
         self._on_event = on_event
         self._log = log
         self._lost: list[KernelWork] = []
@@ -143,9 +143,15 @@ class Service:
             await asyncio.wait_for(asyncio.shield(polls), 3)
 
     async def refresh_paths(self) -> None:
-        """Notebooks get renamed."""
-        for member in list(self.members):
-            path = self._notebook_path and await self._notebook_path(member.work.kernel_id)
+        """Notebooks get renamed, and what one lost is of no interest once it is shut down."""
+        paths = await self._notebook_paths() if self._notebook_paths else None
+        if paths is None:
+            return
+        if len(kept := [work for work in self._lost if work.kernel_id in paths]) < len(self._lost):
+            self._lost = kept
+            self.changes.announce()
+        for member in self.members:
+            path = paths.get(member.work.kernel_id)
             if path and path != member.work.path:
                 member.work.path = path
                 self.note_activity(member.cluster)

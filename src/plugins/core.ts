@@ -14,6 +14,7 @@ export const corePlugin: JupyterFrontEndPlugin<IRayLab> = {
   activate: app => {
     const api = new Api(app.serviceManager.serverSettings);
     const model = new RayModel(() => api.openEvents());
+    app.serviceManager.sessions.runningChanged.connect(() => model.notebooksChanged());
     const choices = new Choices(api, model);
     const actions = new Actions(api, model, choices, cell => void revealCell(app.commands, cell));
     return { api, model, choices, actions };

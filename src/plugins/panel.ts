@@ -15,7 +15,7 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
   requires: [IRayLab, INotebookTracker],
   optional: [ILayoutRestorer, ICommandPalette, ILauncher],
   activate: (
-    { commands, shell },
+    { commands, shell, serviceManager },
     { api, model, choices, actions }: IRayLab,
     notebooks: INotebookTracker,
     restorer: ILayoutRestorer | null,
@@ -61,7 +61,7 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
     });
     commands.addCommand(Commands.insertInit, {
       label: 'Insert %ray_init',
-      execute: () => insertCode(commands, notebooks, choices.magic, choices.environment)
+      execute: () => insertCode(commands, notebooks, choices.magic, choices.environment ?? serviceManager.kernelspecs.specs?.default ?? null)
     });
     for (const name of ['showPanel', 'start', 'stop', 'restart', 'insertInit'] as const) {
       palette?.addItem({ command: Commands[name], category: 'Ray' });

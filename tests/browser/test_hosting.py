@@ -60,7 +60,8 @@ def hub(tmp_path):
         started = psutil.Process(process.pid).children(recursive=True)
         process.terminate()
         process.wait(60)
-        until(lambda: not any(map(is_alive, started)))
+        for leftover in filter(is_alive, started):  # Node outlives the script that launches it.
+            leftover.kill()
 
 
 def test_two_users_of_a_hub(browser, hub):

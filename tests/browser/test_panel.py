@@ -43,6 +43,8 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     lab.panel.get_by_label("Accelerator").select_option("1xT4")
     lab.panel.get_by_role("button", name="Insert %ray_init").click()
     expect(lab.cell("%ray_init 1xT4 --simulate")).to_be_visible()
+    lab.until_kernel_is_idle()
+    lab.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
     # Picked but not started: a bare %ray_init starts the pick.
     lab.open_new("work.ipynb", work=WORK)
     lab.run("work")
@@ -150,7 +152,8 @@ def test_an_existing_cluster_its_jobs_and_the_checks(browser, server, tmp_path):
     with Server(tmp_path, config={"RayLab": {"profiles": profiles}}) as own:
         lab = Lab(browser, own)
         lab.page.add_init_script(KEEP_SOCKETS)
-        job = "%%ray_job --gpus 1\nimport time\nfor n in range(600):\n    print('step', n); time.sleep(1)"
+        job = "%%ray_job --gpus 1\nimport time\n"
+        job += "for n in range(600): print('step', n); time.sleep(1)"
         lab.open_new("jobs.ipynb", job=job)
         lab.command("raylab:show-panel")
         lab.panel.get_by_label("Accelerator").select_option("gone")

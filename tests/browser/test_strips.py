@@ -78,6 +78,7 @@ quotients = [divide.remote(n % 2) for n in range(12)]""",
     expect(failing).to_contain_text(name)
     expect(failing).to_contain_text("6 finished, 6 failed")
     expect(lab.page.locator("img[src=x]")).to_have_count(0)
+    expect(lab.notebook).not_to_contain_text("autoscaler")
     lab.select("never")
     lab.screenshot("strip-reasons-light")
 

@@ -34,7 +34,8 @@ def test_a_script_with_its_directory_arguments_variables_and_packages(kernel, se
     (project / "helper.py").write_text("ANSWER = 42")
     (project / "train it.py").write_text(
         "import os, sys, helper, tiny\n"
-        "print(helper.ANSWER, tiny.NAME, sys.argv[1:], os.environ['TAG'], os.path.exists('model.ckpt'))"
+        "print(helper.ANSWER, tiny.NAME, sys.argv[1:], os.environ['TAG'], end=' ')\n"
+        "print(os.path.exists('model.ckpt'))"
     )
     wheel = tiny_wheel(server.root)
     line = (

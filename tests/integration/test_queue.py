@@ -364,7 +364,7 @@ def say(text, name, lines=1):
 
     flood = kernel.run("ray.get(say.remote('line', 'go', 100_000))")
     until(lambda: "printed more than 1,000 lines" in flood.printed)
-    assert flood.printed.count("\n") == 1001
+    assert flood.printed.count("(say pid=") == 1000
     (task,) = flood.detail("tasks")["tasks"]
     log = until(lambda: (log := flood.detail("log", task_id=task["id"]))["truncated"] and log)
     assert log["out"].endswith("line jjjjj")
@@ -393,8 +393,8 @@ def test_tasks_have_their_times_node_gpus_and_stack(kernel, server):
     first, second = cell.detail("tasks", state="running")["tasks"]
     assert {first["node"], second["node"]} == {"node 1", "node 2"}
     assert first["gpus"] == [f"{n} of {first['node']}" for n in range(8)]
-    stack = server.http.get(f"{server.url}raylab/dashboard/local/{first['stack_url']}")
-    assert "gate (" in stack.text
+    stack = f"{server.url}raylab/dashboard/local/{first['stack_url']}"
+    until(lambda: "gate (" in server.http.get(stack).text)
     html = kernel.run("%ray_status").displays("text/html")[-1]
     assert "&lt;b&gt;x&lt;/b&gt; 0 of 3" in html
     assert "<b>x</b>" not in html

@@ -42,6 +42,7 @@ def detect(driver, *cards, **environ):
         ("1,1", []),
         (f"{uuid(5)},{uuid(1)[:6]}", [5, 1]),
         ("GPU-0", []),
+        (f"0,{uuid(0)}", [0]),
     ],
 )
 def test_cuda_visible_devices(setting, indices):

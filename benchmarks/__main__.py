@@ -1,0 +1,32 @@
+"""Run the benchmarks, or those that are named, and print their rows."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from . import browser, idle, polls, proxy, scheduling, startup, tasks
+
+BENCHMARKS = {
+    "startup": startup.measure,
+    "throughput": tasks.throughput,
+    "scale": tasks.scale,
+    "latency": browser.latency,
+    "proxy": proxy.measure,
+    "polls": polls.measure,
+    "idle": idle.measure,
+    "scheduling": scheduling.measure,
+}
+
+parser = argparse.ArgumentParser("make bench")
+parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
+names = parser.parse_args().names or list(BENCHMARKS)
+if unknown := set(names) - BENCHMARKS.keys():
+    parser.error(f"there is no benchmark {unknown.pop()}")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Without bytecode, a start costs three times more.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+print("| What | RayLab | Beside | Ratio |\n|---|---|---|---|")
+for name in names:
+    with tempfile.TemporaryDirectory() as directory:
+        for row in BENCHMARKS[name](Path(directory)):
+            print(row, flush=True)

@@ -1,0 +1,82 @@
+"""What the benchmarks share."""
+
+import re
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+import websocket
+
+from tests.support.server import Server
+from tests.support.waiting import until
+
+MB = 2**20
+
+
+class Row(NamedTuple):
+    what: str
+    unit: str
+    ours: float
+    beside: str = ""
+    theirs: float = 0
+
+    def __str__(self) -> str:
+        def say(value: float) -> str:
+            return f"{value:,.0f} {self.unit}" if value >= 100 else f"{value:.3g} {self.unit}"
+
+        theirs = f"{self.beside}: {say(self.theirs)}" if self.beside else ""
+        ratio = f"{self.ours / self.theirs:.2f}" if self.theirs else ""
+        return f"| {self.what} | {say(self.ours)} | {theirs} | {ratio} |"
+
+
+def timed(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def medians(rounds: int, *sides: Callable[[], float]) -> list[float]:
+    """The sides take turns, after one round that warms them up."""
+    results = [[side() for side in sides] for _ in range(rounds + 1)][1:]
+    return [statistics.median(column) for column in zip(*results, strict=True)]
+
+
+def megabytes(pid: int) -> float:
+    return psutil.Process(pid).memory_info().rss / MB
+
+
+def cluster_directory(server: Server) -> Path:
+    return Path(server.heads()[0].cmdline()[-1])
+
+
+def dashboard_log(server: Server) -> Path:
+    return cluster_directory(server) / "session_latest" / "logs" / "dashboard.log"
+
+
+def dashboard_port(server: Server) -> int:
+    log = dashboard_log(server)
+    return int(
+        until(lambda: log.exists() and re.search(r"http address: \S+:(\d+)", log.read_text()))[1]
+    )
+
+
+@contextmanager
+def panel(server: Server) -> Iterator[None]:
+    """An events socket that is read, which is all that the server sees of an open panel."""
+    socket = server.socket("raylab/api/events")
+
+    def read() -> None:
+        with suppress(websocket.WebSocketException, OSError):
+            while socket.recv():
+                pass
+
+    threading.Thread(target=read, daemon=True).start()
+    try:
+        yield
+    finally:
+        socket.abort()

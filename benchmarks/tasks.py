@@ -1,0 +1,79 @@
+"""What counting costs, at 20,000 and 200,000 empty tasks."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from tests.support.kernel import Kernel
+from tests.support.server import Server
+
+from .browser import open_lab
+from .common import Row, medians, megabytes, panel
+
+_DEFINE = """
+import os, time, ray
+empty = ray.remote(lambda: None)
+def run(count):
+    began = time.perf_counter()
+    ray.get([empty.remote() for _ in range(count)])
+    return time.perf_counter() - began
+run(2000)
+"""
+_STALLS = """() => {
+  window.longest = 0;
+  new PerformanceObserver(list => {
+    for (const { duration } of list.getEntries()) window.longest = Math.max(longest, duration);
+  }).observe({ type: 'longtask' });
+}"""
+
+
+def _untracked(server: Server, tracked: Kernel) -> Kernel:
+    """A plain driver of the same cluster."""
+    variables = tracked.value("{k: v for k, v in os.environ.items() if k.startswith('RAY_')}")
+    kernel = server.kernel("plain.ipynb")
+    kernel.run(f"import os; os.environ.update({variables})\nimport ray; ray.init()\n{_DEFINE}")
+    return kernel
+
+
+def throughput(directory: Path) -> Iterator[Row]:
+    with Server(directory) as server:
+        tracked = server.kernel()
+        tracked.run(f"%ray_init\n{_DEFINE}")
+        plain = _untracked(server, tracked)
+
+        def watched() -> float:
+            with panel(server):
+                return 20_000 / float(tracked.value("run(20_000)"))
+
+        ours, theirs = medians(7, watched, lambda: 20_000 / plain.value("run(20_000)"))
+    yield Row("20,000 empty tasks, with the panel open", "a second", ours, "untracked", theirs)
+
+
+def scale(directory: Path) -> Iterator[Row]:
+    with Server(directory) as server, open_lab(server) as lab:
+        cells = {"small": "small = run(20_000)", "large": "large = run(200_000)"}
+        lab.open_new("demo.ipynb", init=f"%ray_init\n{_DEFINE}", **cells)
+        lab.show_panel()
+        lab.run("init", "small")
+        expect(lab.strip_of("small =")).to_contain_text("20,000 finished ·", timeout=300_000)
+        tracked = server.kernel()
+        pids = tracked.value("os.getpid()"), server.process.pid
+        before = [megabytes(pid) for pid in pids]
+        lab.page.evaluate(_STALLS)
+        lab.run("large")
+        expect(lab.strip_of("large =")).to_contain_text("200,000 finished ·", timeout=900_000)
+        small, large = tracked.value("small, large")
+        lab.page.wait_for_timeout(3000)
+        kernel, served = (megabytes(pid) - was for pid, was in zip(pids, before, strict=True))
+        stall = lab.page.evaluate("longest")
+        lab.page.close()
+        plain = _untracked(server, tracked)
+        pid = plain.value("run(20_000); os.getpid()")
+        was = megabytes(pid)
+        plain.run("run(200_000); time.sleep(3)")
+        rays_own = megabytes(pid) - was
+    yield Row("Each of 200,000 tasks in one cell", "µs", large * 5, "of 20,000", small * 50)
+    yield Row("The kernel's growth once they are done", "MB", kernel, "untracked", rays_own)
+    yield Row("The server's growth", "MB", served)
+    yield Row("The browser's longest stall, if over 50 ms", "ms", stall)
