@@ -7,7 +7,7 @@ BUNDLE := $(VENV)/.bundled
 SHARED := $(VENV)/share/jupyter/labextensions/raylab-ext
 PIP := $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: lab test bench wheel lint format generate lock
+.PHONY: lab test half-1 half-2 bench wheel lint format generate lock
 
 lab: $(BUNDLE) ## Open the example in JupyterLab
 	$(VENV)/bin/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) \
@@ -16,7 +16,18 @@ lab: $(BUNDLE) ## Open the example in JupyterLab
 test: $(BUNDLE) wheel ## Run every test
 	scripts/system-tools
 	$(VENV)/bin/npm test
-	scripts/isolated $(VENV)/bin/pytest $(PYTEST_ARGS)
+	$(MAKE) --jobs 2 --keep-going half-1 half-2
+
+# The tests spend much of their time waiting, so two halves run at once, each in its own namespace.
+HALF := tests/browser tests/integration/test_existing.py tests/integration/test_jobs.py \
+	tests/integration/test_platform.py
+PYTEST := scripts/isolated $(VENV)/bin/pytest --quiet $(PYTEST_ARGS)
+
+half-1:
+	$(PYTEST) $(HALF)
+
+half-2:
+	$(PYTEST) $(addprefix --ignore=,$(HALF))
 
 bench: $(BUNDLE) ## Run the benchmarks, or those in BENCH_ARGS
 	scripts/system-tools

@@ -23,6 +23,7 @@ def measure(directory: Path) -> Iterator[Row]:
                 server.kernel(f"{number}.ipynb").run(_WORK).until_counts(running=1)
             for _ in range(tabs):
                 panels.enter_context(panel(server))
+            time.sleep(5)
             before = dashboard_log(server).read_text().count("GET /")
             time.sleep(_SECONDS)
             return (dashboard_log(server).read_text().count("GET /") - before) / _SECONDS

@@ -9,10 +9,10 @@ from tests.support.server import Server
 from .common import Row, medians
 
 _DEFINE = """
-import time, ray, raylab_ext as raylab
+import statistics, time, ray, raylab_ext as raylab
 node = {"cpus": 2, "gpus": 1, "gpu_memory": "16GB", "resources": {"a": 1, "b": 1}}
 raylab.ray_init({"simulate": True, "nodes": [node]})
-def empty():
+def empty(number):
     pass
 tasks = {
     "plain": ray.remote(empty),
@@ -22,10 +22,12 @@ tasks = {
     "whole_node": raylab.remote(whole_node=True)(empty),
 }
 def cost(name):
-    began = time.perf_counter()
-    for _ in range(100):
-        ray.get(tasks[name].remote())
-    return (time.perf_counter() - began) * 10
+    times = []
+    for number in range(50):
+        began = time.perf_counter()
+        ray.get(tasks[name].remote(number))
+        times.append(time.perf_counter() - began)
+    return 1000 * statistics.median(times)
 """
 
 

@@ -20,6 +20,7 @@ def run(count):
     return time.perf_counter() - began
 run(2000)
 """
+_WARM_RUN = "run(1000); run(20_000)"  # Ray has ended this job's workers during the other's turn.
 _STALLS = """() => {
   window.longest = 0;
   new PerformanceObserver(list => {
@@ -44,9 +45,9 @@ def throughput(directory: Path) -> Iterator[Row]:
 
         def watched() -> float:
             with panel(server):
-                return 20_000 / float(tracked.value("run(20_000)"))
+                return 20_000 / float(tracked.value(_WARM_RUN))
 
-        ours, theirs = medians(7, watched, lambda: 20_000 / plain.value("run(20_000)"))
+        ours, theirs = medians(5, watched, lambda: 20_000 / plain.value(_WARM_RUN))
     yield Row("20,000 empty tasks, with the panel open", "a second", ours, "untracked", theirs)
 
 

@@ -38,6 +38,8 @@ def observe(directory: str) -> None:
 
     def mark_output(worker: Any, task_id: Any, *_: object) -> None:
         name = " ".join((worker.core_worker.get_current_task_name() or "").split())
+        if name.startswith("_raylab"):
+            return
         marker = f"{LOG_PREFIX_TASK_NAME}{name}{TASK_SEPARATOR}{task_id.hex()}\n"
         for stream, descriptor in ((sys.stdout, 1), (sys.stderr, 2)):
             stream.flush()

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from ..compat.cluster_state import addable_nodes, read_nodes
 from ..model.feasibility import why_group_impossible, why_impossible
-from ..model.work import Node
+from ..model.work import Demand, Node
 from .ledger import Ledger
 from .origins import Origin
 from .output import write
@@ -43,6 +43,7 @@ class Alarm:
         """Each request is judged once."""
         known = self._verdicts.setdefault(run, {})
         specs = [g.spec for g in run.groups if g.counts[WAITING] and not g.spec.actor_id]
+        demands: list[tuple[object, str, Demand]]
         demands = [(spec, spec.name, spec.demand()) for spec in specs if spec not in known]
         demands += [(a.id, a.name, a.demand) for a in run.actors.values() if a.id not in known]
         for key, name, demand in demands:

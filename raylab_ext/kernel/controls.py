@@ -1,15 +1,18 @@
 """The calls that the service may make of a kernel. They answer while a cell is blocked."""
 
+import time
+
 from ..compat import tasks
 from ..model.errors import RayLabError
 from ..model.failures import Failure
 from ..model.wire import ErrorGroup, Task, TaskPage, TaskState
 from ..model.work import Owner, Spec
 from .ledger import Ledger
-from .runs import RUNNING, STATES, WAITING, Run
+from .runs import RUNNING, STATES, WAITING, Pending, Run
 from .tracker import Tracker
 
 _CANCEL_BATCH = 2000
+_FRONT = 200
 
 
 class Controls:
@@ -75,11 +78,17 @@ class Controls:
                 if task_id is None or id_.hex() == ledger.parts.call(task_id)
             ]
         # Oldest first: Ray searches its queue from the front for each task.
-        for start in range(0, len(entries), _CANCEL_BATCH):
-            with self._tracker.open():
-                batch = [entry.ref for entry in entries[start : start + _CANCEL_BATCH]]
-                tasks.cancel([ref for ref in batch if ref is not None], force=force)
+        for start in range(_FRONT, len(entries), _CANCEL_BATCH):
+            self._cancel(entries[start : start + _CANCEL_BATCH], force)
+        # Ray may crash the owner of a task that is cancelled just as it ends. So the front of the
+        # queue comes last, once those of its tasks that are very short have ended by themselves.
+        time.sleep(0.1)
+        self._cancel(entries[:_FRONT], force)
         return len(entries)
+
+    def _cancel(self, entries: list[Pending], force: bool) -> None:
+        with self._tracker.open():
+            tasks.cancel([entry.ref for entry in entries if entry.ref is not None], force=force)
 
     def release(self, id: str) -> None:
         with self._tracker.open() as ledger:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,6 +18,7 @@ from .shipped.parcels import Call
 
 _FRESH = 2
 """Seconds for which a reading of the nodes serves further submissions."""
+_SIMPLE = (type(None), bool, int, float, str)
 _lock = threading.Lock()
 _current: "Connection | None" = None
 
@@ -37,7 +39,8 @@ class Connection:
                 # Beside the driver, so that losing another node doesn't take it.
                 here = ray.get_runtime_context().get_node_id()
                 beside = NodeAffinitySchedulingStrategy(here, soft=True)
-                self._broker = Broker.options(scheduling_strategy=beside).remote()
+                name = f"raylab-broker-{uuid.uuid4().hex}"
+                self._broker = Broker.options(name=name, scheduling_strategy=beside).remote(name)
                 brokered.allow_force(self._broker)
             return self._broker
 
@@ -57,7 +60,10 @@ class Connection:
             target = self._targets[target]
         given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
         refs = {key: value for key, value in given.items() if isinstance(value, ray.ObjectRef)}
-        return Call(target, ray.put((args, kwargs)), list(refs), list(refs.values()), num_returns)
+        # The broker can unpickle these, which saves a trip through the object store.
+        is_simple = all(type(value) in _SIMPLE for value in given.values())
+        arguments = (args, kwargs) if is_simple else ray.put((args, kwargs))
+        return Call(target, arguments, list(refs), list(refs.values()), num_returns)
 
     def announce(self, spec: Spec, result: Any, call: Call) -> None:
         """Have the queue show a call on the broker as the user's own task."""

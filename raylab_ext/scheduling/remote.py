@@ -118,7 +118,7 @@ class Remote:
         job = connection()
         call = job.call(target, args, kwargs, count)
         method = getattr(job.broker, kind).options(num_returns=max(1, count))
-        result = method.remote(call, entries, retries)
+        result = method.remote(tuple(call), entries, tuple(retries))
         alternatives = tuple(spec_of(name, target.__name__, options) for options in entries)
         job.announce(
             Spec(name, target.__name__, kind=kind, alternatives=alternatives), result, call

@@ -140,7 +140,9 @@ def test_twenty_starts_and_stops_leave_nothing_behind(server, kernel):
     processes = [psutil.Process(server.process.pid), psutil.Process(kernel.value("os.getpid()"))]
 
     def cycle():
-        kernel.run("%ray_init cpu\n%ray_shutdown --cluster")
+        token = kernel.value("%ray_init cpu\nos.environ['RAY_AUTH_TOKEN_PATH']")
+        kernel.run("%ray_shutdown --cluster")
+        assert not Path(token).parent.exists()
 
     def holdings():
         time.sleep(0.5)  # Threads that have been told to end may take a moment.
@@ -148,7 +150,7 @@ def test_twenty_starts_and_stops_leave_nothing_behind(server, kernel):
 
     for _ in range(3):
         cycle()
-    before, directories = holdings(), set(Path("/tmp").glob("raylab-*"))
+    before = holdings()
     for _ in range(17):
         cycle()
     # A pool may yet add a thread or two. A leak would add at least one for each cycle.
@@ -157,4 +159,3 @@ def test_twenty_starts_and_stops_leave_nothing_behind(server, kernel):
             old,
             new,
         )
-    assert set(Path("/tmp").glob("raylab-*")) <= directories

@@ -142,7 +142,6 @@ def test_a_start_can_be_interrupted_or_stopped(server):
 
 def test_a_failed_start_shows_its_cause_and_leaves_nothing(server):
     with server.kernel() as kernel:
-        before = set(psutil.pids())
         error = kernel.fail(
             "from raylab_ext import ray_init\nray_init(object_spilling_directory='/proc/nowhere')"
         )
@@ -154,8 +153,10 @@ def test_a_failed_start_shows_its_cause_and_leaves_nothing(server):
             "start_failed",
         )
         assert server.heads() == []
-        new = [psutil.Process(pid) for pid in set(psutil.pids()) - before]
-        assert not [p for p in new if is_alive(p) and "RAY_RAYLAB_HEAD" in p.environ()]
+        environs = [p.info["environ"] or {} for p in psutil.process_iter(["environ"])]
+        ours = [e for e in environs if e.get("IPYTHONDIR", "").startswith(str(server.directory))]
+        assert ours
+        assert not any("RAY_RAYLAB_HEAD" in environ for environ in ours)
 
 
 def test_a_plain_ray_init_is_replaced_only_on_request(server):

@@ -92,29 +92,28 @@ ray.get([flaky.remote(), Model.remote().wait.remote("go")])
     assert cell["started_at"] <= cell["ended_at"]
 
 
-def test_200_000_tasks_then_a_long_one(kernel):
+def test_more_tasks_than_ray_lists_then_a_long_one(kernel):
+    """`make bench` checks the count at 200,000."""
     cell = kernel.run("""
 @ray.remote(num_cpus=8)
 def tiny(n):
-    if n % 50_000 == 1:
+    if n % 10_000 == 1:
         raise ValueError(n)
 @ray.remote(num_cpus=0)
 class Counter:
     def add(self):
         pass
 counter = Counter.remote()
-for batch in range(19):
+for batch in range(2):
     refs = [counter.add.remote() for _ in range(9000)]
     refs += [tiny.remote(batch * 10_000 + n) for n in range(1000)]
     ray.wait(refs, num_returns=len(refs))
-refs = [tiny.remote(0) for _ in range(10_000)]
-ray.wait(refs, num_returns=len(refs))
 long = gated.remote("never")
 """)
-    cell.until_counts(finished=199_996, failed=4, running=1)
+    cell.until_counts(finished=19_998, failed=2, running=1)
     page = cell.detail("tasks", state="failed")
-    assert [task["index"] for task in page["tasks"]] == [9001, 59_001, 109_001, 159_001]
-    (last,) = cell.detail("tasks", offset=200_000)["tasks"]
+    assert [task["index"] for task in page["tasks"]] == [9001, 19_001]
+    (last,) = cell.detail("tasks", offset=20_000)["tasks"]
     assert (last["name"], last["state"]) == ("gated", "running")
     kernel.run("%ray_shutdown --cluster")  # The State API stays slow after so many.
 

@@ -20,6 +20,8 @@ from .whole_node import Drains, with_threads
 
 Tell = Callable[..., None]
 
+_HEAD_START = 0.03
+
 
 class Retries(NamedTuple):
     limit: int
@@ -37,9 +39,9 @@ class Retries(NamedTuple):
 
 
 class _raylab_Broker:
-    def __init__(self) -> None:
-        self._self = ray.get_runtime_context().current_actor
-        self._ids = (f"{self._self._actor_id.hex()[:12]}-{n}" for n in itertools.count())
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._ids = (f"{name[-12:]}-{n}" for n in itertools.count())
         self._races: dict[str, Race] = {}
         self._gangs: dict[str, Gang] = {}
         self._drains = Drains()
@@ -49,24 +51,30 @@ class _raylab_Broker:
 
     # Users' calls
 
-    async def any_of(self, call: Call, entries: Sequence[Options], retries: Retries) -> Any:
+    # The first two take `Call` and `Retries` as tuples, since a class takes long to pickle.
+
+    async def any_of(self, parts: Any, entries: Sequence[Options], retries: Any) -> Any:
         async def enter(race: Race) -> None:
-            for options in entries:
+            race.enter(entries[0])
+            # Mostly the first is free, and the others would only cost a worker each.
+            await asyncio.sleep(_HEAD_START)
+            for options in entries[1:] if race.winner is None else ():
                 race.enter(options)
 
-        return await self._race(call, enter, retries)
+        return await self._race(Call(*parts), enter, Retries(*retries))
 
-    async def whole_node(self, call: Call, entries: Sequence[Options], retries: Retries) -> Any:
+    async def whole_node(self, parts: Any, entries: Sequence[Options], retries: Any) -> Any:
         """Each entry asks for all the CPUs of the nodes that it lists."""
+        call = Call(*parts)
         ids = [i for e in entries for i in e["label_selector"]["ray.io/node-id"][3:-1].split(",")]
 
         async def enter(race: Race) -> None:
             await until_ready(call.dependencies)
             for options in entries:
                 race.enter(with_threads(options, options["num_cpus"]))
-            await self._drains.assist(self._self, race, entries[0], ids)
+            await self._drains.assist(self._name, race, entries[0], ids)
 
-        return await self._race(call, enter, retries)
+        return await self._race(call, enter, Retries(*retries))
 
     async def gang(self, call: Call, shape: tuple[int, Options, Options], retries: Retries) -> Any:
         tell = self._teller()
@@ -142,7 +150,7 @@ class _raylab_Broker:
         task_id, tell = ray.get_runtime_context().get_task_id(), self._teller()
 
         async def attempt() -> Any:
-            race = Race(self._self, next(self._ids), call, tell)
+            race = Race(self._name, next(self._ids), call, tell)
             self._races[race.id] = race
             entering = asyncio.ensure_future(enter(race))
             try:
@@ -163,7 +171,7 @@ class _raylab_Broker:
     async def _new_gang(self, gang_id: str, call: Call, shape: Any) -> Gang:
         # Reserving first could hold the very GPUs that an argument's task waits for.
         await until_ready(call.dependencies)
-        self._gangs[gang_id] = gang = Gang(self._self, gang_id, *shape)
+        self._gangs[gang_id] = gang = Gang(self._name, gang_id, *shape)
         return gang
 
     def _teller(self) -> Tell:

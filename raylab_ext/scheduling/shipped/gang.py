@@ -20,7 +20,7 @@ _LOST_PEER = re.compile(
 
 
 class Gang:
-    def __init__(self, broker: Any, gang_id: str, size: int, bundle: Options, options: Options):
+    def __init__(self, broker: str, gang_id: str, size: int, bundle: Options, options: Options):
         self.id = gang_id
         self.has_ended = False
         self.turn = asyncio.Lock()

@@ -18,7 +18,7 @@ class Call(NamedTuple):
     target: Any
     """A ref to the function or class, or the name of a method."""
     arguments: Any
-    """A ref to the positional and keyword arguments."""
+    """The positional and keyword arguments, or a ref to them."""
     keys: Sequence[int | str]
     """Which arguments are refs."""
     dependencies: Sequence[Any]
@@ -76,4 +76,6 @@ class Opening:
 
     def __reduce__(self) -> tuple[Any, ...]:
         data, buffers, handles = self._sealed
+        if not (buffers or handles):  # Pickling `unseal` by value takes a millisecond.
+            return pickle.loads, (data,)
         return unseal, (data, [pickle.PickleBuffer(buffer) for buffer in buffers], handles)

@@ -15,15 +15,21 @@ from .parcels import Call, fill, seal
 Options = dict[str, Any]
 
 
-def ask(method: Any, *args: Any) -> Any:
+_brokers: dict[str, Any] = {}
+"""In a worker, by name. A handle as an argument would connect anew for each task."""
+
+
+def ask(broker: str, method: str, *args: Any) -> Any:
     """Unlike `ray.get`, this doesn't lend the task's CPUs to others while it waits."""
-    return method.remote(*args).future().result()
+    if broker not in _brokers:
+        _brokers[broker] = ray.get_actor(broker)
+    return getattr(_brokers[broker], method).remote(*args).future().result()
 
 
 def _raylab_contend(
-    broker: Any, race_id: str, entry: int, shape: Any, function: Any, arguments: Any, *values: Any
+    broker: str, race_id: str, entry: int, shape: Any, function: Any, arguments: Any, *values: Any
 ) -> Any:
-    if not ask(broker.claim, race_id, entry):
+    if not ask(broker, "claim", race_id, entry):
         return None
     keys, num_returns = shape
     args, kwargs = fill(arguments, keys, values)
@@ -47,7 +53,7 @@ def _contender(max_calls: int | None) -> Any:
 class Race:
     """One attempt at a call."""
 
-    def __init__(self, broker: Any, race_id: str, call: Call, tell: Callable[..., None]) -> None:
+    def __init__(self, broker: str, race_id: str, call: Call, tell: Callable[..., None]) -> None:
         self.id = race_id
         self.winner: int | None = None
         self.result: asyncio.Future[Any] = asyncio.Future()
@@ -84,14 +90,19 @@ class Race:
         return entry
 
     def withdraw(self, entry: int) -> None:
+        """Ray may crash the owner of a task that is cancelled just as it ends.
+
+        So only a request that has had no answer to its claim is cancelled. It can't be ending.
+        """
         if entry not in self._out:
             self._out.add(entry)
-            ray.cancel(self._refs[entry])
+            ray.cancel(self._refs[entry], recursive=False)
 
     async def claim(self, entry: int) -> bool:
         if entry in self._gates and entry not in self._out:
             await self._gates[entry]()
         if self.winner is not None or entry in self._out:
+            self._out.add(entry)
             return False
         self.winner = entry
         self.tell("body", self._refs[entry].task_id().hex())

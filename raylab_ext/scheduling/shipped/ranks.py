@@ -54,13 +54,13 @@ def arrange(places: Sequence[Place], run_id: str) -> list[dict[str, str]]:
     return [{name: str(value) for name, value in own.items()} for own in variables]
 
 
-def _join(broker: Any, gang_id: str, position: int) -> None:
+def _join(broker: str, gang_id: str, position: int) -> None:
     context, address = ray.get_runtime_context(), ray.util.get_node_ip_address()
     with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
         probe.bind((address, 0))
         devices = [str(device) for device in ray.get_gpu_ids()]
         place = Place(context.get_node_id(), address, probe.getsockname()[1], devices)
-        variables: Mapping[str, str] = ask(broker.meet, gang_id, position, place)
+        variables: Mapping[str, str] = ask(broker, "meet", gang_id, position, place)
     os.environ.update(variables)
     if variables["MASTER_ADDR"] == "127.0.0.1":
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
@@ -71,7 +71,8 @@ def _invoke(find: Callable[[], Any], call: Call) -> Any:
     """Nothing of the user's is unpickled before this, since that may initialise CUDA."""
     rank = int(os.environ["RANK"])
     try:
-        function, arguments = find(), ray.get(call.arguments)
+        function, given = find(), call.arguments
+        arguments = ray.get(given) if isinstance(given, ray.ObjectRef) else given
         args, kwargs = fill(arguments, call.keys, ray.get(list(call.dependencies)))
         torch = sys.modules.get("torch")
         if torch and os.environ["CUDA_VISIBLE_DEVICES"] and torch.cuda.is_available():
@@ -84,13 +85,13 @@ def _invoke(find: Callable[[], Any], call: Call) -> Any:
         raise
 
 
-def _raylab_rank(broker: Any, gang_id: str, position: int, call: Call) -> Any:
+def _raylab_rank(broker: str, gang_id: str, position: int, call: Call) -> Any:
     _join(broker, gang_id, position)
     return seal(_invoke(lambda: ray.get(call.target), call))
 
 
 class _raylab_Rank:
-    def create(self, broker: Any, gang_id: str, position: int, call: Call) -> Any:
+    def create(self, broker: str, gang_id: str, position: int, call: Call) -> Any:
         _join(broker, gang_id, position)
         self._instance = _invoke(lambda: ray.get(call.target), call)
         return seal(None)

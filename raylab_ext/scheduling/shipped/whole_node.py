@@ -29,8 +29,8 @@ _THREAD_VARIABLES = (
 )
 
 
-def _raylab_hold_cpu(broker: Any, race_id: str, drain_number: int) -> None:
-    ask(broker.hold, race_id, drain_number)
+def _raylab_hold_cpu(broker: str, race_id: str, drain_number: int) -> None:
+    ask(broker, "hold", race_id, drain_number)
 
 
 _holder = ray.remote(num_cpus=1, max_retries=0)(_raylab_hold_cpu)
@@ -45,7 +45,7 @@ def with_threads(options: Options, cpus: int) -> Options:
 
 
 class Drain:
-    def __init__(self, broker: Any, race: Race, options: Options, node: Any, number: int) -> None:
+    def __init__(self, broker: str, race: Race, options: Options, node: Any, number: int) -> None:
         self.node_id: str = node["NodeID"]
         self.number = number
         self.began = time.monotonic()
@@ -78,7 +78,7 @@ class Drain:
         self._full.set()
         self._over.set()
         while self._holders:
-            ray.cancel(self._holders.pop())
+            ray.cancel(self._holders.pop(), recursive=False)
 
     async def _fill(self) -> None:
         holder = _holder.options(name=self._name, scheduling_strategy=self._pin)
@@ -102,7 +102,7 @@ class Drains:
         if (drain := self._drains.get(race_id)) and drain.number == number:
             await drain.hold()
 
-    async def assist(self, broker: Any, race: Race, options: Options, ids: Sequence[str]) -> None:
+    async def assist(self, broker: str, race: Race, options: Options, ids: Sequence[str]) -> None:
         """Drain one of those nodes after another until the race is won. Cancel this to end it."""
         limit, tried = _FIRST_DRAIN, []  # type: ignore[var-annotated]
         await asyncio.sleep(_PATIENCE)
