@@ -28,8 +28,11 @@ export async function revealCell(commands: CommandRegistry, cell: CellRef): Prom
   notebook.deselectAll();
   notebook.activeCellIndex = index;
   await notebook.scrollToItem(index, 'center');
-  // Cells that are drawn for the first time change height, so that was only an estimate.
-  requestAnimationFrame(() => notebook.activeCell?.node.scrollIntoView({ block: 'center' }));
+  // In a long notebook that was an estimate: the cell may not have been drawn yet.
+  await notebook.widgets[index]?.ready;
+  if (notebook.activeCellIndex === index) {
+    await notebook.scrollToItem(index, 'center');
+  }
 }
 
 /** Put code above the active cell, in a new notebook if none is open. */

@@ -36,9 +36,10 @@ class Connection:
     def broker(self) -> Any:
         with _lock:
             if self._broker is None:
-                # Beside the driver, so that losing another node doesn't take it.
+                # Beside the driver, so that losing another node doesn't take it. Unless the pin is
+                # hard, Ray places an actor that needs no resources at random.
                 here = ray.get_runtime_context().get_node_id()
-                beside = NodeAffinitySchedulingStrategy(here, soft=True)
+                beside = NodeAffinitySchedulingStrategy(here, soft=False)
                 name = f"raylab-broker-{uuid.uuid4().hex}"
                 self._broker = Broker.options(name=name, scheduling_strategy=beside).remote(name)
                 brokered.allow_force(self._broker)

@@ -61,7 +61,13 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
     });
     commands.addCommand(Commands.insertInit, {
       label: 'Insert %ray_init',
-      execute: () => insertCode(commands, notebooks, choices.magic, choices.environment ?? serviceManager.kernelspecs.specs?.default ?? null)
+      execute: () =>
+        insertCode(
+          commands,
+          notebooks,
+          choices.magic,
+          choices.environment ?? serviceManager.kernelspecs.specs?.default ?? null
+        )
     });
     for (const name of ['showPanel', 'start', 'stop', 'restart', 'insertInit'] as const) {
       palette?.addItem({ command: Commands[name], category: 'Ray' });

@@ -44,9 +44,9 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     lab.panel.get_by_role("button", name="Insert %ray_init").click()
     expect(lab.cell("%ray_init 1xT4 --simulate")).to_be_visible()
     lab.until_kernel_is_idle()
-    lab.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
     # Picked but not started: a bare %ray_init starts the pick.
     lab.open_new("work.ipynb", work=WORK)
+    lab.show_panel()
     lab.run("work")
     expect(lab.panel.get_by_role("status")).to_have_text("Running 1xT4 simulated")
     expect(lab.panel).to_contain_text("1 running")

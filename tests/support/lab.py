@@ -20,16 +20,16 @@ class Lab:
         self.panel = self.page.locator("#raylab-panel")
         self.dialog = self.page.locator(".jp-Dialog")
         self.notebook = self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
-        self._workspace = uuid.uuid4().hex
 
     def _on_error(self, error):
         if "raylab" in (error.stack or ""):
             self.errors.append(error.stack)
 
     def open(self, path=""):
+        workspace = uuid.uuid4().hex
         tree = f"/tree/{path}" if path else ""
         self.page.goto(
-            f"{self.server.url}lab/workspaces/{self._workspace}{tree}?token={self.server.token}"
+            f"{self.server.url}lab/workspaces/{workspace}{tree}?token={self.server.token}"
         )
         self._until_restored()
         if path:
