@@ -26,6 +26,9 @@ _LOG_LINES = 20
 _DEFAULTS = {
     "RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING": "1",  # Logs per actor call.
     "RAY_DASHBOARD_ENABLE_PROFILING": "1",  # Stack traces and flame graphs.
+    # Ray's own limits fail on a busy machine.
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "180",
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "180",
 }
 _FIXED: dict[str, str | None] = {
     # A worker that starts before it has a job can't be given its notebook's environment.
@@ -105,8 +108,8 @@ class HeadProcess:
         """The dashboard starts a moment after the cluster takes work."""
         event = await asyncio.shield(self._dashboard)
         if not event["url"]:
-            message = f"Ray's dashboard is not running: {event['cause']}"
-            raise RayLabError("dashboard_unavailable", message, "Restart the cluster.")
+            message, hint = "Ray's dashboard is not running.", "Restart the cluster."
+            raise RayLabError("dashboard_unavailable", message, hint, event["cause"].strip())
         return str(event["url"])
 
     async def nodes(self) -> list[Node]:
@@ -124,7 +127,7 @@ class HeadProcess:
         if self._listener:
             self._listener.cancel()
         if not self._dashboard.done():
-            self._dashboard.set_result({"url": None, "cause": "the cluster has stopped."})
+            self._dashboard.set_result({"url": None, "cause": ""})
         if self._process:
             await asyncio.to_thread(processes.sweep, self._process.pid, str(self.directory))
             assert self._process.stdin

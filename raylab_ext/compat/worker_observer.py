@@ -45,8 +45,12 @@ def observe(directory: str) -> None:
             stream.flush()
             os.write(descriptor, marker.encode())
 
-    # Ray sets the devices before it loads the function, which can take seconds.
+    def mark_loading() -> None:
+        mark_output(global_worker, global_worker.core_worker.get_current_task_id())
+
+    # Ray sets the devices before it loads the function, which can take seconds and print.
     _precede(utils, "set_visible_accelerator_ids", note_grant)
+    _precede(utils, "set_visible_accelerator_ids", mark_loading)
     _precede(Worker, "record_task_log_start", mark_output)
 
 

@@ -30,6 +30,8 @@ class _Pace(NamedTuple):
 _LOCAL, _SHARED = _Pace(0.15, 2, 1), _Pace(1, 5, 3)
 _OVERDUE = 7
 """Seconds after which a poll that is still out is said to be late."""
+_FIRST_ANSWER = 60
+"""The same while the dashboard is still starting."""
 _WAIT = "It may be overloaded. If this lasts, restart the cluster."
 _UNREGISTERED = 3
 """Seconds after which an actor or placement group that Ray never listed is taken for gone."""
@@ -49,6 +51,7 @@ class Monitor:
         self.problem: Problem | None = None
         self._pace = _SHARED if cluster.record.existing else _LOCAL
         self._jobs = jobs
+        self._has_answered = False
         self._members = members
         self._on_change = on_change
         self._log = log
@@ -89,9 +92,11 @@ class Monitor:
                 return
             self._polled_at = time.monotonic()
             late = RayLabError("dashboard_unavailable", "Ray is slow to answer.", _WAIT)
-            alarm = asyncio.get_running_loop().call_later(_OVERDUE, self._conclude, late)
+            patience = _OVERDUE if self._has_answered else _FIRST_ANSWER
+            alarm = asyncio.get_running_loop().call_later(patience, self._conclude, late)
             try:
                 await self._poll()
+                self._has_answered = True
                 self._conclude(None)
             except RayLabError as error:
                 self._conclude(error)

@@ -2,10 +2,8 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import nbformat
@@ -15,18 +13,10 @@ import requests
 from playwright.sync_api import expect
 
 from tests.support.lab import Lab
-from tests.support.server import Server, is_alive
+from tests.support.server import Server, free_ports, is_alive
 from tests.support.waiting import until
 
 PROXY = Path(__file__).parents[2] / "node_modules" / ".bin" / "configurable-http-proxy"
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        listeners = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [listener.getsockname()[1] for listener in listeners]
 
 
 @pytest.fixture

@@ -3,9 +3,10 @@
 import json
 import os
 import secrets
+import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 import requests
@@ -22,6 +23,14 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        listeners = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [listener.getsockname()[1] for listener in listeners]
 
 
 def own_environment(directory):
@@ -55,9 +64,13 @@ class Server:
         self._environ = {**own_environment(directory), **(env or {})}
         self._command = [*wrapper, python, "-m", app]
         self._config = config or {}
-        self.port = 0
+        (self.port,) = free_ports(1)
         self.set_lab_settings("@jupyterlab/apputils-extension/notification", fetchNews="false")
-        self.start()
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
 
     def start(self):
         config = {
