@@ -12,7 +12,7 @@ from playwright.sync_api import Page, sync_playwright
 from tests.support.lab import Lab
 from tests.support.server import Server
 
-from .common import Row
+from .common import Row, dashboard_port
 
 _DEFINE = """%ray_init
 import time, ray
@@ -52,6 +52,8 @@ def latency(directory: Path) -> Iterator[Row]:
         lab.show_panel()
         kernel = server.kernel()
         kernel.run(_DEFINE)
+        dashboard_port(server)
+        lab.page.wait_for_timeout(3000)
         for _ in range(20):
             lab.page.evaluate(_WATCH, [".raylab-CellQueue", "1 running"])
             kernel.run(f"ref = stamp.remote({1.5 + phases.random()})", "work")

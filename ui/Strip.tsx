@@ -159,7 +159,7 @@ function Reason(props: { waiting: Waiting; cell: Cell; actions: CellActions }): 
   const others = waiting.holders.flatMap(({ cell: theirs }) =>
     theirs && cellKey(theirs) !== cellKey(cell) ? [[cellKey(theirs), theirs] as const] : []
   );
-  const needsName = cell.functions.length + cell.held.length > 1;
+  const needsName = new Set([...cell.functions, ...cell.held].map(({ name }) => name)).size > 1;
   return (
     <p
       className={`raylab-Reason ${isNever ? 'raylab-Callout raylab-mod-warn' : ''}`}

@@ -10,8 +10,8 @@ from pathlib import Path
 from ..model.errors import RayLabError
 
 # A socket's path may have 103 bytes on macOS and 107 on Linux. Ray adds up to 72 to its
-# directory's, and the directory's own name takes 16.
-_LONGEST_PARENT = 107 - 72 - 16
+# directory's, and the directory's own name and its subdirectory's take 18.
+_LONGEST_PARENT = 107 - 72 - 18
 _LEAST_SPACE = 2**24
 _MARK = "locked-while-in-use"
 

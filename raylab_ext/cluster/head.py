@@ -109,7 +109,7 @@ class Head:
 
     def _end(self) -> NoReturn:
         processes.sweep(os.getpid(), str(self._directory))
-        shutil.rmtree(self._directory, ignore_errors=True)
+        shutil.rmtree(self._directory.parent, ignore_errors=True)
         # This also catches what a start in progress has launched since the sweep.
         os.killpg(os.getpid(), signal.SIGKILL)
         raise AssertionError

@@ -65,7 +65,9 @@ class HeadProcess:
     def __init__(self, plan: Plan, interpreter: Interpreter) -> None:
         self.plan = plan
         self._directory = PrivateDirectory(interpreter.environ)
-        self.directory = self._directory.path
+        # Ray opens its own directory to everyone, so that lies within the private one.
+        self.directory = self._directory.path / "r"
+        self.directory.mkdir()
         self.processes: dict[str, psutil.Process] = {}
         """Those that the cluster needs, by what users know them as."""
         self.token = secrets.token_hex(32)

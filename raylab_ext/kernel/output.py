@@ -9,6 +9,7 @@ from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from ..model.errors import RayLabError
+from ..model.work import creation_task_id
 from .origins import Origin, ipython
 from .tracker import Tracker
 
@@ -47,7 +48,9 @@ class Prints:
         with suppress(RayLabError):  # The kernel is leaving the cluster.
             for _ in range(3 if self._tracker.has_broker else 1):  # Its word may be on the way.
                 with self._tracker.open() as ledger:
-                    if run := ledger.run_of(bytes.fromhex(task_id)):
+                    # What a constructor prints belongs to the cell that created the actor.
+                    creator = ledger.holder_of(task_id.removeprefix(creation_task_id("")))
+                    if run := creator or ledger.run_of(bytes.fromhex(task_id)):
                         return run.origin
                     runs = dict(ledger.runs)
                 time.sleep(0.01 * self._tracker.has_broker)

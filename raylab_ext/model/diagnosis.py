@@ -1,10 +1,14 @@
 """Why work waits: a pure function of its demand, the nodes and who holds what."""
 
+import math
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from .feasibility import (
+    EPSILON,
     can_place,
     could_run,
     fits,
@@ -40,6 +44,23 @@ class _Pool:
     node: Node
     free: Amounts
     holders: list[Holder]
+    cards: list[float]
+    """What each GPU has free. A share must fit on one card, and a whole GPU needs all of one."""
+
+    def room(self, need: Amounts, most: int) -> int:
+        if gpus := need.get("GPU"):
+            pieces = sum(int((free + EPSILON) // min(1, gpus)) for free in self.cards)
+            most = min(most, int(pieces // max(1, gpus)))
+        return room_for(need, self.free, most)
+
+    def take(self, need: Amounts, times: int = 1, slots: Sequence[int] = ()) -> None:
+        """Without `slots`, on the fullest cards that have room, as Ray chooses."""
+        self.free = subtract(self.free, need, times)
+        share, cards = min(1, gpus := need.get("GPU", 0)), self.cards
+        for piece in range(times * math.ceil(gpus)):
+            fitting = [slot for slot, free in enumerate(cards) if free + EPSILON >= share]
+            if fitting := [slot for slot in slots[piece : piece + 1] if slot in fitting] or fitting:
+                cards[min(fitting, key=cards.__getitem__)] -= share
 
 
 class _Lack(NamedTuple):
@@ -82,7 +103,8 @@ class Diagnosis:
 
     def actor(self, actor: Actor, cell: CellRef | None = None) -> Waiting:
         """Why an actor that is not alive yet waits."""
-        if actor.id not in self._actors:
+        # Only one that is starting has taken anything. Others are worded anew for each cell.
+        if actor.id not in self._actors or self._actors[actor.id].reason != "starting":
             reason = self._place(actor.demand, 1, cell)[0]
             if reason.reason == "starting":
                 reason.message = f"The actor {actor.name} is starting."
@@ -151,14 +173,14 @@ class Diagnosis:
             for option in demand.alternatives or [demand]
             if (pools := self._candidates(option))
         ]
-        room = sum(room_for(need, p.free, count * ranks) for need, pools in choices for p in pools)
+        room = sum(p.room(need, count * ranks) for need, pools in choices for p in pools)
         # With no candidate it waits for a new node, or for a placement group to be listed.
         starting = min(count, room // ranks) if choices or self._can_grow(demand) else count
         left = starting * ranks
         for need, pools in choices:
             for pool in pools:
-                taken = room_for(need, pool.free, left)
-                pool.free, left = subtract(pool.free, need, taken), left - taken
+                pool.take(need, taken := pool.room(need, left))
+                left -= taken
         # Alternatives may compete for one resource, so there may be less room than each saw.
         starting -= left // ranks if choices else 0
         reasons = [_waiting("starting", starting, "Starting a worker.")] if starting else []
@@ -193,7 +215,7 @@ class Diagnosis:
             held = holding.holder.resources
             choices = pools if holding.bundle_index < 0 else [pools[holding.bundle_index]]
             pool = next((pool for pool in choices if fits(held, pool.free)), choices[0])
-            pool.free = subtract(pool.free, held)
+            pool.take(held)
             pool.holders.append(holding.holder)
         return pools
 
@@ -215,8 +237,12 @@ def merge_holders(holders: Iterable[Holder]) -> list[Holder]:
 
 
 def _pool(node: Node, holdings: Sequence[Holding]) -> _Pool:
+    whole, part = divmod(node.total.get("GPU", 0), 1)  # A bundle may have a fraction.
     holders = [holding.holder for holding in holdings]
-    return _Pool(node, subtract(node.total, sum_amounts([h.resources for h in holders])), holders)
+    pool = _Pool(node, node.total, holders, [1.0] * int(whole) + [part] * bool(part))
+    for holding in sorted(holdings, key=lambda holding: "GPU" not in holding.slots):
+        pool.take(holding.holder.resources, slots=holding.slots.get("GPU", ()))
+    return pool
 
 
 def _waiting(reason: Reason, count: int, message: str) -> Waiting:
@@ -231,7 +257,7 @@ def _lack(need: Amounts, pools: Sequence[_Pool], ranks: int = 1) -> _Lack:
     """The resource that is scarcest for a need, and of two equally scarce the rarer kind."""
 
     def scarcity(name: str) -> tuple[int, bool]:
-        return sum(room_for({name: need[name]}, p.free, ranks) for p in pools), name == "CPU"
+        return sum(p.room({name: need[name]}, ranks) for p in pools), name == "CPU"
 
     name = min(filter(is_shown, need), key=scarcity, default=next(iter(need)))
     holders = [holder for pool in pools for holder in pool.holders if holder.resources.get(name)]
@@ -244,9 +270,13 @@ def _busy(
     holders = merge_holders({id(h): h for lack in lacks for h in lack.holders}.values())
     # What will never let go by itself comes first.
     holders.sort(key=lambda holder: (not holder.idle, holder.kind == "task"))
-    names = [_name(holder, cell) for holder in holders[:_NAMED_HOLDERS]]
-    if more := holders[_NAMED_HOLDERS:]:
-        names.append(f"{len(more)} more")
+    alike = Counter(_name(holder, cell) for holder in holders)
+    names = [
+        name if n == 1 else re.sub(r"^the (idle )?actor (\S+)", rf"{n} \1\2 actors", name)
+        for name, n in list(alike.items())[:_NAMED_HOLDERS]
+    ]
+    if more := sum(list(alike.values())[_NAMED_HOLDERS:]):
+        names.append(f"{more} more")
     wants = [
         f"a {resource}"
         if amount == 1 and resource in ("CPU", "GPU")

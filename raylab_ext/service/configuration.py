@@ -46,9 +46,8 @@ class Options(Configurable):
 
     @classmethod
     def section_names(cls) -> list[str]:
-        return [name for name in super().section_names() if name not in ("Options", "RayLab")] + [
-            "RayLab"
-        ]
+        """A class's name is its section, and `c.Options` may be someone else's."""
+        return ["RayLab" if name == "Options" else name for name in super().section_names()]
 
     def policy(self) -> Policy:
         profiles = dict(self.profiles)

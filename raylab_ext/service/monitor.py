@@ -73,10 +73,10 @@ class Monitor:
 
     async def run(self) -> None:
         while True:
-            began = time.monotonic()
+            began, was_starting = time.monotonic(), not self._has_answered
             await self.refresh()
-            if any(member.work.is_silent for member in self._members()):
-                began = time.monotonic()  # That wait was not for Ray.
+            if was_starting or any(member.work.is_silent for member in self._members()):
+                began = time.monotonic()  # That wait says nothing of Ray's load.
             # The State API's cost grows with the number of tasks; Ray keeps most of the time.
             await asyncio.sleep(min(5, max(self._pace.busy, 4 * (time.monotonic() - began))))
             if self._active_at is None:

@@ -178,7 +178,7 @@ print(os.environ["RAY_AUTH_TOKEN_PATH"])
     assert "[RayLab] double: Can never start: needs 2 GPUs" in done.stderr
     assert "No RayLab panel is attached" in done.stderr
     assert "Traceback" not in done.stderr
-    until(lambda: not Path(lines[-1]).parent.exists())
+    until(lambda: not Path(lines[-1]).parents[1].exists())
 
 
 def test_a_notebook_without_a_browser(tmp_path, monkeypatch):

@@ -142,7 +142,7 @@ def test_twenty_starts_and_stops_leave_nothing_behind(server, kernel):
     def cycle():
         token = kernel.value("%ray_init cpu\nos.environ['RAY_AUTH_TOKEN_PATH']")
         kernel.run("%ray_shutdown --cluster")
-        assert not Path(token).parent.exists()
+        assert not Path(token).parents[1].exists()
 
     def holdings():
         time.sleep(0.5)  # Threads that have been told to end may take a moment.

@@ -29,7 +29,7 @@ def _no_cluster_afterwards(server):
 
 
 def directory_of(server):
-    return Path(server.heads()[0].cmdline()[-1])
+    return Path(server.heads()[0].cmdline()[-1]).parent
 
 
 def test_the_endpoint_and_the_magic_are_one_operation(server):

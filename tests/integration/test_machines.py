@@ -93,7 +93,7 @@ def test_what_a_shell_or_a_platform_left_in_the_environment(new_server, tmp_path
         with pytest.raises(BlockingIOError):
             proxy.accept()
 
-        directory = Path(kernel.value("os.environ['RAY_AUTH_TOKEN_PATH']")).parent
+        directory = Path(kernel.value("os.environ['RAY_AUTH_TOKEN_PATH']")).parents[1]
         assert stat.S_IMODE(directory.stat().st_mode) == 0o700
         dashboard = kernel.value("ray._private.services.get_webui_url_from_internal_kv()")
         direct = requests.Session()

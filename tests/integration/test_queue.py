@@ -247,7 +247,7 @@ def test_an_idle_actor_is_named_and_released_only_on_request(kernel, server):
     owner = kernel.run("models = [Model.remote(), Model.remote()]")
     until(lambda: sum(holder["idle"] for holder in (owner.cell or {}).get("held", [])) == 2)
     cell = kernel.run("ref = echo.options(num_gpus=1, num_cpus=1).remote(5)")
-    waiting = cell.until_waiting("busy", "the idle actor Model from cell [2]")
+    waiting = cell.until_waiting("busy", "held by 2 idle Model actors from cell [2].")
     assert waiting["holders"][0]["cell"]["cell_id"] == owner.cell_id
     assert all(gpu["holders"] for node in server.get("queue")["nodes"] for gpu in node["gpus"])
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from raylab_ext.model.diagnosis import Diagnosis, Scene
 from raylab_ext.model.failures import Failure
 from raylab_ext.model.feasibility import why_group_impossible, why_impossible
-from raylab_ext.model.wire import Counts, Holder
-from raylab_ext.model.work import Demand, GroupReport, Holding, Node
+from raylab_ext.model.wire import CellRef, Counts, Holder
+from raylab_ext.model.work import Actor, Demand, GroupReport, Holding, Node
 
 amounts = st.dictionaries(st.sampled_from(["CPU", "GPU", "disk"]), st.integers(1, 4), max_size=3)
 totals = st.lists(amounts, min_size=1, max_size=3)
@@ -132,3 +132,24 @@ def test_hints(kind, last_line, gpus, simulated, words):
     failure = Failure(kind or "TASK_EXECUTION_EXCEPTION", text)
     assert words in failure.hint(gpus, simulated)
     assert failure.cause == (last_line or "Killed because the node ran out of memory")
+
+
+def test_shares_of_two_cards_do_not_add_up_and_each_cell_gets_its_own_words():
+    cells = [CellRef(kernel_id="k", path="a", cell_id=str(n), execution_count=n) for n in (1, 2)]
+    share = {"GPU": 0.6}
+    holdings = [
+        Holding(
+            holder=Holder(
+                kind="actor", id=id_, name="M", idle=True, resources=share, cell=cells[0]
+            ),
+            node_id="n",
+        )
+        for id_ in "ab"
+    ]
+    diagnosis = Diagnosis(Scene([Node(id="n", total={"GPU": 2}, free={"GPU": 0.8})], holdings))
+    third = Actor(id="c", name="M", demand=Demand(resources=share))
+    start = "Waiting for 0.6 GPUs, held by 2 idle M actors from"
+    assert diagnosis.actor(third, cells[0]).message.startswith(f"{start} this cell.")
+    assert diagnosis.actor(third, cells[1]).message.startswith(f"{start} cell [1].")
+    small = Actor(id="d", name="M", demand=Demand(resources={"GPU": 0.4}))
+    assert diagnosis.actor(small).reason == "starting"
