@@ -26,13 +26,16 @@ def observe(directory: str) -> None:
 
     units = {"GPU", *os.environ.get("RAY_custom_unit_instance_resources", "").split(",")}
 
+    loaded = None
+
     def note_grant() -> None:
         core = global_worker.core_worker
         slots = {
-            resource.partition("_group_")[0]: sorted(slot for slot, _ in held)
+            name: sorted(slot for slot, _ in held)
             for resource, held in core.resource_ids().items()
+            if (name := resource.partition("_group_")[0]) in units
         }
-        if slots := {name: held for name, held in slots.items() if name in units}:
+        if slots:
             with Path(directory, GRANTS_FILE).open("a") as grants:
                 grants.write(json.dumps([core.get_current_task_id().hex(), slots]) + "\n")
 
@@ -46,7 +49,10 @@ def observe(directory: str) -> None:
             os.write(descriptor, marker.encode())
 
     def mark_loading() -> None:
-        mark_output(global_worker, global_worker.core_worker.get_current_task_id())
+        nonlocal loaded
+        core = global_worker.core_worker
+        if loaded != (loaded := core.get_current_task_name()):
+            mark_output(global_worker, core.get_current_task_id())
 
     # Ray sets the devices before it loads the function, which can take seconds and print.
     _precede(utils, "set_visible_accelerator_ids", note_grant)

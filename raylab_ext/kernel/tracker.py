@@ -142,9 +142,12 @@ class Tracker:
                         self._ledger.parts.add(part_id, task_id, is_body=role == "body")
 
     def _drain(self) -> None:
-        for _ in range(len(self._inbox)):
+        left = len(self._inbox)
+        while left:  # Once, unless an entry fails.
             with optional("follow tasks"):
-                self._inbox.popleft()()
+                while left:
+                    left -= 1
+                    self._inbox.popleft()()
 
     def _add_placement_group(self, origin: Origin, group_id: str, name: str = "") -> None:
         if not self._ledger.holder_of(group_id) and (group := tasks.placement_group(group_id)):

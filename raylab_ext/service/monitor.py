@@ -28,6 +28,9 @@ class _Pace(NamedTuple):
 
 
 _LOCAL, _SHARED = _Pace(0.15, 2, 1), _Pace(1, 5, 3)
+_LONGEST_REST = 5
+_FLOOD = 200
+"""Tasks a second."""
 _OVERDUE = 7
 """Seconds after which a poll that is still out is said to be late."""
 _FIRST_ANSWER = 60
@@ -77,12 +80,29 @@ class Monitor:
             await self.refresh()
             if was_starting or any(member.work.is_silent for member in self._members()):
                 began = time.monotonic()  # That wait says nothing of Ray's load.
-            # The State API's cost grows with the number of tasks; Ray keeps most of the time.
-            await asyncio.sleep(min(5, max(self._pace.busy, 4 * (time.monotonic() - began))))
+            await self._rest(time.monotonic() - began)
             if self._active_at is None:
                 self._activity.clear()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._activity.wait(), self._pace.idle)
+
+    async def _rest(self, cost: float) -> None:
+        """A poll's cost grows with the number of tasks, and Ray keeps most of the time.
+
+        While a flood of short tasks passes, those that a poll finds running have ended anyway.
+        """
+        pause = min(_LONGEST_REST, max(self._pace.busy, 4 * cost))
+        deadline = time.monotonic() + _LONGEST_REST
+        while True:
+            before = self._ended()
+            await asyncio.sleep(pause)
+            if self._ended() - before < _FLOOD * pause or time.monotonic() > deadline:
+                return
+            pause = 0.5
+
+    def _ended(self) -> int:
+        runs = [run for member in self._members() for run in member.work.runs.values()]
+        return sum(group.counts.finished for run in runs for group in run.groups)
 
     async def refresh(self) -> None:
         """Poll, unless a poll that began since this call serves as well."""
