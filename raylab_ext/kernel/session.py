@@ -119,7 +119,10 @@ class Session:
         if client.own_service and not self.attachment:
             from ..service.configuration import stored_options
 
-            client.own_service.manager.policy = stored_options().policy()
+            stored = stored_options()
+            client.own_service.manager.policy = stored.policy()
+            for mistake in stored.mistakes.values():
+                print(f"[RayLab] {mistake}", file=sys.stderr)
         self._progress = "Looking for the cluster"
         show(self._progress)
         return client.begin(op, python=sys.executable, **args)

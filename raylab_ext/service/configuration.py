@@ -79,7 +79,13 @@ class Options(Configurable):
 
 def stored_options() -> Options:
     """From Jupyter's config files, where no server has read them."""
-    loader = Application(log=logging.getLogger("raylab_ext"))
+    loader = Application(log=logging.getLogger("raylab_ext"), raise_config_file_errors=True)
+    unreadable = {}
     for name in _FILES:
-        loader.load_config_file(name, path=jupyter_config_path())
-    return Options(config=loader.config)
+        try:
+            loader.load_config_file(name, path=jupyter_config_path())
+        except Exception as error:  # noqa: BLE001 - a config file is a program
+            unreadable[name] = f"A {name} file can't be read: {type(error).__name__}: {error}."
+    options = Options(config=loader.config)
+    options.mistakes = {**unreadable, **options.mistakes}
+    return options

@@ -73,11 +73,13 @@ def _extension() -> Finding:
     from jupyter_server.extension.config import ExtensionConfigManager
     from jupyterlab_server.config import get_static_page_config
 
-    if (
-        not ExtensionConfigManager(read_config_path=jupyter_config_path())
-        .get_jpserver_extensions()
-        .get("raylab_ext")
-    ):
+    try:
+        enabled = ExtensionConfigManager(read_config_path=jupyter_config_path())
+        is_enabled = enabled.get_jpserver_extensions().get("raylab_ext")
+    except ValueError:
+        message = "Jupyter's list of extensions is not valid JSON."
+        return finding("Extension", "error", message, "Correct jupyter_server_config.json.")
+    if not is_enabled:
         fix = "Run: jupyter server extension enable raylab_ext"
         return finding("Extension", "error", "The server extension is not enabled.", fix)
     if not any(Path(path, "raylab-ext").is_dir() for path in jupyter_path("labextensions")):

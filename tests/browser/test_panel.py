@@ -27,7 +27,7 @@ window.WebSocket = class extends WebSocket {
 PAGES = {
     "overview": "Recent jobs",
     "jobs": "Job List",
-    "jobs/01000000": "train",
+    "jobs/01000000": "Running: 1",
     "cluster": "127.0.0.1",
     "actors": "Model",
     "serve": "Serve not started",

@@ -118,6 +118,7 @@ class Watchers(Authorizer):
         ({}, {"MEM_LIMIT": "1G"}, ["--strict"], 1, "1 GB of memory (by MEM_LIMIT)"),
         ({}, {"RAY_ADDRESS": "127.0.0.1:9"}, [], 1, "connection refused"),
         ({}, {"RAY_ADDRESS": "127.0.0.1:9"}, ["--offline"], 0, "default profile is RAY_ADDRESS"),
+        ('{"RayLab": {},}', {}, [], 1, "jupyter_server_config file can't be read"),
         ({"RayLab": {"profiles": []}}, {}, [], 1, "c.RayLab.profiles"),
         (
             {"ServerApp": {"jpserver_extensions": {"raylab_ext": False}}},
@@ -132,7 +133,9 @@ def test_the_doctor(tmp_path, driver, config, variables, arguments, status, word
     driver.install(A10)
     environ = {**own_environment(tmp_path), **driver.env, **variables}
     (folder := Path(environ["JUPYTER_CONFIG_DIR"])).mkdir()
-    (folder / "jupyter_server_config.json").write_text(json.dumps(config))
+    (folder / "jupyter_server_config.json").write_text(
+        config if isinstance(config, str) else json.dumps(config)
+    )
     environ["JUPYTER_PREFER_ENV_PATH"] = "0"
     command = [Path(sys.executable).with_name("raylab"), "doctor", *arguments]
     done = subprocess.run(command, env=environ, capture_output=True, text=True)
