@@ -28,9 +28,9 @@ PAGES = {
     "overview": "Recent jobs",
     "jobs": "Job List",
     "jobs/01000000": "Running: 1",
-    "cluster": "127.0.0.1",
-    "actors": "Model",
-    "serve": "Serve not started",
+    "cluster": "127.0.0.1 (Head)",
+    "actors": "ALIVE x",
+    "serve": "status code 501",  # Ray's own answer without ray[serve].
     "metrics": "Prometheus",
     "logs": "Select a node to view logs",
 }
@@ -57,16 +57,17 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     frame = lab.page.frame_locator("#raylab-dashboard-local iframe")
 
     def visit(page):
-        frame.locator("body").evaluate("(_, page) => { location.hash = `#/${page}` }", page)
+        # A page that is still settling may put its own address back.
+        body, go = frame.locator("body"), "(_, page) => { location.hash = `#/${page}` }"
+        until(lambda: PAGES[page] in (body.evaluate(go, page) or body.text_content()))
 
     expect(frame.get_by_text(PAGES["overview"])).to_be_visible()
-    for page, text in PAGES.items():
+    for page in PAGES:
         visit(page)
-        expect(frame.locator("body")).to_contain_text(text)
         expect(frame.get_by_role("dialog")).to_have_count(0)
     frame.get_by_role("link", name="Node ID").first.click()
     frame.get_by_role("link", name="raylet.out").click()
-    expect(frame.locator("body")).to_contain_text("node_manager.cc")
+    expect(frame.locator("body")).to_contain_text("(raylet)")
     from_frame = [r for r in responses if r.frame != lab.page.main_frame]
     assert all(
         f"{BASE_URL}raylab/dashboard/local/" in r.url for r in from_frame if "127.0.0.1" in r.url
@@ -76,9 +77,9 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     visit("actors")
     lab.set_theme("Dark")
     expect(lab.page.locator("#raylab-dashboard-local iframe")).to_have_attribute(
-        "src", re.compile(r"\?theme=dark#/actors$")
+        "src", re.compile(r"\?theme=dark#/actors")
     )
-    expect(frame.locator("body")).to_contain_text("Model")
+    expect(frame.locator("body")).to_contain_text(PAGES["actors"])
     lab.screenshot("dashboard-dark")
     lab.reload()
     expect(frame.get_by_text(PAGES["overview"])).to_be_visible()

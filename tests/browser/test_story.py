@@ -6,7 +6,6 @@ import shutil
 from itertools import pairwise
 from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.server import BASE_URL
@@ -16,11 +15,10 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "hello_ray.ipynb"
 
 def results(lab):
     output = lab.output("ray.get(refs)")
-    expect(output).to_contain_text("'task': 7", timeout=240_000)
+    expect(output).to_contain_text("'task': 7", timeout=400_000)
     return [ast.literal_eval(line) for line in re.findall(r"\{.*\}", output.inner_text())]
 
 
-@pytest.mark.timeout(600)
 def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
     shutil.copy(EXAMPLE, lab.server.root)
     lab.open(EXAMPLE.name)

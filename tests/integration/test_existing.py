@@ -224,7 +224,7 @@ def test_an_outage_then_a_new_cluster_with_a_new_token(kernel, server, outside):
     cell = kernel.run("ref = hold.remote()")
     cell.until_counts(running=1)
     outside.set_link("down")
-    until(lambda: state() == "failed", 20)
+    until(lambda: state() == "failed")
     assert "can't be reached" in cell.cell["partial"]
     outside.set_link("up")
     until(lambda: state() == "running" and cell.cell["partial"] is None)

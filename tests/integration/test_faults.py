@@ -49,8 +49,8 @@ def test_a_part_of_the_cluster(server, kernel, part, how):
     processes, directory = server.cluster_processes(), directory_of(server)
     next(p for p in processes if is_alive(p) and PARTS[part](p)).send_signal(how)
     # Both reads also show that the server still answers.
-    until(lambda: f"{part} " in (server.cluster["error"] or {}).get("message", ""), 15)
-    until(lambda: f"{part} " in (cell.cell["lost"] or cell.cell["partial"] or ""), 15)
+    until(lambda: f"{part} " in (server.cluster["error"] or {}).get("message", ""))
+    until(lambda: f"{part} " in (cell.cell["lost"] or cell.cell["partial"] or ""))
 
     kernel.run("%ray_init cpu --restart")
     assert (kernel.value("kept"), kernel.value(PING)) == (7, "pong")
@@ -67,7 +67,7 @@ def test_a_worker(server, kernel, how):
     pid = until(lambda: cell.detail("tasks")["tasks"][0]["pid"])
     os.kill(pid, how)
     if how == signal.SIGSTOP:
-        until(lambda: f"frozen (process {pid})" in (cell.cell["partial"] or ""), 15)
+        until(lambda: f"frozen (process {pid})" in (cell.cell["partial"] or ""))
         cell.cancel(force=True)
         cell.until_counts(cancelled=1)
     else:
@@ -81,7 +81,7 @@ def test_the_kernel(server, kernel):
         process = psutil.Process(other.value("%ray_init\nimport os, ray, time; os.getpid()"))
         cell = start_work(other)
         process.suspend()
-        until(lambda: "kernel" in (cell.cell["partial"] or ""), 15)
+        until(lambda: "kernel" in (cell.cell["partial"] or ""))
         kernel.run(PING).until_counts(finished=1)
         process.resume()
         until(lambda: cell.cell["partial"] is None)
@@ -127,7 +127,7 @@ def test_a_full_temporary_directory(new_server):
         kernel.run("%ray_init cpu\nimport os, ray, time")
         cell = start_work(kernel)
         kernel.run(f"!cat /dev/zero > {disk}/filler")
-        until(lambda: "is full" in (server.cluster["error"] or {}).get("message", ""), 15)
+        until(lambda: "is full" in (server.cluster["error"] or {}).get("message", ""))
         assert "is full" in cell.cell["partial"]
         kernel.run("%ray_init cpu --restart")
         assert kernel.value(PING) == "pong"

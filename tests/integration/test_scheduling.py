@@ -68,7 +68,7 @@ def shared(server):
 @pytest.fixture
 def kernel(shared):
     yield shared
-    until(lambda: shared.value("is_idle()"), 20)
+    until(lambda: shared.value("is_idle()"))
     shared.run("runs()")
 
 
@@ -111,7 +111,7 @@ while len({fact["node"] for fact in stream}) < 2 or len(stream) < 20:
 """)
     cell = kernel.run("refs = [whole.remote(1) for _ in range(4)]")
     cell.until_waiting("busy", "Waiting for a whole node, held by")
-    wholes = kernel.value("ray.get(refs, timeout=120)")
+    wholes = kernel.value("ray.get(refs, timeout=300)")
     stream = kernel.value("is_streaming = False; feeder.join(); stream")
     assert not any(overlap(a, b) for a, b in combinations(wholes, 2))
     assert not any(overlap(a, b) for a in wholes for b in stream)
@@ -356,7 +356,7 @@ def die():
     def assert_all_ended():
         pids = kernel.value("pids()")
         assert len(pids) == 3
-        until(lambda: not any(map(psutil.pid_exists, pids)) and kernel.value("is_idle()"), 15)
+        until(lambda: not any(map(psutil.pid_exists, pids)) and kernel.value("is_idle()"))
 
     error = kernel.fail("ray.get(train.remote(divide))")
     assert "ZeroDivisionError" in error

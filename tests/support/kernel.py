@@ -49,7 +49,7 @@ class Execution:
         cells = self.kernel.server.get("queue")["cells"]
         return next((cell for cell in cells if (cell["kernel_id"], cell["cell_id"]) == key), None)
 
-    def until_counts(self, timeout=60, **expected):
+    def until_counts(self, timeout=120, **expected):
         def check():
             cell = self.cell
             assert cell

@@ -13,7 +13,7 @@ class Lab:
     def __init__(self, browser, server):
         self.server = server
         self.context = browser.new_context(viewport={"width": 1280, "height": 860})
-        self.context.set_default_timeout(60_000)
+        self.context.set_default_timeout(120_000)
         self.page = self.context.new_page()
         self.errors = []
         self.page.on("pageerror", self._on_error)

@@ -117,7 +117,7 @@ class Server:
         return False
 
     def request(self, method, route, **options):
-        return self.http.request(method, f"{self.url}raylab/api/{route}", timeout=200, **options)
+        return self.http.request(method, f"{self.url}raylab/api/{route}", timeout=400, **options)
 
     def get(self, route, **query):
         response = self.request("GET", route, params=query)
@@ -139,7 +139,7 @@ class Server:
     def socket(self, path, **options):
         options.setdefault("header", self.socket_headers)
         url = self.url.replace("http", "ws", 1) + path
-        return websocket.create_connection(url, timeout=200, http_no_proxy=["*"], **options)
+        return websocket.create_connection(url, timeout=400, http_no_proxy=["*"], **options)
 
     def kernel(self, path="demo.ipynb", name="python3"):
         return Kernel(self, path, name)

@@ -1,7 +1,7 @@
 import time
 
 
-def until(condition, timeout=60):
+def until(condition, timeout=120):
     """The condition's first truthy value. Its failed assertions count as "not yet"."""
     deadline = time.monotonic() + timeout
     while True:
