@@ -20,6 +20,7 @@ from yarl import URL
 
 from ..cluster.dashboard import Dashboard, unavailable
 from ..model.errors import RayLabError
+from ..service.service import not_running
 from . import forwarding
 from .base import RayLabHandler, status_of
 
@@ -106,7 +107,7 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
     def _dashboard(self, cluster_id: str) -> Dashboard:
         cluster = self.service.cluster(cluster_id)
         if not cluster.is_live:
-            raise unavailable("the cluster has stopped")
+            raise not_running(cluster_id)
         return cluster.dashboard
 
     def _upstream_headers(self, dashboard: Dashboard) -> list[tuple[str, str]]:

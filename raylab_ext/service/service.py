@@ -93,11 +93,11 @@ class Service:
         for cluster in self.manager.clusters:
             if cluster.record.id == cluster_id:
                 return cluster
-        raise _not_running(cluster_id)
+        raise not_running(cluster_id)
 
     def station(self, cluster: ManagedCluster) -> Station:
         if cluster not in self.stations:
-            raise _not_running(cluster.record.id)
+            raise not_running(cluster.record.id)
         return self.stations[cluster]
 
     def jobs(self, cluster_id: str) -> Jobs:
@@ -294,6 +294,6 @@ def _caveat(problem: Problem | None) -> str | None:
     return f"{problem.message} These counts may be out of date." if problem else None
 
 
-def _not_running(cluster_id: str) -> RayLabError:
+def not_running(cluster_id: str) -> RayLabError:
     message = f"No cluster named {cluster_id[:80]!r} is running."
     return RayLabError("not_found", message, "Start one in the Ray panel, or with %ray_init.")
