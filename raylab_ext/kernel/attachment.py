@@ -46,7 +46,7 @@ class Attachment:
         cluster_state.declared = [Node.model_validate(node) for node in grant.get("addable", ())]
         try:
             with _without_greeting(), _explained(address):
-                self.ray_context = ray.init(address, **options)
+                self.ray_context = _init(address, options)
             observe = False
             with optional("follow tasks"):
                 observe = self._follow(grant["watched"])
@@ -111,6 +111,18 @@ class Attachment:
             if self._tracker:
                 self._tracker.stop()
         self._tracker = self.controls = None
+
+
+def _init(address: str, options: Mapping[str, Any]) -> Any:
+    """A busy head sometimes fails to start the process that serves a client."""
+    for _ in range(2):
+        try:
+            return ray.init(address, **options)
+        except ConnectionAbortedError as error:
+            if "Starting Ray client server failed" not in str(error):
+                raise
+            ray.util.disconnect()
+    return ray.init(address, **options)
 
 
 def refuse_calls(reason: str, hint: str) -> None:

@@ -211,6 +211,20 @@ def test_a_gcs_address_with_and_without_a_node_here(server, outside):
             remove_node()
 
 
+def test_a_client_server_that_fails_to_start_is_tried_again(server):
+    with server.kernel("retry.ipynb") as kernel:
+        kernel.run("""
+from ray.util.client.worker import Worker
+real = Worker._server_init
+def fail_once(*_):
+    Worker._server_init = real
+    raise ConnectionAbortedError("Starting Ray client server failed.")
+Worker._server_init = fail_once
+%ray_init team
+""")
+        kernel.run("import ray; ray.get(ray.remote(lambda: 1).remote())").until_counts(finished=1)
+
+
 def test_ray_address_is_offered_and_is_the_default(new_server, outside):
     server = new_server({"RAY_ADDRESS": outside.url, "RAY_AUTH_TOKEN": outside.token})
     assert server.init()["id"] == "RAY_ADDRESS"

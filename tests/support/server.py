@@ -82,6 +82,8 @@ class Server:
                 "ip": "127.0.0.1",
                 "port": self.port,
                 "root_dir": str(self.root),
+                # A shared kernel's socket answers no ping while other tests run.
+                "tornado_settings": {"ws_ping_interval": 0},
                 **self._config.get("ServerApp", {}),
             },
             "IdentityProvider": {"token": self.token, **self._config.get("IdentityProvider", {})},
