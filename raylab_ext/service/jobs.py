@@ -5,8 +5,8 @@ import getpass
 import os
 import socket
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -45,11 +45,11 @@ class Jobs:
         self._owner = owner()
         self._adopted: set[str] = set()
         self._next_listing = 0.0
-        self._submitting = 0
+        self._users = 0
 
     @property
     def has_active(self) -> bool:
-        return self._submitting > 0 or any(job.is_active for job in self.listed)
+        return self._users > 0 or any(job.is_active for job in self.listed)
 
     def adopt(self, job_id: str) -> None:
         """Take a job for the user's own, whichever way it was submitted."""
@@ -71,11 +71,8 @@ class Jobs:
         return self._job(await self._row(job_id))
 
     async def submit(self, submission: Submission) -> Job:
-        self._submitting += 1
-        try:
+        with self._in_use():
             return await self._submit(submission)
-        finally:
-            self._submitting -= 1
 
     async def _submit(self, submission: Submission) -> Job:
         demand, cluster = submission.demand(), self._cluster
@@ -105,6 +102,10 @@ class Jobs:
 
     async def follow(self, job_id: str, emit: Callable[[str], Awaitable[object]]) -> Job:
         """Pass on the job's log until it ends."""
+        with self._in_use():
+            return await self._follow(job_id, emit)
+
+    async def _follow(self, job_id: str, emit: Callable[[str], Awaitable[object]]) -> Job:
         dashboard = self._dashboard
         url = f"{await dashboard.url()}{_path(job_id)}/logs/tail"
         try:
@@ -134,6 +135,15 @@ class Jobs:
         await self.get(job_id)
         await self._dashboard.json(f"{_path(job_id)}/stop", "POST")
         self._changed("stopped", job_id)
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        """A cell waits for its job from before Ray lists it until after it has ended."""
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
 
     async def _row(self, job_id: str) -> Row:
         row: Row = await self._dashboard.json(_path(job_id), absent=_not_found(job_id))
