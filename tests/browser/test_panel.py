@@ -57,9 +57,10 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     frame = lab.page.frame_locator("#raylab-dashboard-local iframe")
 
     def visit(page):
-        # A page that is still settling may put its own address back.
-        body, go = frame.locator("body"), "(_, page) => { location.hash = `#/${page}` }"
-        until(lambda: PAGES[page] in (body.evaluate(go, page) or body.text_content()))
+        # With a reload, since the Actors page may ignore a change of the fragment alone.
+        go = "() => { history.replaceState(null, '', `#/${page}`); location.reload() }"
+        frame.locator("body").evaluate(f"(_, page) => void setTimeout({go})", page)
+        expect(frame.locator("body")).to_contain_text(PAGES[page])
 
     expect(frame.get_by_text(PAGES["overview"])).to_be_visible()
     for page in PAGES:
