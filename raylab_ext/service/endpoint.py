@@ -12,6 +12,7 @@ from ..model.wire import Job
 from ..model.work import Node, Report
 from .lifecycle import ManagedCluster
 from .link import Peer
+from .local_cluster import LOCAL_ID
 from .member import Member
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ class Endpoint:
     async def _stop(self, cluster_id: str | None) -> None:
         manager = self._service.manager
         cluster_id = cluster_id or next((c.record.id for c in manager.clusters), "")
-        verb = "stopped" if cluster_id == "local" else "disconnected"
+        verb = "stopped" if cluster_id == LOCAL_ID else "disconnected"
         await manager.stop(cluster_id, f"The cluster was {verb} from a notebook.")
 
     async def _ancestor(self, task_id: str) -> int | None:
