@@ -35,6 +35,7 @@ class Attachment:
         on_lost: Callable[[], None],
     ) -> None:
         self.cluster = Cluster.model_validate(grant["cluster"])
+        self.ticket: str = grant["ticket"]
         self.options = options
         self.controls: Controls | None = None
         self.alarm: Alarm | None = None
@@ -68,14 +69,11 @@ class Attachment:
 
         driver.on_shutdown(self._unfollow, after, on_lost)
         driver.refuse_auto_init(None)
-        client.notify("attached", job_id=driver.job_id(), addable=addable)
+        client.notify("attached", ticket=self.ticket, job_id=driver.job_id(), addable=addable)
 
     def flush(self) -> None:
         if self._tracker:
             self._tracker.sweep()
-
-    def reread_token(self) -> None:
-        driver.forget_token()
 
     def evict(self, reason: str) -> None:
         """Leave a cluster that is about to go. Called from a thread other than the main one."""
@@ -94,7 +92,9 @@ class Attachment:
         client = self._client
         self.alarm = Alarm(lambda: tracker.origins.latest, watched)
         self._tracker = tracker = Tracker(
-            self._patches, lambda report: client.notify("report", report=report), self.alarm.inspect
+            self._patches,
+            lambda report: client.notify("report", ticket=self.ticket, report=report),
+            self.alarm.inspect,
         )
         self.controls = Controls(tracker, driver.job_id(), self.cluster.simulated)
 

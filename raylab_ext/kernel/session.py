@@ -33,6 +33,8 @@ class Session:
         self.attachment: Attachment | None = None
         self._client: Client | None = None
         self._cluster_id: str | None = None
+        self._ended: tuple[str, str] | None = None
+        """The ticket of the last stay that ended, and why it did."""
         self._progress = ""
         self._job_output: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._attaching = threading.Lock()
@@ -45,39 +47,52 @@ class Session:
     def init(self, options: Options, restart: bool, show: Callable[[str], None]) -> Cluster:
         with self._initialising:
             self._check(options, restart)
-            client = self._link()
-            answer = self._ask(
-                "init",
-                show,
-                settings=options.settings,
-                restart=restart,
-                environ=options.environ,
-                **identity(),
-            )
             try:
-                # This imports Ray, while the head does the same.
-                with _without_widget_notices():
-                    attachments = importlib.import_module(".attachment", __package__)
-                grant = self._await(answer, show)
-                cluster = Cluster.model_validate(grant["cluster"])
-                with self._attaching:
-                    if not cluster.address:
-                        reason = f"The profile {cluster.profile} has no address to attach to."
-                        attachments.refuse_calls(reason, "Submit a job with %%ray_job.")
-                    elif not self.attachment:
-                        show("Attaching")
-                        lost = partial(self._lose, f"The connection to {cluster.id} was lost.")
-                        self.attachment = attachments.Attachment(
-                            client, grant, options.job, self._on_detached, lost
-                        )
+                while not (cluster := self._join(options, restart, show)):
+                    pass
             except BaseException:
-                answer.cancel()
                 if not self.attachment:
-                    self._on_detached()
+                    self._on_detached(None)
                 raise
             self._cluster_id = cluster.id
             cluster.notes += self.attachment.notes if self.attachment else []
             return cluster
+
+    def _join(self, options: Options, restart: bool, show: Callable[[str], None]) -> Cluster | None:
+        """None if the service confirmed a stay that has ended since."""
+        client, held = self._link(), self.attachment and self.attachment.ticket
+        answer = self._ask(
+            "init",
+            show,
+            settings=options.settings,
+            restart=restart,
+            environ=options.environ,
+            **identity(),
+        )
+        try:
+            # This imports Ray, while the head does the same.
+            with _without_widget_notices():
+                attachments = importlib.import_module(".attachment", __package__)
+            grant = self._await(answer, show)
+        finally:
+            answer.cancel()
+        cluster, ticket = Cluster.model_validate(grant["cluster"]), grant["ticket"]
+        with self._attaching:
+            if self._ended and self._ended[0] == ticket:
+                if ticket == held:
+                    return None
+                raise RayLabError("start_cancelled", self._ended[1])
+            if self.attachment and self.attachment.ticket != ticket:  # Its notice is on the way.
+                sys.modules["ray"].shutdown()
+            if not ticket:
+                reason = f"The profile {cluster.profile} has no address to attach to."
+                attachments.refuse_calls(reason, "Submit a job with %%ray_job.")
+            elif not self.attachment:
+                show("Attaching")
+                ended = partial(self._on_detached, ticket)
+                lost = partial(self._lose, ticket, f"The connection to {cluster.id} was lost.")
+                self.attachment = attachments.Attachment(client, grant, options.job, ended, lost)
+        return cluster
 
     def status(self) -> Update:
         if self.attachment:
@@ -88,7 +103,7 @@ class Session:
         cluster_id = self._cluster_id
         if self.attachment:
             sys.modules["ray"].shutdown()
-        self._on_detached()
+        self._on_detached(None)
         if stop_cluster:
             self._link().call("stop", cluster_id=cluster_id)
 
@@ -174,7 +189,7 @@ class Session:
                 "token_changed": self._on_token_changed,
                 "job_output": lambda text: self._job_output.put(text),
             }
-            self._client = Client(handlers, lambda: self._evict("The Jupyter server stopped."))
+            self._client = Client(handlers, self._on_link_closed)
         return self._client
 
     def _control(self, op: str, /, **args: object) -> object:
@@ -193,23 +208,32 @@ class Session:
         if self.attachment and self.attachment.alarm:
             self.attachment.alarm.watched = watched
 
-    def _evict(self, reason: str) -> None:
+    def _evict(self, ticket: str, reason: str) -> None:
         with self._attaching:
-            if self.attachment:
+            self._ended = ticket, reason
+            if self.attachment and self.attachment.ticket == ticket:
                 self.attachment.evict(reason)
 
-    def _lose(self, reason: str) -> None:
-        self._link().notify("detached", reason=reason)
-        self._evict(reason)
+    def _lose(self, ticket: str, reason: str) -> None:
+        self._link().notify("detached", ticket=ticket, reason=reason)
+        self._evict(ticket, reason)
+
+    def _on_link_closed(self) -> None:
+        with self._attaching:
+            if self.attachment:
+                self.attachment.evict("The Jupyter server stopped.")
 
     def _on_token_changed(self) -> None:
         if self.attachment:
-            self.attachment.reread_token()
+            from ..compat.driver import forget_token
 
-    def _on_detached(self) -> None:
+            forget_token()
+
+    def _on_detached(self, ticket: str | None) -> None:
         self.attachment = self._cluster_id = None
         if self._client:
-            self._client.notify("detached", reason="Ray was shut down in this kernel.")
+            reason = "Ray was shut down in this kernel."
+            self._client.notify("detached", ticket=ticket, reason=reason)
 
 
 @contextmanager

@@ -50,7 +50,7 @@ class Endpoint:
         try:
             await self.peer.run()
         finally:
-            await self._detached("The kernel stopped.")
+            await self._detached(None, "The kernel stopped.")
 
     async def _init(
         self,
@@ -76,11 +76,13 @@ class Endpoint:
             (restart and cluster.record.existing) or member.cluster is not cluster
         ):
             await service.evict(member, "The kernel attached anew.")
-        if cluster.record.address and self._member not in service.members:
-            self._member = Member(self.peer, cluster, KernelWork(kernel_id, name, target))
-            await service.admit(self._member)
+        if cluster.record.address and member not in service.members:
+            work = KernelWork(kernel_id, name, cluster.record.id)
+            self._member = member = Member(self.peer, cluster, work)
+            await service.admit(member)
         self._own = cluster
         return {
+            "ticket": member.ticket if member and cluster.record.address else None,
             "cluster": service.describe(cluster),
             "watched": service.has_panel,
             **cluster.admission(),
@@ -107,20 +109,25 @@ class Endpoint:
                 if cluster.id == cluster_id:
                     self.peer.notify("progress", cluster=cluster)
 
-    async def _attached(self, job_id: str, addable: list[dict[str, Any]]) -> None:
-        if self._member:
-            self._member.job_id = job_id
-            self._member.cluster.addable = [Node.model_validate(node) for node in addable]
+    def _holder(self, ticket: str) -> Member | None:
+        return self._member if self._member and self._member.ticket == ticket else None
 
-    async def _detached(self, reason: str) -> None:
-        if self._member:
-            self._service.dismiss(self._member, reason)
-        self._member = self._own = None
+    async def _attached(self, ticket: str, job_id: str, addable: list[dict[str, Any]]) -> None:
+        if member := self._holder(ticket):
+            member.job_id = job_id
+            member.cluster.addable = [Node.model_validate(node) for node in addable]
 
-    async def _report(self, report: dict[str, Any]) -> None:
-        if self._member:
-            self._member.accept(Report.model_validate(report))
-            self._service.note_activity(self._member.cluster)
+    async def _detached(self, ticket: str | None, reason: str) -> None:
+        """With no ticket, the kernel leaves whatever it has."""
+        if ticket is None or self._holder(ticket):
+            if self._member:
+                self._service.dismiss(self._member, reason)
+            self._member = self._own = None
+
+    async def _report(self, ticket: str, report: dict[str, Any]) -> None:
+        if member := self._holder(ticket):
+            member.accept(Report.model_validate(report))
+            self._service.note_activity(member.cluster)
 
     async def _status(self) -> object:
         await self._service.refresh()

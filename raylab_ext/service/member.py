@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import uuid
 from typing import Any
 
 from ..model.cells import KernelWork
@@ -18,6 +19,8 @@ class Member:
     """Lasts from `ray_init` until the kernel detaches or dies."""
 
     def __init__(self, peer: Peer, cluster: ManagedCluster, work: KernelWork) -> None:
+        self.ticket = uuid.uuid4().hex
+        """In each message about this stay, since one may arrive after the next has begun."""
         self.peer = peer
         self.cluster = cluster
         self.work = work

@@ -209,7 +209,7 @@ class Service:
     async def evict(self, member: Member, reason: str) -> None:
         self.dismiss(member, reason)
         with suppress(RayLabError):
-            await member.ask("detach", reason=reason, patience=8)
+            await member.ask("detach", ticket=member.ticket, reason=reason, patience=8)
 
     def note_activity(self, cluster: ManagedCluster) -> None:
         if cluster in self.stations:

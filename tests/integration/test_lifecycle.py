@@ -127,6 +127,27 @@ def test_a_kernel_survives_the_end_of_its_cluster(server):
         assert kernel.value(f"kept, {PING.partition(';')[2]}") == (7, "pong")
 
 
+def test_a_kernel_attaches_again_while_it_is_still_leaving(server):
+    with server.kernel() as kernel:
+        kernel.run("""
+%ray_init cpu
+import os, time
+from raylab_ext.compat.driver import Membership
+def end_slowly(self, end=Membership.end):
+    while not os.path.exists("left"):
+        time.sleep(0.02)
+    end(self)
+Membership.end = end_slowly
+""")
+        server.stop_cluster()
+        again = kernel.begin("%ray_init cpu")
+        until(lambda: (server.cluster or {}).get("attached"))
+        (server.root / "left").touch()
+        assert not again.error
+        assert server.cluster["attached"] == ["demo.ipynb"]
+        kernel.run(PING).until_counts(finished=1)
+
+
 def test_a_start_can_be_interrupted_or_stopped(server):
     with server.kernel() as kernel:
         for abort in (kernel.interrupt, server.stop_cluster):
