@@ -19,8 +19,10 @@ from .runs import Pending, Run
 
 _INTERVAL = 0.1
 _LAST_WAIT = 4
-_WINDOW = 1000
+_FRONT, _WINDOW = 100, 1000
 """Refs per question to Ray. Asking about all of a long queue each time would be quadratic."""
+_REST = 20
+"""How much longer than a sweep the pause after it is."""
 
 
 class Tracker:
@@ -86,12 +88,14 @@ class Tracker:
             self._rounds = {run: self._rounds.get(run, []) for run in ledger.busy_runs}
             for run, unasked in self._rounds.items():
                 # Tasks mostly end in order, so the oldest are asked each time and the rest in turn.
-                while self.settle(islice(run.pending.values(), _WINDOW)) > _WINDOW // 2:
-                    pass
-                if len(run.pending) > _WINDOW // 2:
+                is_moving = False
+                while self.settle(islice(run.pending.values(), _FRONT)) > _FRONT // 2:
+                    is_moving = True
+                if len(run.pending) > _FRONT // 2:
+                    turn = _FRONT if is_moving else _WINDOW
                     unasked += () if unasked else run.pending.values()
-                    self.settle(unasked[-_WINDOW:])
-                    del unasked[-_WINDOW:]
+                    self.settle(unasked[-turn:])
+                    del unasked[-turn:]
             self.settle(ledger.running)
             self._inspect(ledger)
 
@@ -165,4 +169,4 @@ class Tracker:
             self._wake.clear()
             began = time.thread_time()
             self.sweep()
-            self._stopped.wait(min(1, max(_INTERVAL, 5 * (time.thread_time() - began))))
+            self._stopped.wait(min(1, max(_INTERVAL, _REST * (time.thread_time() - began))))

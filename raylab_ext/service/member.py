@@ -1,18 +1,22 @@
 """The service's side of one attached kernel or script."""
 
 import asyncio
+import math
 import time
 import uuid
+from collections.abc import Iterable
 from typing import Any
 
 from ..model.cells import KernelWork
 from ..model.errors import RayLabError
 from ..model.wire import CellRef
-from ..model.work import Report
+from ..model.work import Report, RunReport
 from .lifecycle import ManagedCluster
 from .link import Peer
 
 _PATIENCE = 10
+_FLOOD = 200
+"""Tasks that end in a second."""
 
 
 class Member:
@@ -27,8 +31,18 @@ class Member:
         self.job_id: str | None = None
         self.unverified = 0
         self.reported_at = 0.0
+        self._rate = 0.0
+
+    @property
+    def is_flooding(self) -> bool:
+        return self._rate_now() > _FLOOD
+
+    def _rate_now(self) -> float:
+        return self._rate * math.exp(self.reported_at - time.monotonic())
 
     def accept(self, report: Report) -> None:
+        before = [self.work.runs[run.run_id] for run in report.runs if run.run_id in self.work.runs]
+        self._rate = self._rate_now() + _ended(report.runs) - _ended(before)
         self.reported_at = time.monotonic()
         self.unverified = report.unverified
         self.work.runs.update({run.run_id: run for run in report.runs})
@@ -48,3 +62,7 @@ class Member:
                 f"The kernel of {self.work.path} did not answer.",
                 "It may be inside a long call that holds Python's lock. Try again, or restart it.",
             ) from None
+
+
+def _ended(runs: Iterable[RunReport]) -> int:
+    return sum(run.counts.total - run.counts.unfinished for run in runs)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..cluster.dashboard import Row
+from ..model.cells import build_cells
 from ..model.diagnosis import Scene
 from ..model.errors import RayLabError, to_problem
 from ..model.wire import CellRef, Problem
@@ -17,20 +18,22 @@ from .jobs import Jobs
 from .lifecycle import ManagedCluster
 from .lineage import Lineage
 from .member import Member
+from .running import RunningTasks
 from .survey import build_scene
 
 
 class _Pace(NamedTuple):
+    """Seconds between polls: while things change, while work goes on unchanged, and with none."""
+
     busy: float
+    steady: float
     idle: float
     settle: float
     """Seconds to go on polling after the last activity, since Ray's events lag."""
 
 
-_LOCAL, _SHARED = _Pace(0.15, 2, 1), _Pace(1, 5, 3)
+_LOCAL, _SHARED = _Pace(0.15, 1, 2, 1), _Pace(1, 2, 5, 3)
 _LONGEST_REST = 5
-_FLOOD = 200
-"""Tasks a second."""
 _OVERDUE = 7
 """Seconds after which a poll that is still out is said to be late."""
 _FIRST_ANSWER = 60
@@ -54,6 +57,7 @@ class Monitor:
         self.problem: Problem | None = None
         self._pace = _SHARED if cluster.record.existing else _LOCAL
         self._jobs = jobs
+        self._running = RunningTasks(cluster.dashboard)
         self._has_answered = False
         self._members = members
         self._on_change = on_change
@@ -63,10 +67,10 @@ class Monitor:
         self._active_at: float | None = time.monotonic()
         self._activity = asyncio.Event()
         self._lock = asyncio.Lock()
-        self._polled_at = self._next_scan = 0.0
+        self._polled_at = self._next_scan = self._changed_at = 0.0
 
     def note_activity(self) -> None:
-        self._active_at = time.monotonic()
+        self._active_at = self._changed_at = time.monotonic()
         self._activity.set()
 
     def lineage(self, member: Member) -> Lineage:
@@ -77,32 +81,31 @@ class Monitor:
     async def run(self) -> None:
         while True:
             began, was_starting = time.monotonic(), not self._has_answered
+            self._activity.clear()
             await self.refresh()
             if was_starting or any(member.work.is_silent for member in self._members()):
                 began = time.monotonic()  # That wait says nothing of Ray's load.
             await self._rest(time.monotonic() - began)
-            if self._active_at is None:
-                self._activity.clear()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._activity.wait(), self._pace.idle)
 
     async def _rest(self, cost: float) -> None:
-        """A poll's cost grows with the number of tasks, and Ray keeps most of the time.
+        """A poll's cost grows with the number of tasks, and Ray keeps most of the time."""
+        pace = self._pace
+        is_flood = any(member.is_flooding for member in self._members())
+        pause = min(_LONGEST_REST, max(pace.steady if is_flood else pace.busy, 4 * cost))
+        await asyncio.sleep(pause)
+        if not self._expects_change():
+            longest = pace.idle if self._active_at is None else pace.steady
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._activity.wait(), longest - pause)
 
-        While a flood of short tasks passes, those that a poll finds running have ended anyway.
-        """
-        pause = min(_LONGEST_REST, max(self._pace.busy, 4 * cost))
-        deadline = time.monotonic() + _LONGEST_REST
-        while True:
-            before = self._ended()
-            await asyncio.sleep(pause)
-            if self._ended() - before < _FLOOD * pause or time.monotonic() > deadline:
-                return
-            pause = 0.5
-
-    def _ended(self) -> int:
-        runs = [run for member in self._members() for run in member.work.runs.values()]
-        return sum(group.counts.finished for run in runs for group in run.groups)
+    def _expects_change(self) -> bool:
+        """A task starts soon after another is submitted or ends, or once its worker is up."""
+        if time.monotonic() - self._changed_at < self._pace.settle:
+            return True
+        cells = build_cells(
+            [m.work for m in self._members() if m.work.unfinished], self.scene, None
+        )
+        return any(waiting.reason == "starting" for cell in cells for waiting in cell.waiting)
 
     async def refresh(self) -> None:
         """Poll, unless a poll that began since this call serves as well."""
@@ -138,10 +141,10 @@ class Monitor:
         members = [member for member in self._members() if member.job_id]
         self._lineages = {m: lineage for m, lineage in self._lineages.items() if m in members}
         # Reading the nodes is nearly free, and shows work that no kernel reports, such as a job's.
-        if _reservations(nodes) != _reservations(self.scene.nodes) or any(
-            member.work.unfinished for member in members
-        ):
+        if _reservations(nodes) != _reservations(self.scene.nodes):
             self.note_activity()
+        elif any(member.work.unfinished for member in members):
+            self._active_at = time.monotonic()
         self.scene = replace(self.scene, nodes=nodes)
         await self.cluster.usage.sample()
         if (active_at := self._active_at) is None:
@@ -168,6 +171,7 @@ class Monitor:
         due = [
             self.lineage(member)
             for member in members
+            if is_last or not member.is_flooding
             if member.work.unfinished
             or member.reported_at + self._pace.settle > self.lineage(member).scanned_at
             or any(run.actors for run in member.work.runs.values())
@@ -184,7 +188,7 @@ class Monitor:
             dashboard.rows("actors", state="!DEAD"),
             dashboard.rows("placement_groups", state="!REMOVED"),
         )
-        tasks = await dashboard.rows("tasks", state="RUNNING") if with_tasks else []
+        tasks = await self._running.read(members) if with_tasks else []
         listed = {row["actor_id"] for row in actors} | {r["placement_group_id"] for r in groups}
         gone = self._gone(members, listed)
         others = {
