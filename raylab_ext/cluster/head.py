@@ -76,6 +76,7 @@ class Head:
                 self._emit("dashboard", url=nodes.start_dashboard(), processes=nodes.processes())
             except Exception as error:  # noqa: BLE001 - the cluster works without it
                 self._emit("dashboard", url=None, cause=str(error))
+            nodes.start_monitor()
 
         threading.Thread(target=start_dashboard, daemon=True).start()
 

@@ -28,7 +28,10 @@ _ESSENTIAL = {"gcs_server": "GCS", "raylet": "raylet"}
 
 
 class _LateDashboardNode(RayNode):  # type: ignore[misc]
-    """Ray starts the raylet only once the dashboard is up. Work needn't wait that long."""
+    """Ray starts its monitor and its dashboard before the raylet. Work needn't wait for them."""
+
+    def start_monitor(self) -> None:
+        pass
 
     def start_api_server(self, **options: object) -> None:
         self._dashboard_options = options
@@ -36,6 +39,10 @@ class _LateDashboardNode(RayNode):  # type: ignore[misc]
     def start_dashboard(self) -> str:
         super().start_api_server(**self._dashboard_options)
         return f"http://{self.webui_url}"
+
+    def start_late_monitor(self) -> None:
+        """It writes what `ray status` shows."""
+        super().start_monitor()
 
 
 class LocalNodes:
@@ -84,6 +91,9 @@ class LocalNodes:
         # It also makes sockets in TMPDIR, whose path may be too long for them.
         with _environment({**variables, "TMPDIR": str(self._directory)}):
             return str(self._nodes[0].start_dashboard())
+
+    def start_monitor(self) -> None:
+        self._nodes[0].start_late_monitor()
 
     def casualty(self) -> tuple[str, str] | None:
         """The name and log name of a process that the cluster can't do without, if one ended."""
