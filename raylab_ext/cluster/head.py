@@ -5,6 +5,7 @@ nodes that it wants. Events go to standard output as lines of JSON. When standar
 it does however the owner dies, the head ends every process of the cluster.
 """
 
+import gc
 import json
 import os
 import queue
@@ -49,6 +50,7 @@ class Head:
 
     def _serve(self) -> None:
         self._emit("progress", step="Loading Ray")
+        gc.disable()  # Until the nodes are up, since imports make many objects and no garbage.
         import platform
 
         import ray
@@ -70,6 +72,7 @@ class Head:
             nodes=[node.model_dump() for node in nodes.read()],
             processes={"head process": os.getpid(), **nodes.processes()},
         )
+        gc.enable()
 
         def start_dashboard() -> None:
             try:

@@ -6,6 +6,7 @@ name. And Ray reports which GPU a task holds only every 15 seconds, so each gran
 This runs in the driver's Python as a program, and imports nothing of RayLab's.
 """
 
+import gc
 import json
 import os
 import runpy
@@ -74,6 +75,9 @@ def _precede(owner: object, name: str, note: Callable[..., None]) -> None:
 if __name__ == "__main__":
     del sys.argv[0]
     sys.path[0] = str(Path(sys.argv[0]).parent)
+    gc.disable()  # A sixth of the time to import Ray goes on looking for garbage.
     with suppress(ImportError, AttributeError):
         observe(os.environ["RAY_RAYLAB_DIRECTORY"])
+    gc.freeze()
+    gc.enable()
     runpy.run_path(sys.argv[0], run_name="__main__")
