@@ -105,7 +105,10 @@ class Monitor:
         cells = build_cells(
             [m.work for m in self._members() if m.work.unfinished], self.scene, None
         )
-        return any(waiting.reason == "starting" for cell in cells for waiting in cell.waiting)
+        reasons = {waiting.reason for cell in cells for waiting in cell.waiting}
+        return "starting" in reasons or (
+            "actor" in reasons and any(a.state != "alive" for a in self.scene.actors.values())
+        )
 
     async def refresh(self) -> None:
         """Poll, unless a poll that began since this call serves as well."""
