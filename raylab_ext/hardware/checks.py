@@ -74,11 +74,15 @@ def _shared_memory(machine: Machine) -> Finding:
     message = f"/dev/shm has {format_size(free)} free."
     if free >= wanted:
         return finding("Shared memory", "ok", message)
-    fix = (
+    fix = shared_memory_fix(wanted)
+    return finding("Shared memory", "warning", f"{message} Ray's objects will live on disk.", fix)
+
+
+def shared_memory_fix(wanted: int) -> str:
+    return (
         f"Give the container {format_size(wanted)} there: --shm-size in Docker, or an emptyDir "
         "with medium Memory in Kubernetes."
     )
-    return finding("Shared memory", "warning", f"{message} Ray's objects will live on disk.", fix)
 
 
 def _limits(machine: Machine) -> Finding:

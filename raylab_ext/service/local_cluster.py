@@ -7,6 +7,7 @@ from ..cluster import health
 from ..cluster.dashboard import Dashboard
 from ..cluster.owner import HeadProcess, Interpreter
 from ..cluster.postmortem import keep_logs
+from ..hardware.checks import shared_memory_fix
 from ..model.errors import RayLabError, to_problem
 from ..model.machine import Machine
 from ..model.plan import Plan, Settings
@@ -93,8 +94,7 @@ class LocalCluster(ManagedCluster):
         if self.plan.objects_on_disk:
             notes.append(
                 f"/dev/shm has only {format_size(self._machine.shared_memory or 0)} free, so "
-                f"objects live in {self.head.directory}, which is slower. Give the container "
-                f"{format_size(self.plan.object_store_memory * len(self.nodes))} there: "
-                "--shm-size in Docker, or an emptyDir with medium Memory in Kubernetes."
+                f"objects live in {self.head.directory}, which is slower. "
+                + shared_memory_fix(self.plan.object_store_memory * len(self.nodes))
             )
         return notes
