@@ -26,7 +26,11 @@ export function exactDuration(seconds: number): string {
   if (seconds < 1) {
     return `${Math.max(0, Math.round(seconds * 1000))} ms`;
   }
-  return seconds < 60 ? `${seconds.toFixed(1)} s` : duration(seconds);
+  if (seconds < 59.95) {
+    return `${seconds.toFixed(1)} s`;
+  }
+  const whole = Math.round(seconds);
+  return whole < 3600 ? `${Math.floor(whole / 60)} min ${whole % 60} s` : duration(seconds);
 }
 
 export function joined(parts: readonly (string | false | 0 | null | undefined)[]): string {

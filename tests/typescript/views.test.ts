@@ -50,4 +50,5 @@ test('sizes and durations', () => {
   expect([0, 1536, 24 * 2 ** 30].map(size)).toEqual(['0 B', '1.5 KB', '24 GB']);
   expect([-1, 99, 100, 3599].map(duration)).toEqual(['0 s', '99 s', '2 min', '1 h 0 min']);
   expect([0.0123, 12.34].map(exactDuration)).toEqual(['12 ms', '12.3 s']);
+  expect([59.97, 101, 135].map(exactDuration)).toEqual(['1 min 0 s', '1 min 41 s', '2 min 15 s']);
 });
