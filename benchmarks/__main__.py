@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import browser, idle, polls, proxy, scheduling, startup, tasks
+from . import browser, faults, idle, polls, proxy, scheduling, startup, tasks
 
 BENCHMARKS = {
     "startup": startup.measure,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "polls": polls.measure,
     "idle": idle.measure,
     "scheduling": scheduling.measure,
+    "faults": faults.measure,
 }
 
 parser = argparse.ArgumentParser("make bench")

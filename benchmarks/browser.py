@@ -12,7 +12,7 @@ from playwright.sync_api import Page, sync_playwright
 from tests.support.lab import Lab
 from tests.support.server import Server
 
-from .common import Row, dashboard_port
+from .common import Row
 
 _DEFINE = """%ray_init
 import time, ray
@@ -52,7 +52,7 @@ def latency(directory: Path) -> Iterator[Row]:
         lab.show_panel()
         kernel = server.kernel()
         kernel.run(_DEFINE)
-        dashboard_port(server)
+        server.dashboard_port()
         lab.page.wait_for_timeout(3000)
         for _ in range(20):
             lab.page.evaluate(_WATCH, [".raylab-CellQueue", "1 running"])

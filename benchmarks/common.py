@@ -1,19 +1,16 @@
 """What the benchmarks share."""
 
-import re
 import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 import websocket
 
 from tests.support.server import Server
-from tests.support.waiting import until
 
 MB = 2**20
 
@@ -48,21 +45,6 @@ def medians(rounds: int, *sides: Callable[[], float]) -> list[float]:
 
 def megabytes(pid: int) -> float:
     return psutil.Process(pid).memory_info().rss / MB
-
-
-def cluster_directory(server: Server) -> Path:
-    return Path(server.heads()[0].cmdline()[-1])
-
-
-def dashboard_log(server: Server) -> Path:
-    return cluster_directory(server) / "session_latest" / "logs" / "dashboard.log"
-
-
-def dashboard_port(server: Server) -> int:
-    log = dashboard_log(server)
-    return int(
-        until(lambda: log.exists() and re.search(r"http address: \S+:(\d+)", log.read_text()))[1]
-    )
 
 
 @contextmanager

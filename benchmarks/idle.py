@@ -10,7 +10,7 @@ import psutil
 
 from tests.support.server import Server
 
-from .common import Row, dashboard_port, medians, panel
+from .common import Row, medians, panel
 
 _SECONDS = 30
 # All that RayLab adds to a kernel's start is this file. A whole start varies by more than that.
@@ -44,7 +44,7 @@ def measure(directory: Path) -> Iterator[Row]:
         with panel(server):
             no_cluster = _load(*pids)
         kernel.run("%ray_init")
-        dashboard_port(server)
+        server.dashboard_port()
         unwatched = _load(server.process.pid, server.heads()[0].pid)
     unit = "% of a core"
     yield Row("Server and kernel: a panel, no cluster", unit, no_cluster, "without RayLab", without)

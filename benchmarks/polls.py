@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.support.server import Server
 
-from .common import Row, dashboard_log, panel
+from .common import Row, panel
 
 _WORK = (
     "%ray_init\nimport ray, time\nref = ray.remote(num_cpus=0)(lambda: time.sleep(600)).remote()"
@@ -24,9 +24,10 @@ def measure(directory: Path) -> Iterator[Row]:
             for _ in range(tabs):
                 panels.enter_context(panel(server))
             time.sleep(5)
-            before = dashboard_log(server).read_text().count("GET /")
+            log: Path = server.ray_logs / "dashboard.log"
+            before = log.read_text().count("GET /")
             time.sleep(_SECONDS)
-            return (dashboard_log(server).read_text().count("GET /") - before) / _SECONDS
+            return (log.read_text().count("GET /") - before) / _SECONDS
 
         one, many = rate(range(1), 1), rate(range(1, 5), 9)
     yield Row("Polls, with ten tabs and five notebooks", "a second", many, "one of each", one)

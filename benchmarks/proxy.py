@@ -11,9 +11,6 @@ from tests.support.server import Server
 from .common import (
     MB,
     Row,
-    cluster_directory,
-    dashboard_log,
-    dashboard_port,
     medians,
     megabytes,
     timed,
@@ -23,12 +20,12 @@ from .common import (
 def measure(directory: Path) -> Iterator[Row]:
     with Server(directory) as server:
         ours = server.origin + server.init()["dashboard_url"]
-        port = dashboard_port(server)
+        port = server.dashboard_port()
         # With a login cookie, as in a browser. The other two routes need Ray's token too.
         http = requests.Session()
         http.trust_env = False
         http.get(f"{server.url}lab?token={server.token}")
-        token = {"Authorization": f"Bearer {(cluster_directory(server) / 'token').read_text()}"}
+        token = {"Authorization": f"Bearer {(server.ray_directory / 'token').read_text()}"}
 
         def request(root: str, headers: dict[str, str]) -> float:
             return 1000 * timed(
@@ -41,7 +38,7 @@ def measure(directory: Path) -> Iterator[Row]:
             partial(request, f"http://127.0.0.1:{port}/", token),
             partial(request, f"{server.url}proxy/{port}/", token),
         )
-        with dashboard_log(server).with_name("large.log").open("wb") as file:
+        with (server.ray_logs / "large.log").open("wb") as file:
             file.truncate(2**30)
         node = http.get(f"{ours}api/v0/nodes").json()["data"]["result"]["result"][0]["node_id"]
         query = f"node_id={node}&filename=large.log&lines=-1"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.support.server import Server
 
-from .common import Row, dashboard_port, medians, timed
+from .common import Row, medians, timed
 
 _FIRST_RESULT = "ray.get(ray.remote(lambda: 1).remote())"
 
@@ -22,7 +22,7 @@ def measure(directory: Path) -> Iterator[Row]:
 
         def cold() -> float:
             seconds = first_result("%ray_init\nimport ray", "%ray_shutdown")
-            dashboard_port(server)
+            server.dashboard_port()
             return seconds
 
         plain, ours, warm = medians(

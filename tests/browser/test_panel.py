@@ -2,14 +2,12 @@
 
 import os
 import re
-from pathlib import Path
 
 from playwright.sync_api import expect
 
 from tests.support.driver import A10
 from tests.support.lab import Lab
 from tests.support.server import BASE_URL, Server
-from tests.support.waiting import until
 
 WORK = """%ray_init
 import ray, time
@@ -144,11 +142,9 @@ def test_readings_a_failed_start_and_a_lost_server(browser, driver, tmp_path):
 def test_an_existing_cluster_its_jobs_and_the_checks(browser, server, tmp_path):
     # Another server's cluster stands for one that someone else runs.
     server.init(profile="1xT4", simulate=True)
-    directory = Path(server.heads()[0].cmdline()[-1])
-    log = directory / "session_latest" / "logs" / "dashboard.log"
-    address = until(lambda: log.exists() and re.search(r"http address: (\S+)", log.read_text()))[1]
+    address = f"127.0.0.1:{server.dashboard_port()}"
     profiles = {
-        "team": {"dashboard_url": address, "token_file": str(directory / "token")},
+        "team": {"dashboard_url": address, "token_file": str(server.ray_directory / "token")},
         "gone": {"address": "ray://127.0.0.1:9"},
     }
     with Server(tmp_path, config={"RayLab": {"profiles": profiles}}) as own:

@@ -231,6 +231,18 @@ def test_ray_address_is_offered_and_is_the_default(new_server, outside):
     assert not server.heads()
 
 
+def test_the_token_file_is_read_again_while_a_kernel_stays_attached(kernel, server, outside):
+    def error():
+        return (server.get("clusters/team")["error"] or {}).get("code")
+
+    outside.token_file.write_text("not-yet-valid")
+    until(lambda: error() == "token_refused")
+    outside.token_file.write_text(outside.token)
+    until(lambda: error() is None)
+    assert kernel.value("from ray.util import state; len(state.list_jobs())")
+    kernel.run("ray.get(hold.remote(0))").until_counts(finished=1)
+
+
 def test_an_outage_then_a_new_cluster_with_a_new_token(kernel, server, outside):
     def state():
         return server.get("clusters/team")["state"]

@@ -10,18 +10,12 @@ import psutil
 import pytest
 
 from tests.support.namespaces import needs_namespace
-from tests.support.server import is_alive
+from tests.support.server import PARTS, is_alive
 from tests.support.waiting import until
 
-from .test_lifecycle import PING, directory_of
+from .test_lifecycle import PING
 
 WORK = "ref = ray.remote(max_retries=0)(lambda: time.sleep(600)).remote()"
-PARTS = {
-    "raylet": lambda process: process.name() == "raylet",
-    "GCS": lambda process: process.name() == "gcs_server",
-    "dashboard": lambda process: any(a.endswith("/dashboard.py") for a in process.cmdline()),
-    "head process": lambda process: "raylab_ext.cluster.head" in process.cmdline(),
-}
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +40,8 @@ def free_cpus(server):
 @pytest.mark.parametrize("part", PARTS)
 def test_a_part_of_the_cluster(server, kernel, part, how):
     cell = start_work(kernel)
-    processes, directory = server.cluster_processes(), directory_of(server)
-    next(p for p in processes if is_alive(p) and PARTS[part](p)).send_signal(how)
+    processes, directory = server.cluster_processes(), server.ray_directory.parent
+    server.part(part).send_signal(how)
     # Both reads also show that the server still answers.
     until(lambda: f"{part} " in (server.cluster["error"] or {}).get("message", ""))
     until(lambda: f"{part} " in (cell.cell["lost"] or cell.cell["partial"] or ""))
@@ -88,6 +82,20 @@ def test_the_kernel(server, kernel):
         process.kill()
         assert cell.until_counts(cancelled=1)["lost"] == "The kernel stopped."
         until(lambda: free_cpus(server))
+
+
+def test_a_worker_that_ray_kills_for_memory(server, kernel):
+    kernel.run("""
+import raylab_ext
+limit = {"memory_usage_threshold": 0.001}
+raylab_ext.ray_init("cpu", restart=True, _system_config=limit)
+""")
+    cell = kernel.run(WORK)
+    cell.until_counts(failed=1)
+    (error,) = cell.detail("errors")["errors"]
+    assert error["cause"] == "Killed because the node ran out of memory"
+    assert "memory=" in error["hint"]
+    kernel.run("%ray_shutdown --cluster")
 
 
 def test_a_frozen_server_holds_up_no_task_and_a_killed_one_leaves_nothing(new_server):
@@ -131,7 +139,7 @@ def test_a_full_temporary_directory(new_server):
         assert "is full" in cell.cell["partial"]
         kernel.run("%ray_init cpu --restart")
         assert kernel.value(PING) == "pong"
-        assert not directory_of(server).is_relative_to(disk)
+        assert not server.ray_directory.parent.is_relative_to(disk)
     server.stop()
     disk.rmdir()
 

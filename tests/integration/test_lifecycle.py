@@ -6,7 +6,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import pytest
@@ -26,10 +25,6 @@ int(ray.get(ray.remote(start).remote()))
 def _no_cluster_afterwards(server):
     yield
     server.stop_cluster()
-
-
-def directory_of(server):
-    return Path(server.heads()[0].cmdline()[-1]).parent
 
 
 def test_the_endpoint_and_the_magic_are_one_operation(server):
@@ -153,7 +148,7 @@ def test_a_start_can_be_interrupted_or_stopped(server):
         for abort in (kernel.interrupt, server.stop_cluster):
             start = kernel.begin("%ray_init 4x1xT4 --simulate")
             until(lambda: "node 2" in (server.cluster or {}).get("progress", ""))
-            processes, directory = server.cluster_processes(), directory_of(server)
+            processes, directory = server.cluster_processes(), server.ray_directory.parent
             abort()
             assert "KeyboardInterrupt" in start.error or "was stopped" in start.error
             until(lambda: server.cluster is None)
@@ -213,7 +208,7 @@ def test_every_end_takes_all_its_processes_and_no_others(new_server, end):
     kernel.run("%ray_init cpu")
     daemon = psutil.Process(kernel.value(DAEMON))
     kernel_process = psutil.Process(kernel.value("import os; os.getpid()"))
-    processes, directory = [daemon, *server.cluster_processes()], directory_of(server)
+    processes, directory = [daemon, *server.cluster_processes()], server.ray_directory.parent
     assert {"raylet", "gcs_server"} <= {process.name() for process in processes}
     if end == "stop":
         server.stop_cluster()

@@ -15,6 +15,7 @@ from tests.support.waiting import until
 from .test_routes import routes
 
 PING = "import ray; ray.get(ray.remote(lambda: 'pong').remote())"
+RAYLAB = Path(sys.executable).with_name("raylab")
 
 
 def test_a_kubeflow_prefix_a_password_events_gauges_and_an_idle_stop(new_server):
@@ -137,8 +138,26 @@ def test_the_doctor(tmp_path, driver, config, variables, arguments, status, word
         config if isinstance(config, str) else json.dumps(config)
     )
     environ["JUPYTER_PREFER_ENV_PATH"] = "0"
-    command = [Path(sys.executable).with_name("raylab"), "doctor", *arguments]
+    command = [RAYLAB, "doctor", *arguments]
     done = subprocess.run(command, env=environ, capture_output=True, text=True)
     assert (done.returncode, words in done.stdout) == (status, True), done.stdout + done.stderr
     problems = [line for line in done.stdout.splitlines() if line.startswith(("warning", "error"))]
     assert done.stdout.count("Fix: ") == len(problems)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "status", "words"),
+    [
+        ("12.8", 0, "is built for CUDA 12.8."),
+        ("13.0", 1, "built for CUDA 13.0, and the driver runs up to CUDA 12."),
+        (None, 0, "has no CUDA, so it can't use the GPUs."),
+    ],
+)
+def test_the_doctor_compares_torchs_build_with_the_driver(tmp_path, driver, cuda, status, words):
+    driver.install(A10)
+    (torch := tmp_path / "torch").mkdir()
+    (torch / "__init__.py").touch()
+    (torch / "version.py").write_text(f"__version__ = '2.9.1'\ncuda: Optional[str] = {cuda!r}\n")
+    environ = {**own_environment(tmp_path), **driver.env, "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run([RAYLAB, "doctor"], env=environ, capture_output=True, text=True)
+    assert (done.returncode, words in done.stdout) == (status, True), done.stdout + done.stderr

@@ -361,6 +361,21 @@ def say(text, name, lines=1):
     log = until(lambda: (log := one.detail("log", task_id=task["id"]))["err"] and log)
     assert (log["out"], log["err"]) == ("one a", "oops from one")
 
+    maker = kernel.run("""
+@ray.remote
+class Talker:
+    def __init__(self):
+        gate("built")
+        print("building")
+    def talk(self):
+        print("talking")
+talker = Talker.remote()
+""")
+    caller = kernel.run("ref = talker.talk.remote()")
+    kernel.run("Path('built').touch(); ray.get(ref)")
+    until(lambda: "building" in maker.printed and "talking" in caller.printed)
+    assert "building" not in caller.printed
+
     flood = kernel.run("ray.get(say.remote('line', 'go', 100_000))")
     until(lambda: "printed more than 1,000 lines" in flood.printed)
     assert flood.printed.count("(say pid=") == 1000

@@ -127,7 +127,7 @@ def test_unknown_ids(server, dashboard):
 
 
 def test_rays_token_never_reaches_the_browser(server, dashboard):
-    token = (Path(server.heads()[0].cmdline()[-1]) / "token").read_text()
+    token = (server.ray_directory / "token").read_text()
     mode = server.http.get(f"{dashboard}api/authentication_mode").json()
     assert mode == {"authentication_mode": "disabled"}
     for path in (
@@ -156,7 +156,7 @@ def test_jupyters_token_never_reaches_ray_and_paths_arrive_unchanged(server, das
         headers={"Referer": f"{server.url}lab?token={server.token}"},
     )
     assert (response.status_code, response.text) == (404, "Job a/b c does not exist")
-    logs = Path(server.heads()[0].cmdline()[-1]) / "session_latest" / "logs"
+    logs = server.ray_logs
     until(lambda: "/api/jobs/a%2Fb%20c?x=%2F+1&marker " in (logs / "dashboard.log").read_text())
     assert server.token not in (logs / "dashboard.log").read_text()
 
@@ -192,7 +192,7 @@ def test_a_websocket_passes(server, dashboard):
 
 
 def test_streams_and_downloads_pass_in_constant_memory(server, dashboard):
-    logs = Path(server.heads()[0].cmdline()[-1]) / "session_latest" / "logs"
+    logs = server.ray_logs
     node = server.http.get(f"{dashboard}api/v0/nodes").json()["data"]["result"]["result"][0]
     process = psutil.Process(server.process.pid)
 

@@ -44,7 +44,7 @@ def record(seconds=0.3, name=None):
     facts = {{
         "node": context.get_node_id(), "start": start, "end": time.time(),
         "resources": context.get_assigned_resources(), "gpus": raylab.assigned("GPU"),
-        "threads": os.getenv("OMP_NUM_THREADS"),
+        "threads": {{os.getenv(f"{{name}}_NUM_THREADS") for name in ("OMP", "MKL", "OPENBLAS")}},
     }}
     Path(f"ran-{{uuid.uuid4()}}").touch()
     return facts
@@ -92,7 +92,7 @@ def test_nodes_and_on_every_node(kernel):
 def test_whole_nodes_spread_and_exclude_a_stream_of_small_tasks(kernel):
     kernel.run("whole = raylab.remote(whole_node=True)(record)")
     idle = kernel.value("ray.get([whole.remote(2) for _ in range(2)])")
-    assert sorted((f["resources"]["CPU"], f["threads"]) for f in idle) == [(2, "2"), (3, "3")]
+    assert sorted((f["resources"]["CPU"], f["threads"]) for f in idle) == [(2, {"2"}), (3, {"3"})]
 
     kernel.run("""
 import itertools, threading

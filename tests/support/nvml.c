@@ -36,6 +36,7 @@ static int reading(Handle h, unsigned *out, unsigned value) {
 int nvmlInitWithFlags(unsigned flags) { return count() ? OK : NO_DRIVER; }
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return "Stand-in error"; }
+int nvmlSystemGetCudaDriverVersion(int *version) { *version = 12040; return OK; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "580.0"); return OK; }
 int nvmlDeviceGetCount_v2(unsigned *out) { *out = count(); return OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle *out) {

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 import requests
@@ -16,6 +18,12 @@ from .kernel import Kernel
 from .waiting import until
 
 BASE_URL = "/user/a@b.c/"
+PARTS = {
+    "raylet": lambda process: process.name() == "raylet",
+    "GCS": lambda process: process.name() == "gcs_server",
+    "dashboard": lambda process: any(a.endswith("/dashboard.py") for a in process.cmdline()),
+    "head process": lambda process: "raylab_ext.cluster.head" in process.cmdline(),
+}
 
 
 def is_alive(process):
@@ -165,6 +173,23 @@ class Server:
     def cluster_processes(self):
         (head,) = self.heads()
         return [head, *head.children(recursive=True)]
+
+    def part(self, name):
+        return next(p for p in self.cluster_processes() if is_alive(p) and PARTS[name](p))
+
+    @property
+    def ray_directory(self):
+        (head,) = self.heads()
+        return Path(head.cmdline()[-1])
+
+    @property
+    def ray_logs(self):
+        return self.ray_directory / "session_latest" / "logs"
+
+    def dashboard_port(self):
+        """Waits until the dashboard listens."""
+        log, pattern = self.ray_logs / "dashboard.log", r"http address: \S+:(\d+)"
+        return int(until(lambda: log.exists() and re.search(pattern, log.read_text()))[1])
 
     def stop(self):
         if self.process.poll() is None:
