@@ -1,5 +1,6 @@
 """This process's link to the service, and its attachment if it has one."""
 
+import gc
 import importlib
 import logging
 import os
@@ -71,7 +72,7 @@ class Session:
         )
         try:
             # This imports Ray, while the head does the same.
-            with _without_widget_notices():
+            with _without_widget_notices(), _without_collection():
                 attachments = importlib.import_module(".attachment", __package__)
             grant = self._await(answer, show)
         finally:
@@ -246,6 +247,18 @@ def _without_widget_notices() -> Iterator[None]:
         yield
     finally:
         logger.disabled = False
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Importing Ray makes many objects and no garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def identity() -> dict[str, str]:
