@@ -18,6 +18,7 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
       })
     });
     this.id = `raylab-dashboard-${encodeURIComponent(clusterId)}`;
+    this.addClass('raylab-Dashboard');
     this.title.label = clusterId === 'local' ? 'Ray Dashboard' : `Ray Dashboard: ${clusterId}`;
     this.title.icon = rayIcon;
     this.title.closable = true;
