@@ -25,6 +25,7 @@ def test_the_wheel_needs_no_further_step(browser, tmp_path):
     packages = next(prefix.glob("lib/*/site-packages"))
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     environ = {"JUPYTERLAB_DIR": f"{sys.prefix}/share/jupyter/lab", "PATH": os.defpath}
+    environ["PYTHONPATH"] = ""
     with Server(tmp_path, python=python, env=environ) as server:
         lab = Lab(browser, server)
         source = """%ray_init cpu

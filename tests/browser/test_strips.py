@@ -68,19 +68,19 @@ quotients = [divide.remote(n % 2) for n in range(12)]""",
     lab.show_panel()
     lab.run("init", "actor")
     expect(lab.strip_of("model =")).to_contain_text("idle actor Model (1 GPU)")
-    lab.run("wait", "never", "fail")
+    lab.run("wait", "never")
     waiting, failing = lab.strip_of("first ="), lab.strip_of("quotients")
     expect(waiting).to_contain_text(
         "Waiting for a GPU, held by the idle actor Model from cell [2]."
     )
     expect(lab.strip_of("big =").get_by_role("alert")).to_contain_text("Can never start")
     expect(lab.panel).to_contain_text("Can never start")
+    lab.screenshot("strip-reasons-light")
+    lab.run("fail")
     expect(failing).to_contain_text(name)
     expect(failing).to_contain_text("6 finished, 6 failed")
     expect(lab.page.locator("img[src=x]")).to_have_count(0)
     expect(lab.notebook).not_to_contain_text("autoscaler")
-    lab.select("never")
-    lab.screenshot("strip-reasons-light")
 
     failing.get_by_role("button", name="Details").click()
     expect(failing).to_contain_text("ZeroDivisionError: division by zero6 tasks of divide")

@@ -4,12 +4,12 @@ import json
 import subprocess
 import sys
 import sysconfig
-import venv
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
 
+from tests.support.environments import borrowing_environment
 from tests.support.server import own_environment
 from tests.support.waiting import until
 
@@ -19,16 +19,6 @@ def seen():
     import sibling
     return os.getcwd(), sibling.NAME, os.getenv("SECRET"), os.getenv("ONLY_A"), sys.prefix
 """
-
-
-def borrowing_environment(directory, *, with_raylab=True):
-    """A virtual environment that sees this one's packages after its own."""
-    venv.create(directory, symlinks=True)
-    packages = next(directory.glob("lib/*/site-packages"))
-    if with_raylab:
-        borrow = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
-        (packages / "borrowed.pth").write_text(borrow)
-    return directory / "bin" / "python", packages
 
 
 def test_each_notebooks_tasks_get_its_own_directory_variables_and_packages(server, tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.environments import borrowing_environment
 from tests.support.waiting import until
 
 SLOW = "import time\nprint('begun')\ntime.sleep(600)"
@@ -16,7 +17,10 @@ SLOW = "import time\nprint('begun')\ntime.sleep(600)"
 
 @pytest.fixture(scope="module")
 def kernel(server):
-    server.init(profile="1xA10", simulate=True)
+    # For a job's packages, Ray copies the cluster's whole virtual environment.
+    python, _ = borrowing_environment(server.directory / "small")
+    server.add_kernel_spec("small", python)
+    server.init(profile="1xA10", simulate=True, kernel_name="small")
     with server.kernel() as kernel:
         yield kernel
 

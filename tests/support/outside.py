@@ -56,8 +56,9 @@ class OutsideCluster:
         """
         # In a process namespace too: its processes are out of sight, and all end with the first.
         namespaces = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+        # Cancelling needs SIGINT, which a shell's background job ignores.
         self._process = subprocess.Popen(
-            [*namespaces, "sh", "-ec", script],
+            [*namespaces, "env", "--default-signal=INT", "sh", "-ec", script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self._environ,

@@ -90,6 +90,7 @@ class Server:
                 "ip": "127.0.0.1",
                 "port": self.port,
                 "root_dir": str(self.root),
+                "jpserver_extensions": {"jupyter_lsp": False},  # It starts with a search by npm.
                 # A shared kernel's socket answers no ping while other tests run.
                 "tornado_settings": {"ws_ping_interval": 0},
                 **self._config.get("ServerApp", {}),
