@@ -1,5 +1,6 @@
 """Intercept what workers print, on its way to the driver's output."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TextIO
 
@@ -34,6 +35,21 @@ def reroute(patches: Patches, route: Router, is_explained: Callable[[], bool]) -
 
         return print_worker_logs
 
+    def keep_lines(original: Any) -> Any:
+        """Ray holds back lines that differ only in numbers, and drops them when a cell ends."""
+
+        def deduplicate(self: object, batch: dict[str, Any]) -> Any:
+            with optional(_FEATURE):
+                _, marked, task_id = (batch.get("task_name") or "").rpartition(TASK_SEPARATOR)
+                if marked and route(task_id, "stdout"):
+                    return [batch]
+            return original(self, batch)
+
+        return deduplicate
+
+    if not any(name.startswith("RAY_DEDUP_LOGS") for name in os.environ):
+        with optional("show each of tasks' similar lines"):
+            patches.wrap(ray._private.ray_logging.LogDeduplicator, "deduplicate", keep_lines)
     with optional(_FEATURE):
         patches.wrap(ray._private.worker, "print_worker_logs", make)
         return True
