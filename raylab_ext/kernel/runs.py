@@ -67,6 +67,8 @@ class Run:
         self._positions: dict[Spec, int] = {}
         self._names: set[str] = set()
         self._peak_running = 0
+        self._ended_when_fed = 0
+        """How many tasks had ended at the last submission that followed the end of its like."""
 
     @property
     def size(self) -> int:
@@ -80,6 +82,8 @@ class Run:
         position = self._positions.get(spec)
         if position is None:
             position = self._place(spec)
+        if self.groups[position].counts[FINISHED]:
+            self._ended_when_fed = self.size - len(self.pending)
         self.pending[task_id] = entry = Pending(self, self.size, ref, is_stream)
         self._ids += task_id
         self._states.append(WAITING)
@@ -166,6 +170,9 @@ class Run:
         if not (done and self.pending):
             return None
         width = max(1, self._peak_running)
+        # A pool submits a task whenever one ends, so its total is unknown until it stops doing so.
+        if self._ended_when_fed and self.size - len(self.pending) - self._ended_when_fed <= width:
+            return None
         wave = (self._last_end - self._working_since) / math.ceil(done / width)
         return self._working_since + wave * math.ceil((done + len(self.pending)) / width)
 

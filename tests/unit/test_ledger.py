@@ -139,3 +139,19 @@ def test_old_runs_are_forgotten_but_not_live_ones():
     assert len(ledger.runs) == MAX_RUNS
     assert ledger.latest("cell 0")
     assert not ledger.latest("cell 1")
+
+
+def test_there_is_no_estimate_while_each_end_brings_a_new_task():
+    origin, ledger = Origin("a"), Ledger()
+
+    def estimate_after_the_end_of(number, *then_submitted):
+        ledger.settle(ledger.find(task_id(number)), "finished")
+        for new in then_submitted:
+            ledger.submit(origin, Spec("f", "f"), task_id(new), object())
+        return ledger.take_report().runs[0].expected_end
+
+    ledger.submit(origin, Spec("f", "f"), task_id(0), object())
+    assert estimate_after_the_end_of(0, 1) is None
+    assert estimate_after_the_end_of(1, *range(2, 9)) is None
+    assert estimate_after_the_end_of(2) is None
+    assert estimate_after_the_end_of(3)
