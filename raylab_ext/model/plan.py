@@ -87,11 +87,12 @@ class Plan(BaseModel):
 
     def _facts(self) -> dict[str, object]:
         devices = [device for node in self.nodes for device in node.devices]
+        sizes = sorted({device.memory for device in devices if device.memory})
         options = ("memory", "object_store_memory", "object_spilling_directory", "system_config")
         return {
             "simulated": "yes" if self.simulated else "no",
             "nodes": " + ".join(f"[{node.describe()}]" for node in self.nodes),
-            "GPU memory": sorted({format_size(d.memory) for d in devices if d.memory}) or "none",
+            "GPU memory": ", ".join(map(format_size, sizes)) or "none",
             "attached GPUs": ", ".join(d.id for d in devices if d.uuid) or "none",
             **{name: getattr(self.overrides, name) or "the default" for name in options},
         }
