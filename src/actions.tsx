@@ -1,11 +1,11 @@
 import { Dialog, Notification, showDialog } from '@jupyterlab/apputils';
 import * as React from 'react';
 
-import { cellName, type CellActions } from '../ui/cells';
+import { cellName, holderName, type Alike, type CellActions } from '../ui/cells';
 import { problemOf } from '../ui/failure';
 import type { JobActions } from '../ui/Jobs';
 import { LostWork } from '../ui/LostWork';
-import type { CellRef, Holder, Job } from '../ui/wire';
+import type { CellRef, Job } from '../ui/wire';
 import type { Api } from './api';
 import type { Choices } from './choices';
 import type { RayModel } from './model';
@@ -40,8 +40,8 @@ export class Actions implements CellActions, JobActions {
     this._api.cancel({ kernel_id, cell_id, force, task_id: taskId ?? null }).catch(report);
   }
 
-  release(holder: Holder): void {
-    this._release(holder).catch(report);
+  release(holders: Alike): void {
+    this._release(holders).catch(report);
   }
 
   loadLog(job: Job): Promise<string> {
@@ -54,17 +54,23 @@ export class Actions implements CellActions, JobActions {
       .catch(report);
   }
 
-  private async _release({ id, kind, name, cell }: Holder): Promise<void> {
+  private async _release(holders: Alike): Promise<void> {
+    const [{ kind, cell }] = holders;
     if (!cell) {
       return;
     }
+    const [comes, its, it] =
+      holders.length > 1 ? ['They come', 'Their', 'them'] : ['It comes', 'Its', 'it'];
     const loss =
       kind === 'actor'
-        ? 'Its state is lost, and its unfinished calls fail.'
-        : 'The tasks and actors in it end.';
-    const title = `Release the ${kind === 'actor' ? 'actor ' : ''}${name}?`;
-    if (await confirm(title, `It comes from ${cellName(cell)}. ${loss}`, 'Release')) {
-      await this._api.release({ kernel_id: cell.kernel_id, id });
+        ? `${its} state is lost, and unfinished calls fail.`
+        : `The tasks and actors in ${it} end.`;
+    const title = `Release the ${holderName(...holders)}?`;
+    if (await confirm(title, `${comes} from ${cellName(cell)}. ${loss}`, 'Release')) {
+      // The last first, or a pending one would start in the place of one that has gone.
+      for (const { id } of [...holders].reverse()) {
+        await this._api.release({ kernel_id: cell.kernel_id, id });
+      }
     }
   }
 

@@ -1,6 +1,6 @@
 import * as React from 'react';
 
-import { cellKey, cellName, fileName, holderName, inFlight, title } from './cells';
+import { cellKey, cellName, fileName, groupAlike, holderName, inFlight, title } from './cells';
 import { joined, plural } from './format';
 import { isActive } from './Jobs';
 import type { Cell, Cluster, Job } from './wire';
@@ -29,7 +29,7 @@ export function LostWork(props: {
             <strong>{cellName(cell)}</strong>:{' '}
             {joined([
               inFlight(cell) && `${plural(inFlight(cell), 'unfinished task')} of ${title(cell)}`,
-              ...new Set(cell.held.map(holderName))
+              ...groupAlike(cell.held).map(holders => holderName(...holders))
             ])}
           </li>
         ))}

@@ -4,6 +4,7 @@ import {
   cellKey,
   countsInWords,
   fileName,
+  groupAlike,
   holderName,
   inFlight,
   isInfeasible,
@@ -60,7 +61,8 @@ export function Queue({ cells, actions }: Props): React.ReactNode {
 }
 
 function Entry({ cell, actions }: { cell: Cell; actions: CellActions }): React.JSX.Element {
-  const { counts, earlier, nested, held } = cell;
+  const { counts, earlier, nested } = cell;
+  const held = groupAlike(cell.held);
   const name = (cell.execution_count === null ? '' : `[${cell.execution_count}] `) + title(cell);
   const facts = joined([
     countsInWords(counts),
@@ -91,10 +93,10 @@ function Entry({ cell, actions }: { cell: Cell; actions: CellActions }): React.J
       {isInfeasible(cell) && (
         <p className="raylab-Callout raylab-mod-warn">{cell.waiting[0]?.message}</p>
       )}
-      {held.slice(0, MOST_HELD).map(holder => (
-        <p key={holder.id} className="raylab-Row">
-          <span className="raylab-Clipped">{holderName(holder)}</span>
-          <ReleaseButton holder={holder} actions={actions} />
+      {held.slice(0, MOST_HELD).map(holders => (
+        <p key={holders[0].id} className="raylab-Row">
+          <span className="raylab-Clipped">{holderName(...holders)}</span>
+          <ReleaseButton holders={holders} actions={actions} />
         </p>
       ))}
       {held.length > MOST_HELD && <p>and {number(held.length - MOST_HELD)} more</p>}

@@ -94,7 +94,6 @@ function Meter({ name, node }: { name: string; node: NodeUsage }): React.JSX.Ele
 
 function Gpu({ gpu, actions }: { gpu: GpuUsage; actions: CellActions }): React.JSX.Element {
   const { reading, reserved, memory } = gpu;
-  const share = reserved < 1 ? `${Math.round(100 * reserved)} % reserved` : 'reserved';
   const listed = new Set(reading?.processes.map(({ holder }) => holder?.id));
   return (
     <div className="raylab-Gpu" role="group" aria-label={`GPU ${gpu.label}`}>
@@ -103,7 +102,7 @@ function Gpu({ gpu, actions }: { gpu: GpuUsage; actions: CellActions }): React.J
         <span className="raylab-Clipped raylab-Quiet">
           {joined([gpu.model, memory && size(memory)])}
         </span>
-        <span className={reserved ? undefined : 'raylab-Quiet'}>{reserved ? share : 'free'}</span>
+        <span className={reserved ? undefined : 'raylab-Quiet'}>{reservation(reserved)}</span>
       </p>
       {reading && <Reading reading={reading} memory={memory} />}
       {gpu.holders
@@ -118,6 +117,13 @@ function Gpu({ gpu, actions }: { gpu: GpuUsage; actions: CellActions }): React.J
       ))}
     </div>
   );
+}
+
+function reservation(share: number | null): string {
+  if (!share) {
+    return share === null ? 'may be held' : 'free';
+  }
+  return share < 1 ? `${Math.round(100 * share)} % reserved` : 'reserved';
 }
 
 function Reading({ reading, memory }: { reading: GpuReading; memory: number | null }) {

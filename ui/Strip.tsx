@@ -6,11 +6,13 @@ import {
   cellKey,
   countsInWords,
   gpuList,
+  groupAlike,
   holderName,
   inFlight,
   title,
   total,
   unfinished,
+  type Alike,
   type CellActions
 } from './cells';
 import { Details } from './details/Details';
@@ -159,7 +161,8 @@ function Reason(props: { waiting: Waiting; cell: Cell; actions: CellActions }): 
   const others = waiting.holders.flatMap(({ cell: theirs }) =>
     theirs && cellKey(theirs) !== cellKey(cell) ? [[cellKey(theirs), theirs] as const] : []
   );
-  const needsName = new Set([...cell.functions, ...cell.held].map(({ name }) => name)).size > 1;
+  const needsName = waiting.name !== title(cell);
+  const kinds = groupAlike(waiting.holders);
   return (
     <p
       className={`raylab-Reason ${isNever ? 'raylab-Callout raylab-mod-warn' : ''}`}
@@ -173,12 +176,12 @@ function Reason(props: { waiting: Waiting; cell: Cell; actions: CellActions }): 
       {[...new Map(others)].map(([key, theirs]) => (
         <CellLink key={key} cell={theirs} actions={actions} />
       ))}
-      {waiting.holders.map(holder => (
+      {kinds.map(([first]) => (
         <ReleaseButton
-          key={holder.id}
-          holder={holder}
+          key={first.id}
+          holders={[first]}
           actions={actions}
-          isNamed={waiting.holders.length > 1}
+          isNamed={kinds.length > 1}
         />
       ))}
     </p>
@@ -186,20 +189,25 @@ function Reason(props: { waiting: Waiting; cell: Cell; actions: CellActions }): 
 }
 
 function Held({ cell, actions }: { cell: Cell; actions: CellActions }): React.JSX.Element {
-  const [showsAll, setShowsAll] = React.useState(false);
-  const hidden = showsAll ? 0 : cell.held.length - MOST_HELD;
+  const [showsEach, setShowsEach] = React.useState(false);
+  const shown = showsEach
+    ? cell.held.map((holder): Alike => [holder])
+    : groupAlike(cell.held).slice(0, MOST_HELD);
   return (
     <p className="raylab-Reason raylab-Held">
       <span>Keeps alive:</span>
-      {cell.held.slice(0, showsAll ? undefined : MOST_HELD).map(holder => (
-        <span key={holder.id}>
-          {holderName(holder)}
-          {holder.resources.GPU ? ` (${plural(holder.resources.GPU, 'GPU')})` : ''}{' '}
-          <ReleaseButton holder={holder} actions={actions} />
-        </span>
-      ))}
-      {hidden > 0 && (
-        <LinkButton onClick={() => setShowsAll(true)}>and {number(hidden)} more</LinkButton>
+      {shown.map(holders => {
+        const gpus = holders.reduce((sum, { resources }) => sum + (resources.GPU ?? 0), 0);
+        return (
+          <span key={holders[0].id}>
+            {holderName(...holders)}
+            {gpus ? ` (${plural(gpus, 'GPU')})` : ''}{' '}
+            <ReleaseButton holders={holders} actions={actions} />
+          </span>
+        );
+      })}
+      {shown.length < cell.held.length && (
+        <LinkButton onClick={() => setShowsEach(true)}>List each</LinkButton>
       )}
     </p>
   );

@@ -12,9 +12,12 @@ export const STATES: readonly TaskState[] = [
   'waiting'
 ];
 
+/** Holders that a user can't tell apart, such as a pool's actors. */
+export type Alike = readonly [Holder, ...Holder[]];
+
 export interface CellActions {
   cancel(cell: CellRef, force: boolean, taskId?: string): void;
-  release(holder: Holder): void;
+  release(holders: Alike): void;
   reveal(cell: CellRef): void;
 }
 
@@ -53,6 +56,10 @@ export function countsInWords(counts: Counts): string {
 /** The functions that a cell ran, or else what it created. */
 export function title(cell: Cell): string {
   const names = [...new Set((cell.functions.length ? cell.functions : cell.held).map(f => f.name))];
+  const classes = new Set(names.map(name => name.replace(/\.\w+$/, '')));
+  if (names.length > 1 && classes.size === 1) {
+    return [...classes].join();
+  }
   if (names.length > 2) {
     return `${names[0]} and ${names.length - 1} more`;
   }
@@ -63,11 +70,28 @@ export function isInfeasible(cell: Cell): boolean {
   return cell.waiting.some(({ reason }) => reason === 'infeasible');
 }
 
-export function holderName({ kind, name, count, idle }: Holder): string {
-  if (kind === 'actor') {
-    return `${idle ? 'idle ' : ''}actor ${name}`;
+export function groupAlike(holders: readonly Holder[]): Alike[] {
+  const groups = new Map<string, [Holder, ...Holder[]]>();
+  for (const holder of holders) {
+    const key = `${holder.kind}/${holder.name}/${holder.cell ? cellKey(holder.cell) : ''}`;
+    if (!groups.get(key)?.push(holder)) {
+      groups.set(key, [holder]);
+    }
   }
-  return count > 1 ? `${name} × ${number(count)}` : name;
+  return [...groups.values()];
+}
+
+export function holderName(...holders: Alike): string {
+  const [{ kind, name }] = holders;
+  const all = holders.reduce((sum, { count }) => sum + count, 0);
+  const pending = holders.filter(holder => holder.pending).length;
+  const isPending = pending === holders.length;
+  const state = isPending ? 'pending ' : holders.every(({ idle }) => idle) ? 'idle ' : '';
+  const some = pending && !isPending ? `, ${number(pending)} pending` : '';
+  if (kind !== 'actor') {
+    return `${state}${name}${all > 1 ? ` × ${number(all)}` : ''}${some}`;
+  }
+  return all > 1 ? `${number(all)} ${state}${name} actors${some}` : `${state}actor ${name}`;
 }
 
 export function gpuList(labels: readonly string[]): string {

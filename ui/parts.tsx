@@ -1,7 +1,15 @@
 import * as React from 'react';
 
-import { STATES, cellName, countsInWords, total, unfinished, type CellActions } from './cells';
-import type { CellRef, Counts, Holder, Problem } from './wire';
+import {
+  STATES,
+  cellName,
+  countsInWords,
+  total,
+  unfinished,
+  type Alike,
+  type CellActions
+} from './cells';
+import type { CellRef, Counts, Problem } from './wire';
 
 type ButtonProps = React.ButtonHTMLAttributes<HTMLButtonElement>;
 
@@ -75,17 +83,19 @@ export function CellLink(props: { cell: CellRef; actions: CellActions }): React.
 }
 
 export function ReleaseButton(props: {
-  holder: Holder;
+  holders: Alike;
   actions: CellActions;
   isNamed?: boolean;
 }): React.JSX.Element | null {
-  const { holder, actions, isNamed } = props;
+  const { holders, actions, isNamed } = props;
+  const [holder] = holders;
   if (holder.kind === 'task' || !holder.cell) {
     return null;
   }
+  const verb = holders.length > 1 ? 'Release all' : 'Release';
   return (
-    <SmallButton aria-label={`Release ${holder.name}`} onClick={() => actions.release(holder)}>
-      {isNamed ? `Release ${holder.name}` : 'Release'}
+    <SmallButton aria-label={`${verb} ${holder.name}`} onClick={() => actions.release(holders)}>
+      {isNamed ? `${verb} ${holder.name}` : verb}
     </SmallButton>
   );
 }

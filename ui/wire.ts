@@ -202,6 +202,10 @@ export interface Holder {
    * An actor with no call in flight.
    */
   idle: boolean;
+  /**
+   * An actor or placement group that is not placed yet, and so holds nothing.
+   */
+  pending: boolean;
   resources: {
     [k: string]: number;
   };
@@ -407,7 +411,10 @@ export interface GpuUsage {
   label: string;
   model: string;
   memory: number | null;
-  reserved: number;
+  /**
+   * From 0 to 1. Null if work on its node holds GPUs that Ray doesn't name.
+   */
+  reserved: number | null;
   holders: Holder[];
   /**
    * Null for a simulated GPU.

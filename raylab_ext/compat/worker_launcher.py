@@ -42,12 +42,13 @@ def main() -> None:
 
     contexts = [argument for argument in arguments if argument.startswith(_CONTEXT)]
     context = json.loads(contexts[0].removeprefix(_CONTEXT)) if contexts else {}
-    # A pip, uv or conda environment, or a container, brings a Python of its own.
-    own_python = context.get("py_executable", sys.executable) != sys.executable
-    if driver and not own_python and "--language=PYTHON" in arguments:
-        if driver["observe"]:
-            arguments.insert(0, str(Path(__file__).with_name("worker_observer.py")))
-        context["py_executable"] = _quoted(python)
+    is_contained = context.get("override_worker_entrypoint") or context.get("container")
+    if "--language=PYTHON" in arguments and not is_contained:
+        observer = str(Path(__file__).with_name("worker_observer.py"))
+        arguments[:0] = [observer, "marked" if driver.get("observe") else "unmarked"]
+        # A pip, uv or conda environment brings a Python of its own.
+        if context.get("py_executable", sys.executable) == sys.executable:
+            context["py_executable"] = _quoted(python)
 
     arguments = [argument for argument in arguments if argument not in contexts]
     if contexts or "--language=PYTHON" not in arguments:

@@ -3,7 +3,8 @@
 Ray forwards what a worker prints with the function's name alone, so the task's id is added to that
 name. And Ray reports which GPU a task holds only every 15 seconds, so each grant goes into a file.
 
-This runs in the driver's Python as a program, and imports nothing of RayLab's.
+This runs in the task's Python as a program, and imports nothing of RayLab's. Its first argument
+says whether to mark the output, which only a driver with RayLab can read. Ray's command follows.
 """
 
 import gc
@@ -20,7 +21,7 @@ GRANTS_FILE = "grants.jsonl"
 TASK_SEPARATOR = " #"
 
 
-def observe(directory: str) -> None:
+def observe(directory: str, *, is_marked: bool) -> None:
     from ray._private import utils
     from ray._private.ray_constants import LOG_PREFIX_TASK_NAME
     from ray._private.worker import Worker, global_worker
@@ -57,8 +58,9 @@ def observe(directory: str) -> None:
 
     # Ray sets the devices before it loads the function, which can take seconds and print.
     _precede(utils, "set_visible_accelerator_ids", note_grant)
-    _precede(utils, "set_visible_accelerator_ids", mark_loading)
-    _precede(Worker, "record_task_log_start", mark_output)
+    if is_marked:
+        _precede(utils, "set_visible_accelerator_ids", mark_loading)
+        _precede(Worker, "record_task_log_start", mark_output)
 
 
 def _precede(owner: object, name: str, note: Callable[..., None]) -> None:
@@ -73,11 +75,12 @@ def _precede(owner: object, name: str, note: Callable[..., None]) -> None:
 
 
 if __name__ == "__main__":
-    del sys.argv[0]
-    sys.path[0] = str(Path(sys.argv[0]).parent)
+    _, output, *sys.argv = sys.argv
+    if not sys.flags.safe_path:
+        sys.path[0] = str(Path(sys.argv[0]).parent)
     gc.disable()  # A sixth of the time to import Ray goes on looking for garbage.
     with suppress(ImportError, AttributeError):
-        observe(os.environ["RAY_RAYLAB_DIRECTORY"])
+        observe(os.environ["RAY_RAYLAB_DIRECTORY"], is_marked=output == "marked")
     gc.freeze()
     gc.enable()
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -171,7 +171,8 @@ def _names(holders: Iterable[Holder]) -> str:
 
 
 def _use(gpu: GpuUsage) -> str:
-    lines = [_names(gpu.holders) or ("reserved" if gpu.reserved else "free")]
+    state = "reserved" if gpu.reserved else "may be held" if gpu.reserved is None else "free"
+    lines = [_names(gpu.holders) or state]
     if reading := gpu.reading:
         metrics = (
             ("load", reading.utilization, "{} %".format),

@@ -105,7 +105,8 @@ def _cell(
         if (cell := holding.holder.cell) and not holding.holder.idle and not work.lost
         if (cell.kernel_id, cell.cell_id) == (ref.kernel_id, ref.cell_id)
     ]
-    gpus = [gpu for holding in own for gpu in holding.gpus]
+    resting = {id_ for id_, actor in scene.actors.items() if not actor.is_busy}
+    gpus = [gpu for holding in own if holding.holder.id not in resting for gpu in holding.gpus]
     partial = (problem or _trouble(work, own)) if counts.unfinished else None
     if nested.total and work.nested_is_partial:
         partial = partial or "Ray lists only some of the nested tasks, so there may be more."
@@ -138,7 +139,7 @@ def _trouble(work: KernelWork, own: Sequence[Holding]) -> str | None:
 
 
 def _held(work: KernelWork, runs: Sequence[RunReport], scene: Scene) -> list[Holder]:
-    """The runs' actors and placement groups. One that is not placed yet holds no resources."""
+    """The runs' actors and placement groups."""
     placed = {h.id: h for h in merge_holders(holding.holder for holding in scene.holdings)}
     held = []
     for run in runs:
@@ -147,7 +148,10 @@ def _held(work: KernelWork, runs: Sequence[RunReport], scene: Scene) -> list[Hol
             Holder(kind="placement_group", id=group.id, name=group.name, cell=cell)
             for group in run.placement_groups
         ]
-        held += [placed.get(holder.id, holder) for holder in unplaced]
+        held += [
+            placed.get(holder.id) or holder.model_copy(update={"pending": True})
+            for holder in unplaced
+        ]
     return held
 
 

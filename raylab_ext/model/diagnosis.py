@@ -146,7 +146,9 @@ class Diagnosis:
             return _waiting("actor", 0, f"Queued on the actor group {name}.")
         if actor and actor.state == "restarting":
             return _waiting("actor", 0, f"Waiting for the actor {name} to restart.")
-        text = f"Queued on the actor {name}. To run more at once, add actors or max_concurrency."
+        text = f"Queued on the actor {name}."
+        if actor and actor.is_busy:
+            text += " To run more at once, add actors or max_concurrency."
         return _waiting("actor", 0, text)
 
     def _never(self, demand: Demand) -> Waiting | None:

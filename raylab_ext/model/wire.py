@@ -157,6 +157,8 @@ class Holder(Record):
     """How many tasks of one function and cell this stands for."""
     idle: bool = False
     """An actor with no call in flight."""
+    pending: bool = False
+    """An actor or placement group that is not placed yet, and so holds nothing."""
     resources: dict[str, float] = {}
     cell: CellRef | None = None
     """Null for work that no attached notebook submitted."""
@@ -310,7 +312,8 @@ class GpuUsage(Record):
     """Short and unique in the cluster; `Cell.gpus` and `Task.gpus` use it."""
     model: str
     memory: int | None
-    reserved: float
+    reserved: float | None
+    """From 0 to 1. Null if work on its node holds GPUs that Ray doesn't name."""
     holders: list[Holder]
     reading: GpuReading | None
     """Null for a simulated GPU."""

@@ -89,6 +89,8 @@ class Actor(Record):
     name: str
     demand: Demand
     state: Literal["pending", "alive", "restarting", "dead"] = "pending"
+    is_busy: bool = False
+    """Ray lists a call of it, or its constructor, as running."""
 
 
 class PlacementGroup(Record):

@@ -10,7 +10,7 @@ from ..model.feasibility import sum_amounts
 from ..model.machine import model_name
 from ..model.wire import GpuProcess, GpuUsage, NodeUsage
 from ..model.work import Holding, Node, is_shown
-from .usage import HISTORY, Usage, reading
+from .usage import HISTORY, Usage, reading, reservation
 
 _MB = 2**20
 
@@ -100,7 +100,7 @@ class ExistingUsage(Usage):
             label=self._label(node_id, card),
             model=card.model,
             memory=card.memory,
-            reserved=1 if is_full else min(1, sum(h.resources.get("GPU", 0) for h in holders)),
+            reserved=reservation(self._label(node_id, card), here, is_full),
             holders=merge_holders(holders),
             reading=reading(card.history, processes),
         )

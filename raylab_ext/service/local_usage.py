@@ -14,7 +14,7 @@ from ..model.diagnosis import Scene, merge_holders
 from ..model.plan import Device, Plan
 from ..model.wire import GpuProcess, GpuUsage, NodeUsage, UnitUsage
 from ..model.work import POSITION_LABEL, Holding, Node, is_shown
-from .usage import HISTORY, Usage, reading
+from .usage import HISTORY, Usage, reading, reservation
 
 
 class LocalUsage(Usage):
@@ -97,7 +97,6 @@ class LocalUsage(Usage):
         self, device: Device, label: str, model: str, here: list[Holding], is_full: bool
     ) -> GpuUsage:
         holders = [holding.holder for holding in here if label in holding.gpus]
-        held = sum(holder.resources.get("GPU", 0) for holder in holders)
         history = self._history.get(device.uuid or "")
         used = history[-1].processes if history else {}
         processes = [self._process(pid, memory, here) for pid, memory in used.items()]
@@ -106,8 +105,7 @@ class LocalUsage(Usage):
             label=label,
             model=model,
             memory=device.memory,
-            # A placement group, or a task that is starting, holds GPUs without naming them.
-            reserved=1 if is_full else min(1, round(held, 4)),
+            reserved=reservation(label, here, is_full),
             holders=merge_holders(holders),
             reading=reading(history, processes) if history else None,
         )

@@ -43,7 +43,8 @@ def build_scene(
     known_groups = {group.id: group for _, run in runs for group in run.placement_groups}
     creators = {made.id: member.work.cell(run) for member, run in runs for made in run.created}
     calling = {g.actor_id for _, run in runs for g in run.groups if g.counts.unfinished}
-    calling |= {row["actor_id"] for row in tasks}
+    busy = {row["actor_id"] for row in tasks}
+    calling |= busy
     holdings = []
 
     def hold(holder: Holder, row: Row, task_id: str) -> None:
@@ -84,7 +85,9 @@ def build_scene(
         # It has its resources already, or doesn't ask for them yet.
         is_asking = id_ not in constructing and row["state"] != "DEPENDENCIES_UNREADY"
         demand = known_actors[id_].demand if is_asking and id_ in known_actors else Demand()
-        known_actors[id_] = Actor(id=id_, name=name, demand=demand, state=state)
+        known_actors[id_] = Actor(
+            id=id_, name=name, demand=demand, state=state, is_busy=id_ in busy
+        )
         if state == "alive" or id_ in constructing:
             idle = state == "alive" and id_ not in calling
             holder = Holder(kind="actor", id=id_, name=name, idle=idle, cell=creators.get(id_))

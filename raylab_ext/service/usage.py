@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from ..hardware.nvml import Sample
 from ..model.diagnosis import Scene
+from ..model.feasibility import EPSILON
 from ..model.wire import GpuProcess, GpuReading, NodeUsage
+from ..model.work import Holding
 
 HISTORY = 30
 
@@ -47,6 +49,19 @@ class Usage(ABC):
 
     @abstractmethod
     async def _sample(self) -> None: ...
+
+
+def reservation(label: str, here: Sequence[Holding], is_full: bool) -> float | None:
+    """A GPU's reserved share, given its node's holdings. None if it may be held by one of them."""
+    if is_full:
+        return 1
+    amounts = [(holding, holding.holder.resources.get("GPU", 0)) for holding in here]
+    if held := sum(amount for holding, amount in amounts if label in holding.gpus):
+        return min(1, round(held, 4))
+    # A placement group, for one, holds GPUs without naming them.
+    named = sum(min(amount, len(holding.gpus)) for holding, amount in amounts)
+    taken = sum(amount for holding, amount in amounts if not holding.placement_group)
+    return None if taken - named > EPSILON else 0
 
 
 def reading(history: Sequence[Sample], processes: list[GpuProcess]) -> GpuReading:

@@ -64,6 +64,7 @@ def divide(n):
     print("dividing by", n)
     return 1 / n
 quotients = [divide.remote(n % 2) for n in range(12)]""",
+        pool="pool = [Model.remote() for _ in range(3)]",
     )
     lab.show_panel()
     lab.run("init", "actor")
@@ -104,10 +105,18 @@ quotients = [divide.remote(n % 2) for n in range(12)]""",
     lab.dialog.get_by_role("button", name="Cancel").click()
     expect(waiting).to_contain_text("1 waiting")
     waiting.get_by_role("button", name="Release Model").click()
-    expect(lab.dialog).to_contain_text("Release the actor Model?")
+    expect(lab.dialog).to_contain_text("Release the idle actor Model?")
     lab.dialog.get_by_role("button", name="Release").click()
     expect(waiting).to_contain_text("1 finished")
     expect(lab.strip_of("model =")).to_have_count(0)
+
+    lab.run("pool")
+    pool = lab.strip_of("pool =")
+    expect(pool).to_contain_text("3 Model actors, 2 pending (1 GPU)")
+    lab.screenshot("strip-pool")
+    pool.get_by_role("button", name="Release all Model").click()
+    lab.dialog.get_by_role("button", name="Release").click()
+    expect(pool).to_have_count(0)
 
 
 def test_the_strip_stays_with_its_cell(lab):

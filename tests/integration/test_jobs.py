@@ -20,7 +20,7 @@ def kernel(server):
     # For a job's packages, Ray copies the cluster's whole virtual environment.
     python, _ = borrowing_environment(server.directory / "small")
     server.add_kernel_spec("small", python)
-    server.init(profile="1xA10", simulate=True, kernel_name="small")
+    server.init(profile="2xA10", simulate=True, kernel_name="small")
     with server.kernel() as kernel:
         yield kernel
 
@@ -49,7 +49,20 @@ def test_a_script_with_its_directory_arguments_variables_and_packages(kernel, se
     job = kernel.run(f"%ray_submit {line}")
     assert "11 MB to upload. The largest: data/ (11 MB)" in job.printed
     assert "42 tiny ['--lr', '0.1', 'x; touch pwned', '--gpus'] a=b #1 False" in job.printed
-    assert job.displays()[-1].endswith("on 1xA10 (simulated): succeeded")
+    assert job.displays()[-1].endswith("on 2xA10 (simulated): succeeded")
+
+
+def test_a_task_with_packages_of_its_own_is_followed_like_any_other(kernel, server):
+    kernel.run("%ray_init\nimport ray")
+    cell = kernel.run(f"""
+@ray.remote(num_gpus=1, runtime_env={{"pip": [{str(tiny_wheel(server.root))!r}]}})
+def use():
+    print("imported", __import__("tiny").NAME)
+ref = use.remote()
+""")
+    kernel.run("ray.get(ref)")
+    until(lambda: "imported tiny" in cell.printed)
+    until(lambda: cell.detail("tasks")["tasks"][0]["gpus"])
 
 
 def tiny_wheel(directory):
@@ -78,7 +91,17 @@ def test_an_interrupt_leaves_the_job_which_the_panel_can_stop(kernel, server):
     assert "begun" in server.get(f"clusters/local/jobs/{job['id']}/log")["log"]
     assert job["id"] in kernel.run("%ray_status").displays()[-1]
 
-    behind = kernel.begin("%%ray_job --gpus 1\nprint('next')")
+    def gpus():
+        (node,) = server.get("queue")["nodes"]
+        return sorted(
+            (gpu["reserved"], [h["name"] for h in gpu["holders"]])
+            for gpu in node["gpus"]
+            if gpu["reserved"] is not None
+        )
+
+    until(lambda: gpus() == [(0, []), (1, [f"job {job['id']}"])])
+
+    behind = kernel.begin("%%ray_job --gpus 2\nprint('next')")
     pending = until(lambda: jobs(server)[0]["state"] == "pending" and jobs(server)[0])
     assert server.get(f"clusters/local/jobs/{pending['id']}/log") == {"log": ""}
     assert server.request("POST", f"clusters/local/jobs/{job['id']}/stop").status_code == 204
@@ -89,7 +112,7 @@ def test_an_interrupt_leaves_the_job_which_the_panel_can_stop(kernel, server):
 @pytest.mark.parametrize(
     ("code", "words"),
     [
-        ("%%ray_job --gpus 2\npass", "needs 2 GPUs on one node, and the largest has 1"),
+        ("%%ray_job --gpus 3\npass", "needs 3 GPUs on one node, and the largest has 2"),
         ("%%ray_job --gpus many\npass", "--gpus: 'many' is not a whole number"),
         ("%%ray_job --env TAG\npass", "NAME=VALUE"),
         ("%%ray_job --working-dir nowhere\npass", "nowhere: No such file"),

@@ -253,7 +253,7 @@ def test_an_idle_actor_is_named_and_released_only_on_request(kernel, server):
 
     calls = kernel.run("calls = [models[1].wait.remote('go') for _ in range(2)]")
     calls.until_counts(running=1, waiting=1)
-    assert calls.until_waiting("actor", "Queued on the actor Model")["count"] == 1
+    assert calls.until_waiting("actor", "Queued on the actor Model. To run more")["count"] == 1
     kernel.run("after = echo.options(num_cpus=0).remote(ref)").until_waiting("dependency")
 
     idle = cell.until_waiting("busy")["holders"][0]
@@ -277,6 +277,14 @@ ray.get(group.ready())
     (holder,) = cell.until_waiting("busy", "the placement group gang from cell [2]")["holders"]
     release(server, holder)
     assert kernel.value("ray.get(ref)") == 5
+
+    # Ray doesn't say which GPU a group has, so none of that node's is called free.
+    kernel.run("group = ray.util.placement_group([{'GPU': 1}])")
+
+    def shares():
+        return {frozenset(g["reserved"] for g in n["gpus"]) for n in server.get("queue")["nodes"]}
+
+    until(lambda: shares() == {frozenset([None]), frozenset([0])})
 
 
 def test_cancelling(kernel):
@@ -375,6 +383,13 @@ talker = Talker.remote()
     kernel.run("Path('built').touch(); ray.get(ref)")
     until(lambda: "building" in maker.printed and "talking" in caller.printed)
     assert "building" not in caller.printed
+
+    # Left to Ray, lines that differ only in a number would be shown once.
+    alike = kernel.run("""
+report = ray.remote(num_cpus=0, max_calls=1)(lambda seed: print("seed", seed, "done"))
+refs = [report.remote(seed) for seed in range(3)]
+""")
+    until(lambda: all(f"seed {seed} done\n" in alike.printed for seed in range(3)))
 
     flood = kernel.run("ray.get(say.remote('line', 'go', 100_000))")
     until(lambda: "printed more than 1,000 lines" in flood.printed)

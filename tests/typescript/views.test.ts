@@ -1,9 +1,10 @@
 import { expect, test } from 'vitest';
 
 import { Notices } from '../../src/notices';
+import { groupAlike, holderName, title } from '../../ui/cells';
 import { layOut } from '../../ui/details/lanes';
 import { duration, exactDuration, size } from '../../ui/format';
-import type { Cell, Task } from '../../ui/wire';
+import type { Cell, Holder, Task } from '../../ui/wire';
 import { cell, counts } from './records';
 
 function task(start: number | null, end: number | null, gpus: string[] = []): Task {
@@ -44,6 +45,22 @@ test('long work is announced at its first failure and at its end, and nothing el
   const ended = { run_id: 3, counts: counts({ finished: 2, failed: 1 }), ended_at: 50 };
   expect(at(50, ended)).toEqual(['demo.ipynb [4]: 2 finished, 1 failed after 50 s.']);
   expect(at(51, ended)).toEqual([]);
+});
+
+test("a pool's actors are named together, and so are a class's methods", () => {
+  const actor = (name: string, some: Partial<Holder> = {}) =>
+    ({ kind: 'actor', name, count: 1, idle: true, cell: null, ...some }) as Holder;
+  const pending = { idle: false, pending: true };
+  const holders = [...'AABB'].map(name => actor(name));
+  holders.push(actor('B', pending), actor('C', pending));
+  expect(groupAlike(holders).map(alike => holderName(...alike))).toEqual([
+    '2 idle A actors',
+    '3 B actors, 1 pending',
+    'pending actor C'
+  ]);
+  const of = (...names: string[]) =>
+    title(cell({ functions: names.map(name => ({ name, counts: counts() })) }));
+  expect([of('A.f'), of('A.f', 'A.g'), of('A.f', 'g')]).toEqual(['A.f', 'A', 'A.f, g']);
 });
 
 test('sizes and durations', () => {

@@ -153,3 +153,11 @@ def test_shares_of_two_cards_do_not_add_up_and_each_cell_gets_its_own_words():
     assert diagnosis.actor(third, cells[1]).message.startswith(f"{start} cell [1].")
     small = Actor(id="d", name="M", demand=Demand(resources={"GPU": 0.4}))
     assert diagnosis.actor(small).reason == "starting"
+
+
+@pytest.mark.parametrize("is_busy", [None, False, True], ids=["unlisted", "resting", "busy"])
+def test_more_actors_are_advised_only_behind_a_running_call(is_busy):
+    actor = Actor(id="a", name="A", demand=Demand(), state="alive", is_busy=bool(is_busy))
+    scene = Scene(actors={} if is_busy is None else {"a": actor})
+    (reason,) = Diagnosis(scene).tasks(group({}, 1).model_copy(update={"actor_id": "a"}))
+    assert ("add actors" in reason.message) == bool(is_busy)
