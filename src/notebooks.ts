@@ -14,7 +14,7 @@ export async function revealCell(commands: CommandRegistry, cell: CellRef): Prom
     path: cell.path,
     factory: 'Notebook'
   });
-  if (!panel) {
+  if (!panel || !cell.cell_id) {
     return;
   }
   await panel.context.ready;

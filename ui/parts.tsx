@@ -89,7 +89,7 @@ export function ReleaseButton(props: {
 }): React.JSX.Element | null {
   const { holders, actions, isNamed } = props;
   const [holder] = holders;
-  if (holder.kind === 'task' || !holder.cell) {
+  if (!holder.releasable) {
     return null;
   }
   const verb = holders.length > 1 ? 'Release all' : 'Release';

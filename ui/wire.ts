@@ -184,6 +184,9 @@ export interface CellRef {
    * The notebook's path on the server, or the script's name.
    */
   path: string;
+  /**
+   * Empty if only the notebook is known.
+   */
   cell_id: string;
   execution_count: number | null;
 }
@@ -206,6 +209,10 @@ export interface Holder {
    * An actor or placement group that is not placed yet, and so holds nothing.
    */
   pending: boolean;
+  /**
+   * An actor or placement group that a cell created itself, rather than through a task.
+   */
+  releasable: boolean;
   resources: {
     [k: string]: number;
   };
@@ -249,6 +256,9 @@ export interface Cell {
    * The notebook's path on the server, or the script's name.
    */
   path: string;
+  /**
+   * Empty if only the notebook is known.
+   */
   cell_id: string;
   execution_count: number | null;
   cluster_id: string;

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from .diagnosis import Diagnosis, Scene, merge_holders
 from .wire import Cell, CellRef, Counts, FunctionProgress, Holder, Waiting
-from .work import Holding, RunReport
+from .work import Actor, Holding, RunReport
 
 
 @dataclass
@@ -22,12 +23,12 @@ class KernelWork:
     is_silent: bool = False
     """It did not answer the latest poll."""
 
-    def cell(self, run: RunReport) -> CellRef:
+    def cell(self, run: RunReport | None) -> CellRef:
         return CellRef(
             kernel_id=self.kernel_id,
             path=self.path,
-            cell_id=run.cell_id,
-            execution_count=run.execution_count,
+            cell_id=run.cell_id if run else "",
+            execution_count=run.execution_count if run else None,
         )
 
     @property
@@ -107,9 +108,9 @@ def _cell(
     ]
     resting = {id_ for id_, actor in scene.actors.items() if not actor.is_busy}
     gpus = [gpu for holding in own if holding.holder.id not in resting for gpu in holding.gpus]
-    partial = (problem or _trouble(work, own)) if counts.unfinished else None
+    caveat = (problem or _trouble(work, own)) if counts.unfinished else None
     if nested.total and work.nested_is_partial:
-        partial = partial or "Ray lists only some of the nested tasks, so there may be more."
+        caveat = caveat or "Ray lists only some of the nested tasks, so there may be more."
     return Cell(
         **dict(ref),
         cluster_id=work.cluster_id,
@@ -124,7 +125,7 @@ def _cell(
         started_at=latest.started_at,
         ended_at=latest.ended_at,
         expected_end=None if work.lost else latest.expected_end,
-        partial=partial,
+        partial=caveat,
         lost=work.lost,
     )
 
@@ -143,15 +144,10 @@ def _held(work: KernelWork, runs: Sequence[RunReport], scene: Scene) -> list[Hol
     placed = {h.id: h for h in merge_holders(holding.holder for holding in scene.holdings)}
     held = []
     for run in runs:
-        cell = work.cell(run)
-        unplaced = [Holder(kind="actor", id=a.id, name=a.name, cell=cell) for a in run.actors] + [
-            Holder(kind="placement_group", id=group.id, name=group.name, cell=cell)
-            for group in run.placement_groups
-        ]
-        held += [
-            placed.get(holder.id) or holder.model_copy(update={"pending": True})
-            for holder in unplaced
-        ]
+        unplaced = partial(Holder, cell=work.cell(run), pending=True, releasable=True)
+        for made in run.created:
+            kind = "actor" if isinstance(made, Actor) else "placement_group"
+            held.append(placed.get(made.id) or unplaced(kind=kind, id=made.id, name=made.name))
     return held
 
 

@@ -291,7 +291,7 @@ def _busy(
         text += ", behind tasks that are starting."
     else:
         text += f", held by {', '.join(names[:-1])}{' and ' if names[1:] else ''}{names[-1]}."
-        if any(holder.kind != "task" for holder in holders):
+        if any(holder.releasable for holder in holders):
             text += " Release it to go on." if len(holders) == 1 else " Release one to go on."
         elif any(not _is_cell(holder, cell) for holder in holders):
             text += " Let that end, or cancel it."

@@ -144,6 +144,7 @@ class CellRef(Record):
     path: str
     """The notebook's path on the server, or the script's name."""
     cell_id: str
+    """Empty if only the notebook is known."""
     execution_count: int | None
 
 
@@ -159,6 +160,8 @@ class Holder(Record):
     """An actor with no call in flight."""
     pending: bool = False
     """An actor or placement group that is not placed yet, and so holds nothing."""
+    releasable: bool = False
+    """An actor or placement group that a cell created itself, rather than through a task."""
     resources: dict[str, float] = {}
     cell: CellRef | None = None
     """Null for work that no attached notebook submitted."""

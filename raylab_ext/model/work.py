@@ -21,6 +21,7 @@ _HELPERS = {
     "ActorLocationTracker",
     "AutoscalingRequester",
     "JobSupervisor",
+    "ServeController",
     "_AutoscalingCoordinatorActor",
     "_StatsActor",
     "bundle_reservation_check_func",

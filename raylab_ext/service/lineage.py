@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..cluster.dashboard import ROW_LIMIT, Dashboard, Row
 from ..model.wire import Counts
-from ..model.work import is_helper
+from ..model.work import creation_task_id, is_helper
 from .member import Member
 
 _SMALL_JOB = 2000
@@ -14,6 +14,7 @@ _SMALL_JOB = 2000
 _REMEMBERED = 50_000
 _LOOKUPS_PER_SCAN = 100
 _DEEPEST = 50
+_ACTORS_PER_POLL, _TRIES_PER_ACTOR = 10, 8
 _STATES = {"RUNNING": "running", "FINISHED": "finished", "FAILED": "failed"}
 
 
@@ -26,6 +27,7 @@ class Lineage:
         self._root = "f" * 40 + (member.job_id or "")
         self._runs: dict[str, int | None] = {}
         self._nested_names: set[str] = set()
+        self._tries: dict[str, int] = {}
         self._size = 0
         self._verified = 0
         self._checked: set[tuple[str, int]] = set()
@@ -65,6 +67,22 @@ class Lineage:
             if task_id in self._runs:
                 self._runs[start] = self._runs[task_id]
         return {row["task_id"]: self._runs.get(row["task_id"]) for row in rows}
+
+    async def runs_of_actors(self, rows: Sequence[Row]) -> dict[str, int | None]:
+        """For actors that the job's tasks created. Ray lists their creation late, or never."""
+        tasks = {row["actor_id"]: creation_task_id(row["actor_id"]) for row in rows}
+        self._tries = {id_: self._tries.get(id_, 0) for id_ in tasks}
+        unknown = [
+            row["actor_id"]
+            for row in rows
+            if row["state"] == "ALIVE" and tasks[row["actor_id"]] not in self._runs
+            if self._tries[row["actor_id"]] < _TRIES_PER_ACTOR
+        ]
+        for id_ in unknown[:_ACTORS_PER_POLL]:
+            self._tries[id_] += 1
+            if creation := await self._dashboard.task(tasks[id_]):
+                await self.runs_of([creation])
+        return {id_: self._runs.get(task_id) for id_, task_id in tasks.items()}
 
     async def scan(self, *, is_settled: bool) -> None:
         self.scanned_at = time.monotonic()

@@ -206,6 +206,17 @@ class Monitor:
             origins.update(found)
         # Ray goes on listing a task for a moment after its kernel saw it end.
         tasks = [row for row in tasks if origins.get(row["task_id"], True)]
+        offspring: dict[str, int | None] = {}
+        for member in members:
+            known = {*origins, *(x.id for run in member.work.runs.values() for x in run.created)}
+            theirs = [
+                row
+                for row in actors
+                if row["job_id"] == member.job_id and row["required_resources"]
+                if row["actor_id"] not in known and not member.work.is_silent
+            ]
+            with suppress(RayLabError):  # They are then put down to the notebook alone.
+                offspring.update(await self.lineage(member).runs_of_actors(theirs))
         self.cluster.usage.refresh_grants()
         self.scene = build_scene(
             nodes,
@@ -214,6 +225,7 @@ class Monitor:
             actors=actors,
             groups=groups,
             origins={id_: origin for id_, origin in origins.items() if origin},
+            offspring=offspring,
             usage=self.cluster.usage,
             addable=self.cluster.addable,
         )

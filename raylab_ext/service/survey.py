@@ -34,21 +34,28 @@ def build_scene(
     actors: Sequence[Row],
     groups: Sequence[Row],
     origins: Mapping[str, tuple[CellRef | None, Owner]],
+    offspring: Mapping[str, int | None],
     usage: Usage,
     addable: Sequence[Node],
 ) -> Scene:
-    """`origins` says whose each running task is, and whom the broker's other things work for."""
+    """`origins` says whose each running task is, and whom the broker's other things work for.
+
+    `offspring` has the run that each actor descends from, for those that a task created.
+    """
     runs = [(member, run) for member in members for run in member.work.runs.values()]
     known_actors = {actor.id: actor for _, run in runs for actor in run.actors}
     known_groups = {group.id: group for _, run in runs for group in run.placement_groups}
     creators = {made.id: member.work.cell(run) for member, run in runs for made in run.created}
     calling = {g.actor_id for _, run in runs for g in run.groups if g.counts.unfinished}
     busy = {row["actor_id"] for row in tasks}
+    inherited, working = _inherited(members, actors, groups, offspring)
+    busy |= working - creators.keys()
     calling |= busy
+    cells = {**inherited, **creators}
     holdings = []
 
     def hold(holder: Holder, row: Row, task_id: str) -> None:
-        is_preparing = False
+        is_preparing, holder.releasable = False, holder.id in creators
         if holder.id in origins and holder.id not in creators:
             cell, owner = origins[holder.id]
             name = owner.name.removesuffix(".__init__")
@@ -90,7 +97,7 @@ def build_scene(
         )
         if state == "alive" or id_ in constructing:
             idle = state == "alive" and id_ not in calling
-            holder = Holder(kind="actor", id=id_, name=name, idle=idle, cell=creators.get(id_))
+            holder = Holder(kind="actor", id=id_, name=name, idle=idle, cell=cells.get(id_))
             placed = {**row, "node_id": constructing.get(id_, row)["node_id"]}
             hold(holder, placed, creation_task_id(id_))
     for row in groups:
@@ -101,9 +108,37 @@ def build_scene(
         )
         known_groups[id_] = group.model_copy(update={"state": "alive" if is_placed else "pending"})
         for bundle in row["bundles"] if is_placed else ():
-            holder = Holder(kind="placement_group", id=id_, name=group.name, cell=creators.get(id_))
+            holder = Holder(kind="placement_group", id=id_, name=group.name, cell=cells.get(id_))
             hold(holder, {**bundle, "required_resources": bundle["unit_resources"]}, "")
     return Scene(nodes, holdings, known_actors, known_groups, addable)
+
+
+def _inherited(
+    members: Sequence[Member],
+    actors: Sequence[Row],
+    groups: Sequence[Row],
+    offspring: Mapping[str, int | None],
+) -> tuple[dict[str, CellRef], set[str]]:
+    """The cell of each actor and group that a notebook's tasks created, or else its notebook.
+
+    Also the actors that may be at work without a call, as Ray Train's and Ray Serve's are.
+    """
+    by_job = {member.job_id: member.work for member in members}
+    cells, working = {}, set()
+    for row in groups:
+        if work := by_job.get(row["creator_job_id"]):
+            cells[row["placement_group_id"]] = work.cell(None)
+    for row in actors:
+        id_, group_id = row["actor_id"], row.get("placement_group_id")
+        if id_ in offspring and (work := by_job.get(row["job_id"])):
+            run_id = offspring[id_]
+            run = None if run_id is None else work.runs.get(run_id)
+            cells[id_] = work.cell(run)
+            if run and group_id in cells:
+                cells[group_id] = cells[id_]
+            if not run or run.counts.unfinished:
+                working.add(id_)
+    return cells, working
 
 
 def _unformat(required: Amounts) -> tuple[Amounts, int]:

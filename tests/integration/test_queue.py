@@ -176,6 +176,29 @@ actor = Async.remote()
     assert first.cell["partial"] is None
 
 
+def test_what_a_task_created_is_put_down_to_its_ancestors_cell(kernel):
+    trainer = kernel.run("""
+@ray.remote(num_cpus=0)
+def train():
+    group = ray.util.placement_group([{"GPU": 8, "CPU": 1}], name="workers")
+    inside = Model.options(placement_group=group).remote()
+    unlisted = Model.options(enable_task_events=False).remote()
+    gate("never")
+ref = train.remote()
+""")
+    cell = kernel.run("""
+while "GPU" in ray.available_resources():
+    time.sleep(0.05)
+waits = echo.options(num_gpus=1, num_cpus=0).remote(5)
+""")
+    cell.until_waiting("busy", "the placement group workers from cell [2]")
+    waiting = cell.until_waiting("busy", "the actor Model from test_what_a_task")
+    assert waiting["message"].endswith("Let that end, or cancel it.")
+    until(lambda: len(trainer.cell["gpus"]) == 8)
+    trainer.cancel(force=True)
+    assert kernel.value("ray.get(waits)") == 5
+
+
 def test_a_rerun_starts_a_new_count_and_shows_what_is_left(kernel):
     kernel.run("refs = [gated.remote('go') for _ in range(3)]", "c").until_counts(
         running=2, waiting=1
