@@ -88,10 +88,14 @@ export function holderName(...holders: Alike): string {
   const isPending = pending === holders.length;
   const state = isPending ? 'pending ' : holders.every(({ idle }) => idle) ? 'idle ' : '';
   const some = pending && !isPending ? `, ${number(pending)} pending` : '';
-  if (kind !== 'actor') {
-    return `${state}${name}${all > 1 ? ` × ${number(all)}` : ''}${some}`;
+  if (all === 1) {
+    return `${state}${kind === 'actor' ? 'actor ' : ''}${name}`;
   }
-  return all > 1 ? `${number(all)} ${state}${name} actors${some}` : `${state}actor ${name}`;
+  if (kind === 'task') {
+    return `${name} × ${number(all)}`;
+  }
+  const many = kind === 'actor' ? `${name} actors` : name.replace('group', 'groups');
+  return `${number(all)} ${state}${many}${some}`;
 }
 
 export function gpuList(labels: readonly string[]): string {

@@ -29,6 +29,8 @@ def reroute(patches: Patches, route: Router, is_explained: Callable[[], bool]) -
                 name, marked, task_id = (data.get("task_name") or "").rpartition(TASK_SEPARATOR)
                 if marked:
                     data = {**data, "task_name": name}
+                    if (data.get("actor_name") or "").startswith("_raylab"):
+                        data["actor_name"] = None  # Ray then names the user's method.
                     file = route(task_id, "stderr" if data["is_err"] else "stdout") or file
             original(data, file, *args, **more)
             file.flush()

@@ -55,7 +55,7 @@ class Prints:
                     runs = dict(ledger.runs)
                 time.sleep(0.01 * self._tracker.has_broker)
             if len(runs) == 1:
-                (run,) = runs.values()
+                run = next((only for only in runs.values() if only.pending), None)
             run = run or runs.get(self._ancestor(task_id) or 0)
             return run.origin if run else None
         return None

@@ -273,10 +273,7 @@ def _busy(
     # What will never let go by itself comes first.
     holders.sort(key=lambda holder: (not holder.idle, holder.kind == "task"))
     alike = Counter(_name(holder, cell) for holder in holders)
-    names = [
-        name if n == 1 else re.sub(r"^the (idle )?actor (\S+)", rf"{n} \1\2 actors", name)
-        for name, n in list(alike.items())[:_NAMED_HOLDERS]
-    ]
+    names = [_plural(name, n) for name, n in list(alike.items())[:_NAMED_HOLDERS]]
     if more := sum(list(alike.values())[_NAMED_HOLDERS:]):
         names.append(f"{more} more")
     wants = [
@@ -296,6 +293,13 @@ def _busy(
         elif any(not _is_cell(holder, cell) for holder in holders):
             text += " Let that end, or cancel it."
     return Waiting(reason="busy", count=count, message=text, holders=holders[:_NAMED_HOLDERS])
+
+
+def _plural(name: str, count: int) -> str:
+    if count == 1:
+        return name
+    name = re.sub(r"^the (placement|actor) group ", rf"{count} \1 groups ", name)
+    return re.sub(r"^the (idle )?actor (\S+)", rf"{count} \1\2 actors", name)
 
 
 def _is_cell(holder: Holder, cell: CellRef | None) -> bool:

@@ -422,6 +422,19 @@ refs = [report.remote(seed) for seed in range(3)]
     assert log["out"].endswith("line jjjjj")
 
 
+def test_what_rays_own_actors_print_lands_under_the_last_cell(kernel):
+    earlier = kernel.run("ray.get(echo.remote())")
+    last = kernel.run("""
+@ray.remote
+class ServeController:
+    def __init__(self):
+        print("serving")
+controller = ServeController.remote()
+""")
+    until(lambda: "serving" in last.printed + earlier.printed)
+    assert (earlier.printed, last.cell) == ("", None)
+
+
 def test_progress_bars_of_tasks_still_work(kernel):
     cell = kernel.run("""
 from ray.experimental import tqdm_ray

@@ -380,6 +380,7 @@ class Shard:
         self.values = [start + int(os.environ["RANK"])]
     def push(self, value):
         self.values.append(value)
+        print("pushed", value)
         return self.values
     def fail(self, ranks):
         if int(os.environ["RANK"]) in ranks:
@@ -387,8 +388,11 @@ class Shard:
         time.sleep(600)
 """)
     creation = kernel.run("group = Shard.remote(10)")
-    kernel.run("group.push.remote(ray.remote(num_cpus=0)(lambda: time.sleep(1) or 'a').remote())")
+    push = kernel.run(
+        "group.push.remote(ray.remote(num_cpus=0)(lambda: time.sleep(1) or 'a').remote())"
+    )
     assert kernel.value("ray.get(group.push.remote('b'))") == [[n, "a", "b"] for n in (10, 11, 12)]
+    until(lambda: push.printed.count("pushed a") == push.printed.count("(Shard.push pid=") == 3)
     assert "KeyError" in kernel.fail("ray.get(group.fail.remote({0, 1, 2}))")
     assert kernel.value("ray.get(group.push.remote('c'))")[2] == [12, "a", "b", "c"]
     blocked = kernel.run("ref = ray.remote(num_gpus=1)(lambda: 1).remote()")

@@ -58,6 +58,8 @@ test("a pool's actors are named together, and so are a class's methods", () => {
     '3 B actors, 1 pending',
     'pending actor C'
   ]);
+  const group = actor('placement group', { kind: 'placement_group', idle: false });
+  expect(holderName(group, group)).toBe('2 placement groups');
   const of = (...names: string[]) =>
     title(cell({ functions: names.map(name => ({ name, counts: counts() })) }));
   expect([of('A.f'), of('A.f', 'A.g'), of('A.f', 'g')]).toEqual(['A.f', 'A', 'A.f, g']);

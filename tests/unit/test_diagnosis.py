@@ -161,3 +161,20 @@ def test_more_actors_are_advised_only_behind_a_running_call(is_busy):
     scene = Scene(actors={} if is_busy is None else {"a": actor})
     (reason,) = Diagnosis(scene).tasks(group({}, 1).model_copy(update={"actor_id": "a"}))
     assert ("add actors" in reason.message) == bool(is_busy)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "words"),
+    [
+        ("actor", "A", "2 A actors"),
+        ("placement_group", "placement group", "2 placement groups"),
+        ("placement_group", "actor group A", "2 actor groups A"),
+    ],
+)
+def test_holders_of_one_name_are_counted(kind, name, words):
+    holdings = [
+        Holding(holder=Holder(kind=kind, id=id_, name=name, resources={"GPU": 1}), node_id="0")
+        for id_ in "ab"
+    ]
+    (reason,) = Diagnosis(Scene(nodes_of([{"GPU": 2}]), holdings)).tasks(group({"GPU": 1}, 1))
+    assert f"held by {words} from another job. Let that end" in reason.message
