@@ -227,7 +227,7 @@ export interface Holder {
 export interface Waiting {
   reason: 'busy' | 'infeasible' | 'dependency' | 'actor' | 'starting' | 'scaling';
   /**
-   * Tasks and calls; 0 if what waits is an actor or a placement group.
+   * Tasks and calls; 0 if what waits is an actor, a placement group or a nested task.
    */
   count: number;
   /**

@@ -6,7 +6,7 @@ from functools import partial
 
 from .diagnosis import Diagnosis, Scene, merge_holders
 from .wire import Cell, CellRef, Counts, FunctionProgress, Holder, Waiting
-from .work import Actor, Holding, RunReport
+from .work import Actor, GroupReport, Holding, RunReport
 
 
 @dataclass
@@ -19,6 +19,7 @@ class KernelWork:
     runs: dict[int, RunReport] = field(default_factory=dict)
     nested: Mapping[int, Counts] = field(default_factory=dict)
     nested_is_partial: bool = False
+    nested_waiting: Mapping[int, list[GroupReport]] = field(default_factory=dict)
     lost: str | None = None
     is_silent: bool = False
     """It did not answer the latest poll."""
@@ -42,7 +43,7 @@ def build_cells(kernels: Sequence[KernelWork], scene: Scene, problem: str | None
     diagnosis = Diagnosis(scene)
     live = [(work, run) for work in kernels if not work.lost for run in work.runs.values()]
     waiting = {
-        (work.kernel_id, run.run_id): _explain(run, work.cell(run), diagnosis, scene)
+        (work.kernel_id, run.run_id): _explain(work, run, diagnosis, scene)
         for work, run in sorted(live, key=lambda pair: pair[1].started_at)
     }
     cells = []
@@ -57,7 +58,8 @@ def build_cells(kernels: Sequence[KernelWork], scene: Scene, problem: str | None
     return cells
 
 
-def _explain(run: RunReport, cell: CellRef, diagnosis: Diagnosis, scene: Scene) -> list[Waiting]:
+def _explain(work: KernelWork, run: RunReport, diagnosis: Diagnosis, scene: Scene) -> list[Waiting]:
+    cell = work.cell(run)
     reasons = [reason for group in run.groups for reason in diagnosis.tasks(group, cell)]
     called = {group.actor_id for group in run.groups if group.counts.waiting}
     for created in run.actors:
@@ -68,6 +70,12 @@ def _explain(run: RunReport, cell: CellRef, diagnosis: Diagnosis, scene: Scene) 
         group = scene.placement_groups.get(reserved.id)
         if group and group.state == "pending":
             reasons.append(diagnosis.placement_group(group, cell))
+    reasons += [
+        reason.model_copy(update={"count": 0, "name": f"nested {nested.name}"})
+        for nested in work.nested_waiting.get(run.run_id, ())
+        for reason in diagnosis.tasks(nested, cell)
+        if reason.reason != "starting"
+    ]
     merged: dict[str, Waiting] = {}
     for reason in reasons:
         if known := merged.get(reason.message):

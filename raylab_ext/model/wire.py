@@ -172,7 +172,7 @@ class Waiting(Record):
 
     reason: Reason
     count: int
-    """Tasks and calls; 0 if what waits is an actor or a placement group."""
+    """Tasks and calls; 0 if what waits is an actor, a placement group or a nested task."""
     message: str
     """The cause and the way out."""
     name: str = ""

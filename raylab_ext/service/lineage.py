@@ -1,12 +1,13 @@
 """What a kernel's ledger can't see for itself: nested tasks, and failures in unread results."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import islice
 
 from ..cluster.dashboard import ROW_LIMIT, Dashboard, Row
 from ..model.wire import Counts
-from ..model.work import creation_task_id, is_helper
+from ..model.work import Demand, GroupReport, creation_task_id, is_helper
 from .member import Member
 
 _SMALL_JOB = 2000
@@ -15,6 +16,7 @@ _REMEMBERED = 50_000
 _LOOKUPS_PER_SCAN = 100
 _DEEPEST = 50
 _ACTORS_PER_POLL, _TRIES_PER_ACTOR = 10, 8
+_EXPLAINED = 10
 _STATES = {"RUNNING": "running", "FINISHED": "finished", "FAILED": "failed"}
 
 
@@ -28,17 +30,18 @@ class Lineage:
         self._runs: dict[str, int | None] = {}
         self._nested_names: set[str] = set()
         self._tries: dict[str, int] = {}
+        self._demands: dict[str, Demand | None] = {}
         self._size = 0
         self._verified = 0
         self._checked: set[tuple[str, int]] = set()
         self.scanned_at = 0.0
 
     def is_nested(self, row: Row) -> bool:
-        return (
-            row["parent_task_id"] not in (None, self._root)
-            and row["type"] in ("NORMAL_TASK", "ACTOR_TASK")
-            and not is_helper(row["func_or_class_name"])
-        )
+        return row["type"] in ("NORMAL_TASK", "ACTOR_TASK") and self._has_parent(row)
+
+    def _has_parent(self, row: Row) -> bool:
+        is_machinery = is_helper(row["func_or_class_name"])
+        return row["parent_task_id"] not in (None, self._root) and not is_machinery
 
     async def runs_of(self, rows: Sequence[Row]) -> dict[str, int | None]:
         """The run that each nested task descends from."""
@@ -111,6 +114,39 @@ class Lineage:
                 states.setdefault(run_id, Counter())[state] += 1
         member.work.nested = {run_id: Counts(**counts) for run_id, counts in states.items()}
         member.work.nested_is_partial = partial or len(rows) >= ROW_LIMIT
+        member.work.nested_waiting = await self._unplaced(rows)
+
+    async def _unplaced(self, rows: Sequence[Row]) -> dict[int, list[GroupReport]]:
+        """By run, the nested tasks and actors that wait for a node, judged by one of each name."""
+        unplaced = [
+            row
+            for row in rows
+            if row["state"] == "PENDING_NODE_ASSIGNMENT" and row["type"] != "ACTOR_TASK"
+            if self._has_parent(row)
+        ]
+        runs, alike = await self.runs_of(unplaced), defaultdict(list)
+        for row in unplaced:
+            if (run_id := runs[row["task_id"]]) is not None:
+                alike[run_id, row["name"].removesuffix(".__init__")].append(row["task_id"])
+        known, self._demands = self._demands, {}
+        groups = defaultdict(list)
+        for (run_id, name), task_ids in islice(alike.items(), _EXPLAINED):
+            first = min(task_ids)
+            self._demands[first] = demand = known.get(first) or await self._demand(first)
+            if demand:
+                counts = Counts(waiting=len(task_ids))
+                groups[run_id].append(GroupReport(name=name, demand=demand, counts=counts))
+        return groups
+
+    async def _demand(self, task_id: str) -> Demand | None:
+        row = await self._dashboard.task(task_id)
+        if not row or row["placement_group_id"]:
+            return None
+        has_fallback = (row.get("fallback_strategy") or {}).get("options")
+        selectors = (
+            [row["label_selector"]] if row.get("label_selector") and not has_fallback else []
+        )
+        return Demand(resources=row["required_resources"] or {}, selectors=selectors)
 
     async def _verify(self, is_settled: bool) -> None:
         """A generator's exception, or a very large one, is in an object that the ledger leaves."""

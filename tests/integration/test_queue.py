@@ -259,6 +259,9 @@ def test_requests_that_can_never_start(kernel, server):
     refusal("Model.options(num_gpus=9).remote()", "needs 9 GPUs on one node")
     refusal("Model.options(num_gpus=9).remote().wait.remote('.')", "needs 9 GPUs on one node")
     refusal("ray.util.placement_group([{'GPU': 1}] * 3, 'STRICT_SPREAD')", "its 3 bundles")
+    task = "ray.remote(num_cpus=0)(lambda: ({}, gate('never'))).remote()"
+    refusal(task.format("echo.options(num_gpus=12).remote()"), "needs 12 GPUs")
+    refusal(task.format("Model.options(label_selector={'zone': 'y'}).remote()"), "zone=y")
     watched = kernel.run("ref = echo.options(num_gpus=17).remote()")
     watched.until_waiting("infeasible")
     assert "[RayLab]" not in watched.printed
