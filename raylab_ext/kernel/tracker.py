@@ -14,6 +14,7 @@ from ..compat.patches import Patches, optional
 from ..model.errors import RayLabError
 from ..model.work import Actor, Report, Spec
 from .ledger import Ledger
+from .memory import Trimmer
 from .origins import Origin, Origins
 from .runs import Pending, Run
 
@@ -39,6 +40,7 @@ class Tracker:
         self._ledger = Ledger()
         self._inbox: deque[Callable[[], None]] = deque()
         self._rounds: dict[Run, list[Pending]] = {}
+        self._trimmer = Trimmer()
         self._broker: Any = None
         self._news: Any = None
         self._lock = threading.RLock()
@@ -98,6 +100,7 @@ class Tracker:
                     del unasked[-turn:]
             self.settle(ledger.running)
             self._inspect(ledger)
+            self._trimmer.note_unfinished(sum(len(run.pending) for run in ledger.busy_runs))
 
     def settle(self, entries: Iterable[Pending]) -> int:
         """Record which of these have ended, and return how many. Call it under `open`."""
@@ -105,6 +108,7 @@ class Tracker:
         outcomes = tasks.outcomes([entry.ref for entry in asked]) if asked else {}
         for position, outcome in outcomes.items():
             self._ledger.settle(asked[position], outcome)
+        self._trimmer.note_ended(len(outcomes))
         return len(outcomes)
 
     def task(
