@@ -2,11 +2,12 @@
 
 import ctypes
 import threading
+import time
 from contextlib import suppress
 
 _MANY_TASKS, _FEW_TASKS = 5000, 100
-_DELAY = 1
-"""Seconds for the caller to drop its refs."""
+_PAUSES = (1, 2, 4, 4, 4, 4, 8, 32)
+"""Seconds before each try. The caller has yet to read the results and drop their refs."""
 
 
 class Trimmer:
@@ -14,18 +15,21 @@ class Trimmer:
 
     def __init__(self) -> None:
         self._ended = 0
+        self._pauses: list[int] = []
 
     def note_ended(self, count: int) -> None:
         self._ended += count
 
     def note_unfinished(self, count: int) -> None:
         if self._ended >= _MANY_TASKS and count <= _FEW_TASKS:
-            self._ended = 0
-            timer = threading.Timer(_DELAY, _trim)
-            timer.daemon = True
-            timer.start()
+            was_trimming = bool(self._pauses)
+            self._ended, self._pauses = 0, list(_PAUSES)
+            if not was_trimming:
+                threading.Thread(target=self._trim, name="raylab-trimmer", daemon=True).start()
 
-
-def _trim() -> None:
-    with suppress(AttributeError):  # Other C libraries lack it.
-        ctypes.CDLL(None).malloc_trim(0)
+    def _trim(self) -> None:
+        while self._pauses:
+            time.sleep(self._pauses[0])
+            with suppress(AttributeError):  # Other C libraries lack it.
+                ctypes.CDLL(None).malloc_trim(0)
+            del self._pauses[0]
