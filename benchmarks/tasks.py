@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support.kernel import Kernel
 from tests.support.server import Server
+from tests.support.waiting import until
 
 from .browser import open_lab
 from .common import Row, medians, megabytes, panel
@@ -72,7 +73,8 @@ def scale(directory: Path) -> Iterator[Row]:
         plain = _untracked(server, tracked)
         pid = plain.value("run(20_000); os.getpid()")
         was = megabytes(pid)
-        plain.run("run(200_000); time.sleep(10)")
+        cell = plain.begin("run(200_000); time.sleep(10); print('done')")
+        until(lambda: "done" in cell.printed, 900)
         rays_own = megabytes(pid) - was
     yield Row("Each of 200,000 tasks in one cell", "µs", large * 5, "of 20,000", small * 50)
     yield Row("The kernel's growth once they are done", "MB", kernel, "untracked", rays_own)
