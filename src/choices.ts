@@ -5,15 +5,13 @@ import type { Cluster, Environment, InitRequest, Problem, Profile } from '../ui/
 import type { Api } from './api';
 import type { RayModel } from './model';
 
-const CLUSTER_ERRORS = ['start_failed', 'cluster_unreachable', 'token_refused', 'wrong_address'];
-
 export interface ChoicesState {
   readonly profiles: readonly Profile[];
   readonly environments: readonly Environment[];
   /** What was picked since the cluster last started. */
   readonly profile: string | null;
   readonly environment: string | null;
-  /** Why the last request was refused. */
+  /** Why the last request was refused, unless the cluster carries that error itself. */
   readonly problem: Problem | null;
 }
 
@@ -29,6 +27,8 @@ export class Choices {
       const [was, is] = [before, after].map(({ clusters }) => clusters[0]?.state === 'starting');
       if (is && !was) {
         this._set({ profile: null, problem: null });
+      } else if (this._isCarried(this._state.problem)) {
+        this._set({ problem: null });
       }
     });
   }
@@ -117,11 +117,15 @@ export class Choices {
       return true;
     } catch (error) {
       const problem = problemOf(error);
-      // A failed cluster carries its own error, and a cancelled start was asked for.
-      const isShown = this.cluster !== null && CLUSTER_ERRORS.includes(problem.code);
-      this._set({ problem: isShown || problem.code === 'start_cancelled' ? null : problem });
+      const wasAskedFor = problem.code === 'start_cancelled';
+      this._set({ problem: wasAskedFor || this._isCarried(problem) ? null : problem });
       return false;
     }
+  }
+
+  /** A failure comes both as the request's answer and over the socket, in either order. */
+  private _isCarried(problem: Problem | null): boolean {
+    return problem !== null && this.cluster?.error?.message === problem.message;
   }
 
   private _simulates(name: string): boolean {

@@ -156,6 +156,7 @@ def test_an_existing_cluster_its_jobs_and_the_checks(browser, server, tmp_path):
         lab.command("raylab:show-panel")
         lab.panel.get_by_label("Accelerator").select_option("gone")
         lab.panel.get_by_role("button", name="Connect", exact=True).click()
+        expect(lab.panel.get_by_role("status")).to_have_text("Not reached: gone")
         expect(lab.panel.get_by_role("alert")).to_contain_text("connection refused")
         lab.panel.get_by_label("Accelerator").select_option("team")
         expect(lab.panel.get_by_role("status")).to_have_text("Not connected")

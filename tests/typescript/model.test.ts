@@ -83,3 +83,35 @@ test('choices become a request and a magic', async () => {
   expect(await choices.attempt(() => Promise.reject(refusal))).toBe(false);
   expect(choices.state.problem?.message).toBe('No.');
 });
+
+test.each([
+  ['answer', 'failed'],
+  ['failed', 'answer'],
+  ['answer', 'starting', 'failed'],
+  ['starting', 'answer', 'failed'],
+  ['starting', 'failed', 'answer']
+])('a failed start is told once when it arrives as %s, %s', async (...order) => {
+  const { model, sockets } = connect();
+  const choices = new Choices({} as never, model);
+  const failure = new Failure({ code: 'version_mismatch', message: 'No.' });
+  for (const state of order) {
+    if (state === 'answer') {
+      await choices.attempt(() => Promise.reject(failure));
+    } else {
+      const error = state === 'failed' ? failure.problem : null;
+      sockets[0].deliver({ clusters: [{ state, error } as Cluster] });
+    }
+  }
+  expect([choices.state.problem, choices.cluster?.error]).toEqual([null, failure.problem]);
+  sockets[0].deliver({ clusters: [] });
+  expect(choices.state.problem).toBeNull();
+});
+
+test("a refusal is not hidden by a cluster that doesn't carry it", async () => {
+  const { model, sockets } = connect();
+  const choices = new Choices({} as never, model);
+  sockets[0].deliver({ clusters: [{ state: 'running', error: null } as Cluster] });
+  const failure = new Failure({ code: 'start_failed', message: 'No.' });
+  await choices.attempt(() => Promise.reject(failure));
+  expect(choices.state.problem).toEqual(failure.problem);
+});
