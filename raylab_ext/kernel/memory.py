@@ -2,7 +2,6 @@
 
 import ctypes
 import threading
-import time
 from contextlib import suppress
 
 _MANY_TASKS, _FEW_TASKS = 5000, 100
@@ -15,21 +14,23 @@ class Trimmer:
 
     def __init__(self) -> None:
         self._ended = 0
-        self._pauses: list[int] = []
+        self._superseded = threading.Event()
 
     def note_ended(self, count: int) -> None:
         self._ended += count
 
     def note_unfinished(self, count: int) -> None:
         if self._ended >= _MANY_TASKS and count <= _FEW_TASKS:
-            was_trimming = bool(self._pauses)
-            self._ended, self._pauses = 0, list(_PAUSES)
-            if not was_trimming:
-                threading.Thread(target=self._trim, name="raylab-trimmer", daemon=True).start()
+            self._superseded.set()
+            self._ended, self._superseded = 0, threading.Event()
+            threading.Thread(
+                target=_trim, args=[self._superseded], name="raylab-trimmer", daemon=True
+            ).start()
 
-    def _trim(self) -> None:
-        while self._pauses:
-            time.sleep(self._pauses[0])
-            with suppress(AttributeError):  # Other C libraries lack it.
-                ctypes.CDLL(None).malloc_trim(0)
-            del self._pauses[0]
+
+def _trim(superseded: threading.Event) -> None:
+    for pause in _PAUSES:
+        if superseded.wait(pause):
+            return
+        with suppress(AttributeError):  # Other C libraries lack it.
+            ctypes.CDLL(None).malloc_trim(0)
