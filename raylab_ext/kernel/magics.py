@@ -1,7 +1,9 @@
 """RayLab's magics."""
 
+import functools
+import inspect
 import shlex
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import display
@@ -11,9 +13,21 @@ from . import api, jobs
 from .session import identity
 
 
+def _with_help(magic: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(magic)
+    def run(self: Magics, line: str, *cell: str) -> None:
+        if line.strip() in ("--help", "-h"):
+            print(inspect.getdoc(magic))
+        else:
+            magic(self, line, *cell)
+
+    return run
+
+
 @magics_class
 class RayMagics(Magics):
     @line_magic
+    @_with_help
     def ray_init(self, line: str) -> None:
         """Join the running Ray cluster, or start one.
 
@@ -27,12 +41,14 @@ class RayMagics(Magics):
         api.ray_init(profile, simulate="--simulate" in flags, restart="--restart" in flags)
 
     @line_magic
+    @_with_help
     def ray_status(self, line: str) -> None:
         """Show the Ray cluster, its resources and each cell's queue."""
         parse_line("ray_status", line, ())
         display(api.ray_status())
 
     @line_magic
+    @_with_help
     def ray_shutdown(self, line: str) -> None:
         """Detach from Ray, ending this kernel's tasks and actors.
 
@@ -44,6 +60,7 @@ class RayMagics(Magics):
         api.ray_shutdown(cluster="--cluster" in flags)
 
     @cell_magic
+    @_with_help
     def ray_job(self, line: str, cell: str) -> None:
         """Run this cell as a Ray job, in a process of its own, and show its log.
 
@@ -62,6 +79,7 @@ class RayMagics(Magics):
         jobs.run_cell(api.current_session(), options, cell, name)
 
     @line_magic
+    @_with_help
     def ray_submit(self, line: str) -> None:
         """Run a script as a Ray job, and show its log.
 

@@ -192,6 +192,14 @@ def test_a_plain_ray_init_is_replaced_only_on_request(server):
         kernel.run("ray.shutdown()")
 
 
+def test_help_prints_a_magics_usage_and_starts_nothing(server):
+    with server.kernel() as kernel:
+        for magic in ("%ray_init", "%ray_shutdown", "%ray_submit", "%%ray_job"):
+            assert f"\nUsage: {magic} " in kernel.run(f"{magic} --help\npass").printed
+        assert "Usage: %ray_init [PROFILE]" in kernel.run("%ray_init -h").printed
+    assert server.cluster is None
+
+
 def test_the_panels_pick_is_what_a_bare_init_starts(server):
     picked = {"profile": "2xT4", "simulate": True}
     assert server.request("PUT", "selection", json=picked).json() == picked
