@@ -50,7 +50,7 @@ export function Panel(props: Props): React.JSX.Element {
       )}
       {connection === 'open' && <Controls cluster={cluster} clock={props.clock} {...controls} />}
       {isRunning && (
-        <Section title="Resources">
+        <Section title="Resources" isBounded>
           <Resources
             nodes={nodes.filter(node => node.cluster_id === cluster.id)}
             actions={actions}
@@ -82,12 +82,12 @@ export function Panel(props: Props): React.JSX.Element {
 
 /** A closed section's content is not drawn, and so loads nothing. */
 function Section(
-  props: React.PropsWithChildren<{ title: string; startsClosed?: boolean }>
+  props: React.PropsWithChildren<{ title: string; startsClosed?: boolean; isBounded?: boolean }>
 ): React.JSX.Element {
   const [isOpen, setIsOpen] = React.useState(!props.startsClosed);
   return (
     <details
-      className="raylab-Section"
+      className={`raylab-Section ${props.isBounded ? 'raylab-mod-bounded' : ''}`}
       open={isOpen}
       onToggle={event => setIsOpen(event.currentTarget.open)}
     >

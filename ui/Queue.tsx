@@ -95,7 +95,7 @@ function Entry({ cell, actions }: { cell: Cell; actions: CellActions }): React.J
       )}
       {held.slice(0, MOST_HELD).map(holders => (
         <p key={holders[0].id} className="raylab-Row">
-          <span className="raylab-Clipped">{holderName(...holders)}</span>
+          <span className="raylab-Row-text">{holderName(...holders)}</span>
           <ReleaseButton holders={holders} actions={actions} />
         </p>
       ))}

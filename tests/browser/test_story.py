@@ -78,6 +78,8 @@ def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
     lab.command("notebook:clear-all-cell-outputs")
     lab.command("notebook:run-all-cells")
     expect(strip).to_contain_text("8 running on 8 GPUs")
+    expect(lab.panel.get_by_role("heading", name=EXAMPLE.name)).to_be_in_viewport()
+    lab.screenshot("story-eight")
     lab.select("results")
     assert sorted(result["CUDA_VISIBLE_DEVICES"] for result in results(lab)) == list("01234567")
     strip.get_by_role("button", name="Details").click()
