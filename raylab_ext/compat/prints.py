@@ -6,6 +6,7 @@ from typing import Any, TextIO
 
 import ray
 
+from ..model.work import is_own
 from .patches import Patches, optional
 from .worker_observer import TASK_SEPARATOR
 
@@ -26,10 +27,10 @@ def reroute(patches: Patches, route: Router, is_explained: Callable[[], bool]) -
             with optional(_FEATURE):
                 if data.get("pid") == "autoscaler" and is_explained():
                     return
-                name, marked, task_id = (data.get("task_name") or "").rpartition(TASK_SEPARATOR)
-                if marked:
+                name, task_id = _unmark(data)
+                if task_id:
                     data = {**data, "task_name": name}
-                    if (data.get("actor_name") or "").startswith("_raylab"):
+                    if is_own(data.get("actor_name") or ""):
                         data["actor_name"] = None  # Ray then names the user's method.
                     file = route(task_id, "stderr" if data["is_err"] else "stdout") or file
             original(data, file, *args, **more)
@@ -42,8 +43,8 @@ def reroute(patches: Patches, route: Router, is_explained: Callable[[], bool]) -
 
         def deduplicate(self: object, batch: dict[str, Any]) -> Any:
             with optional(_FEATURE):
-                _, marked, task_id = (batch.get("task_name") or "").rpartition(TASK_SEPARATOR)
-                if marked and route(task_id, "stdout"):
+                _, task_id = _unmark(batch)
+                if task_id and route(task_id, "stdout"):
                     return [batch]
             return original(self, batch)
 
@@ -56,3 +57,9 @@ def reroute(patches: Patches, route: Router, is_explained: Callable[[], bool]) -
         patches.wrap(ray._private.worker, "print_worker_logs", make)
         return True
     return False
+
+
+def _unmark(batch: dict[str, Any]) -> tuple[str, str | None]:
+    """The task's name, and its id if the worker added it."""
+    name, marked, task_id = (batch.get("task_name") or "").rpartition(TASK_SEPARATOR)
+    return name, task_id if marked else None

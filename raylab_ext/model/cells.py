@@ -6,7 +6,7 @@ from functools import partial
 
 from .diagnosis import Diagnosis, Scene, merge_holders
 from .wire import Cell, CellRef, Counts, FunctionProgress, Holder, Waiting
-from .work import Actor, GroupReport, Holding, RunReport
+from .work import Actor, GroupReport, Holding, PlacementGroup, RunReport
 
 
 @dataclass
@@ -20,6 +20,8 @@ class KernelWork:
     nested: Mapping[int, Counts] = field(default_factory=dict)
     nested_is_partial: bool = False
     nested_waiting: Mapping[int, list[GroupReport]] = field(default_factory=dict)
+    nested_groups: Sequence[str] = ()
+    """The ids of the placement groups that its tasks created."""
     lost: str | None = None
     is_silent: bool = False
     """It did not answer the latest poll."""
@@ -70,10 +72,11 @@ def _explain(work: KernelWork, run: RunReport, diagnosis: Diagnosis, scene: Scen
         group = scene.placement_groups.get(reserved.id)
         if group and group.state == "pending":
             reasons.append(diagnosis.placement_group(group, cell))
+    nested = [r for g in work.nested_waiting.get(run.run_id, ()) for r in diagnosis.tasks(g, cell)]
+    nested += [diagnosis.placement_group(g, cell) for g in _pending_groups(work, run, scene)]
     reasons += [
-        reason.model_copy(update={"count": 0, "name": f"nested {nested.name}"})
-        for nested in work.nested_waiting.get(run.run_id, ())
-        for reason in diagnosis.tasks(nested, cell)
+        reason.model_copy(update={"count": 0, "name": f"nested {reason.name}"})
+        for reason in nested
         if reason.reason != "starting"
     ]
     merged: dict[str, Waiting] = {}
@@ -82,6 +85,22 @@ def _explain(work: KernelWork, run: RunReport, diagnosis: Diagnosis, scene: Scen
             reason = known.model_copy(update={"count": known.count + reason.count})
         merged[reason.message] = reason
     return sorted(merged.values(), key=lambda r: (r.reason != "infeasible", r.reason == "starting"))
+
+
+def _pending_groups(work: KernelWork, run: RunReport, scene: Scene) -> list[PlacementGroup]:
+    """Ray doesn't say which task created a group, so it goes to the latest run with one running.
+
+    A group that nested work waits for is left out, since that work tells of it under its own cell.
+    """
+    groups = [scene.placement_groups.get(id_) for id_ in work.nested_groups]
+    pending = [group for group in groups if group and group.state == "pending"]
+    if not pending:
+        return []
+    running = [run_id for run_id, other in work.runs.items() if other.counts.running]
+    if run.run_id != max(running, default=None):
+        return []
+    awaited = {g.demand.placement_group for nested in work.nested_waiting.values() for g in nested}
+    return [group for group in pending if group.id not in awaited]
 
 
 def _cell(

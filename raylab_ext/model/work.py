@@ -38,9 +38,25 @@ def is_shown(resource: str) -> bool:
     return not resource.startswith(("node:", ACCELERATOR_PREFIX))
 
 
+def ungrouped(required: Amounts) -> tuple[Amounts, int]:
+    """Resources under their own names, and the bundle that they are in, or -1."""
+    resources, bundle_index = {}, -1
+    for name, amount in required.items():
+        if renamed := group_resource(name):
+            name, bundle_index = renamed[1], max(bundle_index, int(renamed[2] or -1))
+        if name != "bundle" and is_shown(name):
+            resources[name] = amount
+    return resources, bundle_index
+
+
+def is_own(name: str) -> bool:
+    """Whether a function, class or method is RayLab's machinery."""
+    return name.startswith("_raylab")
+
+
 def is_helper(name: str) -> bool:
     """Whether a function, class or method is machinery of Ray's or RayLab's, not users' work."""
-    return name.startswith("_raylab") or name.partition(".")[0] in _HELPERS
+    return is_own(name) or name.partition(".")[0] in _HELPERS
 
 
 def group_name(given: str) -> str:

@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from ..cluster.dashboard import ROW_LIMIT, Dashboard, Row
 from ..model.wire import Counts
-from ..model.work import Demand, GroupReport, creation_task_id, is_helper
+from ..model.work import Demand, GroupReport, is_helper, ungrouped
 from .member import Member
 
 _SMALL_JOB = 2000
@@ -15,7 +15,6 @@ _SMALL_JOB = 2000
 _REMEMBERED = 50_000
 _LOOKUPS_PER_SCAN = 100
 _DEEPEST = 50
-_ACTORS_PER_POLL, _TRIES_PER_ACTOR = 10, 8
 _EXPLAINED = 10
 _STATES = {"RUNNING": "running", "FINISHED": "finished", "FAILED": "failed"}
 
@@ -29,8 +28,7 @@ class Lineage:
         self._root = "f" * 40 + (member.job_id or "")
         self._runs: dict[str, int | None] = {}
         self._nested_names: set[str] = set()
-        self._tries: dict[str, int] = {}
-        self._demands: dict[str, Demand | None] = {}
+        self._demands: dict[str, Demand] = {}
         self._size = 0
         self._verified = 0
         self._checked: set[tuple[str, int]] = set()
@@ -71,22 +69,6 @@ class Lineage:
                 self._runs[start] = self._runs[task_id]
         return {row["task_id"]: self._runs.get(row["task_id"]) for row in rows}
 
-    async def runs_of_actors(self, rows: Sequence[Row]) -> dict[str, int | None]:
-        """For actors that the job's tasks created. Ray lists their creation late, or never."""
-        tasks = {row["actor_id"]: creation_task_id(row["actor_id"]) for row in rows}
-        self._tries = {id_: self._tries.get(id_, 0) for id_ in tasks}
-        unknown = [
-            row["actor_id"]
-            for row in rows
-            if row["state"] == "ALIVE" and tasks[row["actor_id"]] not in self._runs
-            if self._tries[row["actor_id"]] < _TRIES_PER_ACTOR
-        ]
-        for id_ in unknown[:_ACTORS_PER_POLL]:
-            self._tries[id_] += 1
-            if creation := await self._dashboard.task(tasks[id_]):
-                await self.runs_of([creation])
-        return {id_: self._runs.get(task_id) for id_, task_id in tasks.items()}
-
     async def scan(self, *, is_settled: bool) -> None:
         self.scanned_at = time.monotonic()
         await self._count_nested()
@@ -105,7 +87,13 @@ class Lineage:
         self._size = max(self._size, len(rows))
         attempts = sorted(filter(self.is_nested, rows), key=lambda row: row["attempt_number"])
         latest = {row["task_id"]: row for row in attempts}
-        runs = await self.runs_of(list(latest.values()))
+        unplaced = [
+            row
+            for row in rows
+            if row["state"] == "PENDING_NODE_ASSIGNMENT" and row["type"] != "ACTOR_TASK"
+            if self._has_parent(row)
+        ]
+        runs = await self.runs_of([*latest.values(), *unplaced])
         states: dict[int, Counter[str]] = {}
         for task_id, row in latest.items():
             if (run_id := runs[task_id]) is not None:
@@ -114,17 +102,13 @@ class Lineage:
                 states.setdefault(run_id, Counter())[state] += 1
         member.work.nested = {run_id: Counts(**counts) for run_id, counts in states.items()}
         member.work.nested_is_partial = partial or len(rows) >= ROW_LIMIT
-        member.work.nested_waiting = await self._unplaced(rows)
+        member.work.nested_waiting = await self._describe(unplaced, runs)
 
-    async def _unplaced(self, rows: Sequence[Row]) -> dict[int, list[GroupReport]]:
+    async def _describe(
+        self, unplaced: Sequence[Row], runs: Mapping[str, int | None]
+    ) -> dict[int, list[GroupReport]]:
         """By run, the nested tasks and actors that wait for a node, judged by one of each name."""
-        unplaced = [
-            row
-            for row in rows
-            if row["state"] == "PENDING_NODE_ASSIGNMENT" and row["type"] != "ACTOR_TASK"
-            if self._has_parent(row)
-        ]
-        runs, alike = await self.runs_of(unplaced), defaultdict(list)
+        alike = defaultdict(list)
         for row in unplaced:
             if (run_id := runs[row["task_id"]]) is not None:
                 alike[run_id, row["name"].removesuffix(".__init__")].append(row["task_id"])
@@ -132,21 +116,29 @@ class Lineage:
         groups = defaultdict(list)
         for (run_id, name), task_ids in islice(alike.items(), _EXPLAINED):
             first = min(task_ids)
-            self._demands[first] = demand = known.get(first) or await self._demand(first)
-            if demand:
+            if demand := known.get(first) or await self._demand(first):
+                self._demands[first] = demand
                 counts = Counts(waiting=len(task_ids))
                 groups[run_id].append(GroupReport(name=name, demand=demand, counts=counts))
         return groups
 
     async def _demand(self, task_id: str) -> Demand | None:
         row = await self._dashboard.task(task_id)
-        if not row or row["placement_group_id"]:
+        if not row:
             return None
         has_fallback = (row.get("fallback_strategy") or {}).get("options")
         selectors = (
             [row["label_selector"]] if row.get("label_selector") and not has_fallback else []
         )
-        return Demand(resources=row["required_resources"] or {}, selectors=selectors)
+        resources, bundle_index = row["required_resources"] or {}, -1
+        if group_id := row["placement_group_id"]:
+            resources, bundle_index = ungrouped(resources)
+        return Demand(
+            resources=resources,
+            selectors=selectors,
+            placement_group=group_id,
+            bundle_index=bundle_index,
+        )
 
     async def _verify(self, is_settled: bool) -> None:
         """A generator's exception, or a very large one, is in an object that the ledger leaves."""

@@ -18,6 +18,7 @@ from .jobs import Jobs
 from .lifecycle import ManagedCluster
 from .lineage import Lineage
 from .member import Member
+from .offspring import Offspring
 from .running import RunningTasks
 from .survey import build_scene
 
@@ -63,6 +64,7 @@ class Monitor:
         self._on_change = on_change
         self._log = log
         self._lineages: dict[Member, Lineage] = {}
+        self._offspring: dict[Member, Offspring] = {}
         self._expiry: dict[str, float] = {}
         self._active_at: float | None = time.monotonic()
         self._activity = asyncio.Event()
@@ -206,17 +208,20 @@ class Monitor:
             origins.update(found)
         # Ray goes on listing a task for a moment after its kernel saw it end.
         tasks = [row for row in tasks if origins.get(row["task_id"], True)]
-        offspring: dict[str, int | None] = {}
-        for member in members:
-            known = {*origins, *(x.id for run in member.work.runs.values() for x in run.created)}
-            theirs = [
-                row
-                for row in actors
-                if row["job_id"] == member.job_id and row["required_resources"]
-                if row["actor_id"] not in known and not member.work.is_silent
-            ]
-            with suppress(RayLabError):  # They are then put down to the notebook alone.
-                offspring.update(await self.lineage(member).runs_of_actors(theirs))
+        known = {
+            *origins,
+            *(x.id for m in members for r in m.work.runs.values() for x in r.created),
+        }
+        self._offspring = {
+            member: self._offspring.get(member)
+            or Offspring(member, self.lineage(member), dashboard)
+            for member in members
+        }
+        for offspring in self._offspring.values():
+            await offspring.update(
+                [row for row in actors if row["actor_id"] not in known],
+                [row for row in groups if row["placement_group_id"] not in known],
+            )
         self.cluster.usage.refresh_grants()
         self.scene = build_scene(
             nodes,
@@ -225,7 +230,7 @@ class Monitor:
             actors=actors,
             groups=groups,
             origins={id_: origin for id_, origin in origins.items() if origin},
-            offspring=offspring,
+            offspring=list(self._offspring.values()),
             usage=self.cluster.usage,
             addable=self.cluster.addable,
         )

@@ -8,7 +8,6 @@ from ..model.diagnosis import Scene
 from ..model.wire import CellRef, Holder
 from ..model.work import (
     Actor,
-    Amounts,
     Demand,
     Holding,
     Node,
@@ -16,11 +15,11 @@ from ..model.work import (
     PlacementGroup,
     creation_task_id,
     group_name,
-    group_resource,
     is_helper,
-    is_shown,
+    ungrouped,
 )
 from .member import Member
+from .offspring import Offspring
 from .usage import Usage
 
 _ACTOR_STATES: dict[str, Any] = {"ALIVE": "alive", "RESTARTING": "restarting"}
@@ -34,24 +33,19 @@ def build_scene(
     actors: Sequence[Row],
     groups: Sequence[Row],
     origins: Mapping[str, tuple[CellRef | None, Owner]],
-    offspring: Mapping[str, int | None],
+    offspring: Sequence[Offspring],
     usage: Usage,
     addable: Sequence[Node],
 ) -> Scene:
-    """`origins` says whose each running task is, and whom the broker's other things work for.
-
-    `offspring` has the run that each actor descends from, for those that a task created.
-    """
+    """`origins` says whose each running task is, and whom the broker's other things work for."""
     runs = [(member, run) for member in members for run in member.work.runs.values()]
     known_actors = {actor.id: actor for _, run in runs for actor in run.actors}
     known_groups = {group.id: group for _, run in runs for group in run.placement_groups}
     creators = {made.id: member.work.cell(run) for member, run in runs for made in run.created}
     calling = {g.actor_id for _, run in runs for g in run.groups if g.counts.unfinished}
-    busy = {row["actor_id"] for row in tasks}
-    inherited, working = _inherited(members, actors, groups, offspring)
-    busy |= working - creators.keys()
+    busy = {row["actor_id"] for row in tasks}.union(*(theirs.working for theirs in offspring))
     calling |= busy
-    cells = {**inherited, **creators}
+    cells = {id_: cell for theirs in offspring for id_, cell in theirs.cells.items()} | creators
     holdings = []
 
     def hold(holder: Holder, row: Row, task_id: str) -> None:
@@ -61,7 +55,7 @@ def build_scene(
             name = owner.name.removesuffix(".__init__")
             holder = Holder(kind="task", id=owner.task_id, name=name, cell=cell, idle=holder.idle)
             is_preparing = not owner.is_running
-        holder.resources, bundle_index = _unformat(row["required_resources"] or {})
+        holder.resources, bundle_index = ungrouped(row["required_resources"] or {})
         pid = row.get("worker_pid") or row.get("pid")
         holdings.append(
             Holding(
@@ -111,42 +105,3 @@ def build_scene(
             holder = Holder(kind="placement_group", id=id_, name=group.name, cell=cells.get(id_))
             hold(holder, {**bundle, "required_resources": bundle["unit_resources"]}, "")
     return Scene(nodes, holdings, known_actors, known_groups, addable)
-
-
-def _inherited(
-    members: Sequence[Member],
-    actors: Sequence[Row],
-    groups: Sequence[Row],
-    offspring: Mapping[str, int | None],
-) -> tuple[dict[str, CellRef], set[str]]:
-    """The cell of each actor and group that a notebook's tasks created, or else its notebook.
-
-    Also the actors that may be at work without a call, as Ray Train's and Ray Serve's are.
-    """
-    by_job = {member.job_id: member.work for member in members}
-    cells, working = {}, set()
-    for row in groups:
-        if work := by_job.get(row["creator_job_id"]):
-            cells[row["placement_group_id"]] = work.cell(None)
-    for row in actors:
-        id_, group_id = row["actor_id"], row.get("placement_group_id")
-        if id_ in offspring and (work := by_job.get(row["job_id"])):
-            run_id = offspring[id_]
-            run = None if run_id is None else work.runs.get(run_id)
-            cells[id_] = work.cell(run)
-            if run and group_id in cells:
-                cells[group_id] = cells[id_]
-            if not run or run.counts.unfinished:
-                working.add(id_)
-    return cells, working
-
-
-def _unformat(required: Amounts) -> tuple[Amounts, int]:
-    """Resources under their own names, and the bundle that they are in, or -1."""
-    resources, bundle_index = {}, -1
-    for name, amount in required.items():
-        if renamed := group_resource(name):
-            name, bundle_index = renamed[1], max(bundle_index, int(renamed[2] or -1))
-        if name != "bundle" and is_shown(name):
-            resources[name] = amount
-    return resources, bundle_index

@@ -84,6 +84,13 @@ CONTRACTS = {
         "dict(map(json.loads, file.read_text().splitlines()))[ref.task_id().hex()]",
         {"GPU": [0, 1]},
     ),
+    "prints: Ray's deduplicator takes a batch, and gives a list of those to print": (
+        "from ray._private.ray_logging import LogDeduplicator\n"
+        "own = LogDeduplicator.deduplicate.__wrapped__\n"
+        "batch = {'lines': ['one'], 'pid': 1, 'ip': '', 'task_name': 'f'}\n"
+        "own(LogDeduplicator(5, None, None), batch) == [batch]",
+        True,
+    ),
     "brokered: a call on an actor can be cancelled by force": (
         "ref = raylab_ext.remote(whole_node=True)(lambda: time.sleep(600)).remote()\n"
         "soon(lambda: 'CPU' not in ray.available_resources()); ray.cancel(ref, force=True)\n"
