@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.lab import Lab
-from tests.support.server import Server
+from tests.support.server import shared_server
 
 expect.set_options(timeout=120_000)
 
@@ -19,7 +19,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("server"), env={"CUDA_VISIBLE_DEVICES": ""}) as server:
+    with shared_server(tmp_path_factory) as server:
         yield server
 
 

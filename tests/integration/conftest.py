@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from tests.support.server import Server
+from tests.support.server import Server, shared_server
 
 
 @pytest.fixture
@@ -23,6 +23,5 @@ def new_server(tmp_path):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("server"), env={"CUDA_VISIBLE_DEVICES": ""}) as server:
+    with shared_server(tmp_path_factory) as server:
         yield server
-    assert "raylab_ext/" not in server.log.read_text(), "The server logged a traceback of ours."

@@ -7,7 +7,7 @@ import secrets
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -207,3 +207,11 @@ class Server:
         self.stop()
         if failure:
             print(self.log.read_text()[-5000:])
+
+
+@contextmanager
+def shared_server(tmp_path_factory):
+    """For a fixture that several tests share. It sees no GPU."""
+    with Server(tmp_path_factory.mktemp("server"), env={"CUDA_VISIBLE_DEVICES": ""}) as server:
+        yield server
+    assert "raylab_ext/" not in server.log.read_text(), "The server logged a traceback of ours."

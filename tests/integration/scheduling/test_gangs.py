@@ -1,0 +1,102 @@
+"""`distributed`, on functions and classes."""
+
+import psutil
+
+from tests.support.waiting import until
+
+
+def test_a_gang_has_torchruns_variables_and_waits_for_all_its_gpus(kernel):
+    kernel.run("""
+@raylab.distributed(gpus=3)
+def variables(tag):
+    names = "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE CUDA_VISIBLE_DEVICES MASTER_PORT".split()
+    return [tag, *map(os.getenv, names)]
+first = ray.remote(num_gpus=1)(gate).remote("gang")
+""").until_counts(running=1)
+    cell = kernel.run("ref = variables.remote(ray.put('tag'))")
+    cell.until_waiting("busy", "Waiting for 3 GPUs at once, held by gate from cell")
+    assert kernel.value("ray.available_resources()['GPU']") == 2
+    ranks = kernel.value("Path('gang').touch(); ray.get(ref)")
+    assert [rank[:2] for rank in ranks] == [["tag", "0"], ["tag", "1"], ["tag", "2"]]
+    assert sorted(rank[2:6] for rank in ranks) == [
+        ["0", "3", "1", "0"],
+        ["0", "3", "2", "0,1"],
+        ["1", "3", "2", "0,1"],
+    ]
+    assert len({rank[6] for rank in ranks}) == 1
+    cell.until_counts(finished=1)
+
+
+def test_a_failure_or_a_cancel_ends_every_rank(kernel):
+    kernel.run("""
+@raylab.distributed(gpus=3)
+def train(how):
+    Path(f"rank-{os.getpid()}").touch()
+    if os.environ["RANK"] == "1":
+        while len(list(Path().glob("rank-*"))) < 3:
+            time.sleep(0.02)
+        how()
+    if os.environ["RANK"] == "0" and how.__name__ == "divide":
+        gate("dividing")
+        raise RuntimeError("Connection closed by peer")
+    time.sleep(600)
+def pids():
+    return [int(path.name[5:]) for path in Path().glob("rank-*") if not path.unlink()]
+def divide():
+    Path("dividing").touch()
+    time.sleep(0.2)
+    1 / 0
+def die():
+    os._exit(1)
+""")
+
+    def assert_all_ended():
+        pids = kernel.value("pids()")
+        assert len(pids) == 3
+        until(lambda: not any(map(psutil.pid_exists, pids)) and kernel.value("is_idle()"))
+
+    error = kernel.fail("ray.get(train.remote(divide))")
+    assert "ZeroDivisionError" in error
+    assert "rank 1 of 3" in error
+    assert_all_ended()
+    assert "rank 1 of 3" in kernel.fail("ray.get(train.remote(die))")
+    assert_all_ended()
+    cell = kernel.run("ref = train.remote(int)")
+    until(lambda: len(cell.until_counts(running=1)["gpus"]) == 3)
+    until(lambda: kernel.value("len(list(Path().glob('rank-*')))") == 3)
+    cell.cancel()
+    cell.until_counts(cancelled=1)
+    assert_all_ended()
+
+
+def test_a_group_of_actors_keeps_its_state(kernel, server):
+    kernel.run("""
+@raylab.distributed(gpus=3)
+class Shard:
+    def __init__(self, start):
+        self.values = [start + int(os.environ["RANK"])]
+    def push(self, value):
+        self.values.append(value)
+        print("pushed", value)
+        return self.values
+    def fail(self, ranks):
+        if int(os.environ["RANK"]) in ranks:
+            raise KeyError("no")
+        time.sleep(600)
+""")
+    creation = kernel.run("group = Shard.remote(10)")
+    push = kernel.run(
+        "group.push.remote(ray.remote(num_cpus=0)(lambda: time.sleep(1) or 'a').remote())"
+    )
+    assert kernel.value("ray.get(group.push.remote('b'))") == [[n, "a", "b"] for n in (10, 11, 12)]
+    until(lambda: push.printed.count("pushed a") == push.printed.count("(Shard.push pid=") == 3)
+    assert "KeyError" in kernel.fail("ray.get(group.fail.remote({0, 1, 2}))")
+    assert kernel.value("ray.get(group.push.remote('c'))")[2] == [12, "a", "b", "c"]
+    blocked = kernel.run("ref = ray.remote(num_gpus=1)(lambda: 1).remote()")
+    blocked.until_waiting("busy", "held by the actor group Shard from cell")
+    assert [holder["name"] for holder in creation.cell["held"]] == ["actor group Shard"]
+
+    assert "rank 2 of 3" in kernel.fail("ray.get(group.fail.remote({2}))")
+    assert kernel.value("ray.get(ref)") == 1
+    assert "has ended" in kernel.fail("ray.get(group.push.remote('d'))")
+    assert len(kernel.value("ray.get(Shard.options(cpus=2).remote(0).push.remote(1))")) == 2
