@@ -2,7 +2,6 @@
 
 import io
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -11,6 +10,7 @@ from weakref import WeakKeyDictionary
 from ..model.errors import RayLabError
 from ..model.work import creation_task_id
 from .origins import Origin, ipython
+from .runs import Run
 from .tracker import Tracker
 
 MAX_LINES = 1000
@@ -46,19 +46,22 @@ class Prints:
 
     def _find_origin(self, task_id: str) -> Origin | None:
         with suppress(RayLabError):  # The kernel is leaving the cluster.
-            for _ in range(3 if self._tracker.has_broker else 1):  # Its word may be on the way.
-                with self._tracker.open() as ledger:
-                    # What a constructor prints belongs to the cell that created the actor.
-                    creator = ledger.holder_of(task_id.removeprefix(creation_task_id("")))
-                    if run := creator or ledger.run_of(bytes.fromhex(task_id)):
-                        return run.origin
-                    runs = dict(ledger.runs)
-                time.sleep(0.01 * self._tracker.has_broker)
+            run = self._known_run(task_id)
+            if run or (self._tracker.catch_up() and (run := self._known_run(task_id))):
+                return run.origin
+            with self._tracker.open() as ledger:
+                runs = dict(ledger.runs)
             if len(runs) == 1:
                 run = next((only for only in runs.values() if only.pending), None)
             run = run or runs.get(self._ancestor(task_id) or 0)
             return run.origin if run else None
         return None
+
+    def _known_run(self, task_id: str) -> Run | None:
+        with self._tracker.open() as ledger:
+            # What a constructor prints belongs to the cell that created the actor.
+            creator = ledger.holder_of(task_id.removeprefix(creation_task_id("")))
+            return creator or ledger.run_of(bytes.fromhex(task_id))
 
     def _deliver(self, origin: Origin, stream: str, text: str) -> None:
         latest, lines = self._tracker.origins.latest, text.splitlines(keepends=True)

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ from .runs import Pending, Run
 
 _INTERVAL = 0.1
 _LAST_WAIT = 4
+_ECHO_WAIT = 10
 _FRONT, _WINDOW = 100, 1000
 """Refs per question to Ray. Asking about all of a long queue each time would be quadratic."""
 _REST = 20
@@ -43,6 +45,7 @@ class Tracker:
         self._trimmer = Trimmer()
         self._broker: Any = None
         self._news: Any = None
+        self._echoes: set[str] = set()
         self._lock = threading.RLock()
         self._wake = threading.Event()
         self._stopped = threading.Event()
@@ -51,10 +54,6 @@ class Tracker:
         submissions.current = self
         (client_submissions if client.connection() else submissions).watch(patches, self)
         threading.Thread(target=self._work, name="raylab-tracker", daemon=True).start()
-
-    @property
-    def has_broker(self) -> bool:
-        return self._broker is not None
 
     def stop(self) -> None:
         """Once this returns, nothing here calls Ray or holds a ref."""
@@ -84,6 +83,20 @@ class Tracker:
                 self._publish(report)
             if self._ledger.busy_runs:
                 self._wake.set()
+
+    def catch_up(self) -> bool:
+        """Wait for the broker's word on all that it has begun. False if there is no broker."""
+        with self.open():
+            if self._broker is None:
+                return False
+            self._broker.echo.remote(token := uuid.uuid4().hex)
+            self._echoes.add(token)
+        deadline = time.monotonic() + _ECHO_WAIT
+        while token in self._echoes and self._broker is not None and time.monotonic() < deadline:
+            time.sleep(0.005)
+            with self._lock:
+                self._hear()
+        return True
 
     def sweep(self) -> None:
         with optional("follow tasks"), suppress(RayLabError), self.open() as ledger:
@@ -137,11 +150,19 @@ class Tracker:
         with optional("follow whole-node, any-of and distributed tasks"), suppress(RayLabError):
             while self._broker is not None:
                 self._news = self._news or self._broker.news.remote()
-                if (news := tasks.news(self._news)) is None:
+                try:
+                    news = tasks.news(self._news)
+                except Exception:
+                    self._broker = self._news = None  # It has died.
+                    raise
+                if news is None:
                     return
                 self._news = None
                 self._drain()  # The calls that it is about.
                 for task_id, role, part_id in news:
+                    if role == "echo":
+                        self._echoes.discard(part_id)
+                        continue
                     place = self._ledger.locate(bytes.fromhex(task_id))
                     if place and role == "group":
                         name = place[0].group(place[1]).spec.function.partition(".")[0]

@@ -133,6 +133,11 @@ class _raylab_Broker:
         self._has_news.clear()
         return [self._news.popleft() for _ in range(len(self._news))]
 
+    async def echo(self, token: str) -> None:
+        """Once this is in the news, so is every part that had been made when it was sent."""
+        self._news.append(("", "echo", token))
+        self._has_news.set()
+
     # From workers
 
     async def claim(self, race_id: str, entry: int) -> bool:

@@ -69,6 +69,27 @@ def die():
     assert_all_ended()
 
 
+def test_prints_find_their_cell_when_the_brokers_word_comes_late(kernel):
+    kernel.run("""
+from raylab_ext.compat import tasks
+def late(ref, news=tasks.news, seen={}):
+    if (value := news(ref)) is not None:
+        return value if time.time() > seen.setdefault(ref.hex(), time.time()) + 0.7 else None
+@raylab.distributed(cpus=1)
+class Talker:
+    def talk(self, _):
+        print("talking")
+talker = Talker.remote()
+ray.get(talker.talk.remote(0))
+prompt, tasks.news = tasks.news, late
+""")
+    cell = kernel.run("ref = talker.talk.remote(ray.remote(gate).remote('talk'))")
+    last = kernel.run("Path('talk').touch(); ray.get(ref)")
+    until(lambda: "talking" in cell.printed + last.printed)
+    kernel.run("tasks.news = prompt; del talker")
+    assert "talking" in cell.printed
+
+
 def test_a_group_of_actors_keeps_its_state(kernel, server):
     kernel.run("""
 @raylab.distributed(gpus=3)
@@ -89,7 +110,8 @@ class Shard:
         "group.push.remote(ray.remote(num_cpus=0)(lambda: time.sleep(1) or 'a').remote())"
     )
     assert kernel.value("ray.get(group.push.remote('b'))") == [[n, "a", "b"] for n in (10, 11, 12)]
-    until(lambda: push.printed.count("pushed a") == push.printed.count("(Shard.push pid=") == 3)
+    until(lambda: str(kernel.drain() or kernel.messages).count("pushed a") == 3)
+    assert push.printed.count("pushed a") == push.printed.count("(Shard.push pid=") == 3
     assert "KeyError" in kernel.fail("ray.get(group.fail.remote({0, 1, 2}))")
     assert kernel.value("ray.get(group.push.remote('c'))")[2] == [12, "a", "b", "c"]
     blocked = kernel.run("ref = ray.remote(num_gpus=1)(lambda: 1).remote()")
