@@ -1,7 +1,7 @@
 import { Dialog, Notification, showDialog } from '@jupyterlab/apputils';
 import * as React from 'react';
 
-import { cellName, holderName, type Alike, type CellActions } from '../ui/cells';
+import { cellName, groupAlike, holderName, type Alike, type CellActions } from '../ui/cells';
 import { problemOf } from '../ui/failure';
 import type { JobActions } from '../ui/Jobs';
 import { LostWork } from '../ui/LostWork';
@@ -37,7 +37,10 @@ export class Actions implements CellActions, JobActions {
   }
 
   cancel({ kernel_id, cell_id }: CellRef, force: boolean, taskId?: string): void {
-    this._api.cancel({ kernel_id, cell_id, force, task_id: taskId ?? null }).catch(report);
+    this._api
+      .cancel({ kernel_id, cell_id, force, task_id: taskId ?? null })
+      .then(({ actors }) => (force ? this._offerRelease(actors) : undefined))
+      .catch(report);
   }
 
   release(holders: Alike): void {
@@ -54,7 +57,20 @@ export class Actions implements CellActions, JobActions {
       .catch(report);
   }
 
-  private async _release(holders: Alike): Promise<void> {
+  /** Force doesn't reach a call on an actor, since the actor's state would go with it. */
+  private async _offerRelease(ids: readonly string[]): Promise<void> {
+    const why = 'A call that is running on an actor ends only with that actor.';
+    const held = [...this._model.state.cells.values()].flatMap(cell => cell.held);
+    const actors = held.filter(({ id }) => ids.includes(id));
+    if (actors.length < ids.length) {
+      Notification.warning(`${why} End it with ray.kill(actor).`, { autoClose: 8000 });
+    }
+    for (const alike of groupAlike(actors)) {
+      await this._release(alike, `${why} `);
+    }
+  }
+
+  private async _release(holders: Alike, why = ''): Promise<void> {
     const [{ kind, cell }] = holders;
     if (!cell) {
       return;
@@ -66,7 +82,7 @@ export class Actions implements CellActions, JobActions {
         ? `${its} state is lost, and unfinished calls fail.`
         : `The tasks and actors in ${it} end.`;
     const title = `Release the ${holderName(...holders)}?`;
-    if (await confirm(title, `${comes} from ${cellName(cell)}. ${loss}`, 'Release')) {
+    if (await confirm(title, `${why}${comes} from ${cellName(cell)}. ${loss}`, 'Release')) {
       // The last first, or a pending one would start in the place of one that has gone.
       for (const { id } of [...holders].reverse()) {
         await this._api.release({ kernel_id: cell.kernel_id, id });

@@ -35,7 +35,7 @@ export class Api {
     return this._request('DELETE', `clusters/${encodeURIComponent(id)}`);
   }
 
-  cancel(request: wire.CancelRequest): Promise<void> {
+  cancel(request: wire.CancelRequest): Promise<wire.CancelResult> {
     return this._request('POST', 'cancel', request);
   }
 

@@ -58,7 +58,7 @@ export function CancelButton(props: {
       aria-label={`${force ? 'Force stop' : 'Cancel'} ${props.what}`}
       title={
         force
-          ? "End the worker processes. A running actor call ends only with its actor's release."
+          ? 'End the worker processes, and ask before ending an actor'
           : 'Drop what waits, and interrupt what runs'
       }
       onClick={event => {

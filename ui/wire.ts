@@ -14,6 +14,7 @@ export type WireRecord =
   | FunctionProgress
   | Cell
   | CancelRequest
+  | CancelResult
   | ReleaseRequest
   | Task
   | TaskPage
@@ -308,6 +309,19 @@ export interface CancelRequest {
    * End the worker processes of running tasks. Actors are left alive.
    */
   force: boolean;
+}
+/**
+ * The answer to `POST cancel`.
+ */
+export interface CancelResult {
+  /**
+   * How many tasks were asked to stop.
+   */
+  requested: number;
+  /**
+   * The ids of the actors that were running any of them. Such a call may end only on release.
+   */
+  actors: string[];
 }
 /**
  * The body of `POST release`.

@@ -5,7 +5,7 @@ import time
 from ..compat import tasks
 from ..model.errors import RayLabError
 from ..model.failures import Failure
-from ..model.wire import ErrorGroup, Task, TaskPage, TaskState
+from ..model.wire import CancelResult, ErrorGroup, Task, TaskPage, TaskState
 from ..model.work import Owner, Spec
 from .ledger import Ledger
 from .runs import RUNNING, STATES, WAITING, Pending, Run
@@ -66,8 +66,8 @@ class Controls:
         with self._tracker.open() as ledger:
             ledger.correct(bytes.fromhex(task_id), Failure(kind, text))
 
-    def cancel(self, cell_id: str, task_id: str | None, force: bool) -> int:
-        """Cancel the unfinished tasks of all a cell's runs. Returns how many there were."""
+    def cancel(self, cell_id: str, task_id: str | None, force: bool) -> CancelResult:
+        """Cancel the unfinished tasks of all a cell's runs."""
         with self._tracker.open() as ledger:
             _latest(ledger, cell_id)
             runs = [run for run in ledger.busy_runs if run.origin.cell_id == cell_id]
@@ -77,6 +77,8 @@ class Controls:
                 for id_, entry in run.pending.items()
                 if task_id is None or id_.hex() == ledger.parts.call(task_id)
             ]
+            specs = [e.run.group(e.index).spec for e in entries if e.run.state(e.index) == RUNNING]
+        actors = {spec.actor_id for spec in specs if spec.actor_id and spec.kind == "plain"}
         # Oldest first: Ray searches its queue from the front for each task.
         for start in range(_FRONT, len(entries), _CANCEL_BATCH):
             self._cancel(entries[start : start + _CANCEL_BATCH], force)
@@ -84,7 +86,7 @@ class Controls:
         # queue comes last, once those of its tasks that are very short have ended by themselves.
         time.sleep(0.1)
         self._cancel(entries[:_FRONT], force)
-        return len(entries)
+        return CancelResult(requested=len(entries), actors=sorted(actors))
 
     def _cancel(self, entries: list[Pending], force: bool) -> None:
         with self._tracker.open():

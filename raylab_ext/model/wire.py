@@ -226,6 +226,15 @@ class CancelRequest(Request):
     """End the worker processes of running tasks. Actors are left alive."""
 
 
+class CancelResult(Record):
+    """The answer to `POST cancel`."""
+
+    requested: int
+    """How many tasks were asked to stop."""
+    actors: list[str]
+    """The ids of the actors that were running any of them. Such a call may end only on release."""
+
+
 class ReleaseRequest(Request):
     """The body of `POST release`."""
 

@@ -150,7 +150,7 @@ class CancelHandler(JsonHandler):
     @authenticated
     @authorized
     async def post(self) -> None:
-        self.answer({"requested": await self.service.cancel(self.body(CancelRequest))})
+        self.answer(await self.service.cancel(self.body(CancelRequest)))
 
 
 class ReleaseHandler(JsonHandler):

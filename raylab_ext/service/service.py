@@ -15,7 +15,15 @@ from ..model.diagnosis import Scene
 from ..model.errors import RayLabError
 from ..model.policy import Policy
 from ..model.units import format_duration
-from ..model.wire import CancelRequest, Cluster, Problem, ReleaseRequest, Selection, Update
+from ..model.wire import (
+    CancelRequest,
+    CancelResult,
+    Cluster,
+    Problem,
+    ReleaseRequest,
+    Selection,
+    Update,
+)
 from .changes import Changes
 from .details import Details
 from .endpoint import Endpoint
@@ -179,12 +187,12 @@ class Service:
         self.manager.selection = selection
         self.changes.announce()
 
-    async def cancel(self, request: CancelRequest) -> int:
+    async def cancel(self, request: CancelRequest) -> CancelResult:
         member = self._member(request.kernel_id)
         arguments = request.model_dump(exclude={"kernel_id"})
         if request.force:
             self.station(member.cluster).thaw(request.kernel_id, request.cell_id)
-        return int(await member.ask("cancel", patience=120, **arguments))
+        return CancelResult.model_validate(await member.ask("cancel", patience=120, **arguments))
 
     async def release(self, request: ReleaseRequest) -> None:
         member = self._member(request.kernel_id)

@@ -12,7 +12,8 @@ def hold(seconds=600):
     time.sleep(seconds)
 @ray.remote(num_gpus=1)
 class Model:
-    pass"""
+    def think(self):
+        time.sleep(600)"""
 QUEUE = "refs = [hold.remote() for _ in range(3)]"
 
 
@@ -22,7 +23,8 @@ def _default_settings(server):
 
 
 def test_cancel_while_blocked_then_force(lab):
-    lab.open_new("cancel.ipynb", init=INIT, work=f"{QUEUE}\nray.get(refs[0])")
+    call = "model = Model.remote(); ray.get(model.think.remote())"
+    lab.open_new("cancel.ipynb", init=INIT, work=f"{QUEUE}\nray.get(refs[0])", call=call)
     lab.run("init", "work")
     strip = lab.strip_of(QUEUE)
     expect(strip).to_contain_text("1 running on GPU 0 2 waiting")
@@ -49,6 +51,17 @@ def test_cancel_while_blocked_then_force(lab):
     strip.get_by_role("button", name="Force stop this cell's tasks").click()
     expect(strip).to_contain_text("3 cancelled")
     expect(lab.output(QUEUE)).to_contain_text("TaskCancelledError")
+
+    # Force alone can't end an actor's call.
+    lab.run("call")
+    strip = lab.strip_of(call)
+    expect(strip).to_contain_text("1 running")
+    strip.get_by_role("button", name="Cancel this cell's tasks").click()
+    strip.get_by_role("button", name="Force stop this cell's tasks").click()
+    expect(lab.dialog).to_contain_text("Release the actor Model?A call that is running on an actor")
+    lab.screenshot("strip-force-actor")
+    lab.dialog.get_by_role("button", name="Release").click()
+    expect(strip).to_contain_text("1 cancelled")
 
 
 def test_reasons_release_and_errors(lab):

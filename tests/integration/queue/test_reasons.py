@@ -134,7 +134,7 @@ def test_cancelling(kernel):
     blocked = kernel.begin("refs = [gated.remote('never') for _ in range(5)]; ray.get(refs[-1])")
     blocked.until_counts(running=2, waiting=3)
     one = blocked.detail("tasks", state="waiting")["tasks"][0]
-    assert blocked.cancel(task_id=one["id"]) == {"requested": 1}
+    assert blocked.cancel(task_id=one["id"]) == {"requested": 1, "actors": []}
     blocked.until_counts(running=2, waiting=2, cancelled=1)
     blocked.cancel()
     assert "TaskCancelledError" in blocked.error
