@@ -59,14 +59,14 @@ export class Actions implements CellActions, JobActions {
 
   /** Force doesn't reach a call on an actor, since the actor's state would go with it. */
   private async _offerRelease(ids: readonly string[]): Promise<void> {
-    const why = 'A call that is running on an actor ends only with that actor.';
     const held = [...this._model.state.cells.values()].flatMap(cell => cell.held);
     const actors = held.filter(({ id }) => ids.includes(id));
     if (actors.length < ids.length) {
-      Notification.warning(`${why} End it with ray.kill(actor).`, { autoClose: 8000 });
+      const advice = 'A call that is running on an actor ends only with ray.kill(actor).';
+      Notification.warning(advice, { autoClose: 8000 });
     }
     for (const alike of groupAlike(actors)) {
-      await this._release(alike, `${why} `);
+      await this._release(alike, ' Nothing else ends a call that is running on an actor.');
     }
   }
 
@@ -82,7 +82,7 @@ export class Actions implements CellActions, JobActions {
         ? `${its} state is lost, and unfinished calls fail.`
         : `The tasks and actors in ${it} end.`;
     const title = `Release the ${holderName(...holders)}?`;
-    if (await confirm(title, `${why}${comes} from ${cellName(cell)}. ${loss}`, 'Release')) {
+    if (await confirm(title, `${comes} from ${cellName(cell)}. ${loss}${why}`, 'Release')) {
       // The last first, or a pending one would start in the place of one that has gone.
       for (const { id } of [...holders].reverse()) {
         await this._api.release({ kernel_id: cell.kernel_id, id });

@@ -58,7 +58,7 @@ def test_cancel_while_blocked_then_force(lab):
     expect(strip).to_contain_text("1 running")
     strip.get_by_role("button", name="Cancel this cell's tasks").click()
     strip.get_by_role("button", name="Force stop this cell's tasks").click()
-    expect(lab.dialog).to_contain_text("Release the actor Model?A call that is running on an actor")
+    expect(lab.dialog).to_contain_text(re.compile(r"Release the actor Model\?.* Nothing else ends"))
     lab.screenshot("strip-force-actor")
     lab.dialog.get_by_role("button", name="Release").click()
     expect(strip).to_contain_text("1 cancelled")
