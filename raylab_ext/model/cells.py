@@ -151,9 +151,22 @@ def _cell(
         gpus=sorted(set(gpus), key=lambda label: (len(label), label)),
         started_at=latest.started_at,
         ended_at=latest.ended_at,
-        expected_end=None if work.lost else latest.expected_end,
+        expected_end=None if work.lost or _is_stalled(waiting, own) else latest.expected_end,
         partial=caveat,
         lost=work.lost,
+    )
+
+
+def _is_stalled(waiting: Sequence[Waiting], own: Sequence[Holding]) -> bool:
+    """Whether some of a cell's work waits for the user, so that no end can be foretold."""
+    reasons = [reason for reason in waiting if reason.count]
+    takes_turns = any(holding.holder.kind == "task" for holding in own) or any(
+        reason.reason == "starting" for reason in reasons
+    )
+    return any(
+        reason.reason == "infeasible"
+        or (reason.holders and all(h.releasable for h in reason.holders) and not takes_turns)
+        for reason in reasons
     )
 
 

@@ -147,7 +147,8 @@ class Diagnosis:
         if actor and actor.state == "restarting":
             return _waiting("actor", 0, f"Waiting for the actor {name} to restart.")
         text = f"Queued on the actor {name}."
-        if actor and actor.is_busy:
+        # A pool gets one sentence, though its actors are between calls at different moments.
+        if any(other.is_busy and other.name == name for other in self._scene.actors.values()):
             text += " To run more at once, add actors or max_concurrency."
         return _waiting("actor", 0, text)
 
@@ -285,14 +286,20 @@ def _busy(
     what = "a whole node" if kind == "whole_node" else " or ".join(dict.fromkeys(wants))
     text = f"Waiting for {what}{' at once' if kind == 'gang' else ''}"
     if not holders:
-        text += ", behind tasks that are starting."
+        text += ", behind work that is starting."
     else:
         text += f", held by {', '.join(names[:-1])}{' and ' if names[1:] else ''}{names[-1]}."
         if any(holder.releasable for holder in holders):
             text += " Release it to go on." if len(holders) == 1 else " Release one to go on."
+            if lacks[0].resource == "CPU" and any(map(_is_gpu_actor, holders)):
+                text += " An actor with a GPU takes a CPU too, unless it has num_cpus=0."
         elif any(not _is_cell(holder, cell) for holder in holders):
             text += " Let that end, or cancel it."
     return Waiting(reason="busy", count=count, message=text, holders=holders[:_NAMED_HOLDERS])
+
+
+def _is_gpu_actor(holder: Holder) -> bool:
+    return holder.kind == "actor" and "GPU" in holder.resources
 
 
 def _plural(name: str, count: int) -> str:

@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from raylab_ext.model.cells import KernelWork, build_cells
 from raylab_ext.model.diagnosis import Diagnosis, Scene
 from raylab_ext.model.failures import Failure
 from raylab_ext.model.feasibility import why_group_impossible, why_impossible
 from raylab_ext.model.wire import CellRef, Counts, Holder
-from raylab_ext.model.work import Actor, Demand, GroupReport, Holding, Node
+from raylab_ext.model.work import Actor, Demand, GroupReport, Holding, Node, RunReport
 
 amounts = st.dictionaries(st.sampled_from(["CPU", "GPU", "disk"]), st.integers(1, 4), max_size=3)
 totals = st.lists(amounts, min_size=1, max_size=3)
@@ -178,3 +179,50 @@ def test_holders_of_one_name_are_counted(kind, name, words):
     ]
     (reason,) = Diagnosis(Scene(nodes_of([{"GPU": 2}]), holdings)).tasks(group({"GPU": 1}, 1))
     assert f"held by {words} from another job. Let that end" in reason.message
+
+
+def test_a_pool_between_calls_gets_one_sentence():
+    actors = {id_: Actor(id=id_, name="A", demand=Demand(), state="alive") for id_ in "ab"}
+    actors["a"].is_busy = True
+    calls = [group({}, 1).model_copy(update={"actor_id": id_}) for id_ in actors]
+    diagnosis = Diagnosis(Scene(actors=actors))
+    assert len({reason.message for call in calls for reason in diagnosis.tasks(call)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("held", "is_advised"),
+    [({"CPU": 1, "GPU": 0.5}, True), ({"CPU": 1}, False), ({"CPU": 1, "GPU": 1}, False)],
+    ids=["a GPU actor's CPU", "a CPU actor's CPU", "a GPU"],
+)
+def test_no_cpu_is_advised_where_a_gpu_actor_took_the_last(held, is_advised):
+    holder = Holder(kind="actor", id="a", name="A", resources=held, releasable=True)
+    scene = Scene(nodes_of([{"CPU": 1, "GPU": 1}]), [Holding(holder=holder, node_id="0")])
+    (reason,) = Diagnosis(scene).tasks(group({"CPU": 1, "GPU": 0.5}, 1))
+    assert ("num_cpus=0" in reason.message) == is_advised
+
+
+@pytest.mark.parametrize(
+    ("holders", "gpus", "expected_end"),
+    [
+        (["task"] * 4, 1, 9),
+        (["actor"] * 3 + ["task"], 1, 9),
+        (["actor"] * 3, 1, 9),
+        (["actor"] * 4, 1, None),
+        ([], 5, None),
+    ],
+    ids=["own tasks", "beside actors", "between two tasks", "behind actors", "infeasible"],
+)
+def test_no_end_is_foretold_for_work_that_waits_for_the_user(holders, gpus, expected_end):
+    times = {"started_at": 0, "ended_at": None, "expected_end": 9}
+    made = {"groups": [group({"GPU": gpus}, 3)], "actors": [], "placement_groups": []}
+    run = RunReport(run_id=1, cell_id="c", execution_count=1, **times, **made)
+    work = KernelWork("k", "a.ipynb", "local", {1: run})
+    common = {"name": "f", "resources": {"GPU": 1}, "cell": work.cell(run)}
+    holdings = [
+        Holding(
+            holder=Holder(kind=kind, id=str(n), releasable=kind == "actor", **common), node_id="0"
+        )
+        for n, kind in enumerate(holders)
+    ]
+    (cell,) = build_cells([work], Scene(nodes_of([{"GPU": 4}]), holdings), None)
+    assert cell.expected_end == expected_end
