@@ -126,7 +126,8 @@ class Ledger:
         task_id = run.task_id(entry.index)
         self._unblock(entry, entry.blockers)
         state = CANCELLED if outcome == "cancelled" else FINISHED
-        if isinstance(outcome, Failure):
+        function = run.group(entry.index).spec.function
+        if isinstance(outcome, Failure) and not outcome.is_success_of(function):
             state = FAILED
             run.note_failure(entry.index, outcome)
         # A generator's exception is its last item, and its task looks finished.

@@ -31,6 +31,11 @@ _SYSTEM = {
     "ACTOR_DIED": ("The actor died", "Create it again, or give it max_restarts."),
     "NODE_DIED": ("The node died", ""),
 }
+# By a phrase in Ray's message. Such an actor is not restarted.
+_ENDED_ON_PURPOSE = {
+    "exit_actor() is called": ("The actor exited", "Create it again."),
+    "killed by `ray.kill`": ("The actor was killed or released", "Create it again."),
+}
 
 
 @dataclass(frozen=True)
@@ -52,13 +57,23 @@ class Failure:
         cancelled = ("ray.exceptions.TaskCancelledError", "KeyboardInterrupt")
         return self.kind == "TASK_CANCELLED" or self.cause.startswith(cancelled)
 
+    def is_success_of(self, function: str) -> bool:
+        """Ray's way to end an actor gently, which its `Pool` uses, answers with an error."""
+        is_gone = self.kind in ("ACTOR_DIED", "ACTOR_UNAVAILABLE")
+        return is_gone and function.endswith(".__ray_terminate__")
+
+    @property
+    def _system(self) -> tuple[str, str] | None:
+        phrases = _ENDED_ON_PURPOSE if self.kind == "ACTOR_DIED" else {}
+        return next((phrases[p] for p in phrases if p in self.text), _SYSTEM.get(self.kind))
+
     def shortened(self) -> "Failure":
         return Failure(self.kind, self.traceback)
 
     @property
     def cause(self) -> str:
-        if self.kind in _SYSTEM:
-            return _SYSTEM[self.kind][0]
+        if system := self._system:
+            return system[0]
         if self.kind != "TASK_EXECUTION_EXCEPTION":
             return self.kind.replace("_", " ").capitalize()
         text = _ANSI.sub("", self.text)
@@ -86,7 +101,7 @@ class Failure:
                 return "It uses CUDA but reserved no GPU. Add num_gpus=1 to @ray.remote."
             if simulated:
                 return "This cluster's GPUs are simulated: Ray schedules them, CUDA can't use them."
-        return _SYSTEM.get(self.kind, ("", ""))[1]
+        return system[1] if (system := self._system) else ""
 
 
 Outcome = Literal["finished", "unverified", "cancelled"] | Failure

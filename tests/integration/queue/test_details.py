@@ -33,6 +33,22 @@ refs += [fail.remote("exit"), fail.remote("cuda"), fail.remote("huge"), stream.r
     assert "bad row 0" in kernel.fail("ray.get(refs[0])")
 
 
+def test_an_actor_that_is_ended_on_purpose_is_no_crash(kernel):
+    ending = kernel.run("""
+gentle, killed = Model.remote(), Model.remote()
+ray.get([gentle.wait.remote("."), killed.wait.remote(".")])
+ref = gentle.__ray_terminate__.remote()
+ray.kill(killed)
+""")
+    until(lambda: ending.until_counts(finished=3)["held"] == [])
+    cell = kernel.run("refs = [gentle.wait.remote('.'), killed.wait.remote('.')]")
+    cell.until_counts(failed=2)
+    assert {(error["cause"], error["hint"]) for error in cell.detail("errors")["errors"]} == {
+        ("The actor exited", "Create it again."),
+        ("The actor was killed or released", "Create it again."),
+    }
+
+
 def test_what_tasks_print_lands_under_their_own_cell(kernel):
     kernel.run("""
 @ray.remote(num_cpus=0)
