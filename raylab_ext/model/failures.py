@@ -17,6 +17,7 @@ _CUDA_MEMORY = re.compile(
     r"CUDA(?: error:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED"
 )
 _LONGEST = 16_000
+_IN_CONSTRUCTOR = "The actor died because of an error raised in its creation task, "
 
 # By the name of Ray's `ErrorType`: the cause, and the hint.
 _SYSTEM = {
@@ -47,6 +48,8 @@ class Failure:
     @property
     def traceback(self) -> str:
         text = _ANSI.sub("", self.text).strip()
+        if self._is_in_constructor:  # What comes before is the same error within Ray's frames.
+            text = text[text.rindex(_IN_CONSTRUCTOR) :]
         if len(text) <= _LONGEST:
             return text
         return f"{text[: _LONGEST * 3 // 4]}\n[…]\n{text[-_LONGEST // 4 :]}"
@@ -63,7 +66,17 @@ class Failure:
         return is_gone and function.endswith(".__ray_terminate__")
 
     @property
+    def _is_in_constructor(self) -> bool:
+        return self.kind == "ACTOR_DIED" and _IN_CONSTRUCTOR in self.text
+
+    @property
     def _system(self) -> tuple[str, str] | None:
+        """The cause and the hint, where the task's own code didn't raise."""
+        if self._is_in_constructor:
+            return (
+                f"The actor's constructor failed: {self._raised}",
+                "Fix that, and create it again.",
+            )
         phrases = _ENDED_ON_PURPOSE if self.kind == "ACTOR_DIED" else {}
         return next((phrases[p] for p in phrases if p in self.text), _SYSTEM.get(self.kind))
 
@@ -76,6 +89,10 @@ class Failure:
             return system[0]
         if self.kind != "TASK_EXECUTION_EXCEPTION":
             return self.kind.replace("_", " ").capitalize()
+        return self._raised
+
+    @property
+    def _raised(self) -> str:
         text = _ANSI.sub("", self.text)
         # The exception's line is the first unindented one after the last frame.
         found = _EXCEPTION_LINE.search(text, max(text.rfind('\n  File "'), text.find("\n"), 0))

@@ -33,20 +33,31 @@ refs += [fail.remote("exit"), fail.remote("cuda"), fail.remote("huge"), stream.r
     assert "bad row 0" in kernel.fail("ray.get(refs[0])")
 
 
-def test_an_actor_that_is_ended_on_purpose_is_no_crash(kernel):
+def test_an_actors_end_is_told_by_its_cause(kernel):
     ending = kernel.run("""
+@ray.remote
+class Broken:
+    def __init__(self):
+        raise KeyError("weights")
+    def wait(self, name):
+        pass
+broken = Broken.remote()
 gentle, killed = Model.remote(), Model.remote()
 ray.get([gentle.wait.remote("."), killed.wait.remote(".")])
 ref = gentle.__ray_terminate__.remote()
 ray.kill(killed)
 """)
     until(lambda: ending.until_counts(finished=3)["held"] == [])
-    cell = kernel.run("refs = [gentle.wait.remote('.'), killed.wait.remote('.')]")
-    cell.until_counts(failed=2)
-    assert {(error["cause"], error["hint"]) for error in cell.detail("errors")["errors"]} == {
-        ("The actor exited", "Create it again."),
-        ("The actor was killed or released", "Create it again."),
+    cell = kernel.run("refs = [actor.wait.remote('.') for actor in (gentle, killed, broken)]")
+    cell.until_counts(failed=3)
+    errors = cell.detail("errors")["errors"]
+    assert {error["cause"] for error in errors} == {
+        "The actor exited",
+        "The actor was killed or released",
+        "The actor's constructor failed: KeyError: 'weights'",
     }
+    assert "max_restarts" not in str(errors)
+    assert "_raylet.pyx" not in str(errors)
 
 
 def test_what_tasks_print_lands_under_their_own_cell(kernel):
