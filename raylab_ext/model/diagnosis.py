@@ -35,6 +35,8 @@ class Scene:
     placement_groups: Mapping[str, PlacementGroup] = field(default_factory=dict)
     addable: Sequence[Node] = ()
     """The kinds of node that an autoscaler may add."""
+    detached: Mapping[str, str] = field(default_factory=dict)
+    """The command that ends each detached holder whose notebook has gone, by its id."""
 
 
 @dataclass
@@ -120,7 +122,7 @@ class Diagnosis:
         elif can_place(group.bundles, group.strategy, [pool.free for pool in pools]):
             reason = _waiting("starting", 0, "The placement group is being reserved.")
         else:
-            reason = _busy(0, [_lack(sum_amounts(group.bundles), pools)], cell)
+            reason = _busy(0, [_lack(sum_amounts(group.bundles), pools)], cell, scene)
         return reason.model_copy(update={"name": group.name})
 
     def _without_own(self, group: GroupReport, cell: CellRef | None) -> "Diagnosis":
@@ -189,7 +191,7 @@ class Diagnosis:
         reasons = [_waiting("starting", starting, "Starting a worker.")] if starting else []
         if rest := count - starting:
             lacks = [_lack(need, pools, ranks) for need, pools in choices]
-            reason = _busy(rest, lacks, cell, demand.kind) if lacks else _scaling(rest)
+            reason = _busy(rest, lacks, cell, self._scene, demand.kind) if lacks else _scaling(rest)
             if lacks and self._can_grow(demand):  # The autoscaler may be at its limit.
                 reason.reason = "scaling"
                 reason.message += " The autoscaler may also add a node that fits."
@@ -268,7 +270,7 @@ def _lack(need: Amounts, pools: Sequence[_Pool], ranks: int = 1) -> _Lack:
 
 
 def _busy(
-    count: int, lacks: Sequence[_Lack], cell: CellRef | None, kind: Kind = "plain"
+    count: int, lacks: Sequence[_Lack], cell: CellRef | None, scene: Scene, kind: Kind = "plain"
 ) -> Waiting:
     holders = merge_holders({id(h): h for lack in lacks for h in lack.holders}.values())
     # What will never let go by itself comes first.
@@ -293,6 +295,9 @@ def _busy(
             text += " Release it to go on." if len(holders) == 1 else " Release one to go on."
             if lacks[0].resource == "CPU" and any(map(_is_gpu_actor, holders)):
                 text += " An actor with a GPU takes a CPU too, unless it has num_cpus=0."
+        elif left := next((holder for holder in holders if holder.id in scene.detached), None):
+            which = "It" if len(holders) == 1 else "One"
+            text += f" {which} is detached, so it stays until you run {scene.detached[left.id]}."
         elif any(not _is_cell(holder, cell) for holder in holders):
             text += " Let that end, or cancel it."
     return Waiting(reason="busy", count=count, message=text, holders=holders[:_NAMED_HOLDERS])

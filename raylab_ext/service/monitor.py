@@ -233,6 +233,7 @@ class Monitor:
             offspring=list(self._offspring.values()),
             usage=self.cluster.usage,
             addable=self.cluster.addable,
+            is_shared=self.cluster.record.existing,
         )
 
     async def _observe(

@@ -36,6 +36,7 @@ def build_scene(
     offspring: Sequence[Offspring],
     usage: Usage,
     addable: Sequence[Node],
+    is_shared: bool,
 ) -> Scene:
     """`origins` says whose each running task is, and whom the broker's other things work for."""
     runs = [(member, run) for member in members for run in member.work.runs.values()]
@@ -104,4 +105,25 @@ def build_scene(
         for bundle in row["bundles"] if is_placed else ():
             holder = Holder(kind="placement_group", id=id_, name=group.name, cell=cells.get(id_))
             hold(holder, {**bundle, "required_resources": bundle["unit_resources"]}, "")
-    return Scene(nodes, holdings, known_actors, known_groups, addable)
+    # On a shared cluster they may be someone else's.
+    detached = {} if is_shared else _detached(members, [*actors, *groups])
+    return Scene(nodes, holdings, known_actors, known_groups, addable, detached)
+
+
+def _detached(members: Sequence[Member], rows: Sequence[Row]) -> dict[str, str]:
+    """What outlives its kernel has no handle left, and often a namespace that nobody chose."""
+    jobs = {member.job_id for member in members}
+    commands = {}
+    for row in rows:
+        kind = row.get("class_name", "")
+        if not row["is_detached"] or is_helper(kind):
+            continue
+        if (row.get("job_id") or row["creator_job_id"]) in jobs:
+            continue
+        command = "%ray_init --restart"
+        if kind.startswith("ServeReplica:"):
+            command = "serve.shutdown()"
+        elif kind and row["name"]:
+            command = f"ray.kill(ray.get_actor({row['name']!r}, {row['ray_namespace']!r}))"
+        commands[row.get("actor_id") or row["placement_group_id"]] = command
+    return commands

@@ -105,6 +105,31 @@ def test_an_idle_actor_is_named_and_released_only_on_request(kernel, server):
     calls.until_counts(running=1, waiting=1)
 
 
+def test_a_detached_actor_whose_kernel_has_gone_comes_with_the_command_that_ends_it(kernel, server):
+    with server.kernel("earlier.ipynb") as earlier:
+        earlier.run("""
+%ray_init
+import ray
+@ray.remote(num_gpus=8, lifetime="detached")
+class Kept:
+    def ping(self): ...
+ray.get([Kept.options(name=name).remote().ping.remote() for name in ("it's", "b")])
+""")
+    try:
+        for which in "One", "It":
+            cell = kernel.run("group = ray.util.placement_group([{'GPU': 8}] * 2)")
+            waiting = cell.until_waiting("busy", f"{which} is detached, so it stays until you run")
+            kernel.run("ray.util.remove_placement_group(group)")
+            kernel.run(waiting["message"].partition("you run ")[2].removesuffix("."))
+        kernel.run("ray.get(ray.util.placement_group([{'GPU': 8}] * 2).ready(), timeout=60)")
+    finally:
+        kernel.run("""
+for left in ray.util.list_named_actors(all_namespaces=True):
+    if left["name"] in ("it's", "b"):
+        ray.kill(ray.get_actor(**left))
+""")
+
+
 def test_a_placement_group_is_named_and_can_be_released(kernel, server):
     kernel.run("""
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy as In
