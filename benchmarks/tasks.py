@@ -76,7 +76,10 @@ def scale(directory: Path) -> Iterator[Row]:
         cell = plain.begin("run(200_000); time.sleep(10); print('done')")
         until(lambda: "done" in cell.printed, 900)
         rays_own = megabytes(pid) - was
+        plain.run("import ctypes; ctypes.CDLL(None).malloc_trim(0)")
+        floor = megabytes(pid) - was
     yield Row("Each of 200,000 tasks in one cell", "µs", large * 5, "of 20,000", small * 50)
     yield Row("The kernel's growth once they are done", "MB", kernel, "untracked", rays_own)
+    yield Row("The same", "MB", kernel, "untracked, then `malloc_trim`", floor)
     yield Row("The server's growth", "MB", served)
     yield Row("The browser's longest stall, if over 50 ms", "ms", stall)
