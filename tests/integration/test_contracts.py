@@ -64,7 +64,8 @@ CONTRACTS = {
         ("ALIVE", True),
     ),
     "core_calls: a placement group is read and removed by its id": (
-        "id_ = ray.util.placement_group([{'GPU': 1}], 'SPREAD').id.hex()\n"
+        "made = ray.util.placement_group([{'GPU': 1}], 'SPREAD'); id_ = made.id.hex()\n"
+        "made.wait(120)  # Ray may never free one that is removed while it is being placed.\n"
         "group = tasks.placement_group(id_); tasks.remove_placement_group(id_)\n"
         "group.bundles, group.strategy, soon(lambda: not tasks.placement_group(id_))",
         ([{"GPU": 1}], "SPREAD", True),

@@ -16,6 +16,7 @@ from .gang import Gang
 from .parcels import Call, Opening
 from .race import Options, Race, until_ready
 from .ranks import Place
+from .removals import Removals
 from .whole_node import Drains, with_threads
 
 Tell = Callable[..., None]
@@ -45,6 +46,7 @@ class _raylab_Broker:
         self._races: dict[str, Race] = {}
         self._gangs: dict[str, Gang] = {}
         self._drains = Drains()
+        self._removals = Removals()
         self._forced: set[str] = set()
         self._news: deque[tuple[str, str, str]] = deque(maxlen=100_000)
         self._has_news = asyncio.Event()
@@ -176,7 +178,9 @@ class _raylab_Broker:
     async def _new_gang(self, gang_id: str, call: Call, shape: Any) -> Gang:
         # Reserving first could hold the very GPUs that an argument's task waits for.
         await until_ready(call.dependencies)
-        self._gangs[gang_id] = gang = Gang(self._name, gang_id, *shape)
+        size, bundle, options = shape
+        gang = Gang(self._name, gang_id, size, bundle, options, self._removals)
+        self._gangs[gang_id] = gang
         return gang
 
     def _teller(self) -> Tell:

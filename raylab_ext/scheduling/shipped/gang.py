@@ -11,6 +11,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from .parcels import Call, Opening
 from .race import Options
 from .ranks import Place, arrange, rank_actor, rank_task
+from .removals import Removals
 
 _GRACE = 1
 """Seconds for which the other ranks may go on after one has failed."""
@@ -20,7 +21,15 @@ _LOST_PEER = re.compile(
 
 
 class Gang:
-    def __init__(self, broker: str, gang_id: str, size: int, bundle: Options, options: Options):
+    def __init__(
+        self,
+        broker: str,
+        gang_id: str,
+        size: int,
+        bundle: Options,
+        options: Options,
+        removals: Removals,
+    ):
         self.id = gang_id
         self.has_ended = False
         self.turn = asyncio.Lock()
@@ -29,6 +38,8 @@ class Gang:
         self._group = ray.util.placement_group(
             [bundle] * size, "PACK", bundle_label_selector=selectors if selectors[0] else None
         )
+        self._placed = asyncio.ensure_future(self._group.ready())
+        self._removals = removals
         self._places: dict[int, Place] = {}
         self._variables: asyncio.Future[list[dict[str, str]]] = asyncio.Future()
         self._actors: list[Any] = []
@@ -74,11 +85,11 @@ class Gang:
         if not self.has_ended:
             self.has_ended = True
             self._variables.cancel()
-            ray.util.remove_placement_group(self._group)
+            self._removals.remove(self._group, self._placed)
 
     async def _reserve(self, tell: Callable[..., None]) -> None:
         tell("support", self.group_id)
-        await self._group.ready()
+        await asyncio.shield(self._placed)
 
     def _rank_options(self, position: int) -> Options:
         # An environment of its own gives each gang new processes, in which CUDA is untouched.

@@ -69,6 +69,43 @@ def die():
     assert_all_ended()
 
 
+def test_a_gang_that_is_cancelled_while_ray_places_it_is_removed_afterwards(kernel):
+    kernel.run("""
+import psutil
+ranks = raylab.distributed(gpus=3)(lambda: os.environ["RANK"])
+ray.get(raylab.distributed(cpus=1)(lambda: 0).remote())
+pid = ray.remote(label_selector={"ray.io/node-id": large})(lambda: os.getppid()).remote()
+raylet = psutil.Process(ray.get(pid))
+assert raylet.name() == "raylet"
+def states():
+    return {group["state"] for group in ray.util.placement_group_table().values()}
+""")
+    until(lambda: kernel.value("is_idle() and states() == {'REMOVED'}"))
+    kernel.run("""
+raylet.suspend()  # So that its part of the placement stays unanswered.
+try:
+    ref = ranks.remote()
+    while "PENDING" not in states():
+        time.sleep(0.02)
+    ray.cancel(ref)
+    ref.future().exception()
+    meanwhile = states()
+finally:
+    raylet.resume()
+""")
+    assert "PENDING" in kernel.value("meanwhile")
+    assert kernel.value("ray.get(ranks.remote(), timeout=120)") == ["0", "1", "2"]
+    until(lambda: kernel.value("states()") == {"REMOVED"})
+
+    kernel.run("holder = ray.remote(num_gpus=1)(gate).remote('placed')").until_counts(running=1)
+    cell = kernel.run("ref = ranks.remote()")
+    until(lambda: "PENDING" in kernel.value("states()"))
+    cell.cancel()
+    assert cell.until_counts(cancelled=1)["waiting"] == []
+    until(lambda: kernel.value("states()") == {"REMOVED"})
+    kernel.run("Path('placed').touch()")
+
+
 def test_prints_find_their_cell_when_the_brokers_word_comes_late(kernel):
     kernel.run("""
 from raylab_ext.compat import tasks
