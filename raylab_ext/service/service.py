@@ -114,7 +114,7 @@ class Service:
     def describe(self, cluster: ManagedCluster) -> Cluster:
         record = cluster.record.model_copy(update={"attached": self._attached(cluster)})
         if not record.error and cluster in self.stations:
-            record.error = self.stations[cluster].monitor.problem
+            record.error = self.stations[cluster].problem
         return record
 
     def snapshot(self) -> Update:

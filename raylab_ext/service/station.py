@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 
 from ..model.errors import RayLabError
+from ..model.wire import Problem
 from ..model.work import is_helper
 from .details import Details
 from .jobs import Jobs
@@ -40,6 +41,11 @@ class Station:
     def is_polling(self) -> bool:
         return self._polling is not None
 
+    @property
+    def problem(self) -> Problem | None:
+        """Why polls fail. Once they have stopped, nothing would say that it has passed."""
+        return self.monitor.problem if self.is_polling else None
+
     def note_use(self) -> None:
         self._used_at = time.monotonic()
         self.monitor.note_activity()
@@ -61,7 +67,7 @@ class Station:
             self._polling = self._polling or asyncio.create_task(self.monitor.run())
         elif self._polling:
             self._polling.cancel()
-            self._polling = None
+            self._polling = self.monitor.problem = None
 
     def stop_when_idle(self, timeout: float, stop: Callable[[], Awaitable[None]]) -> None:
         async def cull() -> None:

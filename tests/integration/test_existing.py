@@ -233,12 +233,18 @@ def test_ray_address_is_offered_and_is_the_default(new_server, outside):
 
 def test_the_token_file_is_read_again_while_a_kernel_stays_attached(kernel, server, outside):
     def error():
-        return (server.get("clusters/team")["error"] or {}).get("code")
+        return server.get("clusters/team")["error"] or {}
+
+    def has_recovered():
+        assert error() == {}
+        return True
 
     outside.token_file.write_text("not-yet-valid")
-    until(lambda: error() == "token_refused")
+    until(lambda: error().get("code") == "token_refused")
+    until(lambda: server.get("clusters/team")["state"] == "failed")
+    server.get("queue")  # A last poll, whose failure must not outlast the watching.
     outside.token_file.write_text(outside.token)
-    until(lambda: error() is None)
+    until(has_recovered)
     assert kernel.value("from ray.util import state; len(state.list_jobs())")
     kernel.run("ray.get(hold.remote(0))").until_counts(finished=1)
 
