@@ -26,7 +26,8 @@ def test_nodes_and_on_every_node(kernel):
 
 def test_whole_nodes_spread_and_exclude_a_stream_of_small_tasks(kernel):
     kernel.run("whole = raylab.remote(whole_node=True)(record)")
-    idle = kernel.value("ray.get([whole.remote(2) for _ in range(2)])")
+    kernel.run("refs = [whole.remote(0, 'spread') for _ in range(2)]").until_counts(running=2)
+    idle = kernel.value("Path('spread').touch(); ray.get(refs)")
     assert sorted((f["resources"]["CPU"], f["threads"]) for f in idle) == [(2, {"2"}), (3, {"3"})]
 
     kernel.run("""
