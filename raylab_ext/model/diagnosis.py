@@ -12,6 +12,7 @@ from .feasibility import (
     can_place,
     could_run,
     fits,
+    in_order,
     room_for,
     subtract,
     sum_amounts,
@@ -264,7 +265,7 @@ def _lack(need: Amounts, pools: Sequence[_Pool], ranks: int = 1) -> _Lack:
     def scarcity(name: str) -> tuple[int, bool]:
         return sum(p.room({name: need[name]}, ranks) for p in pools), name == "CPU"
 
-    name = min(filter(is_shown, need), key=scarcity, default=next(iter(need)))
+    name = min(filter(is_shown, in_order(need)), key=scarcity, default=next(iter(need)))
     holders = [holder for pool in pools for holder in pool.holders if holder.resources.get(name)]
     return _Lack(name, need[name] * ranks, holders)
 

@@ -74,7 +74,7 @@ def why_group_impossible(
         if not any(fits(bundle, node.total) for node in nodes):
             return f"Can never be placed: a bundle {_obstacle(Demand(resources=bundle), nodes)}"
     supply = sum_amounts([node.total for node in nodes])
-    if short := [name for name in together if not fits({name: together[name]}, supply)]:
+    if short := [name for name in in_order(together) if not fits({name: together[name]}, supply)]:
         cause = (
             f"its bundles need {format_amount(short[0], together[short[0]])} together, and the "
             f"cluster has {_quantity(short[0], supply[short[0]])}. Ask for fewer bundles."
@@ -125,12 +125,17 @@ def sum_amounts(parts: Sequence[Amounts]) -> Amounts:
     return total
 
 
+def in_order(need: Amounts) -> Amounts:
+    """GPUs first, then by name. Ray lists resources in an order that differs between processes."""
+    return {name: need[name] for name in sorted(need, key=lambda name: (name != "GPU", name))}
+
+
 def describe(need: Amounts) -> str:
     return " and ".join(
         f"a GPU of type {name.removeprefix(ACCELERATOR_PREFIX)}"
         if name.startswith(ACCELERATOR_PREFIX)
         else format_amount(name, amount)
-        for name, amount in need.items()
+        for name, amount in in_order(need).items()
     )
 
 
@@ -138,7 +143,7 @@ def _obstacle(demand: Demand, nodes: Sequence[Node]) -> str:
     selected = [node for node in nodes if is_selected(demand, node)]
     if not selected:
         return _label_obstacle(demand.selectors[0], nodes)
-    for name, amount in sorted(demand.resources.items(), key=lambda item: item[0] != "GPU"):
+    for name, amount in in_order(demand.resources).items():
         largest = max(node.total.get(name, 0) for node in selected)
         if amount <= largest + EPSILON:
             continue

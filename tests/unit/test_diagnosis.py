@@ -1,4 +1,4 @@
-from itertools import product
+from itertools import permutations, product
 
 import pytest
 from hypothesis import given
@@ -179,6 +179,19 @@ def test_holders_of_one_name_are_counted(kind, name, words):
     ]
     (reason,) = Diagnosis(Scene(nodes_of([{"GPU": 2}]), holdings)).tasks(group({"GPU": 1}, 1))
     assert f"held by {words} from another job. Let that end" in reason.message
+
+
+@pytest.mark.parametrize("names", list(permutations(["CPU", "GPU", "panel"])))
+def test_sentences_do_not_depend_on_the_order_of_rays_resources(names):
+    need = dict.fromkeys(names, 1)
+    nodes = nodes_of([need, need])
+    assert "need 3 GPUs together" in why_group_impossible([need] * 3, "PACK", nodes)
+    assert '2 GPUs and 2 CPUs and 2 "panel"' in why_group_impossible(
+        [need] * 2, "STRICT_PACK", nodes
+    )
+    holding = Holding(holder=Holder(kind="task", id="t", name="f", resources=need), node_id="0")
+    (reason,) = Diagnosis(Scene(nodes[:1], [holding])).tasks(group(need, 1))
+    assert reason.message.startswith("Waiting for a GPU,")
 
 
 def test_a_pool_between_calls_gets_one_sentence():
