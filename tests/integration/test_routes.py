@@ -10,19 +10,16 @@ import requests
 import websocket
 
 from raylab_ext.server.routes import ROUTES
+from tests.support import interface
 from tests.support.server import BASE_URL
 from tests.support.waiting import until
 
-METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 SOCKETS = ("raylab/api/events", "raylab/dashboard/local/api/jobs/x/logs/tail")
 
 
 def routes():
-    for pattern, handler in ROUTES:
-        path = pattern.replace("([^/]+)", "local").replace("(/.*)?", "/api/jobs/")
-        for method in METHODS:
-            if getattr(handler, method.lower()).__name__ != "_unimplemented_method":
-                yield method, path
+    for method, pattern in interface.routes():
+        yield method, pattern.replace("([^/]+)", "local").replace("(/.*)?", "/api/jobs/")
 
 
 @pytest.fixture(scope="module")
