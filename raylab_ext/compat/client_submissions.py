@@ -17,7 +17,7 @@ def watch(patches: Patches, listener: Listener) -> None:
     names: dict[str, str] = {}
 
     def note(stub: Any, arguments: Sequence[Any], result: Any) -> None:
-        origin = listener.origin()
+        execution = listener.execution()
         options: dict[str, Any] = {}
         if isinstance(stub, common.OptionWrapper):
             options, stub = stub._options or {}, stub._remote_stub
@@ -38,14 +38,14 @@ def watch(patches: Patches, listener: Listener) -> None:
                 if len(names) > _MAX_ACTOR_NAMES:
                     del names[next(iter(names))]
                 if not is_helper(name):
-                    listener.actor(origin, spec_of(name, name, options), actor_id)
+                    listener.actor(execution, spec_of(name, name, options), actor_id)
 
             _once_known(result.actor_ref, created)
         elif not stub._func.__module__.startswith("ray.util."):
             spec = spec_of(options.get("name") or name, name, options)
             announce(listener, lambda: spec, result, arguments)
         elif name == "placement_group":  # A client has a task of Ray's own make the group.
-            result._on_completed(lambda group: _reserved(listener, origin, group))
+            result._on_completed(lambda group: _reserved(listener, execution, group))
 
     def make(original: Any) -> Any:
         def remote(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -67,20 +67,22 @@ def announce(
     listener: Listener, describe: Callable[[], Spec], result: Any, arguments: Sequence[Any]
 ) -> None:
     """It takes ordinary refs too."""
-    origin, ref = listener.origin(), result[0] if isinstance(result, list) else result
+    execution, ref = listener.execution(), result[0] if isinstance(result, list) else result
     dependencies = [value for value in arguments if isinstance(value, ray.ObjectRef)]
 
     def submitted() -> None:
         if not is_helper((spec := describe()).function):
-            listener.task(origin, spec, task_id(ref), ref, list(map(task_id, dependencies)), False)
+            listener.task(
+                execution, spec, task_id(ref), ref, list(map(task_id, dependencies)), False
+            )
 
     if ref is not None:
         _once_known(ref, submitted)
 
 
-def _reserved(listener: Listener, origin: Any, group: Any) -> None:
+def _reserved(listener: Listener, execution: Any, group: Any) -> None:
     if not isinstance(group, Exception):
-        listener.placement_group(origin, group.id.hex())
+        listener.placement_group(execution, group.id.hex())
 
 
 def _once_known(ref: Any, act: Callable[[], None]) -> None:

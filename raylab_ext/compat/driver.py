@@ -10,7 +10,8 @@ from typing import Any
 import ray
 from ray._private import ray_constants
 
-from . import client, worker_launcher
+from ..worker import launcher
+from . import client
 
 # Ray reads these from the environment once, on import, which may have happened already.
 _LOCAL_CONSTANTS = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
@@ -54,7 +55,7 @@ def describe_to_workers(directory: str, *, observe: bool) -> None:
         "environ": dict(os.environ),
         "observe": observe,
     }
-    worker_launcher.driver_file(directory, job_id()).write_text(json.dumps(record))
+    launcher.driver_file(directory, job_id()).write_text(json.dumps(record))
 
 
 def job_id() -> str:

@@ -17,7 +17,7 @@ from ray._private.state import GlobalState
 from ..model.environ import changed
 from ..model.plan import NodePlan, Plan
 from ..model.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL, Node
-from . import worker_launcher
+from ..worker import launcher
 from .cluster_state import read_nodes
 from .slots import UNIT_LABEL
 
@@ -141,7 +141,7 @@ class LocalNodes:
             plasma_directory=str(self._directory) if plan.objects_on_disk else None,
             object_spilling_directory=overrides.object_spilling_directory,
             temp_dir=str(self._directory),
-            setup_worker_path=worker_launcher.__file__,
+            setup_worker_path=launcher.__file__,
             include_dashboard=True,
             include_log_monitor=not position,  # The nodes share one log directory.
             dashboard_host=_LOOPBACK,

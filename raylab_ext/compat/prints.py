@@ -7,8 +7,8 @@ from typing import Any, TextIO
 import ray
 
 from ..model.work import is_own
+from ..worker.observer import TASK_SEPARATOR
 from .patches import Patches, optional
-from .worker_observer import TASK_SEPARATOR
 
 _FEATURE = "put what tasks print under their own cell"
 

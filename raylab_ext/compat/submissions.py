@@ -18,20 +18,20 @@ _TASK_ID_SIZE = 24  # An object's id begins with the id of the task that returns
 class Listener(Protocol):
     """Called in the submitting thread, so each method must be quick."""
 
-    def origin(self) -> Any:
+    def execution(self) -> Any:
         """What the calling code belongs to."""
 
     def task(
         self,
-        origin: Any,
+        execution: Any,
         spec: Spec,
         task_id: bytes,
         ref: Any,
         dependencies: Sequence[bytes],
         is_stream: bool,
     ) -> None: ...
-    def actor(self, origin: Any, spec: Spec, actor_id: str) -> None: ...
-    def placement_group(self, origin: Any, group_id: str) -> None: ...
+    def actor(self, execution: Any, spec: Spec, actor_id: str) -> None: ...
+    def placement_group(self, execution: Any, group_id: str) -> None: ...
     def broker(self, handle: Any) -> None: ...
 
 
@@ -55,7 +55,7 @@ def watch(patches: Patches, listener: Listener) -> None:
                         if is_stream := type(ref) is not ray.ObjectRef:
                             ref = ref.completed()
                         listener.task(
-                            listener.origin(),
+                            listener.execution(),
                             spec,
                             task_id(ref),
                             ref,
@@ -77,7 +77,7 @@ def watch(patches: Patches, listener: Listener) -> None:
                 name = self.__ray_metadata__.class_name
                 if not is_helper(name):
                     listener.actor(
-                        listener.origin(), spec_of(name, name, options), handle._actor_id.hex()
+                        listener.execution(), spec_of(name, name, options), handle._actor_id.hex()
                     )
             return handle
 
@@ -88,7 +88,7 @@ def watch(patches: Patches, listener: Listener) -> None:
             original(self, *positional, **options)
             with optional(FEATURE):
                 if not self.is_empty:
-                    listener.placement_group(listener.origin(), self.id.hex())
+                    listener.placement_group(listener.execution(), self.id.hex())
 
         return reserve
 

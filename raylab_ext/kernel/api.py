@@ -6,10 +6,10 @@ from typing import Any, Self
 
 from ..model.errors import unsupported_platform
 from ..model.wire import Cluster, Update
-from . import display
-from .options import sort_options
-from .origins import ipython
+from .connection.options import sort_options
+from .output import display
 from .session import Session
+from .tracking.executions import ipython
 
 _session = Session()
 _NO_PANEL, _NO_LIFE = "No RayLab panel is attached", ", and this cluster ends with this process"
@@ -53,7 +53,7 @@ class RayLabContext:
 
     def _ipython_display_(self) -> None:
         if ipython().execution_count != self._shown_in:  # `ray_init` has just shown it.
-            display.Slot().show_cluster(self._cluster)
+            display.UpdatingOutput().show_cluster(self._cluster)
 
 
 class Status:
@@ -92,7 +92,7 @@ def ray_init(
     """
     session = current_session()
     options = sort_options(profile, simulate, ray_init_options)
-    slot = display.Slot()
+    slot = display.UpdatingOutput()
     try:
         cluster = session.init(options, restart, slot.show_progress)
     except BaseException:

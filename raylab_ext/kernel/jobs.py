@@ -10,7 +10,8 @@ from typing import NoReturn
 from ..model.errors import RayLabError
 from ..model.jobs import Submission
 from ..model.wire import Cluster, Job
-from . import display, packaging
+from . import packaging
+from .output import display
 from .session import Session
 
 _CELL_FILE = "raylab_cell.py"
@@ -81,7 +82,7 @@ def run_script(session: Session, options: argparse.Namespace) -> None:
 def _run(
     session: Session, options: argparse.Namespace, name: str, script: Path, arguments: list[str]
 ) -> None:
-    slot, job = display.Slot(), None
+    slot, job = display.UpdatingOutput(), None
     try:
         cluster, job = _submit(session, options, name, script, arguments, slot)
         slot.show_job(job, cluster)
@@ -113,7 +114,7 @@ def _submit(
     name: str,
     script: Path,
     arguments: list[str],
-    slot: display.Slot,
+    slot: display.UpdatingOutput,
 ) -> tuple[Cluster, Job]:
     with tempfile.TemporaryDirectory() as scratch:
         try:

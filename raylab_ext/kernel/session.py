@@ -19,12 +19,12 @@ from typing import TYPE_CHECKING, Any
 from ..model.errors import RayLabError
 from ..model.jobs import Submission
 from ..model.wire import Cluster, Job, Update
-from .client import Client
-from .options import Options
-from .origins import ipython
+from .connection.link_client import Client
+from .connection.options import Options
+from .tracking.executions import ipython
 
 if TYPE_CHECKING:
-    from .attachment import Attachment
+    from .connection.driver import Attachment
 
 _OPERATIONS = ("observe", "locate", "states", "correct", "cancel", "release", "tasks", "errors")
 
@@ -35,7 +35,7 @@ class Session:
         self._client: Client | None = None
         self._cluster_id: str | None = None
         self._ended: tuple[str, str] | None = None
-        """The ticket of the last stay that ended, and why it did."""
+        """The attachment_id of the last stay that ended, and why it did."""
         self._progress = ""
         self._job_output: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._attaching = threading.Lock()
@@ -61,7 +61,7 @@ class Session:
 
     def _join(self, options: Options, restart: bool, show: Callable[[str], None]) -> Cluster | None:
         """None if the service confirmed a stay that has ended since."""
-        client, held = self._link(), self.attachment and self.attachment.ticket
+        client, held = self._link(), self.attachment and self.attachment.attachment_id
         answer = self._ask(
             "init",
             show,
@@ -73,25 +73,29 @@ class Session:
         try:
             # This imports Ray, while the head does the same.
             with _without_widget_notices(), _without_collection():
-                attachments = importlib.import_module(".attachment", __package__)
+                attachments = importlib.import_module(".connection.driver", __package__)
             grant = self._await(answer, show)
         finally:
             answer.cancel()
-        cluster, ticket = Cluster.model_validate(grant["cluster"]), grant["ticket"]
+        cluster, attachment_id = Cluster.model_validate(grant["cluster"]), grant["attachment_id"]
         with self._attaching:
-            if self._ended and self._ended[0] == ticket:
-                if ticket == held:
+            if self._ended and self._ended[0] == attachment_id:
+                if attachment_id == held:
                     return None
                 raise RayLabError("start_cancelled", self._ended[1])
-            if self.attachment and self.attachment.ticket != ticket:  # Its notice is on the way.
+            if (
+                self.attachment and self.attachment.attachment_id != attachment_id
+            ):  # Its notice is on the way.
                 sys.modules["ray"].shutdown()
-            if not ticket:
+            if not attachment_id:
                 reason = f"The profile {cluster.profile} has no address to attach to."
                 attachments.refuse_calls(reason, "Submit a job with %%ray_job.")
             elif not self.attachment:
                 show("Attaching")
-                ended = partial(self._on_detached, ticket)
-                lost = partial(self._lose, ticket, f"The connection to {cluster.id} was lost.")
+                ended = partial(self._on_detached, attachment_id)
+                lost = partial(
+                    self._lose, attachment_id, f"The connection to {cluster.id} was lost."
+                )
                 self.attachment = attachments.Attachment(client, grant, options.job, ended, lost)
         return cluster
 
@@ -209,15 +213,15 @@ class Session:
         if self.attachment and self.attachment.alarm:
             self.attachment.alarm.watched = watched
 
-    def _evict(self, ticket: str, reason: str) -> None:
+    def _evict(self, attachment_id: str, reason: str) -> None:
         with self._attaching:
-            self._ended = ticket, reason
-            if self.attachment and self.attachment.ticket == ticket:
+            self._ended = attachment_id, reason
+            if self.attachment and self.attachment.attachment_id == attachment_id:
                 self.attachment.evict(reason)
 
-    def _lose(self, ticket: str, reason: str) -> None:
-        self._link().notify("detached", ticket=ticket, reason=reason)
-        self._evict(ticket, reason)
+    def _lose(self, attachment_id: str, reason: str) -> None:
+        self._link().notify("detached", attachment_id=attachment_id, reason=reason)
+        self._evict(attachment_id, reason)
 
     def _on_link_closed(self) -> None:
         with self._attaching:
@@ -230,11 +234,11 @@ class Session:
 
             forget_token()
 
-    def _on_detached(self, ticket: str | None) -> None:
+    def _on_detached(self, attachment_id: str | None) -> None:
         self.attachment = self._cluster_id = None
         if self._client:
             reason = "Ray was shut down in this kernel."
-            self._client.notify("detached", ticket=ticket, reason=reason)
+            self._client.notify("detached", attachment_id=attachment_id, reason=reason)
 
 
 @contextmanager

@@ -1,10 +1,10 @@
-"""From kernels' reports and the cluster's scene to the queue that users see."""
+"""From kernels' reports and the cluster's snapshot to the queue that users see."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from .diagnosis import Diagnosis, Scene, merge_holders
+from .diagnosis import ClusterSnapshot, Diagnosis, merge_holders
 from .wire import Cell, CellRef, Counts, FunctionProgress, Holder, Waiting
 from .work import Actor, GroupReport, Holding, PlacementGroup, RunReport
 
@@ -40,12 +40,14 @@ class KernelWork:
         return own + sum(counts.unfinished for counts in self.nested.values())
 
 
-def build_cells(kernels: Sequence[KernelWork], scene: Scene, problem: str | None) -> list[Cell]:
-    """`problem` says why the scene is out of date, if it is."""
-    diagnosis = Diagnosis(scene)
+def build_cells(
+    kernels: Sequence[KernelWork], snapshot: ClusterSnapshot, problem: str | None
+) -> list[Cell]:
+    """`problem` says why the snapshot is out of date, if it is."""
+    diagnosis = Diagnosis(snapshot)
     live = [(work, run) for work in kernels if not work.lost for run in work.runs.values()]
     waiting = {
-        (work.kernel_id, run.run_id): _explain(work, run, diagnosis, scene)
+        (work.kernel_id, run.run_id): _explain(work, run, diagnosis, snapshot)
         for work, run in sorted(live, key=lambda pair: pair[1].started_at)
     }
     cells = []
@@ -55,25 +57,27 @@ def build_cells(kernels: Sequence[KernelWork], scene: Scene, problem: str | None
             by_cell.setdefault(run.cell_id, []).append(run)
         for runs in by_cell.values():
             reasons = waiting.get((work.kernel_id, runs[-1].run_id), [])
-            if cell := _cell(work, runs, reasons, scene, problem):
+            if cell := _cell(work, runs, reasons, snapshot, problem):
                 cells.append(cell)
     return cells
 
 
-def _explain(work: KernelWork, run: RunReport, diagnosis: Diagnosis, scene: Scene) -> list[Waiting]:
+def _explain(
+    work: KernelWork, run: RunReport, diagnosis: Diagnosis, snapshot: ClusterSnapshot
+) -> list[Waiting]:
     cell = work.cell(run)
     reasons = [reason for group in run.groups for reason in diagnosis.tasks(group, cell)]
     called = {group.actor_id for group in run.groups if group.counts.waiting}
     for created in run.actors:
-        actor = scene.actors.get(created.id)
+        actor = snapshot.actors.get(created.id)
         if actor and actor.state == "pending" and actor.id not in called:
             reasons.append(diagnosis.actor(actor, cell))
     for reserved in run.placement_groups:
-        group = scene.placement_groups.get(reserved.id)
+        group = snapshot.placement_groups.get(reserved.id)
         if group and group.state == "pending":
             reasons.append(diagnosis.placement_group(group, cell))
     nested = [r for g in work.nested_waiting.get(run.run_id, ()) for r in diagnosis.tasks(g, cell)]
-    nested += [diagnosis.placement_group(g, cell) for g in _pending_groups(work, run, scene)]
+    nested += [diagnosis.placement_group(g, cell) for g in _pending_groups(work, run, snapshot)]
     reasons += [
         reason.model_copy(update={"count": 0, "name": f"nested {reason.name}"})
         for reason in nested
@@ -87,12 +91,14 @@ def _explain(work: KernelWork, run: RunReport, diagnosis: Diagnosis, scene: Scen
     return sorted(merged.values(), key=lambda r: (r.reason != "infeasible", r.reason == "starting"))
 
 
-def _pending_groups(work: KernelWork, run: RunReport, scene: Scene) -> list[PlacementGroup]:
+def _pending_groups(
+    work: KernelWork, run: RunReport, snapshot: ClusterSnapshot
+) -> list[PlacementGroup]:
     """Ray doesn't say which task created a group, so it goes to the latest run with one running.
 
     A group that nested work waits for is left out, since that work tells of it under its own cell.
     """
-    groups = [scene.placement_groups.get(id_) for id_ in work.nested_groups]
+    groups = [snapshot.placement_groups.get(id_) for id_ in work.nested_groups]
     pending = [group for group in groups if group and group.state == "pending"]
     if not pending:
         return []
@@ -107,7 +113,7 @@ def _cell(
     work: KernelWork,
     runs: Sequence[RunReport],
     waiting: list[Waiting],
-    scene: Scene,
+    snapshot: ClusterSnapshot,
     problem: str | None,
 ) -> Cell | None:
     *older, latest = runs
@@ -118,7 +124,7 @@ def _cell(
     left = sum((run.counts + work.nested.get(run.run_id, Counts()) for run in older), Counts())
     earlier = Counts(waiting=left.waiting, running=left.running)
     nested = work.nested.get(latest.run_id, Counts())
-    held = _held(work, runs, scene)
+    held = _held(work, runs, snapshot)
     if work.lost:
         if not (latest.counts.unfinished or earlier.total or nested.unfinished or held):
             return None
@@ -129,11 +135,11 @@ def _cell(
     counts = sum(functions.values(), Counts())
     own = [
         holding
-        for holding in scene.holdings
+        for holding in snapshot.holdings
         if (cell := holding.holder.cell) and not holding.holder.idle and not work.lost
         if (cell.kernel_id, cell.cell_id) == (ref.kernel_id, ref.cell_id)
     ]
-    resting = {id_ for id_, actor in scene.actors.items() if not actor.is_busy}
+    resting = {id_ for id_, actor in snapshot.actors.items() if not actor.is_busy}
     gpus = [gpu for holding in own if holding.holder.id not in resting for gpu in holding.gpus]
     caveat = (problem or _trouble(work, own)) if counts.unfinished else None
     if nested.total and work.nested_is_partial:
@@ -179,9 +185,9 @@ def _trouble(work: KernelWork, own: Sequence[Holding]) -> str | None:
     return None
 
 
-def _held(work: KernelWork, runs: Sequence[RunReport], scene: Scene) -> list[Holder]:
+def _held(work: KernelWork, runs: Sequence[RunReport], snapshot: ClusterSnapshot) -> list[Holder]:
     """The runs' actors and placement groups."""
-    placed = {h.id: h for h in merge_holders(holding.holder for holding in scene.holdings)}
+    placed = {h.id: h for h in merge_holders(holding.holder for holding in snapshot.holdings)}
     held = []
     for run in runs:
         unplaced = partial(Holder, cell=work.cell(run), pending=True, releasable=True)

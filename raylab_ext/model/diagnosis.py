@@ -27,7 +27,7 @@ _NAMED_HOLDERS = 3
 
 
 @dataclass(frozen=True)
-class Scene:
+class ClusterSnapshot:
     """A cluster at one moment."""
 
     nodes: Sequence[Node] = ()
@@ -73,14 +73,14 @@ class _Lack(NamedTuple):
 
 
 class Diagnosis:
-    """Explains a scene's waiting work. Ask oldest first: what is free goes to the first to ask."""
+    """Explains waiting work. Ask about the oldest first, since it takes what is free."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, snapshot: ClusterSnapshot) -> None:
+        self._snapshot = snapshot
         self._pools: dict[str | None, list[_Pool]] = {None: []}
         self._actors: dict[str, Waiting] = {}
-        for node in scene.nodes:
-            here = [h for h in scene.holdings if h.node_id == node.id and not h.placement_group]
+        for node in snapshot.nodes:
+            here = [h for h in snapshot.holdings if h.node_id == node.id and not h.placement_group]
             pool = _pool(node, here)
             # Ray reserves for a worker that is starting before any task reports from it, and a
             # task blocked in `ray.get` lends its CPUs out. The larger figure is right in each case.
@@ -115,30 +115,32 @@ class Diagnosis:
         return self._actors[actor.id]
 
     def placement_group(self, group: PlacementGroup, cell: CellRef | None = None) -> Waiting:
-        pools, scene = self._pools[None], self._scene
-        if text := why_group_impossible(group.bundles, group.strategy, scene.nodes):
-            grown = [node.total for node in [*scene.nodes, *[*scene.addable] * len(group.bundles)]]
-            can_grow = scene.addable and can_place(group.bundles, group.strategy, grown)
+        pools, snapshot = self._pools[None], self._snapshot
+        if text := why_group_impossible(group.bundles, group.strategy, snapshot.nodes):
+            grown = [
+                node.total for node in [*snapshot.nodes, *[*snapshot.addable] * len(group.bundles)]
+            ]
+            can_grow = snapshot.addable and can_place(group.bundles, group.strategy, grown)
             reason = _scaling(0) if can_grow else _waiting("infeasible", 0, text)
         elif can_place(group.bundles, group.strategy, [pool.free for pool in pools]):
             reason = _waiting("starting", 0, "The placement group is being reserved.")
         else:
-            reason = _busy(0, [_lack(sum_amounts(group.bundles), pools)], cell, scene)
+            reason = _busy(0, [_lack(sum_amounts(group.bundles), pools)], cell, snapshot)
         return reason.model_copy(update={"name": group.name})
 
     def _without_own(self, group: GroupReport, cell: CellRef | None) -> "Diagnosis":
         """What the broker has gathered for a task doesn't keep that task waiting."""
         others = [
             holding
-            for holding in self._scene.holdings
+            for holding in self._snapshot.holdings
             if not (holding.is_preparing and _is_cell(holding.holder, cell))
         ]
-        if group.demand.kind == "plain" or len(others) == len(self._scene.holdings):
+        if group.demand.kind == "plain" or len(others) == len(self._snapshot.holdings):
             return self
-        return Diagnosis(replace(self._scene, holdings=others))
+        return Diagnosis(replace(self._snapshot, holdings=others))
 
     def _call(self, group: GroupReport, cell: CellRef | None) -> Waiting:
-        actor = self._scene.actors.get(group.actor_id or "")
+        actor = self._snapshot.actors.get(group.actor_id or "")
         if actor and actor.state == "pending":
             reason = self.actor(actor, cell)
             if reason.reason != "starting":
@@ -151,26 +153,26 @@ class Diagnosis:
             return _waiting("actor", 0, f"Waiting for the actor {name} to restart.")
         text = f"Queued on the actor {name}."
         # A pool gets one sentence, though its actors are between calls at different moments.
-        if any(other.is_busy and other.name == name for other in self._scene.actors.values()):
+        if any(other.is_busy and other.name == name for other in self._snapshot.actors.values()):
             text += " To run more at once, add actors or max_concurrency."
         return _waiting("actor", 0, text)
 
     def _never(self, demand: Demand) -> Waiting | None:
-        scene = self._scene
-        if group := scene.placement_groups.get(demand.placement_group or ""):
+        snapshot = self._snapshot
+        if group := snapshot.placement_groups.get(demand.placement_group or ""):
             reason = self.placement_group(group) if group.state == "pending" else None
             return reason if reason and reason.reason == "infeasible" else None
-        text = None if self._can_grow(demand) else why_impossible(demand, scene.nodes)
+        text = None if self._can_grow(demand) else why_impossible(demand, snapshot.nodes)
         return _waiting("infeasible", 0, text) if text else None
 
     def _can_grow(self, demand: Demand) -> bool:
         options = [] if demand.placement_group else demand.alternatives or [demand]
-        return any(could_run(option, node) for option in options for node in self._scene.addable)
+        return any(could_run(option, node) for option in options for node in self._snapshot.addable)
 
     def _place(self, demand: Demand, count: int, cell: CellRef | None) -> list[Waiting]:
         if never := self._never(demand):
             return [never.model_copy(update={"count": count})]
-        group = self._scene.placement_groups.get(demand.placement_group or "")
+        group = self._snapshot.placement_groups.get(demand.placement_group or "")
         if group and group.state == "pending":
             return [self.placement_group(group, cell).model_copy(update={"count": count})]
         ranks = demand.ranks or 1
@@ -192,7 +194,9 @@ class Diagnosis:
         reasons = [_waiting("starting", starting, "Starting a worker.")] if starting else []
         if rest := count - starting:
             lacks = [_lack(need, pools, ranks) for need, pools in choices]
-            reason = _busy(rest, lacks, cell, self._scene, demand.kind) if lacks else _scaling(rest)
+            reason = (
+                _busy(rest, lacks, cell, self._snapshot, demand.kind) if lacks else _scaling(rest)
+            )
             if lacks and self._can_grow(demand):  # The autoscaler may be at its limit.
                 reason.reason = "scaling"
                 reason.message += " The autoscaler may also add a node that fits."
@@ -202,7 +206,7 @@ class Diagnosis:
     def _candidates(self, demand: Demand) -> list[_Pool]:
         if not demand.placement_group:
             return [pool for pool in self._pools[None] if could_run(demand, pool.node)]
-        group = self._scene.placement_groups.get(demand.placement_group)
+        group = self._snapshot.placement_groups.get(demand.placement_group)
         if not group:
             return []
         if group.id not in self._pools:
@@ -215,7 +219,7 @@ class Diagnosis:
 
     def _bundles(self, group: PlacementGroup) -> list[_Pool]:
         pools = [_pool(Node(id=group.id, total=bundle), []) for bundle in group.bundles]
-        inside = [h for h in self._scene.holdings if h.placement_group == group.id]
+        inside = [h for h in self._snapshot.holdings if h.placement_group == group.id]
         # Ray doesn't say which bundle a task got if it asked for any, so those fill what is left.
         for holding in sorted(inside, key=lambda holding: holding.bundle_index < 0):
             held = holding.holder.resources
@@ -271,7 +275,11 @@ def _lack(need: Amounts, pools: Sequence[_Pool], ranks: int = 1) -> _Lack:
 
 
 def _busy(
-    count: int, lacks: Sequence[_Lack], cell: CellRef | None, scene: Scene, kind: Kind = "plain"
+    count: int,
+    lacks: Sequence[_Lack],
+    cell: CellRef | None,
+    snapshot: ClusterSnapshot,
+    kind: Kind = "plain",
 ) -> Waiting:
     holders = merge_holders({id(h): h for lack in lacks for h in lack.holders}.values())
     # What will never let go by itself comes first.
@@ -296,9 +304,9 @@ def _busy(
             text += " Release it to go on." if len(holders) == 1 else " Release one to go on."
             if lacks[0].resource == "CPU" and any(map(_is_gpu_actor, holders)):
                 text += " An actor with a GPU takes a CPU too, unless it has num_cpus=0."
-        elif left := next((holder for holder in holders if holder.id in scene.detached), None):
+        elif left := next((holder for holder in holders if holder.id in snapshot.detached), None):
             which = "It" if len(holders) == 1 else "One"
-            text += f" {which} is detached, so it stays until you run {scene.detached[left.id]}."
+            text += f" {which} is detached, so it stays until you run {snapshot.detached[left.id]}."
         elif any(not _is_cell(holder, cell) for holder in holders):
             text += " Let that end, or cancel it."
     return Waiting(reason="busy", count=count, message=text, holders=holders[:_NAMED_HOLDERS])

@@ -14,7 +14,7 @@ from ..compat import brokered
 from ..compat.cluster_state import addable_nodes, read_nodes
 from ..model.work import Node, Spec
 from .shipped.broker import Broker
-from .shipped.parcels import Call
+from .shipped.serialization import Call
 
 _FRESH = 2
 """Seconds for which a reading of the nodes serves further submissions."""

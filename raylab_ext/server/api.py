@@ -12,8 +12,8 @@ from ..model.existing import find_existing
 from ..model.plan import Settings, make_plan
 from ..model.wire import CancelRequest, InitRequest, ReleaseRequest, Selection, TaskState
 from ..service.catalog import list_profiles
-from ..service.details import PAGE_LIMIT
 from ..service.doctor import examine
+from ..watching.details import PAGE_LIMIT
 from .base import JsonHandler
 from .environments import Environments
 

@@ -13,7 +13,7 @@ from typing import Any
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_core.utils import ensure_async
 
-from ..cluster.owner import Interpreter
+from ..clusters.local.head_process import Interpreter
 from ..model.errors import RayLabError
 from ..model.wire import Environment
 

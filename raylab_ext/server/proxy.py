@@ -18,7 +18,7 @@ from tornado.iostream import StreamClosedError
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 from yarl import URL
 
-from ..cluster.dashboard import Dashboard, unavailable
+from ..clusters.dashboard import Dashboard, unavailable
 from ..model.errors import RayLabError
 from ..service.service import not_running
 from . import forwarding

@@ -10,6 +10,8 @@ from pathlib import Path
 from jupyter_core.paths import jupyter_config_path, jupyter_path
 from packaging.requirements import Requirement
 
+from ..clusters.existing import ExistingCluster
+from ..clusters.lifetime import Host
 from ..hardware.checks import check_machine, finding
 from ..hardware.detect import detect
 from ..model.errors import RayLabError
@@ -21,8 +23,6 @@ from ..model.profiles import RESERVED_NAMES, name_key
 from ..model.versions import check_versions
 from ..model.wire import Finding
 from .configuration import Options
-from .existing_cluster import ExistingCluster
-from .lifecycle import Host
 
 _REINSTALL = "Install raylab-ext again, in the Jupyter server's environment."
 _SHOWN = ("ray", "jupyterlab", "jupyter_server")

@@ -13,12 +13,12 @@ from urllib.parse import quote
 
 import aiohttp
 
-from ..cluster.dashboard import Row, unavailable
+from ..clusters.dashboard import Row, unavailable
+from ..clusters.lifetime import ManagedCluster
 from ..model.errors import RayLabError
 from ..model.feasibility import could_run, why_impossible
 from ..model.jobs import Submission
 from ..model.wire import Job
-from .lifecycle import ManagedCluster
 
 LISTED = 50
 LOG_LINES = 1000
@@ -83,7 +83,7 @@ class Jobs:
         package = Path(submission.package)
         with await asyncio.to_thread(package.open, "rb") as file:
             path = f"/api/packages/gcs/{package.name}"
-            async with self._dashboard.request("PUT", path, data=file, patience=600):
+            async with self._dashboard.request("PUT", path, data=file, timeout=600):
                 pass
         environment: dict[str, Any] = {"working_dir": f"gcs://{package.name}"}
         environment["env_vars"] = {"PYTHONUNBUFFERED": "1", **submission.variables}

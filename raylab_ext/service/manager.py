@@ -5,7 +5,10 @@ import shlex
 import sys
 from collections.abc import Awaitable, Callable
 
-from ..cluster.owner import Interpreter
+from ..clusters.existing import ExistingCluster
+from ..clusters.lifetime import Host, ManagedCluster
+from ..clusters.local.head_process import Interpreter
+from ..clusters.local.provider import LOCAL_ID, LocalCluster
 from ..hardware.detect import detect
 from ..model.errors import RayLabError, unsupported_platform
 from ..model.existing import ExistingConfig, find_existing
@@ -13,9 +16,6 @@ from ..model.plan import Plan, Settings, make_plan
 from ..model.policy import Policy
 from ..model.profiles import Overrides
 from ..model.wire import Selection
-from .existing_cluster import ExistingCluster
-from .lifecycle import Host, ManagedCluster
-from .local_cluster import LOCAL_ID, LocalCluster
 
 InterpreterSource = Callable[[], Awaitable[Interpreter]]
 

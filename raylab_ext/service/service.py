@@ -9,9 +9,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from ..cluster.directories import PrivateDirectory
+from ..clusters.directories import PrivateDirectory
+from ..clusters.lifetime import Host, ManagedCluster
+from ..link.peer import MAX_MESSAGE
 from ..model.cells import KernelWork, build_cells
-from ..model.diagnosis import Scene
+from ..model.diagnosis import ClusterSnapshot
 from ..model.errors import RayLabError
 from ..model.policy import Policy
 from ..model.units import format_duration
@@ -24,15 +26,13 @@ from ..model.wire import (
     Selection,
     Update,
 )
+from ..watching.details import Details
+from ..watching.kernel import AttachedKernel
 from .changes import Changes
-from .details import Details
-from .endpoint import Endpoint
+from .cluster_services import ClusterServices
 from .jobs import Jobs
-from .lifecycle import Host, ManagedCluster
-from .link import MAX_MESSAGE
+from .kernel_connection import KernelConnection
 from .manager import ClusterManager
-from .member import Member
-from .station import Station
 
 _LOST_KERNELS = 20
 """How many departed kernels' unfinished work stays on show."""
@@ -53,10 +53,10 @@ class Service:
         on_event: Callable[[str, dict[str, object]], None] = lambda *_: None,
     ) -> None:
         self.changes = Changes()
-        self.members: list[Member] = []
+        self.members: list[AttachedKernel] = []
         host = Host(dashboard_prefix, self._on_cluster_change, self._evict_all, self._notify)
         self.manager = ClusterManager(policy, host, self._attached)
-        self.stations: dict[ManagedCluster, Station] = {}
+        self.stations: dict[ManagedCluster, ClusterServices] = {}
         self._notebook_paths = notebook_paths
         self._on_event = on_event
         self._log = log
@@ -66,7 +66,7 @@ class Service:
         self._recent: asyncio.TimerHandle | None = None
         self._snapshot: tuple[int, Update] | None = None
         self._link: tuple[asyncio.Server, PrivateDirectory] | None = None
-        self._endpoints: set[Endpoint] = set()
+        self._endpoints: set[KernelConnection] = set()
 
     async def listen(self) -> str:
         """Open the socket for kernels, and return its path."""
@@ -76,7 +76,7 @@ class Service:
         return str(path)
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._endpoints.add(endpoint := Endpoint(self, reader, writer))
+        self._endpoints.add(endpoint := KernelConnection(self, reader, writer))
         try:
             await endpoint.run()
         finally:
@@ -103,7 +103,7 @@ class Service:
                 return cluster
         raise not_running(cluster_id)
 
-    def station(self, cluster: ManagedCluster) -> Station:
+    def station(self, cluster: ManagedCluster) -> ClusterServices:
         if cluster not in self.stations:
             raise not_running(cluster.record.id)
         return self.stations[cluster]
@@ -126,15 +126,20 @@ class Service:
                 selection=self.manager.picked,
                 nodes=[],
                 jobs=[job for station in self.stations.values() for job in station.jobs.listed],
-                cells=build_cells(self._lost, Scene(), None),
+                cells=build_cells(self._lost, ClusterSnapshot(), None),
             )
             for cluster, station in self.stations.items():
-                scene, kernels = station.monitor.scene, [m.work for m in self._members(cluster)]
+                snapshot, kernels = (
+                    station.monitor.snapshot,
+                    [m.work for m in self._members(cluster)],
+                )
                 update.nodes = [
                     *(update.nodes or ()),
-                    *cluster.usage.nodes(scene, cluster.record.id),
+                    *cluster.usage.nodes(snapshot, cluster.record.id),
                 ]
-                update.cells += build_cells(kernels, scene, _caveat(self.describe(cluster).error))
+                update.cells += build_cells(
+                    kernels, snapshot, _caveat(self.describe(cluster).error)
+                )
             self._snapshot = self.changes.version, update
         return self._snapshot[1].model_copy(update={"now": time.time()})
 
@@ -177,7 +182,7 @@ class Service:
         finally:
             self._count_panels(-1)
 
-    def details(self, kernel_id: str) -> tuple[Details, Member]:
+    def details(self, kernel_id: str) -> tuple[Details, AttachedKernel]:
         member = self._member(kernel_id)
         return self.station(member.cluster).details, member
 
@@ -192,7 +197,7 @@ class Service:
         arguments = request.model_dump(exclude={"kernel_id"})
         if request.force:
             self.station(member.cluster).thaw(request.kernel_id, request.cell_id)
-        return CancelResult.model_validate(await member.ask("cancel", patience=120, **arguments))
+        return CancelResult.model_validate(await member.ask("cancel", timeout=120, **arguments))
 
     async def release(self, request: ReleaseRequest) -> None:
         member = self._member(request.kernel_id)
@@ -201,23 +206,23 @@ class Service:
 
     # Kernels coming and going
 
-    async def admit(self, member: Member) -> None:
+    async def admit(self, member: AttachedKernel) -> None:
         self._lost = [work for work in self._lost if work.kernel_id != member.work.kernel_id]
         self.members.append(member)
         await self.refresh_paths()
         self.note_activity(member.cluster)
 
-    def dismiss(self, member: Member, reason: str) -> None:
+    def dismiss(self, member: AttachedKernel, reason: str) -> None:
         if member in self.members:
             self.members.remove(member)
             member.work.lost = reason
             self._lost = [*self._lost, member.work][-_LOST_KERNELS:]
             self.note_activity(member.cluster)
 
-    async def evict(self, member: Member, reason: str) -> None:
+    async def evict(self, member: AttachedKernel, reason: str) -> None:
         self.dismiss(member, reason)
         with suppress(RayLabError):
-            await member.ask("detach", ticket=member.ticket, reason=reason, patience=8)
+            await member.ask("detach", attachment_id=member.attachment_id, reason=reason, timeout=8)
 
     def note_activity(self, cluster: ManagedCluster) -> None:
         if cluster in self.stations:
@@ -232,7 +237,7 @@ class Service:
         for member in self._members(cluster):
             member.peer.notify(op)
 
-    def _member(self, kernel_id: str) -> Member:
+    def _member(self, kernel_id: str) -> AttachedKernel:
         for member in self.members:
             if member.work.kernel_id == kernel_id:
                 return member
@@ -240,7 +245,7 @@ class Service:
             "not_found", "That kernel is not attached to a cluster.", "Its work has ended with it."
         )
 
-    def _members(self, cluster: ManagedCluster) -> list[Member]:
+    def _members(self, cluster: ManagedCluster) -> list[AttachedKernel]:
         return [member for member in self.members if member.cluster is cluster]
 
     def _attached(self, cluster: ManagedCluster) -> list[str]:
@@ -257,14 +262,14 @@ class Service:
         self._report_state(cluster)
         self.changes.announce()
 
-    def _new_station(self, cluster: ManagedCluster) -> Station:
+    def _new_station(self, cluster: ManagedCluster) -> ClusterServices:
         id_, timeout = cluster.record.id, self.manager.policy.idle_timeout
 
         def on_job(action: str, job_id: str) -> None:
             self._on_event("job", {"action": action, "cluster_id": id_, "job_id": job_id})
 
         members = partial(self._members, cluster)
-        station = Station(cluster, members, self.changes.announce, on_job, self._log)
+        station = ClusterServices(cluster, members, self.changes.announce, on_job, self._log)
         if timeout and not cluster.record.existing:
             reason = f"The cluster was stopped after {format_duration(timeout)} without work."
             station.stop_when_idle(timeout, partial(self.manager.stop, id_, reason))

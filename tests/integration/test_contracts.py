@@ -81,7 +81,7 @@ CONTRACTS = {
     ),
     "worker_observer: a grant is noted under its task's id": (
         "ref = ray.remote(num_gpus=2)(lambda: 1).remote(); ray.get(ref)\n"
-        "file = Path(os.environ['RAY_AUTH_TOKEN_PATH']).with_name('grants.jsonl')\n"
+        "file = Path(os.environ['RAY_AUTH_TOKEN_PATH']).with_name('assignments.jsonl')\n"
         "dict(map(json.loads, file.read_text().splitlines()))[ref.task_id().hex()]",
         {"GPU": [0, 1]},
     ),

@@ -127,13 +127,13 @@ class Kernel:
         self.messages[message["parent_header"].get("msg_id")].append(message)
 
     def drain(self):
-        patience = self._socket.gettimeout()
+        timeout = self._socket.gettimeout()
         self._socket.settimeout(0.05)
         try:
             while True:
                 self.receive()
         except websocket.WebSocketTimeoutException:
-            self._socket.settimeout(patience)
+            self._socket.settimeout(timeout)
 
     def interrupt(self):
         self.server.http.post(f"{self.server.url}api/kernels/{self.id}/interrupt")

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import requests
 
-from raylab_ext.cluster import processes
+from raylab_ext.clusters.local import processes
 
 from .waiting import until
 

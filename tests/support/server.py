@@ -22,7 +22,7 @@ PARTS = {
     "raylet": lambda process: process.name() == "raylet",
     "GCS": lambda process: process.name() == "gcs_server",
     "dashboard": lambda process: any(a.endswith("/dashboard.py") for a in process.cmdline()),
-    "head process": lambda process: "raylab_ext.cluster.head" in process.cmdline(),
+    "head process": lambda process: "raylab_ext.clusters.local.head" in process.cmdline(),
 }
 
 
@@ -169,7 +169,9 @@ class Server:
 
     def heads(self):
         children = psutil.Process(self.process.pid).children()
-        return [c for c in children if is_alive(c) and "raylab_ext.cluster.head" in c.cmdline()]
+        return [
+            c for c in children if is_alive(c) and "raylab_ext.clusters.local.head" in c.cmdline()
+        ]
 
     def cluster_processes(self):
         (head,) = self.heads()

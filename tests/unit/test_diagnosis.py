@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raylab_ext.model.cells import KernelWork, build_cells
-from raylab_ext.model.diagnosis import Diagnosis, Scene
+from raylab_ext.model.diagnosis import ClusterSnapshot, Diagnosis
 from raylab_ext.model.failures import Failure
 from raylab_ext.model.feasibility import why_group_impossible, why_impossible
 from raylab_ext.model.wire import CellRef, Counts, Holder
@@ -45,7 +45,9 @@ def test_reasons_add_up_and_agree_with_placing_tasks_one_by_one(supplies, held, 
             holder = Holder(kind="actor", id=str(number), name="A", resources=resources)
             holdings.append(Holding(holder=holder, node_id=str(position)))
     blocked = data.draw(st.integers(0, count))
-    reasons = Diagnosis(Scene(nodes_of(supplies), holdings)).tasks(group(need, count, blocked))
+    reasons = Diagnosis(ClusterSnapshot(nodes_of(supplies), holdings)).tasks(
+        group(need, count, blocked)
+    )
 
     expected = {"infeasible": count}
     if any(holds(need, supply) for supply in supplies):
@@ -81,19 +83,19 @@ def test_a_placement_group_is_impossible_exactly_when_no_assignment_fits(
 
 
 def test_what_is_free_goes_to_the_oldest_work():
-    diagnosis = Diagnosis(Scene(nodes_of([{"GPU": 1}])))
+    diagnosis = Diagnosis(ClusterSnapshot(nodes_of([{"GPU": 1}])))
     assert [r.count for r in diagnosis.tasks(group({"GPU": 0.1}, 11))] == [10, 1]
     assert [r.reason for r in diagnosis.tasks(group({"GPU": 1}, 1))] == ["busy"]
 
 
 def test_an_autoscaler_that_can_add_a_fitting_node():
-    scene = Scene(nodes_of([{"CPU": 1}]), addable=nodes_of([{"CPU": 1, "GPU": 4}]))
-    assert [r.reason for r in Diagnosis(scene).tasks(group({"GPU": 4}, 1))] == ["scaling"]
-    assert [r.reason for r in Diagnosis(scene).tasks(group({"CPU": 1}, 2))] == [
+    snapshot = ClusterSnapshot(nodes_of([{"CPU": 1}]), addable=nodes_of([{"CPU": 1, "GPU": 4}]))
+    assert [r.reason for r in Diagnosis(snapshot).tasks(group({"GPU": 4}, 1))] == ["scaling"]
+    assert [r.reason for r in Diagnosis(snapshot).tasks(group({"CPU": 1}, 2))] == [
         "starting",
         "scaling",
     ]
-    assert [r.reason for r in Diagnosis(scene).tasks(group({"GPU": 5}, 1))] == ["infeasible"]
+    assert [r.reason for r in Diagnosis(snapshot).tasks(group({"GPU": 5}, 1))] == ["infeasible"]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +149,9 @@ def test_shares_of_two_cards_do_not_add_up_and_each_cell_gets_its_own_words():
         )
         for id_ in "ab"
     ]
-    diagnosis = Diagnosis(Scene([Node(id="n", total={"GPU": 2}, free={"GPU": 0.8})], holdings))
+    diagnosis = Diagnosis(
+        ClusterSnapshot([Node(id="n", total={"GPU": 2}, free={"GPU": 0.8})], holdings)
+    )
     third = Actor(id="c", name="M", demand=Demand(resources=share))
     start = "Waiting for 0.6 GPUs, held by 2 idle M actors from"
     assert diagnosis.actor(third, cells[0]).message.startswith(f"{start} this cell.")
@@ -159,8 +163,8 @@ def test_shares_of_two_cards_do_not_add_up_and_each_cell_gets_its_own_words():
 @pytest.mark.parametrize("is_busy", [None, False, True], ids=["unlisted", "resting", "busy"])
 def test_more_actors_are_advised_only_behind_a_running_call(is_busy):
     actor = Actor(id="a", name="A", demand=Demand(), state="alive", is_busy=bool(is_busy))
-    scene = Scene(actors={} if is_busy is None else {"a": actor})
-    (reason,) = Diagnosis(scene).tasks(group({}, 1).model_copy(update={"actor_id": "a"}))
+    snapshot = ClusterSnapshot(actors={} if is_busy is None else {"a": actor})
+    (reason,) = Diagnosis(snapshot).tasks(group({}, 1).model_copy(update={"actor_id": "a"}))
     assert ("add actors" in reason.message) == bool(is_busy)
 
 
@@ -177,7 +181,9 @@ def test_holders_of_one_name_are_counted(kind, name, words):
         Holding(holder=Holder(kind=kind, id=id_, name=name, resources={"GPU": 1}), node_id="0")
         for id_ in "ab"
     ]
-    (reason,) = Diagnosis(Scene(nodes_of([{"GPU": 2}]), holdings)).tasks(group({"GPU": 1}, 1))
+    (reason,) = Diagnosis(ClusterSnapshot(nodes_of([{"GPU": 2}]), holdings)).tasks(
+        group({"GPU": 1}, 1)
+    )
     assert f"held by {words} from another job. Let that end" in reason.message
 
 
@@ -190,7 +196,7 @@ def test_sentences_do_not_depend_on_the_order_of_rays_resources(names):
         [need] * 2, "STRICT_PACK", nodes
     )
     holding = Holding(holder=Holder(kind="task", id="t", name="f", resources=need), node_id="0")
-    (reason,) = Diagnosis(Scene(nodes[:1], [holding])).tasks(group(need, 1))
+    (reason,) = Diagnosis(ClusterSnapshot(nodes[:1], [holding])).tasks(group(need, 1))
     assert reason.message.startswith("Waiting for a GPU,")
 
 
@@ -198,7 +204,7 @@ def test_a_pool_between_calls_gets_one_sentence():
     actors = {id_: Actor(id=id_, name="A", demand=Demand(), state="alive") for id_ in "ab"}
     actors["a"].is_busy = True
     calls = [group({}, 1).model_copy(update={"actor_id": id_}) for id_ in actors]
-    diagnosis = Diagnosis(Scene(actors=actors))
+    diagnosis = Diagnosis(ClusterSnapshot(actors=actors))
     assert len({reason.message for call in calls for reason in diagnosis.tasks(call)}) == 1
 
 
@@ -209,8 +215,10 @@ def test_a_pool_between_calls_gets_one_sentence():
 )
 def test_no_cpu_is_advised_where_a_gpu_actor_took_the_last(held, is_advised):
     holder = Holder(kind="actor", id="a", name="A", resources=held, releasable=True)
-    scene = Scene(nodes_of([{"CPU": 1, "GPU": 1}]), [Holding(holder=holder, node_id="0")])
-    (reason,) = Diagnosis(scene).tasks(group({"CPU": 1, "GPU": 0.5}, 1))
+    snapshot = ClusterSnapshot(
+        nodes_of([{"CPU": 1, "GPU": 1}]), [Holding(holder=holder, node_id="0")]
+    )
+    (reason,) = Diagnosis(snapshot).tasks(group({"CPU": 1, "GPU": 0.5}, 1))
     assert ("num_cpus=0" in reason.message) == is_advised
 
 
@@ -237,5 +245,5 @@ def test_no_end_is_foretold_for_work_that_waits_for_the_user(holders, gpus, expe
         )
         for n, kind in enumerate(holders)
     ]
-    (cell,) = build_cells([work], Scene(nodes_of([{"GPU": 4}]), holdings), None)
+    (cell,) = build_cells([work], ClusterSnapshot(nodes_of([{"GPU": 4}]), holdings), None)
     assert cell.expected_end == expected_end

@@ -5,8 +5,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from raylab_ext.kernel.ledger import MAX_RUNS, Ledger
-from raylab_ext.kernel.origins import Origin
+from raylab_ext.kernel.tracking.executions import CellExecution
+from raylab_ext.kernel.tracking.ledger import MAX_RUNS, Ledger
 from raylab_ext.model.failures import Failure
 from raylab_ext.model.work import Spec
 
@@ -30,7 +30,7 @@ class LedgerAgainstAPlainModel(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.ledger = Ledger()
-        self.origins = [Origin("a")]
+        self.executions = [CellExecution("a")]
         self.tasks = {}
         self.entries = {}
         self.reported = {}
@@ -42,16 +42,16 @@ class LedgerAgainstAPlainModel(RuleBasedStateMachine):
 
     @rule(cell=st.sampled_from("abc"))
     def run_a_cell(self, cell):
-        self.origins.append(Origin(cell))
-        self.ledger.begin(self.origins[-1])
+        self.executions.append(CellExecution(cell))
+        self.ledger.begin(self.executions[-1])
 
     @rule(data=st.data(), name=st.sampled_from("fg"))
     def submit(self, data, name):
-        origin, id_ = data.draw(st.sampled_from(self.origins)), task_id(len(self.tasks))
+        execution, id_ = data.draw(st.sampled_from(self.executions)), task_id(len(self.tasks))
         needs = self.some(data, max_size=3)
-        self.ledger.submit(origin, Spec(name, name), id_, object(), needs)
+        self.ledger.submit(execution, Spec(name, name), id_, object(), needs)
         self.entries[id_] = self.ledger.find(id_)
-        self.tasks[id_] = {"origin": origin, "state": "waiting", "needs": needs, "name": name}
+        self.tasks[id_] = {"execution": execution, "state": "waiting", "needs": needs, "name": name}
 
     @rule(data=st.data())
     def ray_lists_running_tasks(self, data):
@@ -85,12 +85,12 @@ class LedgerAgainstAPlainModel(RuleBasedStateMachine):
             for run_id in report.dropped:
                 self.reported.pop(run_id, None)
                 for task in self.tasks.values():
-                    if task["origin"].serial == run_id:
+                    if task["execution"].serial == run_id:
                         assert task["state"] not in UNFINISHED
                         task["state"] = "forgotten"
         expected, blocked = Counter(), Counter()
         for id_, task in self.tasks.items():
-            key = task["origin"].serial, task["name"]
+            key = task["execution"].serial, task["name"]
             expected[(*key, task["state"])] += task["state"] != "forgotten"
             needs = any(self.tasks[need]["state"] in UNFINISHED for need in task["needs"])
             blocked[key] += needs and task["state"] == "waiting"
@@ -106,10 +106,10 @@ TestLedger.settings = settings(stateful_step_count=40, max_examples=100)
 
 @pytest.mark.parametrize(("width", "expected_end"), [(1, 180), (2, 140), (8, 110)])
 def test_the_estimate_counts_waves_from_the_first_start(width, expected_end):
-    now, origin = 0, Origin("a")
+    now, execution = 0, CellExecution("a")
     ledger = Ledger(lambda: now)
     for number in range(8):
-        ledger.submit(origin, Spec("f", "f"), task_id(number), object())
+        ledger.submit(execution, Spec("f", "f"), task_id(number), object())
     now = 100
     ledger.set_running(map(task_id, range(width)))
     assert ledger.take_report().runs[0].expected_end is None
@@ -119,10 +119,10 @@ def test_the_estimate_counts_waves_from_the_first_start(width, expected_end):
 
 
 def test_reports_stay_small_when_every_task_is_different():
-    ledger, origin = Ledger(), Origin("a")
+    ledger, execution = Ledger(), CellExecution("a")
     for number in range(5000):
         spec = Spec(f"f-{number}", "f", (("memory", number),))
-        ledger.submit(origin, spec, task_id(number), object())
+        ledger.submit(execution, spec, task_id(number), object())
     (run,) = ledger.take_report().runs
     assert run.counts.waiting == 5000
     assert len(run.groups) <= 2001
@@ -132,7 +132,7 @@ def test_reports_stay_small_when_every_task_is_different():
 def test_old_runs_are_forgotten_but_not_live_ones():
     ledger = Ledger()
     for number in range(MAX_RUNS + 10):
-        ledger.submit(Origin(f"cell {number}"), Spec("f", "f"), task_id(number), object())
+        ledger.submit(CellExecution(f"cell {number}"), Spec("f", "f"), task_id(number), object())
         if number:
             ledger.settle(ledger.find(task_id(number)), "finished")
     ledger.take_report()
@@ -142,15 +142,15 @@ def test_old_runs_are_forgotten_but_not_live_ones():
 
 
 def test_there_is_no_estimate_while_each_end_brings_a_new_task():
-    origin, ledger = Origin("a"), Ledger()
+    execution, ledger = CellExecution("a"), Ledger()
 
     def estimate_after_the_end_of(number, *then_submitted):
         ledger.settle(ledger.find(task_id(number)), "finished")
         for new in then_submitted:
-            ledger.submit(origin, Spec("f", "f"), task_id(new), object())
+            ledger.submit(execution, Spec("f", "f"), task_id(new), object())
         return ledger.take_report().runs[0].expected_end
 
-    ledger.submit(origin, Spec("f", "f"), task_id(0), object())
+    ledger.submit(execution, Spec("f", "f"), task_id(0), object())
     assert estimate_after_the_end_of(0, 1) is None
     assert estimate_after_the_end_of(1, *range(2, 9)) is None
     assert estimate_after_the_end_of(2) is None

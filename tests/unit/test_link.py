@@ -7,7 +7,7 @@ import pytest
 
 import raylab_ext
 from raylab_ext import RayLabError
-from raylab_ext.service.link import VERSION, Peer
+from raylab_ext.link.peer import VERSION, Peer
 
 
 async def streams():

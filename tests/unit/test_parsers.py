@@ -15,10 +15,10 @@ from raylab_ext import RayLabError
 from raylab_ext.kernel.jobs import parse_job_line
 from raylab_ext.kernel.magics import parse_line, split_line
 from raylab_ext.kernel.packaging import list_files
+from raylab_ext.link.peer import VERSION, Peer
 from raylab_ext.model.existing import find_existing, parse_address, parse_token
 from raylab_ext.model.units import parse_size, to_bytes
 from raylab_ext.server import forwarding
-from raylab_ext.service.link import VERSION, Peer
 
 WORDS = st.sampled_from(["--gpus", "--env", "--pip", "--restart", "--", "1", "a=b", "nan", "x.py"])
 JSON = st.recursive(

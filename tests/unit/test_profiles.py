@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raylab_ext import RayLabError
+from raylab_ext.kernel.connection.options import sort_options
 from raylab_ext.kernel.magics import parse_line
-from raylab_ext.kernel.options import sort_options
 from raylab_ext.model.machine import Gpu, Limit, Machine, model_name
 from raylab_ext.model.plan import Settings, make_plan
 from raylab_ext.model.policy import Policy

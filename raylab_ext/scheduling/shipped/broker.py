@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import ray
 
 from .gang import Gang
-from .parcels import Call, Opening
 from .race import Options, Race, until_ready
 from .ranks import Place
 from .removals import Removals
+from .serialization import Call, Opening
 from .whole_node import Drains, with_threads
 
 Tell = Callable[..., None]

@@ -8,10 +8,10 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from .parcels import Call, Opening
 from .race import Options
 from .ranks import Place, arrange, rank_actor, rank_task
 from .removals import Removals
+from .serialization import Call, Opening
 
 _GRACE = 1
 """Seconds for which the other ranks may go on after one has failed."""

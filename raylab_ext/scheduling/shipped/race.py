@@ -10,7 +10,7 @@ from typing import Any
 
 import ray
 
-from .parcels import Call, fill, seal
+from .serialization import Call, fill, seal
 
 Options = dict[str, Any]
 

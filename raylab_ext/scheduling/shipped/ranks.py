@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import ray
 
-from .parcels import Call, fill, seal
 from .race import ask
+from .serialization import Call, fill, seal
 
 
 class Place(NamedTuple):

@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .race import Options, Race, ask
 
-_PATIENCE = 1
+_TIMEOUT = 1
 """Seconds for which the plain request is tried alone."""
 _FIRST_DRAIN = 20
 """Seconds after which a drain moves to another node. It doubles, so that one finishes."""
@@ -105,7 +105,7 @@ class Drains:
     async def assist(self, broker: str, race: Race, options: Options, ids: Sequence[str]) -> None:
         """Drain one of those nodes after another until the race is won. Cancel this to end it."""
         limit, tried = _FIRST_DRAIN, []  # type: ignore[var-annotated]
-        await asyncio.sleep(_PATIENCE)
+        await asyncio.sleep(_TIMEOUT)
         while race.winner is None:
             drain = self._drains.get(race.id)
             if not drain or (len(ids) > 1 and time.monotonic() - drain.began > limit):

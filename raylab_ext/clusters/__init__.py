@@ -1,0 +1,1 @@
+"""The kinds of cluster, each behind the `Provider` base class, and the client of a dashboard."""

@@ -1,0 +1,122 @@
+"""A client for a cluster's dashboard: its State API, and a session for the rest."""
+
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+
+from ..model.errors import RayLabError
+from .connectivity import describe
+
+Row = dict[str, Any]
+
+ROW_LIMIT = 10_000
+"""The most rows that Ray returns."""
+
+
+class Dashboard:
+    def __init__(
+        self,
+        url: Callable[[], Awaitable[str]],
+        token: Callable[[], str | None],
+        tls: ssl.SSLContext | bool = True,
+    ) -> None:
+        self.url = url
+        self._token = token
+        # No cookies, and no proxy from the environment. Bodies pass as they are, for the proxy.
+        self.session = aiohttp.ClientSession(
+            skip_auto_headers=("Accept-Encoding", "Content-Type"),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            connector=aiohttp.TCPConnector(limit=0, ssl=tls),
+            timeout=aiohttp.ClientTimeout(connect=10),
+            auto_decompress=False,
+        )
+
+    def credentials(self) -> list[tuple[str, str]]:
+        """Where authentication is off, Ray refuses any such header."""
+        return [("Authorization", f"Bearer {token}")] if (token := self._token()) else []
+
+    async def close(self) -> None:
+        await self.session.close()
+
+    async def json(self, path: str, method: str = "GET", **options: Any) -> Any:
+        async with self.request(method, path, **options) as response:
+            return await response.json()
+
+    async def rows(self, kind: str, *, detail: bool = True, **filters: str) -> list[Row]:
+        """List tasks, actors, nodes or placement groups. A state may be negated with `!`.
+
+        Ray applies only `job_id`, `task_id`, `actor_id`, `name` and `state` at the source. Without
+        a narrow one of those, a request costs seconds of CPU once there are thousands of tasks.
+        """
+        query = [("detail", str(int(detail))), ("limit", str(ROW_LIMIT))]
+        for key, value in filters.items():
+            negated = key == "state" and value.startswith("!")
+            query += [
+                ("filter_keys", key),
+                ("filter_predicates", "!=" if negated else "="),
+                ("filter_values", value[negated:]),
+            ]
+        return list((await self.json(f"/api/v0/{kind}", params=query))["data"]["result"]["result"])
+
+    async def task(self, task_id: str) -> Row | None:
+        """A task's latest attempt, unless Ray has yet to hear of it or has forgotten it."""
+        attempts = await self.rows("tasks", task_id=task_id)
+        return max(attempts, key=lambda row: row["attempt_number"], default=None)
+
+    async def log(self, **query: str | int) -> str:
+        """At most the last 2 MB."""
+        async with self.request("GET", "/api/v0/logs/file", params=query) as response:
+            tail = b""
+            async for chunk in response.content.iter_any():
+                tail = (tail + chunk)[-(2**21) :]
+            return tail.decode(errors="replace")
+
+    @asynccontextmanager
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        timeout: float = 30,
+        absent: RayLabError | None = None,
+        **options: Any,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Raises `absent`, if it is given, where Ray has nothing at that path."""
+        url = await self.url()
+        if self.session.closed:
+            raise unavailable("the cluster has stopped")
+        options |= {"headers": self.credentials(), "timeout": aiohttp.ClientTimeout(timeout)}
+        try:
+            async with self.session.request(method, url + path, **options) as response:
+                if absent and response.status == 404:
+                    raise absent
+                if not response.ok:
+                    raise await self._refusal(response)
+                yield response
+        except aiohttp.ClientConnectorCertificateError as error:
+            cause = describe(error.certificate_error)
+            message = f"The certificate of Ray's dashboard at {url} is not trusted: {cause}."
+            hint = "Give its authority's certificate as the profile's ca_file."
+            raise RayLabError("cluster_unreachable", message, hint) from error
+        except aiohttp.ClientResponseError as error:
+            raise unavailable("what answered is not a dashboard") from error
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise unavailable(describe(error)) from error
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> RayLabError:
+        if response.status in (401, 403):
+            cause = "refused the token" if self._token() else "needs a token"
+            hint = "Check the profile's token_file. Leave it out if the cluster has no token."
+            return RayLabError("token_refused", f"The cluster {cause}.", hint)
+        if response.status == 400:  # The body is a traceback.
+            text = (await response.content.read(2**16)).decode(errors="replace").strip()
+            return RayLabError("bad_request", f"Ray refused it: {text.rpartition(chr(10))[2]}")
+        return unavailable(f"status {response.status}")
+
+
+def unavailable(cause: str) -> RayLabError:
+    message = f"Ray's dashboard did not answer ({cause})."
+    return RayLabError("dashboard_unavailable", message, "If this lasts, restart the cluster.")

@@ -1,0 +1,125 @@
+"""An existing cluster's reservations and GPU readings, as its dashboard reports them."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from ..hardware.nvml import Sample
+from ..model.diagnosis import ClusterSnapshot, merge_holders
+from ..model.feasibility import sum_amounts
+from ..model.machine import model_name
+from ..model.wire import GpuProcess, GpuUsage, NodeUsage
+from ..model.work import Holding, Node, is_shown
+from .dashboard import Dashboard, Row
+from .usage import HISTORY, Usage, reading, reservation
+
+_MB = 2**20
+
+
+@dataclass
+class _Card:
+    index: int
+    model: str
+    memory: int | None
+    history: deque[Sample] = field(default_factory=lambda: deque(maxlen=HISTORY))
+
+
+class ExistingUsage(Usage):
+    interval = 5  # As often as Ray's nodes report.
+
+    def __init__(self, dashboard: Dashboard) -> None:
+        self._dashboard = dashboard
+        self._rows: dict[str, Row] = {}
+        self._cards: dict[str, dict[str, _Card]] = {}
+
+    def labels(self, task_id: str, node_id: str | None, pid: int | None) -> list[str]:
+        """Ray doesn't say which GPU a task was given, but does say which its process uses."""
+        cards = self._cards.get(node_id or "", {}).values()
+        return [self._label(node_id, c) for c in cards if pid in c.history[-1].processes]
+
+    def node_name(self, node_id: str | None) -> str | None:
+        row = self._rows.get(node_id or "", {})
+        return row.get("hostname") or (node_id and f"node {node_id[:8]}")
+
+    def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> list[NodeUsage]:
+        by_node: dict[str | None, list[Holding]] = {}
+        for holding in snapshot.holdings:
+            by_node.setdefault(holding.node_id, []).append(holding)
+        return [self._node(node, by_node.get(node.id, []), cluster_id) for node in snapshot.nodes]
+
+    async def _sample(self) -> None:
+        rows = (await self._dashboard.json("/nodes?view=summary"))["data"]["summary"]
+        self._rows = {r["raylet"]["nodeId"]: r for r in rows if r["raylet"]["state"] == "ALIVE"}
+        known, self._cards = self._cards, {}
+        for node_id, row in self._rows.items():
+            for gpu in row.get("gpus") or ():
+                memory = gpu.get("memoryTotal") and gpu["memoryTotal"] * _MB
+                card = known.get(node_id, {}).get(gpu["uuid"])
+                card = card or _Card(gpu["index"], model_name(gpu["name"]), memory)
+                card.history.append(_sample(gpu))
+                self._cards.setdefault(node_id, {})[gpu["uuid"]] = card
+
+    def _label(self, node_id: str | None, card: _Card) -> str:
+        return (
+            f"{card.index} of {self.node_name(node_id)}"
+            if self._cards.keys() - {node_id}
+            else str(card.index)
+        )
+
+    def _node(self, node: Node, here: list[Holding], cluster_id: str) -> NodeUsage:
+        held = sum_amounts([h.holder.resources for h in here if not h.placement_group])
+        raylet = self._rows.get(node.id, {}).get("raylet", {})
+        held["object_store_memory"] = raylet.get("objectStoreUsedMemory", 0)
+        total = {name: node.total[name] for name in sorted(node.total) if is_shown(name)}
+        reserved = {name: round(min(n, held.get(name, 0)), 4) for name, n in total.items()}
+        cards = self._cards.get(node.id, {}) if "GPU" in total else {}
+        is_full = reserved.get("GPU") == total.get("GPU")
+        return NodeUsage(
+            id=node.id,
+            cluster_id=cluster_id,
+            name=self.node_name(node.id) or "",
+            total=total,
+            reserved=reserved,
+            gpus=[self._gpu(node.id, uuid, card, here, is_full) for uuid, card in cards.items()],
+            units=[],
+        )
+
+    def _gpu(
+        self, node_id: str, uuid: str, card: _Card, here: list[Holding], is_full: bool
+    ) -> GpuUsage:
+        by_pid = {holding.pid: holding.holder for holding in here}
+        used = card.history[-1].processes
+        holders = [by_pid[pid] for pid in used if pid in by_pid]
+        processes = [
+            GpuProcess(
+                pid=pid, name="", memory=size, is_ray=pid in by_pid or None, holder=by_pid.get(pid)
+            )
+            for pid, size in used.items()
+        ]
+        return GpuUsage(
+            id=uuid,
+            label=self._label(node_id, card),
+            model=card.model,
+            memory=card.memory,
+            reserved=reservation(self._label(node_id, card), here, is_full),
+            holders=merge_holders(holders),
+            reading=reading(card.history, processes),
+        )
+
+
+def _sample(gpu: Row) -> Sample:
+    def known(key: str, scale: float = 1) -> float | None:
+        value = gpu.get(key)
+        return None if value is None or value < 0 else value * scale
+
+    def whole(key: str, scale: float = 1) -> int | None:
+        return None if (value := known(key, scale)) is None else int(value)
+
+    processes = gpu.get("processesPids") or ()
+    processes = processes.values() if isinstance(processes, dict) else processes
+    return Sample(
+        utilization=whole("utilizationGpu"),
+        memory_used=whole("memoryUsed", _MB),
+        temperature=whole("temperatureC"),
+        power=known("powerMw", 0.001),
+        processes={p["pid"]: (p.get("gpuMemoryUsage") or 0) * _MB or None for p in processes},
+    )

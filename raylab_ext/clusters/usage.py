@@ -1,0 +1,77 @@
+"""Each node's reservations, and each GPU's readings joined to the work that is on it."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from ..hardware.nvml import Sample
+from ..model.diagnosis import ClusterSnapshot
+from ..model.feasibility import EPSILON
+from ..model.wire import GpuProcess, GpuReading, NodeUsage
+from ..model.work import Holding
+
+HISTORY = 30
+
+
+class Usage(ABC):
+    interval: float
+    """Seconds between readings."""
+    _sampled_at = float("-inf")
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.monotonic() - self._sampled_at < self.interval
+
+    async def sample(self) -> None:
+        if not self.is_fresh:
+            self._sampled_at = time.monotonic()
+            await self._sample()
+
+    def refresh_assignments(self) -> None:  # noqa: B027 - only some clusters have any
+        """Learn which units the latest tasks were given."""
+
+    def is_frozen(self, pid: int | None) -> bool:
+        return False
+
+    def slots(self, task_id: str) -> dict[str, list[int]]:
+        """Which units a task was given, by resource."""
+        return {}
+
+    @abstractmethod
+    def labels(self, task_id: str, node_id: str | None, pid: int | None) -> list[str]:
+        """The GPUs that a task was given."""
+
+    @abstractmethod
+    def node_name(self, node_id: str | None) -> str | None: ...
+
+    @abstractmethod
+    def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> list[NodeUsage]: ...
+
+    @abstractmethod
+    async def _sample(self) -> None: ...
+
+
+def reservation(label: str, here: Sequence[Holding], is_full: bool) -> float | None:
+    """A GPU's reserved share, given its node's holdings. None if it may be held by one of them."""
+    if is_full:
+        return 1
+    amounts = [(holding, holding.holder.resources.get("GPU", 0)) for holding in here]
+    if held := sum(amount for holding, amount in amounts if label in holding.gpus):
+        return min(1, round(held, 4))
+    # A placement group, for one, holds GPUs without naming them.
+    named = sum(min(amount, len(holding.gpus)) for holding, amount in amounts)
+    taken = sum(amount for holding, amount in amounts if not holding.placement_group)
+    return None if taken - named > EPSILON else 0
+
+
+def reading(history: Sequence[Sample], processes: list[GpuProcess]) -> GpuReading:
+    now = history[-1]
+    return GpuReading(
+        utilization=now.utilization,
+        memory_used=now.memory_used,
+        temperature=now.temperature,
+        power=now.power,
+        utilization_history=[s.utilization for s in history if s.utilization is not None],
+        memory_history=[s.memory_used for s in history if s.memory_used is not None],
+        processes=processes,
+    )

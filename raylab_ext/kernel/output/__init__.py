@@ -1,0 +1,1 @@
+"""What RayLab writes to a cell's output or a script's terminal."""

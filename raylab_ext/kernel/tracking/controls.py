@@ -1,0 +1,151 @@
+"""The calls that the service may make of a kernel. They answer while a cell is blocked."""
+
+import time
+
+from ...compat import tasks
+from ...model.errors import RayLabError
+from ...model.failures import Failure
+from ...model.wire import CancelResult, ErrorGroup, Task, TaskPage, TaskState
+from ...model.work import Owner, Spec
+from .ledger import Ledger
+from .runs import RUNNING, STATES, WAITING, Pending, Run
+from .tracker import Tracker
+
+_CANCEL_BATCH = 2000
+_FRONT = 200
+
+
+class Controls:
+    def __init__(self, tracker: Tracker, job_id: str, simulated: bool) -> None:
+        self._tracker = tracker
+        self._job_id = job_id
+        self._simulated = simulated
+
+    def observe(
+        self, running: list[str], others: list[str], gone: list[str]
+    ) -> dict[str, Owner | None]:
+        """Take note of what runs, and say whose each task is, or None if it has ended.
+
+        `others` are the job's actors and placement groups, some of which may be the broker's.
+        """
+        with self._tracker.open() as ledger:
+            # A task that no longer runs has most likely ended, and must not flicker to waiting.
+            self._tracker.settle(ledger.running)
+            parts = ledger.parts
+            ledger.set_running(
+                bytes.fromhex(parts.call(id_)) for id_ in running if not parts.is_support(id_)
+            )
+            for id_ in gone:
+                ledger.forget(id_)
+            owners: dict[str, Owner | None] = {}
+            for id_ in [*running, *filter(parts.is_support, others)]:
+                if place := ledger.locate(bytes.fromhex(parts.call(id_))):
+                    run, index = place
+                    owner = Owner(
+                        run_id=run.execution.serial,
+                        task_id=parts.call(id_),
+                        name=run.group(index).spec.name,
+                        is_running=run.state(index) != WAITING,
+                    )
+                    # A group's actors outlive the call that created them.
+                    is_alive = run.state(index) in (WAITING, RUNNING) or id_ in others
+                    owners[id_] = owner if is_alive else None
+            return owners
+
+    def locate(self, task_ids: list[str]) -> dict[str, int]:
+        with self._tracker.open() as ledger:
+            runs = {task_id: ledger.run_of(bytes.fromhex(task_id)) for task_id in task_ids}
+            return {task_id: run.execution.serial for task_id, run in runs.items() if run}
+
+    def states(self, task_ids: list[str]) -> dict[str, TaskState]:
+        with self._tracker.open() as ledger:
+            places = {task_id: ledger.locate(bytes.fromhex(task_id)) for task_id in task_ids}
+            return {key: STATES[at[0].state(at[1])] for key, at in places.items() if at}
+
+    def correct(self, task_id: str, kind: str, text: str) -> None:
+        with self._tracker.open() as ledger:
+            ledger.correct(bytes.fromhex(task_id), Failure(kind, text))
+
+    def cancel(self, cell_id: str, task_id: str | None, force: bool) -> CancelResult:
+        """Cancel the unfinished tasks of all a cell's runs."""
+        with self._tracker.open() as ledger:
+            _latest(ledger, cell_id)
+            runs = [run for run in ledger.busy_runs if run.execution.cell_id == cell_id]
+            entries = [
+                entry
+                for run in runs
+                for id_, entry in run.pending.items()
+                if task_id is None or id_.hex() == ledger.parts.call(task_id)
+            ]
+            specs = [e.run.group(e.index).spec for e in entries if e.run.state(e.index) == RUNNING]
+        actors = {spec.actor_id for spec in specs if spec.actor_id and spec.kind == "plain"}
+        # Oldest first: Ray searches its queue from the front for each task.
+        for start in range(_FRONT, len(entries), _CANCEL_BATCH):
+            self._cancel(entries[start : start + _CANCEL_BATCH], force)
+        # Ray may crash the owner of a task that is cancelled just as it ends. So the front of the
+        # queue comes last, once those of its tasks that are very short have ended by themselves.
+        time.sleep(0.1)
+        self._cancel(entries[:_FRONT], force)
+        return CancelResult(requested=len(entries), actors=sorted(actors))
+
+    def _cancel(self, entries: list[Pending], force: bool) -> None:
+        with self._tracker.open():
+            tasks.cancel([entry.ref for entry in entries if entry.ref is not None], force=force)
+
+    def release(self, id: str) -> None:
+        with self._tracker.open() as ledger:
+            run = ledger.holder_of(id)
+            if not run:
+                raise RayLabError("not_found", "This kernel has no such actor or placement group.")
+            if id in run.actors:
+                tasks.kill_actor(id)
+            else:
+                tasks.remove_placement_group(id)
+            ledger.forget(id)
+
+    def tasks(
+        self, cell_id: str, states: list[TaskState] | None, offset: int, limit: int
+    ) -> TaskPage:
+        with self._tracker.open() as ledger:
+            run = _latest(ledger, cell_id)
+            wanted = {STATES.index(state) for state in states or STATES}
+            indices, total = run.indices(wanted, offset, limit)
+            page = [
+                Task(
+                    id=ledger.parts.body(run.task_id(index).hex()),
+                    index=index,
+                    name=run.group(index).spec.name,
+                    state=STATES[run.state(index)],
+                    job_id=self._job_id,
+                )
+                for index in indices
+            ]
+            return TaskPage(tasks=page, total=total)
+
+    def errors(self, cell_id: str) -> list[ErrorGroup]:
+        with self._tracker.open() as ledger:
+            causes = sorted(_latest(ledger, cell_id).causes.values(), key=lambda c: -c.count)
+            return [
+                ErrorGroup(
+                    cause=cause.first.cause,
+                    function=cause.spec.function,
+                    count=cause.count,
+                    task_id=ledger.parts.body(cause.task_id.hex()),
+                    traceback=cause.first.traceback,
+                    hint=cause.first.hint(_gpus(ledger, cause.spec), self._simulated),
+                )
+                for cause in causes
+            ]
+
+
+def _latest(ledger: Ledger, cell_id: str) -> Run:
+    if run := ledger.latest(cell_id):
+        return run
+    raise RayLabError("not_found", "That cell has submitted nothing to Ray.")
+
+
+def _gpus(ledger: Ledger, spec: Spec) -> float | None:
+    if not spec.actor_id:
+        return max(dict(one.resources).get("GPU", 0) for one in (spec, *spec.alternatives))
+    creator = ledger.holder_of(spec.actor_id)
+    return creator.actors[spec.actor_id].demand.resources.get("GPU", 0) if creator else None

@@ -1,0 +1,94 @@
+"""Which execution of which cell the current code belongs to."""
+
+import itertools
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...compat.patches import Patches
+
+_serials = itertools.count(1)
+
+
+@dataclass(frozen=True, eq=False)
+class CellExecution:
+    cell_id: str
+    execution_count: int | None = None
+    request: Any = None
+    """The header of the execute request, if its front end keeps listening after the cell ends."""
+    serial: int = field(default_factory=lambda: next(_serials))
+
+
+def ipython() -> Any:
+    """The running IPython shell, if there is one."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+class CellExecutions:
+    """A context variable covers cells and asyncio; threads and pools have theirs handed over."""
+
+    def __init__(self, patches: Patches, on_cell: Callable[[CellExecution], None]) -> None:
+        self._shell = ipython()
+        self._on_cell = on_cell
+        self._context: ContextVar[CellExecution | None] = ContextVar(
+            "raylab_execution", default=None
+        )
+        self.latest = CellExecution("main")
+        if self._shell:
+            # The cell that attaches is already running, and has been counted.
+            self._enter(None, self._shell.execution_count - 1)
+            self._shell.events.register("pre_run_cell", self._before_cell)
+            patches.wrap(threading.Thread, "start", self._starting)
+            patches.wrap(ThreadPoolExecutor, "submit", self._submitting)
+
+    def current(self) -> CellExecution:
+        return (
+            self._context.get()
+            or getattr(threading.current_thread(), "_raylab_execution", None)
+            or self.latest
+        )
+
+    def close(self) -> None:
+        if self._shell:
+            self._shell.events.unregister("pre_run_cell", self._before_cell)
+
+    def _before_cell(self, info: Any) -> None:
+        if info.store_history:  # Else it is `%%capture`, `%run` or the like, within a cell.
+            self._enter(getattr(info, "cell_id", None), self._shell.execution_count - 1)
+            self._on_cell(self.latest)
+
+    def _enter(self, cell_id: str | None, count: int) -> None:
+        kernel = getattr(self._shell, "kernel", None)
+        request = kernel.get_parent() if kernel else {}
+        cell_id = cell_id or request.get("metadata", {}).get("cellId")
+        header = request.get("header") if cell_id else None
+        self.latest = CellExecution(cell_id or f"cell-{count}", count, header)
+        self._context.set(self.latest)
+
+    def _starting(self, original: Any) -> Any:
+        def start(thread: Any) -> Any:
+            # Threads that libraries keep for later cells, such as a pool's, belong to none.
+            if not type(thread).__module__.startswith("multiprocessing"):
+                thread._raylab_execution = self.current()
+            return original(thread)
+
+        return start
+
+    def _submitting(self, original: Any) -> Any:
+        def submit(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            execution = self.current()
+
+            def run(*args: Any, **kwargs: Any) -> Any:
+                token = self._context.set(execution)
+                try:
+                    return function(*args, **kwargs)
+                finally:
+                    self._context.reset(token)
+
+            return original(pool, run, *args, **kwargs)
+
+        return submit

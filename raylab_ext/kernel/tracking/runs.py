@@ -1,0 +1,190 @@
+"""The tasks of one execution of a cell."""
+
+import math
+from array import array
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, get_args
+
+from ...model.failures import Failure
+from ...model.wire import Counts, TaskState
+from ...model.work import Actor, GroupReport, PlacementGroup, RunReport, Spec
+from .executions import CellExecution
+
+STATES: tuple[TaskState, ...] = get_args(TaskState)
+WAITING, RUNNING, FINISHED, FAILED, CANCELLED = range(len(STATES))
+
+_ID_SIZE = 24
+_MAX_NAMES = 50
+_MAX_GROUPS = 2000
+_MAX_CAUSES = 50
+
+
+@dataclass
+class Group:
+    spec: Spec
+    counts: list[int] = field(default_factory=lambda: [0] * len(STATES))
+    blocked: int = 0
+
+
+@dataclass
+class Cause:
+    first: Failure
+    task_id: bytes
+    spec: Spec
+    count: int = 0
+
+
+class Pending:
+    """An unfinished task. Its ref is let go as soon as it ends."""
+
+    __slots__ = ("blockers", "dependents", "index", "is_stream", "ref", "run")
+
+    def __init__(self, run: "Run", index: int, ref: Any, is_stream: bool) -> None:
+        self.run = run
+        self.index = index
+        self.ref = ref
+        self.is_stream = is_stream
+        self.blockers = 0
+        self.dependents: list[Pending] | None = None
+
+
+class Run:
+    """A task that has ended costs 27 bytes: its id, its state and its group."""
+
+    def __init__(self, execution: CellExecution, now: float) -> None:
+        self.execution = execution
+        self.started_at = self._working_since = self._last_end = now
+        self.groups: list[Group] = []
+        self.pending: dict[bytes, Pending] = {}
+        self.causes: dict[tuple[str, str], Cause] = {}
+        self.actors: dict[str, Actor] = {}
+        self.placement_groups: dict[str, PlacementGroup] = {}
+        self._ids = bytearray()
+        self._states = bytearray()
+        self._group_of = array("H")
+        self._positions: dict[Spec, int] = {}
+        self._names: set[str] = set()
+        self._peak_running = 0
+        self._ended_when_fed = 0
+        """How many tasks had ended at the last submission that followed the end of its like."""
+
+    @property
+    def size(self) -> int:
+        return len(self._states)
+
+    @property
+    def is_alive(self) -> bool:
+        return bool(self.pending or self.actors or self.placement_groups)
+
+    def add(self, spec: Spec, task_id: bytes, ref: Any, is_stream: bool) -> Pending:
+        position = self._positions.get(spec)
+        if position is None:
+            position = self._place(spec)
+        if self.groups[position].counts[FINISHED]:
+            self._ended_when_fed = self.size - len(self.pending)
+        self.pending[task_id] = entry = Pending(self, self.size, ref, is_stream)
+        self._ids += task_id
+        self._states.append(WAITING)
+        self._group_of.append(position)
+        self.groups[position].counts[WAITING] += 1
+        return entry
+
+    def group(self, index: int) -> Group:
+        return self.groups[self._group_of[index]]
+
+    def state(self, index: int) -> int:
+        return self._states[index]
+
+    def task_id(self, index: int) -> bytes:
+        return bytes(self._ids[index * _ID_SIZE : (index + 1) * _ID_SIZE])
+
+    def index(self, task_id: bytes) -> int | None:
+        if entry := self.pending.get(task_id):
+            return entry.index
+        end = len(self._ids)
+        while (offset := self._ids.rfind(task_id, 0, end)) >= 0 and offset % _ID_SIZE:
+            end = offset + _ID_SIZE - 1
+        return offset // _ID_SIZE if offset >= 0 else None
+
+    def indices(self, states: Collection[int], offset: int, limit: int) -> tuple[list[int], int]:
+        """A page of the tasks in those states, and their number. Offsets may count from the end."""
+        total = sum(group.counts[state] for group in self.groups for state in states)
+        start = offset if offset >= 0 else max(0, total + offset)
+        matches: Iterator[int] = (i for i, state in enumerate(self._states) if state in states)
+        return list(islice(matches, start, start + limit)), total
+
+    def move(self, index: int, state: int) -> None:
+        counts = self.group(index).counts
+        counts[self._states[index]] -= 1
+        counts[state] += 1
+        self._states[index] = state
+
+    def end(self, task_id: bytes, state: int, now: float) -> None:
+        self.move(self.pending.pop(task_id).index, state)
+        self._last_end = now
+        if not self.pending:
+            self.pending = {}  # A dict keeps its largest size.
+
+    def note_running(self, now: float) -> None:
+        running = sum(group.counts[RUNNING] for group in self.groups)
+        if running and not self._peak_running and len(self.pending) == self.size:
+            self._working_since = now
+        self._peak_running = max(self._peak_running, running)
+
+    def note_failure(self, index: int, failure: Failure) -> None:
+        spec = self.group(index).spec
+        key = spec.function, failure.key
+        if key not in self.causes and len(self.causes) >= _MAX_CAUSES:
+            key, failure = ("", ""), Failure("OTHER_CAUSES", failure.traceback)
+        if key not in self.causes:
+            self.causes[key] = Cause(failure.shortened(), self.task_id(index), spec)
+        self.causes[key].count += 1
+
+    def report(self) -> RunReport:
+        return RunReport(
+            run_id=self.execution.serial,
+            cell_id=self.execution.cell_id,
+            execution_count=self.execution.execution_count,
+            started_at=self.started_at,
+            ended_at=None if self.pending else self._last_end,
+            expected_end=self._expected_end(),
+            groups=[
+                GroupReport(
+                    name=group.spec.name,
+                    demand=group.spec.demand(),
+                    actor_id=group.spec.actor_id,
+                    counts=Counts(**dict(zip(STATES, group.counts, strict=True))),
+                    blocked=group.blocked,
+                )
+                for group in self.groups
+            ],
+            actors=list(self.actors.values()),
+            placement_groups=list(self.placement_groups.values()),
+        )
+
+    def _expected_end(self) -> float | None:
+        """Tasks run in waves as wide as the most that were seen running at once."""
+        done = sum(group.counts[FINISHED] + group.counts[FAILED] for group in self.groups)
+        if not (done and self.pending):
+            return None
+        width = max(1, self._peak_running)
+        # A pool submits a task whenever one ends, so its total is unknown until it stops doing so.
+        if self._ended_when_fed and self.size - len(self.pending) - self._ended_when_fed <= width:
+            return None
+        wave = (self._last_end - self._working_since) / math.ceil(done / width)
+        return self._working_since + wave * math.ceil((done + len(self.pending)) / width)
+
+    def _place(self, spec: Spec) -> int:
+        """Keep the groups few, even if every task has a name or a demand of its own."""
+        if len(self._names) < _MAX_NAMES:
+            self._names.add(spec.name)
+        if spec.name not in self._names:
+            spec = spec._replace(name=spec.function)
+        if spec not in self._positions and len(self.groups) >= _MAX_GROUPS:
+            spec = Spec("other tasks", "other tasks")
+        if spec not in self._positions:
+            self._positions[spec] = len(self.groups)
+            self.groups.append(Group(spec))
+        return self._positions[spec]

@@ -1,0 +1,1 @@
+"""The socket between a kernel and the service."""

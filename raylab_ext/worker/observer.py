@@ -1,0 +1,86 @@
+"""Run Ray's worker, and note the two facts about each task that Ray keeps to itself.
+
+Ray forwards what a worker prints with the function's name alone, so the task's id is added to that
+name. And Ray reports which GPU a task holds only every 15 seconds, so each grant goes into a file.
+
+This runs in the task's Python as a program, and imports nothing of RayLab's. Its first argument
+says whether to mark the output, which only a driver with RayLab can read. Ray's command follows.
+"""
+
+import gc
+import json
+import os
+import runpy
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+ASSIGNMENTS_FILE = "assignments.jsonl"
+TASK_SEPARATOR = " #"
+
+
+def observe(directory: str, *, is_marked: bool) -> None:
+    from ray._private import utils
+    from ray._private.ray_constants import LOG_PREFIX_TASK_NAME
+    from ray._private.worker import Worker, global_worker
+
+    units = {"GPU", *os.environ.get("RAY_custom_unit_instance_resources", "").split(",")}
+
+    loaded = None
+
+    def note_grant() -> None:
+        core = global_worker.core_worker
+        slots = {
+            name: sorted(slot for slot, _ in held)
+            for resource, held in core.resource_ids().items()
+            if (name := resource.partition("_group_")[0]) in units
+        }
+        if slots:
+            with Path(directory, ASSIGNMENTS_FILE).open("a") as grants:
+                grants.write(json.dumps([core.get_current_task_id().hex(), slots]) + "\n")
+
+    def mark_output(worker: Any, task_id: Any, *_: object) -> None:
+        name = " ".join((worker.core_worker.get_current_task_name() or "").split())
+        if name.startswith("_raylab"):
+            return
+        marker = f"{LOG_PREFIX_TASK_NAME}{name}{TASK_SEPARATOR}{task_id.hex()}\n"
+        for stream, descriptor in ((sys.stdout, 1), (sys.stderr, 2)):
+            stream.flush()
+            os.write(descriptor, marker.encode())
+
+    def mark_loading() -> None:
+        nonlocal loaded
+        core = global_worker.core_worker
+        if loaded != (loaded := core.get_current_task_name()):
+            mark_output(global_worker, core.get_current_task_id())
+
+    # Ray sets the devices before it loads the function, which can take seconds and print.
+    _precede(utils, "set_visible_accelerator_ids", note_grant)
+    if is_marked:
+        _precede(utils, "set_visible_accelerator_ids", mark_loading)
+        _precede(Worker, "record_task_log_start", mark_output)
+
+
+def _precede(owner: object, name: str, note: Callable[..., None]) -> None:
+    original = getattr(owner, name)
+
+    def both(*args: object, **kwargs: object) -> Any:
+        with suppress(Exception):
+            note(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, both)
+
+
+if __name__ == "__main__":
+    _, output, *sys.argv = sys.argv
+    if not sys.flags.safe_path:
+        sys.path[0] = str(Path(sys.argv[0]).parent)
+    gc.disable()  # A sixth of the time to import Ray goes on looking for garbage.
+    with suppress(ImportError, AttributeError):
+        observe(os.environ["RAY_RAYLAB_DIRECTORY"], is_marked=output == "marked")
+    gc.freeze()
+    gc.enable()
+    runpy.run_path(sys.argv[0], run_name="__main__")
