@@ -6,6 +6,7 @@ export type WireRecord =
   | Environment
   | Selection
   | InitRequest
+  | OtherWork
   | Cluster
   | Counts
   | CellRef
@@ -66,6 +67,10 @@ export interface Profile {
    */
   existing: boolean;
   /**
+   * Whether its nodes have their own files and Python, apart from the server's.
+   */
+  remote: boolean;
+  /**
    * Whether its configuration asks for simulation.
    */
   simulated: boolean;
@@ -119,6 +124,29 @@ export interface InitRequest {
   kernel_name: string | null;
 }
 /**
+ * Work on a cluster that is listed neither under a cell nor as a job.
+ */
+export interface OtherWork {
+  /**
+   * `notebook` stands for the actors and placement groups that a notebook's tasks created.
+   */
+  kind: 'script' | 'serve_application' | 'detached' | 'notebook';
+  /**
+   * The script's command, the application's or detached holder's name, or the notebook's path.
+   */
+  name: string;
+  /**
+   * How many of its tasks are running.
+   */
+  tasks: number;
+  actors: number;
+  placement_groups: number;
+  /**
+   * How many GPUs it has reserved.
+   */
+  gpus: number;
+}
+/**
  * A cluster and its state.
  */
 export interface Cluster {
@@ -126,10 +154,21 @@ export interface Cluster {
    * `local`, or an existing cluster's profile.
    */
   id: string;
+  /**
+   * Differs each time that a cluster starts, and never repeats.
+   */
+  lifetime_id: string;
   state: 'starting' | 'running' | 'stopping' | 'failed';
   profile: string;
   simulated: boolean;
+  /**
+   * Whether someone else runs it, so that RayLab connects and disconnects but never stops it.
+   */
   existing: boolean;
+  /**
+   * Whether its nodes have their own files and Python, apart from the server's.
+   */
+  remote: boolean;
   /**
    * The step that a start has reached.
    */
@@ -165,6 +204,14 @@ export interface Cluster {
    * The notebooks and scripts that use it.
    */
   attached: string[];
+  /**
+   * What else a stop or a disconnection would end, as of the latest poll.
+   */
+  other_work: OtherWork[];
+  /**
+   * False while Ray has not listed all of its work, so that there may be more than is shown.
+   */
+  work_is_known: boolean;
 }
 /**
  * Tasks and actor calls, by state.
@@ -196,7 +243,18 @@ export interface CellRef {
  */
 export interface Holder {
   kind: 'task' | 'actor' | 'placement_group';
+  /**
+   * What users know it as. A job is an actor to Ray, and an actor group a placement group.
+   */
+  form: 'task' | 'actor' | 'job' | 'placement_group' | 'actor_group';
   id: string;
+  /**
+   * Its function, class, job id or given name. A placement group may have none.
+   */
+  label: string;
+  /**
+   * Its label in words, such as `placement group train`.
+   */
   name: string;
   /**
    * How many tasks of one function and cell this stands for.
@@ -246,6 +304,10 @@ export interface Waiting {
  */
 export interface FunctionProgress {
   name: string;
+  /**
+   * The class, if the function is an actor's method.
+   */
+  actor_class: string | null;
   counts: Counts;
 }
 /**
@@ -262,9 +324,13 @@ export interface Cell {
    */
   cell_id: string;
   execution_count: number | null;
+  /**
+   * The latest run's id, which never repeats, even after a restart.
+   */
+  id: string;
   cluster_id: string;
   /**
-   * Changes when the cell runs again.
+   * The latest run's number within its kernel. It changes when the cell runs again.
    */
   run_id: number;
   counts: Counts;

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..model.failures import Failure, Outcome
-from ..model.work import PlacementGroup, group_name
+from ..model.work import PlacementGroup
 from . import core_calls
 from .brokered import pass_on_force
 from .client import in_driver
@@ -55,7 +55,7 @@ def placement_group(group_id: str) -> PlacementGroup | None:
         return None
     return PlacementGroup(
         id=group_id,
-        name=group_name(table["name"]),
+        label=table["name"],
         bundles=[bundle for _, bundle in sorted(table["bundles"].items())],
         strategy=table["strategy"],
     )

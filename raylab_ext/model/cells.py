@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .diagnosis import ClusterSnapshot, Diagnosis, merge_holders
+from .holders import make_holder
 from .wire import Cell, CellRef, Counts, FunctionProgress, Holder, Waiting
 from .work import Actor, GroupReport, Holding, PlacementGroup, RunReport
 
@@ -121,6 +122,7 @@ def _cell(
     functions: dict[str, Counts] = {}
     for group in latest.groups:
         functions[group.name] = functions.get(group.name, Counts()) + group.counts
+    classes = {group.name: group.actor_class for group in latest.groups}
     left = sum((run.counts + work.nested.get(run.run_id, Counts()) for run in older), Counts())
     earlier = Counts(waiting=left.waiting, running=left.running)
     nested = work.nested.get(latest.run_id, Counts())
@@ -146,10 +148,14 @@ def _cell(
         caveat = caveat or "Ray lists only some of the nested tasks, so there may be more."
     return Cell(
         **dict(ref),
+        id=latest.id,
         cluster_id=work.cluster_id,
         run_id=latest.run_id,
         counts=counts,
-        functions=[FunctionProgress(name=name, counts=n) for name, n in functions.items()],
+        functions=[
+            FunctionProgress(name=name, actor_class=classes[name], counts=n)
+            for name, n in functions.items()
+        ],
         waiting=waiting,
         earlier=earlier,
         nested=nested,
@@ -190,10 +196,12 @@ def _held(work: KernelWork, runs: Sequence[RunReport], snapshot: ClusterSnapshot
     placed = {h.id: h for h in merge_holders(holding.holder for holding in snapshot.holdings)}
     held = []
     for run in runs:
-        unplaced = partial(Holder, cell=work.cell(run), pending=True, releasable=True)
+        unplaced = partial(make_holder, cell=work.cell(run), pending=True, releasable=True)
         for made in run.created:
-            kind = "actor" if isinstance(made, Actor) else "placement_group"
-            held.append(placed.get(made.id) or unplaced(kind=kind, id=made.id, name=made.name))
+            if isinstance(made, Actor):
+                held.append(placed.get(made.id) or unplaced("actor", made.id, made.name))
+            else:
+                held.append(placed.get(made.id) or unplaced(made.form, made.id, made.label))
     return held
 
 

@@ -19,6 +19,7 @@ from .feasibility import (
     why_group_impossible,
     why_impossible,
 )
+from .holders import make_holder
 from .units import format_amount
 from .wire import CellRef, Holder, Reason, Waiting
 from .work import Actor, Amounts, Demand, GroupReport, Holding, Kind, Node, PlacementGroup, is_shown
@@ -126,7 +127,8 @@ class Diagnosis:
             reason = _waiting("starting", 0, "The placement group is being reserved.")
         else:
             reason = _busy(0, [_lack(sum_amounts(group.bundles), pools)], cell, snapshot)
-        return reason.model_copy(update={"name": group.name})
+        name = make_holder(group.form, group.id, group.label).name
+        return reason.model_copy(update={"name": name})
 
     def _without_own(self, group: GroupReport, cell: CellRef | None) -> "Diagnosis":
         """What the broker has gathered for a task doesn't keep that task waiting."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 TaskState = Literal["waiting", "running", "finished", "failed", "cancelled"]
 Reason = Literal["busy", "infeasible", "dependency", "actor", "starting", "scaling"]
+HolderForm = Literal["task", "actor", "job", "placement_group", "actor_group"]
 
 
 class Record(BaseModel):
@@ -48,6 +49,8 @@ class Profile(Record):
     """Why it is not available."""
     existing: bool = False
     """Whether it names a cluster that someone else runs. Its size is then not known here."""
+    remote: bool = False
+    """Whether its nodes have their own files and Python, apart from the server's."""
     simulated: bool = False
     """Whether its configuration asks for simulation."""
     can_simulate: bool = False
@@ -86,15 +89,35 @@ class InitRequest(Selection):
     """The kernel spec whose Python runs the cluster."""
 
 
+class OtherWork(Record):
+    """Work on a cluster that is listed neither under a cell nor as a job."""
+
+    kind: Literal["script", "serve_application", "detached", "notebook"]
+    """`notebook` stands for the actors and placement groups that a notebook's tasks created."""
+    name: str
+    """The script's command, the application's or detached holder's name, or the notebook's path."""
+    tasks: int = 0
+    """How many of its tasks are running."""
+    actors: int = 0
+    placement_groups: int = 0
+    gpus: float = 0
+    """How many GPUs it has reserved."""
+
+
 class Cluster(Record):
     """A cluster and its state."""
 
     id: str
     """`local`, or an existing cluster's profile."""
+    lifetime_id: str = ""
+    """Differs each time that a cluster starts, and never repeats."""
     state: Literal["starting", "running", "stopping", "failed"]
     profile: str
     simulated: bool
     existing: bool = False
+    """Whether someone else runs it, so that RayLab connects and disconnects but never stops it."""
+    remote: bool = False
+    """Whether its nodes have their own files and Python, apart from the server's."""
     progress: str = ""
     """The step that a start has reached."""
     address: str | None = None
@@ -114,6 +137,10 @@ class Cluster(Record):
     ray_version: str = ""
     attached: list[str] = []
     """The notebooks and scripts that use it."""
+    other_work: list[OtherWork] = []
+    """What else a stop or a disconnection would end, as of the latest poll."""
+    work_is_known: bool = False
+    """False while Ray has not listed all of its work, so that there may be more than is shown."""
 
 
 class Counts(Record):
@@ -152,8 +179,13 @@ class Holder(Record):
     """Something that holds resources."""
 
     kind: Literal["task", "actor", "placement_group"]
+    form: HolderForm
+    """What users know it as. A job is an actor to Ray, and an actor group a placement group."""
     id: str
+    label: str
+    """Its function, class, job id or given name. A placement group may have none."""
     name: str
+    """Its label in words, such as `placement group train`."""
     count: int = 1
     """How many tasks of one function and cell this stands for."""
     idle: bool = False
@@ -184,15 +216,19 @@ class FunctionProgress(Record):
     """One function's share of a cell's counts."""
 
     name: str
+    actor_class: str | None = None
+    """The class, if the function is an actor's method."""
     counts: Counts
 
 
 class Cell(CellRef):
     """The work of a cell's latest run, and what its earlier runs left alive."""
 
+    id: str
+    """The latest run's id, which never repeats, even after a restart."""
     cluster_id: str
     run_id: int
-    """Changes when the cell runs again."""
+    """The latest run's number within its kernel. It changes when the cell runs again."""
     counts: Counts
     """Sums to the tasks and actor calls that the latest run submitted."""
     functions: list[FunctionProgress]

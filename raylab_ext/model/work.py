@@ -59,10 +59,6 @@ def is_helper(name: str) -> bool:
     return is_own(name) or name.partition(".")[0] in _HELPERS
 
 
-def group_name(given: str) -> str:
-    return f"placement group {given}".strip()
-
-
 def creation_task_id(actor_id: str) -> str:
     return "f" * 16 + actor_id
 
@@ -96,6 +92,7 @@ class GroupReport(Record):
     name: str
     demand: Demand
     actor_id: str | None = None
+    actor_class: str | None = None
     counts: Counts
     blocked: int = 0
     """Waiting tasks that have an unfinished task as an argument."""
@@ -112,7 +109,9 @@ class Actor(Record):
 
 class PlacementGroup(Record):
     id: str
-    name: str
+    form: Literal["placement_group", "actor_group"] = "placement_group"
+    label: str
+    """The name that it was given, or the class of a group of actors."""
     bundles: list[Amounts]
     strategy: str
     state: Literal["pending", "alive", "dead"] = "pending"
@@ -121,7 +120,10 @@ class PlacementGroup(Record):
 class RunReport(Record):
     """One execution of a cell."""
 
+    id: str
+    """Never repeats, even after a restart."""
     run_id: int
+    """Its number within the kernel. Later runs have higher ones."""
     cell_id: str
     execution_count: int | None
     started_at: float

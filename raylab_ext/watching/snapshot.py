@@ -6,7 +6,8 @@ from typing import Any
 from ..clusters.dashboard import Row
 from ..clusters.usage import Usage
 from ..model.diagnosis import ClusterSnapshot
-from ..model.wire import CellRef, Holder
+from ..model.holders import make_holder
+from ..model.wire import CellRef, Holder, HolderForm
 from ..model.work import (
     Actor,
     Demand,
@@ -15,7 +16,6 @@ from ..model.work import (
     Owner,
     PlacementGroup,
     creation_task_id,
-    group_name,
     is_helper,
     ungrouped,
 )
@@ -54,7 +54,7 @@ def build_snapshot(
         if holder.id in origins and holder.id not in creators:
             cell, owner = origins[holder.id]
             name = owner.name.removesuffix(".__init__")
-            holder = Holder(kind="task", id=owner.task_id, name=name, cell=cell, idle=holder.idle)
+            holder = make_holder("task", owner.task_id, name, cell=cell, idle=holder.idle)
             is_preparing = not owner.is_running
         holder.resources, bundle_index = ungrouped(row["required_resources"] or {})
         pid = row.get("worker_pid") or row.get("pid")
@@ -74,12 +74,13 @@ def build_snapshot(
 
     for row in tasks:
         if row["type"] == "NORMAL_TASK":
-            hold(Holder(kind="task", id=row["task_id"], name=row["name"]), row, row["task_id"])
+            hold(make_holder("task", row["task_id"], row["name"]), row, row["task_id"])
     constructing = {row["actor_id"]: row for row in tasks if row["type"] == "ACTOR_CREATION_TASK"}
     for row in actors:
         id_, name = row["actor_id"], row["class_name"]
+        form: HolderForm = "actor"
         if name == "JobSupervisor" and row["required_resources"]:  # It holds its job's GPUs.
-            name = "job " + row["name"].removeprefix("_ray_internal_job_actor_")
+            form, name = "job", row["name"].removeprefix("_ray_internal_job_actor_")
             calling.add(id_)
         elif is_helper(name) and id_ not in origins:
             continue
@@ -92,18 +93,18 @@ def build_snapshot(
         )
         if state == "alive" or id_ in constructing:
             idle = state == "alive" and id_ not in calling
-            holder = Holder(kind="actor", id=id_, name=name, idle=idle, cell=cells.get(id_))
+            holder = make_holder(form, id_, name, idle=idle, cell=cells.get(id_))
             placed = {**row, "node_id": constructing.get(id_, row)["node_id"]}
             hold(holder, placed, creation_task_id(id_))
     for row in groups:
         id_, is_placed = row["placement_group_id"], row["state"] == "CREATED"
         bundles = [bundle["unit_resources"] for bundle in row["bundles"]]
         group = known_groups.get(id_) or PlacementGroup(
-            id=id_, name=group_name(row["name"]), bundles=bundles, strategy="PACK"
+            id=id_, label=row["name"], bundles=bundles, strategy="PACK"
         )
         known_groups[id_] = group.model_copy(update={"state": "alive" if is_placed else "pending"})
         for bundle in row["bundles"] if is_placed else ():
-            holder = Holder(kind="placement_group", id=id_, name=group.name, cell=cells.get(id_))
+            holder = make_holder(group.form, id_, group.label, cell=cells.get(id_))
             hold(holder, {**bundle, "required_resources": bundle["unit_resources"]}, "")
     # On a shared cluster they may be someone else's.
     detached = {} if is_shared else _detached(members, [*actors, *groups])

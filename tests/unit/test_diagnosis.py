@@ -8,7 +8,8 @@ from raylab_ext.model.cells import KernelWork, build_cells
 from raylab_ext.model.diagnosis import ClusterSnapshot, Diagnosis
 from raylab_ext.model.failures import Failure
 from raylab_ext.model.feasibility import why_group_impossible, why_impossible
-from raylab_ext.model.wire import CellRef, Counts, Holder
+from raylab_ext.model.holders import make_holder
+from raylab_ext.model.wire import CellRef, Counts
 from raylab_ext.model.work import Actor, Demand, GroupReport, Holding, Node, RunReport
 
 amounts = st.dictionaries(st.sampled_from(["CPU", "GPU", "disk"]), st.integers(1, 4), max_size=3)
@@ -42,7 +43,7 @@ def test_reasons_add_up_and_agree_with_placing_tasks_one_by_one(supplies, held, 
 
     for number, (position, resources) in enumerate(held):
         if take(position, resources):
-            holder = Holder(kind="actor", id=str(number), name="A", resources=resources)
+            holder = make_holder("actor", str(number), "A", resources=resources)
             holdings.append(Holding(holder=holder, node_id=str(position)))
     blocked = data.draw(st.integers(0, count))
     reasons = Diagnosis(ClusterSnapshot(nodes_of(supplies), holdings)).tasks(
@@ -142,9 +143,7 @@ def test_shares_of_two_cards_do_not_add_up_and_each_cell_gets_its_own_words():
     share = {"GPU": 0.6}
     holdings = [
         Holding(
-            holder=Holder(
-                kind="actor", id=id_, name="M", idle=True, resources=share, cell=cells[0]
-            ),
+            holder=make_holder("actor", id_, "M", idle=True, resources=share, cell=cells[0]),
             node_id="n",
         )
         for id_ in "ab"
@@ -172,13 +171,13 @@ def test_more_actors_are_advised_only_behind_a_running_call(is_busy):
     ("kind", "name", "words"),
     [
         ("actor", "A", "2 A actors"),
-        ("placement_group", "placement group", "2 placement groups"),
-        ("placement_group", "actor group A", "2 actor groups A"),
+        ("placement_group", "", "2 placement groups"),
+        ("actor_group", "A", "2 actor groups A"),
     ],
 )
 def test_holders_of_one_name_are_counted(kind, name, words):
     holdings = [
-        Holding(holder=Holder(kind=kind, id=id_, name=name, resources={"GPU": 1}), node_id="0")
+        Holding(holder=make_holder(kind, id_, name, resources={"GPU": 1}), node_id="0")
         for id_ in "ab"
     ]
     (reason,) = Diagnosis(ClusterSnapshot(nodes_of([{"GPU": 2}]), holdings)).tasks(
@@ -195,7 +194,7 @@ def test_sentences_do_not_depend_on_the_order_of_rays_resources(names):
     assert '2 GPUs and 2 CPUs and 2 "panel"' in why_group_impossible(
         [need] * 2, "STRICT_PACK", nodes
     )
-    holding = Holding(holder=Holder(kind="task", id="t", name="f", resources=need), node_id="0")
+    holding = Holding(holder=make_holder("task", "t", "f", resources=need), node_id="0")
     (reason,) = Diagnosis(ClusterSnapshot(nodes[:1], [holding])).tasks(group(need, 1))
     assert reason.message.startswith("Waiting for a GPU,")
 
@@ -214,7 +213,7 @@ def test_a_pool_between_calls_gets_one_sentence():
     ids=["a GPU actor's CPU", "a CPU actor's CPU", "a GPU"],
 )
 def test_no_cpu_is_advised_where_a_gpu_actor_took_the_last(held, is_advised):
-    holder = Holder(kind="actor", id="a", name="A", resources=held, releasable=True)
+    holder = make_holder("actor", "a", "A", resources=held, releasable=True)
     snapshot = ClusterSnapshot(
         nodes_of([{"CPU": 1, "GPU": 1}]), [Holding(holder=holder, node_id="0")]
     )
@@ -236,12 +235,12 @@ def test_no_cpu_is_advised_where_a_gpu_actor_took_the_last(held, is_advised):
 def test_no_end_is_foretold_for_work_that_waits_for_the_user(holders, gpus, expected_end):
     times = {"started_at": 0, "ended_at": None, "expected_end": 9}
     made = {"groups": [group({"GPU": gpus}, 3)], "actors": [], "placement_groups": []}
-    run = RunReport(run_id=1, cell_id="c", execution_count=1, **times, **made)
+    run = RunReport(id="r", run_id=1, cell_id="c", execution_count=1, **times, **made)
     work = KernelWork("k", "a.ipynb", "local", {1: run})
-    common = {"name": "f", "resources": {"GPU": 1}, "cell": work.cell(run)}
+    common = {"resources": {"GPU": 1}, "cell": work.cell(run)}
     holdings = [
         Holding(
-            holder=Holder(kind=kind, id=str(n), releasable=kind == "actor", **common), node_id="0"
+            holder=make_holder(kind, str(n), "f", releasable=kind == "actor", **common), node_id="0"
         )
         for n, kind in enumerate(holders)
     ]

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 from ...compat.cluster_state import addable_nodes, read_nodes
 from ...model.feasibility import why_group_impossible, why_impossible
+from ...model.holders import make_holder
 from ...model.work import Demand, Node
 from ..tracking.executions import CellExecution
 from ..tracking.ledger import Ledger
@@ -52,7 +53,9 @@ class InfeasibleWarner:
         for group in run.placement_groups.values():
             if group.id not in known:
                 text = why_group_impossible(group.bundles, group.strategy, self._read_nodes())
-                known[group.id] = text and f"{group.name}: {text}"
+                known[group.id] = (
+                    text and f"{make_holder(group.form, group.id, group.label).name}: {text}"
+                )
         keys = [*specs, *run.actors, *run.placement_groups]
         return [verdict for key in keys if (verdict := known[key])]
 

@@ -3,6 +3,7 @@
 import itertools
 import sys
 import threading
+import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -21,6 +22,7 @@ class CellExecution:
     request: Any = None
     """The header of the execute request, if its front end keeps listening after the cell ends."""
     serial: int = field(default_factory=lambda: next(_serials))
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 def ipython() -> Any:

@@ -144,6 +144,7 @@ class Run:
 
     def report(self) -> RunReport:
         return RunReport(
+            id=self.execution.id,
             run_id=self.execution.serial,
             cell_id=self.execution.cell_id,
             execution_count=self.execution.execution_count,
@@ -155,6 +156,7 @@ class Run:
                     name=group.spec.name,
                     demand=group.spec.demand(),
                     actor_id=group.spec.actor_id,
+                    actor_class=group.spec.function.rpartition(".")[0] or None,
                     counts=Counts(**dict(zip(STATES, group.counts, strict=True))),
                     blocked=group.blocked,
                 )

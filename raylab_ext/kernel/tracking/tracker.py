@@ -168,9 +168,7 @@ class Tracker:
                     place = self._ledger.locate(bytes.fromhex(task_id))
                     if place and role == "group":
                         name = place[0].group(place[1]).spec.function.partition(".")[0]
-                        self._add_placement_group(
-                            place[0].execution, part_id, f"actor group {name}"
-                        )
+                        self._add_placement_group(place[0].execution, part_id, name)
                     elif place:
                         self._ledger.parts.add(part_id, task_id, is_body=role == "body")
 
@@ -184,7 +182,8 @@ class Tracker:
 
     def _add_placement_group(self, execution: CellExecution, group_id: str, name: str = "") -> None:
         if not self._ledger.holder_of(group_id) and (group := tasks.placement_group(group_id)):
-            group.name = name or group.name
+            if name:
+                group.form, group.label = "actor_group", name
             self._ledger.add_placement_group(execution, group)
 
     def _post(self, function: Callable[..., None], *args: object) -> None:
