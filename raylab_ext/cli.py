@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .model.errors import unsupported_platform
 from .service.configuration import stored_options
-from .service.doctor import examine
+from .service.doctor import run_checks
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if sys.platform == "win32":
         sys.exit(str(unsupported_platform()))
-    findings = asyncio.run(examine(stored_options(), with_clusters=not options.offline))
+    findings = asyncio.run(run_checks(stored_options(), with_clusters=not options.offline))
     width = max(len(finding.check) for finding in findings)
     for finding in findings:
         print(f"{finding.status:7}  {finding.check:{width}}  {finding.message}")

@@ -1,9 +1,9 @@
-"""A client for a cluster's dashboard: its State API, and a session for the rest."""
+"""The HTTP client for a cluster's dashboard, which serves the State API, jobs and logs."""
 
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 
@@ -12,8 +12,14 @@ from .connectivity import describe
 
 Row = dict[str, Any]
 
-ROW_LIMIT = 10_000
+_ROW_LIMIT = 10_000
 """The most rows that Ray returns."""
+
+
+class Listing(NamedTuple):
+    rows: list[Row]
+    is_complete: bool
+    """False if Ray cut its answer short. A row's absence then says nothing."""
 
 
 class Dashboard:
@@ -25,7 +31,8 @@ class Dashboard:
     ) -> None:
         self.url = url
         self._token = token
-        # No cookies, and no proxy from the environment. Bodies pass as they are, for the proxy.
+        # The session keeps no cookies and ignores HTTP proxies. It leaves bodies compressed,
+        # because the dashboard proxy uses it too and passes them on as they are.
         self.session = aiohttp.ClientSession(
             skip_auto_headers=("Accept-Encoding", "Content-Type"),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -35,7 +42,7 @@ class Dashboard:
         )
 
     def credentials(self) -> list[tuple[str, str]]:
-        """Where authentication is off, Ray refuses any such header."""
+        """The token's header, if there is a token. Without authentication, Ray refuses one."""
         return [("Authorization", f"Bearer {token}")] if (token := self._token()) else []
 
     async def close(self) -> None:
@@ -45,29 +52,35 @@ class Dashboard:
         async with self.request(method, path, **options) as response:
             return await response.json()
 
-    async def rows(self, kind: str, *, detail: bool = True, **filters: str) -> list[Row]:
+    async def list_rows(self, kind: str, *, detail: bool = True, **filters: str) -> Listing:
         """List tasks, actors, nodes or placement groups. A state may be negated with `!`.
 
-        Ray applies only `job_id`, `task_id`, `actor_id`, `name` and `state` at the source. Without
-        a narrow one of those, a request costs seconds of CPU once there are thousands of tasks.
+        The GCS applies only filters on `job_id`, `task_id`, `actor_id`, `name` and `state`, none
+        that is negated, and none to placement groups. The dashboard applies the rest, after the GCS
+        has cut the list to 10,000 entries. Without a narrow filter in the GCS, a request also costs
+        seconds of CPU once there are thousands of tasks.
         """
-        query = [("detail", str(int(detail))), ("limit", str(ROW_LIMIT))]
+        query = [("detail", str(int(detail))), ("limit", str(_ROW_LIMIT))]
         for key, value in filters.items():
             negated = key == "state" and value.startswith("!")
             query += [
                 ("filter_keys", key),
                 ("filter_predicates", "!=" if negated else "="),
-                ("filter_values", value[negated:]),
+                ("filter_values", value[1:] if negated else value),
             ]
-        return list((await self.json(f"/api/v0/{kind}", params=query))["data"]["result"]["result"])
+        answer = (await self.json(f"/api/v0/{kind}", params=query))["data"]["result"]
+        rows = answer["result"]
+        # The total of tasks includes those that Ray has forgotten, which no request can list.
+        is_cut = kind != "tasks" and answer["num_after_truncation"] < answer["total"]
+        return Listing(rows, is_complete=not is_cut and len(rows) < _ROW_LIMIT)
 
     async def task(self, task_id: str) -> Row | None:
         """A task's latest attempt, unless Ray has yet to hear of it or has forgotten it."""
-        attempts = await self.rows("tasks", task_id=task_id)
+        attempts = (await self.list_rows("tasks", task_id=task_id)).rows
         return max(attempts, key=lambda row: row["attempt_number"], default=None)
 
     async def log(self, **query: str | int) -> str:
-        """At most the last 2 MB."""
+        """The end of a log, and at most 2 MB of it."""
         async with self.request("GET", "/api/v0/logs/file", params=query) as response:
             tail = b""
             async for chunk in response.content.iter_any():

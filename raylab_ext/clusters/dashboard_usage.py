@@ -1,4 +1,4 @@
-"""An existing cluster's reservations and GPU readings, as its dashboard reports them."""
+"""A cluster's reservations and GPU readings, as its dashboard reports them."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from ..model.machine import model_name
 from ..model.wire import GpuProcess, GpuUsage, NodeUsage
 from ..model.work import Holding, Node, is_shown
 from .dashboard import Dashboard, Row
-from .usage import HISTORY, Usage, reading, reservation
+from .usage import HISTORY_LENGTH, Usage, reading, reservation
 
 _MB = 2**20
 
@@ -20,18 +20,18 @@ class _Card:
     index: int
     model: str
     memory: int | None
-    history: deque[Sample] = field(default_factory=lambda: deque(maxlen=HISTORY))
+    history: deque[Sample] = field(default_factory=lambda: deque(maxlen=HISTORY_LENGTH))
 
 
-class ExistingUsage(Usage):
-    interval = 5  # As often as Ray's nodes report.
+class DashboardUsage(Usage):
+    interval = 5  # Ray's nodes report this often.
 
     def __init__(self, dashboard: Dashboard) -> None:
         self._dashboard = dashboard
         self._rows: dict[str, Row] = {}
         self._cards: dict[str, dict[str, _Card]] = {}
 
-    def labels(self, task_id: str, node_id: str | None, pid: int | None) -> list[str]:
+    def gpu_labels(self, task_id: str, node_id: str | None, pid: int | None) -> list[str]:
         """Ray doesn't say which GPU a task was given, but does say which its process uses."""
         cards = self._cards.get(node_id or "", {}).values()
         return [self._label(node_id, c) for c in cards if pid in c.history[-1].processes]
@@ -65,8 +65,8 @@ class ExistingUsage(Usage):
             else str(card.index)
         )
 
-    def _node(self, node: Node, here: list[Holding], cluster_id: str) -> NodeUsage:
-        held = sum_amounts([h.holder.resources for h in here if not h.placement_group])
+    def _node(self, node: Node, on_node: list[Holding], cluster_id: str) -> NodeUsage:
+        held = sum_amounts([h.holder.resources for h in on_node if not h.placement_group])
         raylet = self._rows.get(node.id, {}).get("raylet", {})
         held["object_store_memory"] = raylet.get("objectStoreUsedMemory", 0)
         total = {name: node.total[name] for name in sorted(node.total) if is_shown(name)}
@@ -79,14 +79,14 @@ class ExistingUsage(Usage):
             name=self.node_name(node.id) or "",
             total=total,
             reserved=reserved,
-            gpus=[self._gpu(node.id, uuid, card, here, is_full) for uuid, card in cards.items()],
+            gpus=[self._gpu(node.id, uuid, card, on_node, is_full) for uuid, card in cards.items()],
             units=[],
         )
 
     def _gpu(
-        self, node_id: str, uuid: str, card: _Card, here: list[Holding], is_full: bool
+        self, node_id: str, uuid: str, card: _Card, on_node: list[Holding], is_full: bool
     ) -> GpuUsage:
-        by_pid = {holding.pid: holding.holder for holding in here}
+        by_pid = {holding.pid: holding.holder for holding in on_node}
         used = card.history[-1].processes
         holders = [by_pid[pid] for pid in used if pid in by_pid]
         processes = [
@@ -100,7 +100,7 @@ class ExistingUsage(Usage):
             label=self._label(node_id, card),
             model=card.model,
             memory=card.memory,
-            reserved=reservation(self._label(node_id, card), here, is_full),
+            reserved=reservation(self._label(node_id, card), on_node, is_full),
             holders=merge_holders(holders),
             reading=reading(card.history, processes),
         )

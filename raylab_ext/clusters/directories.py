@@ -17,7 +17,10 @@ _MARK = "locked-while-in-use"
 
 
 class PrivateDirectory:
-    """Only this user can enter it. If its owner is killed, the next one to be made removes it."""
+    """A directory that only this user can enter.
+
+    It is locked while in use. Creating one removes those that a killed process left unlocked.
+    """
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         candidates = [environ.get("RAY_TMPDIR"), environ.get("TMPDIR"), "/tmp", "/var/tmp"]
@@ -48,7 +51,7 @@ class PrivateDirectory:
 
 
 def _try_lock(descriptor: int) -> bool:
-    import fcntl  # Windows has none, and must still load the package.
+    import fcntl  # Windows lacks this module, and must still be able to load the package.
 
     with suppress(OSError):
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

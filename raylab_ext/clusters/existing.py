@@ -1,108 +1,187 @@
 """A connection to a cluster that someone else runs. Nothing here can stop that cluster."""
 
-import asyncio
 import os
+import platform
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from importlib import metadata
+from typing import Self
 
-from ..model.errors import RayLabError, to_problem
-from ..model.existing import ExistingConfig, parse_address
-from ..model.plan import Settings
-from ..model.wire import Cluster
+from ..link.messages import ConnectionInfo
+from ..model.address import parse_address
+from ..model.errors import RayLabError
+from ..model.machine import Machine
+from ..model.policy import Policy
+from ..model.versions import Versions, check_versions
+from ..model.wire import Finding, Profile
 from ..model.work import Node
 from . import connectivity
 from .dashboard import Dashboard
-from .dashboard_usage import ExistingUsage
+from .dashboard_usage import DashboardUsage
 from .directories import PrivateDirectory
-from .lifetime import Host, ManagedCluster
+from .existing_profile import is_existing, parse_existing
+from .provider import ClusterCallbacks, ClusterFacts, ClusterRequest, Health, Provider
 
-_INTERVAL = 4
-_GIVE_UP = 40
-"""Seconds of outage after which kernels detach. At 60, Ray ends a driver that has lost its GCS."""
+_OUTAGE_LIMIT = 40
+"""Seconds of outage after which kernels detach. Ray gives up on a lost GCS after 60."""
 _NO_ADDRESS = "This profile has no address, so it offers the dashboard and jobs only."
 
 
-class ExistingCluster(ManagedCluster):
-    """During an outage its state is `failed`, and it goes on trying."""
+class ExistingProvider(Provider):
+    """Reaches the cluster through its dashboard alone, and keeps trying during an outage."""
 
-    def __init__(self, settings: Settings, name: str, config: ExistingConfig, host: Host) -> None:
-        self.config = config
-        self._token = connectivity.read_token(config)
-        tls = connectivity.tls_context(config)
-        self._directory = PrivateDirectory(os.environ)
-        self._share_token()
-        self._session_name = ""
-        self.dashboard = Dashboard(self._url, self._current_token, tls)
-        self.usage = ExistingUsage(self.dashboard)
-        record = Cluster(
-            id=name,
-            state="starting",
-            profile=name,
-            simulated=False,
+    is_owned = False
+    is_shared = True
+    is_remote = True
+    poll_interval = 4
+
+    def __init__(self, request: ClusterRequest) -> None:
+        super().__init__(request)
+        self._acquired = AsyncExitStack()
+        self._is_reachable = True
+        self._last_seen = time.monotonic()
+
+    @classmethod
+    def accepts(cls, config: object) -> bool:
+        return is_existing(config)
+
+    @classmethod
+    def validate(cls, profile_name: str, policy: Policy) -> None:
+        parse_existing(profile_name, policy.profiles)
+
+    @classmethod
+    def describe(cls, profile_name: str, policy: Policy, machine: Machine) -> Profile:
+        description, reason = "", None
+        try:
+            _, config = parse_existing(profile_name, policy.profiles)
+            description = config.description or f"At {config.address or config.dashboard_url}"
+        except RayLabError as error:
+            reason = error.message
+        return Profile(
+            name=profile_name,
+            description=description,
+            available=reason is None,
+            reason=reason,
             existing=True,
-            progress="Connecting",
-            address=config.address,
-            notes=[] if config.address else [_NO_ADDRESS],
-            started_at=time.time(),
+            remote=True,
         )
-        super().__init__(settings, record, host)
-        self.addable = config.addable()
 
-    async def started(self) -> None:
-        """One who joins learns how it is now, not how it was at the last check."""
-        is_joining = self.is_serving
-        await super().started()
-        if is_joining:
-            await self._check(with_address=True)
+    async def diagnose(self) -> Finding:
+        self._parse()
+        check = f"Cluster {self.facts.profile}"
+        try:
+            await self.start(ClusterCallbacks())
+        except RayLabError as error:
+            return Finding(check=check, status="error", message=error.message, fix=error.hint)
+        finally:
+            await self.stop()
+        facts = self.facts
+        try:
+            if facts.address:
+                check_versions(
+                    Versions(facts.ray_version, facts.python_version),
+                    Versions(metadata.version("ray"), platform.python_version()),
+                    is_client=parse_address(facts.address).is_client,
+                    is_remote=True,
+                    subject="environment",
+                )
+        except RayLabError as error:
+            # This is only a warning, since a kernel may have other versions than the server.
+            return Finding(check=check, status="warning", message=error.message, fix=error.hint)
+        message = f"Ray {facts.ray_version} on Python {facts.python_version} answers."
+        return Finding(check=check, status="ok", message=message)
+
+    async def check(self) -> None:
+        self._parse()
+        name, settings = self.facts.profile, self.request.settings
+        self.request.policy.check(name, is_local=False)
+        shaping = list(settings.overrides.model_dump(exclude_none=True))
+        if settings.simulate:
+            shaping.insert(0, "simulate")
+        if shaping:
+            message = f"{name} is an existing cluster, which {', '.join(shaping)} can't change."
+            raise RayLabError("bad_request", message, "Leave that out, or name a local profile.")
+        self._config.read_token()
+        self._config.tls_context()
+
+    def differences(self, wanted: Self) -> list[str]:
+        ours, theirs = dict(self._config), dict(wanted._config)
+        return [
+            f"{key}: connected with {ours[key]}; asked for {theirs[key]}"
+            for key in ours
+            if ours[key] != theirs[key]
+        ]
+
+    async def start(self, callbacks: ClusterCallbacks) -> None:
+        callbacks.on_progress("Connecting")
+        self._callbacks = callbacks
+        self._token = self._config.read_token()
+        self._directory = PrivateDirectory(os.environ)
+        self._acquired.callback(self._directory.remove)
+        self._write_token_copy()
+        self.dashboard = Dashboard(self._url, self._current_token, self._config.tls_context())
+        self._acquired.push_async_callback(self.dashboard.close)
+        self.usage = DashboardUsage(self.dashboard)
+        await self._probe(is_thorough=True)
+
+    async def poll(self, *, is_thorough: bool = False) -> Health:
+        try:
+            await self._probe(is_thorough=is_thorough or not self._is_reachable)
+        except RayLabError as error:
+            self._is_reachable = False
+            # Drivers don't need the dashboard, so they stay for as long as the address answers.
+            if error.code != "cluster_unreachable" or await self._address_answers():
+                self._last_seen = time.monotonic()
+            error.hint += " RayLab keeps trying."
+            is_lost = time.monotonic() - self._last_seen > _OUTAGE_LIMIT
+            return Health(error, takes_work=False, drivers_must_leave=is_lost)
+        self._is_reachable, self._last_seen = True, time.monotonic()
+        return Health()
+
+    def connection_info(self) -> ConnectionInfo:
+        return ConnectionInfo(
+            token_path=str(self._directory.path / "token") if self._token else None,
+            dashboard_url=self._config.dashboard_url,
+            nodes=self.facts.nodes,
+            addable=self.facts.addable,
+        )
 
     async def read_nodes(self) -> list[Node]:
-        if self.record.state != "running":
-            raise RayLabError("cluster_unreachable", f"{self.record.id} can't be reached.")
+        if not self._is_reachable:
+            raise RayLabError("cluster_unreachable", f"{self.facts.profile} can't be reached.")
         if not self.usage.is_fresh:
             await self._list_nodes()
-            self._update(**self._totals())
-        return self.nodes
+        return self.facts.nodes
 
-    def admission(self) -> dict[str, object]:
-        return {
-            "token_path": self._token and str(self._directory.path / "token"),
-            "dashboard_url": self.config.dashboard_url,
-            "nodes": self.nodes,
-            "addable": self.addable,
-        }
+    async def stop(self) -> None:
+        await self._acquired.aclose()
+
+    def _parse(self) -> None:
+        request = self.request
+        name, self._config = parse_existing(request.settings.profile, request.policy.profiles)
+        self.facts = ClusterFacts(
+            profile=name,
+            address=self._config.address,
+            notes=[] if self._config.address else [_NO_ADDRESS],
+            addable=self._config.addable(),
+        )
 
     async def _url(self) -> str:
-        return self.config.dashboard_url or ""
+        return self._config.dashboard_url or ""
 
     def _current_token(self) -> str | None:
-        with suppress(RayLabError):  # It may be in the middle of being replaced.
-            if (token := connectivity.read_token(self.config)) != self._token:
+        with suppress(RayLabError):  # The file may be in the middle of being replaced.
+            if (token := self._config.read_token()) != self._token:
                 self._token = token
-                self._share_token()
-                self._host.notify(self, "token_changed")
+                self._write_token_copy()
+                self._callbacks.on_token_changed()
         return self._token
 
-    def _share_token(self) -> None:
-        """Kernels get a copy, since Ray would take a byte order mark for part of the token."""
+    def _write_token_copy(self) -> None:
+        """Kernels read a copy, since Ray would take a byte order mark for part of the token."""
         draft = self._directory.path / "token.new"
         draft.write_text(self._token or "")
         draft.replace(draft.with_suffix(""))
-
-    async def _start(self) -> None:
-        await self._probe(with_address=True)
-
-    async def _watch(self) -> None:
-        last_seen = time.monotonic()
-        while True:
-            await asyncio.sleep(_INTERVAL)
-            try:
-                await self._check(with_address=self.record.state != "running")
-                last_seen = time.monotonic()
-            except RayLabError as error:
-                if error.code != "cluster_unreachable" or await self._address_answers():
-                    last_seen = time.monotonic()  # Drivers don't need the dashboard.
-                elif time.monotonic() - last_seen > _GIVE_UP:
-                    await self._host.evict(self, f"The connection to {self.record.id} was lost.")
 
     async def _address_answers(self) -> bool:
         with suppress(RayLabError):
@@ -110,49 +189,36 @@ class ExistingCluster(ManagedCluster):
             return True
         return False
 
-    async def _check(self, *, with_address: bool) -> None:
-        try:
-            await self._probe(with_address=with_address)
-        except RayLabError as error:
-            if self.is_live:
-                problem = to_problem(error)
-                problem.hint += " RayLab keeps trying."
-                self._update(state="failed", error=problem)
-            raise
-        if self.is_live:
-            self._update(state="running", error=None, **self._totals())
-
     async def _check_address(self) -> None:
-        if self.config.address:
-            await connectivity.check_address(parse_address(self.config.address))
+        if self._config.address:
+            await connectivity.check_address(parse_address(self._config.address))
 
-    async def _probe(self, *, with_address: bool) -> None:
-        if with_address:
+    async def _probe(self, *, is_thorough: bool) -> None:
+        if is_thorough:
             await self._check_address()
         try:
             version = await self.dashboard.json("/api/version", timeout=connectivity.TIMEOUT)
-            if with_address or version["session_name"] != self._session_name:
-                await self._describe(version["session_name"])
+            if is_thorough or version["session_name"] != self.facts.session:
+                await self._read_facts(version["session_name"])
         except (KeyError, TypeError, ValueError):
             raise self._no_dashboard("What answered is not Ray's dashboard.") from None
         except RayLabError as error:
-            is_vague = error.code == "dashboard_unavailable"
-            raise self._no_dashboard(error.message) if is_vague else error from None
+            if error.code == "dashboard_unavailable":
+                raise self._no_dashboard(error.message) from None
+            raise
 
-    async def _describe(self, session_name: str) -> None:
-        answer = await self.dashboard.json("/api/v0/cluster_metadata", timeout=connectivity.TIMEOUT)
+    async def _read_facts(self, session: str) -> None:
+        path = "/api/v0/cluster_metadata"
+        versions = (await self.dashboard.json(path, timeout=connectivity.TIMEOUT))["data"]
         await self._list_nodes()
-        if self._session_name not in ("", session_name):
-            await self._host.evict(self, f"The cluster {self.record.id} was restarted.")
-            self._update(started_at=time.time())
-        self._session_name = session_name
-        versions = answer["data"]
-        self._update(python_version=versions["pythonVersion"], ray_version=versions["rayVersion"])
+        self.facts.session = session
+        self.facts.python_version = versions["pythonVersion"]
+        self.facts.ray_version = versions["rayVersion"]
 
     async def _list_nodes(self) -> None:
-        rows = await self.dashboard.rows("nodes", state="ALIVE")
+        rows = (await self.dashboard.list_rows("nodes", state="ALIVE")).rows
         rows.sort(key=lambda row: (not row["is_head_node"], row["node_ip"], row["node_id"]))
-        self.nodes = [
+        self.facts.nodes = [
             Node(id=r["node_id"], host=r["node_ip"], total=r["resources_total"], labels=r["labels"])
             for r in rows
         ]
@@ -160,10 +226,7 @@ class ExistingCluster(ManagedCluster):
     def _no_dashboard(self, cause: str) -> RayLabError:
         return RayLabError(
             "cluster_unreachable",
-            f"{self.record.id} can't be reached at {self.config.dashboard_url}. {cause}",
+            f"{self.facts.profile} can't be reached at {self._config.dashboard_url}. {cause}",
             "Check the profile's dashboard_url, and that the cluster runs with "
             "--dashboard-host=0.0.0.0.",
         )
-
-    async def _release(self, failure: RayLabError | None) -> None:
-        self._directory.remove()

@@ -10,10 +10,13 @@ from ..model.feasibility import EPSILON
 from ..model.wire import GpuProcess, GpuReading, NodeUsage
 from ..model.work import Holding
 
-HISTORY = 30
+HISTORY_LENGTH = 30
+"""How many readings of each GPU are kept."""
 
 
 class Usage(ABC):
+    """A provider's view of who holds each node's resources, and of how busy its GPUs are."""
+
     interval: float
     """Seconds between readings."""
     _sampled_at = float("-inf")
@@ -31,6 +34,7 @@ class Usage(ABC):
         """Learn which units the latest tasks were given."""
 
     def is_frozen(self, pid: int | None) -> bool:
+        """Whether a worker's process is suspended."""
         return False
 
     def slots(self, task_id: str) -> dict[str, list[int]]:
@@ -38,24 +42,27 @@ class Usage(ABC):
         return {}
 
     @abstractmethod
-    def labels(self, task_id: str, node_id: str | None, pid: int | None) -> list[str]:
+    def gpu_labels(self, task_id: str, node_id: str | None, pid: int | None) -> list[str]:
         """The GPUs that a task was given."""
 
     @abstractmethod
-    def node_name(self, node_id: str | None) -> str | None: ...
+    def node_name(self, node_id: str | None) -> str | None:
+        """The name by which users know a node."""
 
     @abstractmethod
-    def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> list[NodeUsage]: ...
+    def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> list[NodeUsage]:
+        """Each node as the panel shows it."""
 
     @abstractmethod
-    async def _sample(self) -> None: ...
+    async def _sample(self) -> None:
+        """Take a reading of the GPUs."""
 
 
-def reservation(label: str, here: Sequence[Holding], is_full: bool) -> float | None:
-    """A GPU's reserved share, given its node's holdings. None if it may be held by one of them."""
+def reservation(label: str, on_node: Sequence[Holding], is_full: bool) -> float | None:
+    """The reserved share of a GPU, or None if work on its node holds GPUs that are not named."""
     if is_full:
         return 1
-    amounts = [(holding, holding.holder.resources.get("GPU", 0)) for holding in here]
+    amounts = [(holding, holding.holder.resources.get("GPU", 0)) for holding in on_node]
     if held := sum(amount for holding, amount in amounts if label in holding.gpus):
         return min(1, round(held, 4))
     # A placement group, for one, holds GPUs without naming them.

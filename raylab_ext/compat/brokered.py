@@ -1,6 +1,5 @@
 """Make calls on RayLab's broker behave, and show, as ordinary tasks."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -8,14 +7,14 @@ from weakref import WeakValueDictionary
 import ray
 
 from ..model.work import Spec
-from . import client, client_submissions, core_calls, submissions
-from .patches import optional
+from . import client, client_submissions, core_calls, driver, submissions
+from .patches import Patches, optional
 
 _brokers: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 def current_job() -> object:
-    """Differs for each `ray.init`. Like any first call to Ray, this starts it if need be."""
+    """A value that differs for each `ray.init`. Like any call to Ray, this may start Ray."""
     ray._private.auto_init_hook.auto_init_ray()
     if connection := client.connection():
         return connection._client_id
@@ -25,6 +24,7 @@ def current_job() -> object:
 
 
 def announce(spec: Spec, result: Any, dependencies: Sequence[Any], broker: Any) -> None:
+    """Have the ledger count a call on the broker as the task that `spec` describes."""
     with optional(submissions.FEATURE):
         if listener := submissions.current:
             client_submissions.announce(listener, lambda: spec, result, dependencies)
@@ -32,19 +32,23 @@ def announce(spec: Spec, result: Any, dependencies: Sequence[Any], broker: Any) 
 
 
 def allow_force(broker: Any) -> None:
-    """Ray refuses `ray.cancel(force=True)` for a call on an actor, so the broker is asked."""
+    """Until Ray is shut down, let `ray.cancel(force=True)` work for the calls on this broker.
+
+    Ray refuses force for any call on an actor, so the broker is asked to apply it instead.
+    """
+
+    def wrap_cancel(original: Any) -> Any:
+        def cancel(ray_waitable: Any, *, force: bool = False, **options: Any) -> Any:
+            force = force and not pass_on_force(ray_waitable)
+            return original(ray_waitable, force=force, **options)
+
+        return cancel
+
     _brokers[broker._actor_id.hex()] = broker
-    if hasattr(ray.cancel, "_raylab"):
-        return
-    original = ray.cancel
-
-    @functools.wraps(original)
-    def cancel(ray_waitable: Any, *, force: bool = False, **options: Any) -> Any:
-        force = force and not pass_on_force(ray_waitable)
-        return original(ray_waitable, force=force, **options)
-
-    cancel._raylab = True  # type: ignore[attr-defined]
-    ray.cancel = cancel
+    patches = Patches()
+    patches.wrap(ray, "cancel", wrap_cancel)
+    if ray._private.worker.global_worker.mode != ray.WORKER_MODE:  # A worker never shuts Ray down.
+        driver.on_shutdown(patches, before=patches.undo, after=lambda: None)
 
 
 def pass_on_force(ref: Any) -> bool:

@@ -6,14 +6,15 @@ from typing import Any, TypeVar
 
 import ray
 
+from ..model.address import Address
 from ..model.errors import RayLabError
-from ..model.existing import Address
+from .patches import Patches
 
 T = TypeVar("T")
 
 
 def connection() -> Any:
-    """None unless this process is a Ray Client."""
+    """The Ray Client's connection, or None unless this process is a Ray Client."""
     return ray.util.client.ray.get_context().client_worker
 
 
@@ -39,33 +40,30 @@ def in_driver(function: Callable[..., T], *args: object) -> T:
         raise RayLabError("detached", "The connection to the cluster was lost.") from None
 
 
-def on_close(
-    before: Callable[[], None], after: Callable[[], None], lost: Callable[[], None]
-) -> None:
-    """`lost` is called if the connection ends by itself, once Ray has given up reconnecting."""
-    worker = connection()
-    close, closing = worker.close, threading.Event()
+def on_lost(patches: Patches, callback: Callable[[], None]) -> None:
+    """Call back if a Ray Client's connection ends by itself, once Ray has given up reconnecting."""
+    if not (worker := connection()):
+        return
+    closing = threading.Event()
 
-    def both() -> None:
-        worker.close = close
-        closing.set()
-        before()
-        try:
-            close()
-        finally:
-            after()
+    def note_closing(original: Callable[[], None]) -> Callable[[], None]:
+        def close() -> None:
+            closing.set()
+            original()
+
+        return close
 
     def watch() -> None:
         worker.data_client.data_thread.join()
         if not closing.is_set():
-            lost()
+            callback()
 
-    worker.close = both
+    patches.wrap(worker, "close", note_closing)
     threading.Thread(target=watch, name="raylab-client", daemon=True).start()
 
 
 def is_client_server(address: Address) -> bool | None:
-    """Ray's GCS and its client server both speak gRPC. None if neither answered."""
+    """True for a Ray Client server, False for a GCS, and None if neither answered."""
     import grpc
 
     target = f"{address.host}:{address.port}"

@@ -1,4 +1,4 @@
-"""The nodes that a cluster has, and those that it could add."""
+"""The nodes and placement groups that a cluster has, and the nodes that it could add."""
 
 from typing import Any
 
@@ -11,13 +11,13 @@ declared: list[Node] = []
 
 
 def read_nodes(state: Any = None) -> list[Node]:
-    """The live nodes, as the given connection sees them or else this process's driver."""
+    """The live nodes. `state` is a connection to the GCS, by default that of this driver."""
     rows, free = in_driver(core_calls.node_tables, state)
     nodes = []
     for row in rows:
         if row["Alive"]:
             total = {k: v for k, v in row["Resources"].items() if not group_resource(k)}
-            # A node that has yet to report is idle; in a report, a missing resource is used up.
+            # A node that has not reported yet is idle. A report leaves out what is used up.
             reported = free.get(row["NodeID"], total)
             nodes.append(
                 Node(
@@ -28,6 +28,10 @@ def read_nodes(state: Any = None) -> list[Node]:
                 )
             )
     return sorted(nodes, key=lambda node: (int(node.labels.get(POSITION_LABEL, 0)), node.id))
+
+
+def read_placement_groups(state: Any = None) -> list[dict[str, Any]]:
+    return in_driver(core_calls.live_placement_groups, state)
 
 
 def addable_nodes() -> list[Node]:

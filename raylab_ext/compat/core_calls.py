@@ -11,7 +11,7 @@ from typing import Any
 
 import msgpack
 import ray
-from ray.core.generated import common_pb2
+from ray.core.generated import common_pb2, gcs_pb2
 
 _LARGEST_INLINE = 2**20
 _HEADER_SIZE = 9
@@ -87,6 +87,27 @@ def remove_placement_group(group_id: str) -> None:
 
 def placement_group(group_id: str) -> Any:
     return ray._private.state.state.placement_group_table(ray.PlacementGroupID.from_hex(group_id))
+
+
+def live_placement_groups(state: Any = None) -> list[dict[str, Any]]:
+    """Rows like the State API's. Unlike that API, the GCS lists every group."""
+    table = (state or ray._private.state.state)._connect_and_get_accessor()
+    kind = gcs_pb2.PlacementGroupTableData
+    return [
+        {
+            "placement_group_id": group.placement_group_id.hex(),
+            "name": group.name,
+            "state": kind.PlacementGroupState.Name(group.state),
+            "creator_job_id": group.creator_job_id.hex(),
+            "is_detached": group.is_detached,
+            "bundles": [
+                {"unit_resources": dict(bundle.unit_resources), "node_id": bundle.node_id.hex()}
+                for bundle in group.bundles
+            ],
+        }
+        for group in map(kind.FromString, table.get_placement_group_table())
+        if group.state != kind.REMOVED
+    ]
 
 
 def node_tables(state: Any = None) -> tuple[list[dict[str, Any]], dict[str, dict[str, float]]]:

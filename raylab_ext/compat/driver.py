@@ -1,9 +1,10 @@
-"""Make this process a driver of a cluster, and undo that afterwards."""
+"""Prepare this process to be a driver of a cluster, and learn when it stops being one."""
 
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,48 +13,49 @@ from ray._private import ray_constants
 
 from ..worker import launcher
 from . import client
+from .patches import Patches
 
-# Ray reads these from the environment once, on import, which may have happened already.
-_LOCAL_CONSTANTS = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
-
-
-class Membership:
-    """The settings that lead this process, and its subprocesses, to one cluster."""
-
-    def __init__(self, changes: Mapping[str, str | None], *, is_local: bool) -> None:
-        constants = _LOCAL_CONSTANTS if is_local else {}
-        self._variables = {name: os.environ.get(name) for name in changes}
-        self._constants = {name: getattr(ray_constants, name, None) for name in constants}
-        _apply(changes, constants)
-
-    def end(self) -> None:
-        _apply(self._variables, self._constants)
+_GCS_WAIT_SECONDS = 2_000_000
 
 
-def _apply(variables: Mapping[str, str | None], constants: Mapping[str, object]) -> None:
-    for name, value in variables.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
-    for name, constant in constants.items():
-        setattr(ray_constants, name, constant)
-    ray._raylet.Config.initialize("")
-    forget_token()
+def apply_settings(
+    patches: Patches, variables: Mapping[str, str | None], *, is_loopback: bool
+) -> None:
+    """Set the variables that lead this process and its subprocesses to one cluster."""
+    patches.on_undo(_reload_settings)
+    patches.set_environ(variables)
+    if is_loopback:
+        # Ray reads these from the environment only on import, which may have happened already.
+        patches.set(ray_constants, "ENABLE_RAY_CLUSTER", False)
+        patches.set(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+    _reload_settings()
+
+
+@contextmanager
+def outliving_the_gcs() -> Iterator[None]:
+    """A driver that connects in this block is not ended when its GCS stays away.
+
+    By default Ray ends the process after a minute, which a kernel that is too busy to detach would
+    not survive. Subprocesses keep the default, because nothing would tell them to detach.
+    """
+    with Patches() as patches:
+        patches.set_environ({"RAY_gcs_rpc_server_reconnect_timeout_s": str(_GCS_WAIT_SECONDS)})
+        _reload_settings()
+        yield
 
 
 def forget_token() -> None:
-    """Ray reads its token once."""
+    """Make Ray read the token file again. Otherwise it reads it only once."""
     ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
-def describe_to_workers(directory: str, *, observe: bool) -> None:
-    """Leave this job's workers what they need to start as this process's children would."""
+def describe_to_workers(directory: str, *, marks_output: bool) -> None:
+    """Leave what the launcher needs to start this job's workers like children of this process."""
     record = {
         "python": sys.executable,
         "cwd": str(Path.cwd()),
         "environ": dict(os.environ),
-        "observe": observe,
+        "marks_output": marks_output,
     }
     launcher.driver_file(directory, job_id()).write_text(json.dumps(record))
 
@@ -62,37 +64,33 @@ def job_id() -> str:
     return str(ray.get_runtime_context().get_job_id())
 
 
-def on_shutdown(
-    before: Callable[[], None], after: Callable[[], None], lost: Callable[[], None]
-) -> None:
-    """Have the next `ray.shutdown()` call back, by whichever name the user reaches it."""
-    if client.connection():
-        client.on_close(before, after, lost)
-        return
-    worker = ray._private.worker
-    disconnect, node = worker.disconnect, worker._global_node
-    kill_all_processes = node.kill_all_processes
+def on_shutdown(patches: Patches, before: Callable[[], None], after: Callable[[], None]) -> None:
+    """Have `ray.shutdown()` call back, under whichever name the user has imported it."""
 
-    def first_step(*args: Any, **kwargs: Any) -> None:
-        worker.disconnect = disconnect
-        before()
-        disconnect(*args, **kwargs)
+    def precede(original: Any) -> Any:
+        def first_step(*args: Any, **kwargs: Any) -> None:
+            before()
+            original(*args, **kwargs)
 
-    def last_step(*args: Any, **kwargs: Any) -> None:
-        kill_all_processes(*args, **kwargs)
-        after()
+        return first_step
 
-    worker.disconnect, node.kill_all_processes = first_step, last_step
+    def follow(original: Any) -> Any:
+        def last_step(*args: Any, **kwargs: Any) -> None:
+            try:
+                original(*args, **kwargs)
+            finally:
+                after()
+
+        return last_step
+
+    if connection := client.connection():
+        patches.wrap(connection, "close", lambda close: follow(precede(close)))
+    else:
+        worker = ray._private.worker
+        patches.wrap(worker, "disconnect", precede)
+        patches.wrap(worker._global_node, "kill_all_processes", follow)
 
 
-_auto_init = ray._private.auto_init_hook.auto_init_ray
-
-
-def refuse_auto_init(error: Callable[[], Exception] | None) -> None:
-    """Raise where Ray would silently start a cluster of its own. None allows that again."""
-
-    def refuse() -> None:
-        if error and not ray.is_initialized():
-            raise error()
-
-    ray._private.auto_init_hook.auto_init_ray = refuse if error else _auto_init
+def _reload_settings() -> None:
+    ray._raylet.Config.initialize("")
+    forget_token()

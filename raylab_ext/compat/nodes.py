@@ -1,12 +1,8 @@
 """Ray's processes for a local cluster, started without `ray start`."""
 
-import os
 import site
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-from unittest import mock
+from typing import Any, NamedTuple
 
 import ray
 from ray._private import accelerators
@@ -14,15 +10,16 @@ from ray._private.node import Node as RayNode
 from ray._private.parameter import RayParams
 from ray._private.state import GlobalState
 
-from ..model.environ import changed
 from ..model.plan import NodePlan, Plan
 from ..model.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL, Node
 from ..worker import launcher
-from .cluster_state import read_nodes
+from .cluster_state import read_nodes, read_placement_groups
+from .patches import Patches
 from .slots import UNIT_LABEL
 
 _LOOPBACK = "127.0.0.1"
-# Ray's one second would lag behind the strips. Unlike a variable, this reaches drivers too.
+# Ray reports task events once a second, which the strips would show as lag. The system config
+# reaches drivers too, which an environment variable would not.
 _SYSTEM_CONFIG = {"task_events_report_interval_ms": 100}
 _ESSENTIAL = {"gcs_server": "GCS", "raylet": "raylet"}
 
@@ -41,8 +38,13 @@ class _LateDashboardNode(RayNode):  # type: ignore[misc]
         return f"http://{self.webui_url}"
 
     def start_late_monitor(self) -> None:
-        """It writes what `ray status` shows."""
+        """The monitor writes what `ray status` shows."""
         super().start_monitor()
+
+
+class EndedProcess(NamedTuple):
+    name: str
+    log_name: str
 
 
 class LocalNodes:
@@ -61,17 +63,24 @@ class LocalNodes:
         position = len(self._nodes)
         node = self._plan.nodes[position]
         parameters = self._parameters(node, position)
-        with _environment(_raylet_variables(node)), _detection(node):
+        with Patches() as patches:
+            patches.set_environ(_raylet_variables(node))
+            if not node.detect_others:
+                # Ray names every GPU after the machine's first card, even a hidden one.
+                manager = accelerators.get_accelerator_manager_for_resource("GPU")
+                patches.set(manager, "get_current_node_accelerator_type", lambda: node.gpu_type)
             options = {"shutdown_at_exit": False, "spawn_reaper": False}
             if position:
                 started = RayNode(parameters, **options)
             else:
-                # Any other kind of cluster reports to Ray's makers that its reporting is off.
+                # Without `ray_init_cluster`, Ray would send a report that usage stats are off.
                 started = _LateDashboardNode(
                     parameters, head=True, ray_init_cluster=True, **options
                 )
             self._nodes.append(started)
         if not position:
+            # A job looks here for its cluster. Without the file it takes any Ray on the machine.
+            ray._private.utils.write_ray_address(self.address, str(self._directory))
             self._state._initialize_global_state(
                 ray._raylet.GcsClientOptions.create(
                     self.address,
@@ -89,25 +98,26 @@ class LocalNodes:
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         variables = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
         # It also makes sockets in TMPDIR, whose path may be too long for them.
-        with _environment({**variables, "TMPDIR": str(self._directory)}):
+        with Patches() as patches:
+            patches.set_environ({**variables, "TMPDIR": str(self._directory)})
             return str(self._nodes[0].start_dashboard())
 
     def start_monitor(self) -> None:
         self._nodes[0].start_late_monitor()
 
-    def casualty(self) -> tuple[str, str] | None:
-        """The name and log name of a process that the cluster can't do without, if one ended."""
-        # Asking reaps them. A node's workers take its raylet for alive as long as it is a zombie.
+    def ended_process(self) -> EndedProcess | None:
+        """A process that has ended, and that the cluster can't do without."""
+        # Asking also reaps them. While a raylet is a zombie, its workers take it for alive.
         dead = [node.dead_processes() for node in self._nodes]
         for kind, _ in dead[0]:
             if kind in _ESSENTIAL:
-                return _ESSENTIAL[kind], kind
+                return EndedProcess(_ESSENTIAL[kind], kind)
         return None
 
     def processes(self) -> dict[str, int]:
         pids = {}
         for number, node in enumerate(self._nodes, 1):
-            of_node = f" of node {number}" * (len(self._nodes) > 1)
+            of_node = f" of node {number}" if len(self._nodes) > 1 else ""
             names = {"gcs_server": "GCS", "raylet": f"raylet{of_node}", "dashboard": "dashboard"}
             for kind in names.keys() & node.all_processes.keys():
                 pids[names[kind]] = node.all_processes[kind][0].process.pid
@@ -115,6 +125,9 @@ class LocalNodes:
 
     def read(self) -> list[Node]:
         return read_nodes(self._state)
+
+    def read_placement_groups(self) -> list[dict[str, Any]]:
+        return read_placement_groups(self._state)
 
     def _parameters(self, node: NodePlan, position: int) -> Any:
         plan, overrides = self._plan, self._plan.overrides
@@ -158,28 +171,9 @@ def _other_accelerators() -> list[str]:
 
 
 def _raylet_variables(node: NodePlan) -> dict[str, str | None]:
-    others = _other_accelerators()  # The setting's default, which must stay in it.
+    others = _other_accelerators()  # These are the setting's default, and must stay in it.
     return {
         "CUDA_VISIBLE_DEVICES": node.visible_devices,
         "RAY_predefined_unit_instance_resources": "GPU,CPU",
         "RAY_custom_unit_instance_resources": ",".join([*others, *node.unit_resources]),
     }
-
-
-@contextmanager
-def _detection(node: NodePlan) -> Iterator[None]:
-    """Ray names every GPU after the machine's first card, even a hidden one or another model."""
-    if node.detect_others:
-        yield
-        return
-    manager = accelerators.get_accelerator_manager_for_resource("GPU")
-    with mock.patch.object(
-        manager, "get_current_node_accelerator_type", return_value=node.gpu_type
-    ):
-        yield
-
-
-@contextmanager
-def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
-    with mock.patch.dict(os.environ, changed(os.environ, changes), clear=True):
-        yield

@@ -17,9 +17,10 @@ Router = Callable[[str, str], Any]
 
 
 def reroute(patches: Patches, route: Router, is_explained: Callable[[], bool]) -> bool:
-    """Whether it worked, and so whether workers may add task ids to what they print.
+    """Send each task's lines to `route`. Returns whether workers may now mark them with task ids.
 
-    Ray reports an impossible request in whichever cell ran last. That is dropped if `is_explained`.
+    Ray reports an impossible request in whichever cell ran last. That line is dropped if
+    `is_explained` says that RayLab has reported the request itself.
     """
 
     def make(original: Any) -> Any:
@@ -27,7 +28,7 @@ def reroute(patches: Patches, route: Router, is_explained: Callable[[], bool]) -
             with optional(_FEATURE):
                 if data.get("pid") == "autoscaler" and is_explained():
                     return
-                name, task_id = _unmark(data)
+                name, task_id = _split_task_name(data)
                 if task_id:
                     data = {**data, "task_name": name}
                     if is_own(data.get("actor_name") or ""):
@@ -43,7 +44,7 @@ def reroute(patches: Patches, route: Router, is_explained: Callable[[], bool]) -
 
         def deduplicate(self: object, batch: dict[str, Any]) -> Any:
             with optional(_FEATURE):
-                _, task_id = _unmark(batch)
+                _, task_id = _split_task_name(batch)
                 if task_id and route(task_id, "stdout"):
                     return [batch]
             return original(self, batch)
@@ -59,7 +60,7 @@ def reroute(patches: Patches, route: Router, is_explained: Callable[[], bool]) -
     return False
 
 
-def _unmark(batch: dict[str, Any]) -> tuple[str, str | None]:
+def _split_task_name(batch: dict[str, Any]) -> tuple[str, str | None]:
     """The task's name, and its id if the worker added it."""
     name, marked, task_id = (batch.get("task_name") or "").rpartition(TASK_SEPARATOR)
     return name, task_id if marked else None

@@ -1,1 +1,1 @@
-"""What runs in a kernel or script: `ray_init`, the magics, and the ledger of tasks."""
+"""What runs in a kernel or script: `ray_init`, the magics, and the tracking of tasks."""

@@ -11,17 +11,8 @@ from .output import display
 from .session import Session
 from .tracking.executions import ipython
 
-_session = Session()
-_NO_PANEL, _NO_LIFE = "No RayLab panel is attached", ", and this cluster ends with this process"
-
-
-def _forget_session() -> None:
-    global _session
-    _session = Session()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_forget_session)
+_sessions: dict[int, Session] = {}
+"""By process id, because a forked child can't use its parent's link."""
 
 
 class RayLabContext:
@@ -82,7 +73,8 @@ def ray_init(
         profile: A name such as `auto`, `cpu`, `1xA10` or `2x8xH100`, a configured name, or a dict
             of the configured form. With none, join the running cluster or start the default.
         simulate: Use logical GPUs, which Ray schedules and CUDA can't use.
-        restart: Replace the running cluster, ending every notebook's tasks and actors.
+        restart: Replace the running cluster, ending every notebook's tasks and actors. If this
+            process is on another cluster, only move it.
         ray_init_options: Options of `ray.init`. Those that shape a cluster, such as `num_cpus`,
             override the profile.
 
@@ -92,17 +84,18 @@ def ray_init(
     """
     session = current_session()
     options = sort_options(profile, simulate, ray_init_options)
-    slot = display.UpdatingOutput()
+    output = display.UpdatingOutput()
     try:
-        cluster = session.init(options, restart, slot.show_progress)
+        cluster, ray_context = session.init(options, restart, output.show_progress)
     except BaseException:
-        slot.clear()
+        output.clear()
         raise
     cluster.notes += options.notes
     if not session.has_server:
-        cluster.notes.append(_NO_PANEL + _NO_LIFE * (not cluster.existing) + ".")
-    slot.show_cluster(cluster)
-    return RayLabContext(cluster, session.attachment and session.attachment.ray_context)
+        ending = "" if cluster.existing else ", and this cluster ends with this process"
+        cluster.notes.append(f"No RayLab panel is attached{ending}.")
+    output.show_cluster(cluster)
+    return RayLabContext(cluster, ray_context)
 
 
 def ray_status() -> Status:
@@ -113,12 +106,20 @@ def ray_status() -> Status:
 def ray_shutdown(*, cluster: bool = False) -> None:
     """Detach, which ends this process's tasks and actors.
 
-    With `cluster`, also stop the local cluster, or disconnect the server from an existing one.
+    With `cluster`, also stop the cluster that this process is or last was attached to. If that is
+    an existing cluster, the server only disconnects from it.
     """
-    current_session().shutdown(cluster)
+    session = current_session()
+    session.detach()
+    if cluster and (others := session.stop_cluster()):
+        print(
+            f"[RayLab] Nothing was stopped, since this kernel has not been attached to "
+            f"{' or '.join(others)}. Use Stop in the Ray panel, or run %ray_init first.",
+            file=sys.stderr,
+        )
 
 
 def current_session() -> Session:
     if sys.platform == "win32":
         raise unsupported_platform()
-    return _session
+    return _sessions.get(os.getpid()) or _sessions.setdefault(os.getpid(), Session())

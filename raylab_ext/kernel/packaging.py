@@ -14,14 +14,14 @@ from ..model.units import format_size
 
 LARGE = 10 * 2**20
 LARGEST = 100 * 2**20
-"""What Ray's dashboard accepts."""
+"""The most that Ray's dashboard accepts."""
 _IGNORE_FILES = (".gitignore", ".rayignore")
 _ALWAYS_IGNORED = (".git", ".venv", ".ipynb_checkpoints", "__pycache__")
 _WAY_OUT = "List what the job doesn't need in .rayignore or .gitignore there."
 
 
 def list_files(root: Path) -> dict[str, Path]:
-    """By name in the package."""
+    """The files to upload, by their names in the package."""
     rules = [(root, GitIgnoreSpec.from_lines(_ALWAYS_IGNORED))]
     return {path.relative_to(root).as_posix(): path for path in _walk(root, rules)}
 
@@ -32,19 +32,19 @@ def _walk(directory: Path, rules: list[tuple[Path, GitIgnoreSpec]]) -> Iterator[
             lines = (directory / name).read_text("utf-8-sig", errors="replace").splitlines()
             rules = [*rules, (directory, GitIgnoreSpec.from_lines(lines))]
     for path in sorted(directory.iterdir()):
-        slash = "/" * path.is_dir()
+        slash = "/" if path.is_dir() else ""
         verdicts = [spec.check_file(f"{path.relative_to(at)}{slash}").include for at, spec in rules]
         if next((verdict for verdict in reversed(verdicts) if verdict is not None), False):
             continue
         if path.is_file():
             yield path
-        # A link to one of its own ancestors would have no end.
+        # A link to one of its own ancestors would be followed for ever.
         elif slash and not any(map(path.samefile, path.parents)):
             yield from _walk(path, rules)
 
 
 def check_size(files: Mapping[str, Path]) -> str | None:
-    """A warning if they are large. Raises if they are too large."""
+    """Return a warning if the files are large, and raise if they are too large."""
     sizes: Counter[str] = Counter()
     for name, path in files.items():
         top, slash, _ = name.partition("/")

@@ -1,50 +1,65 @@
-"""The link between a kernel and the service: calls in both directions, as lines of JSON.
+"""One end of the link between a kernel and the service. Messages travel as lines of JSON.
 
-A Unix socket needs no Jupyter token, ignores HTTP proxies, answers while a cell is blocked, and
-closes the moment a kernel dies. The two ends may be different releases of RayLab, so every message
-carries a version.
+The link is a Unix socket because that needs no Jupyter token, ignores HTTP proxies, answers while a
+cell is blocked, and closes the moment that a kernel dies.
+
+Every line carries the link's version. The keys `v`, `id`, `op`, `re` and `error` are the same in
+all versions, so that any two releases can tell the user which of them to upgrade.
 """
 
 import asyncio
 import itertools
 import json
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from functools import cache
+from typing import Any, Literal, TypeVar
 
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel, TypeAdapter
 
 from ..model.errors import RayLabError, from_problem, to_problem
+from ..model.versions import release_mismatch
 from ..model.wire import Problem
+from . import VERSION
+from .messages import Message, Reply
 
-VERSION = 1
 MAX_MESSAGE = 2**25
 
-Handler = Callable[..., Awaitable[object]]
+Received = TypeVar("Received", bound=Message[Any])
 
 _log = logging.getLogger(__name__)
 
 
 class Peer:
-    """One end of a link."""
+    """Sends messages, and runs a handler for each one that arrives. Use it on one event loop.
+
+    Handlers start in the order in which their messages arrived.
+    """
 
     def __init__(
         self,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        handlers: Mapping[str, Handler],
+        side: Literal["kernel", "server"],
     ) -> None:
         self._reader = reader
         self._writer = writer
-        self._handlers = handlers
-        self._ids = itertools.count(1)
+        self._side = side
+        self._handlers: dict[str, Callable[[object], Awaitable[object]]] = {}
+        self._call_ids = itertools.count(1)
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._serving: dict[object, asyncio.Task[None]] = {}
 
     @property
     def is_open(self) -> bool:
         return not self._writer.is_closing()
+
+    def handle(
+        self, kind: type[Received], handler: Callable[[Received], Awaitable[object]]
+    ) -> None:
+        """Answer each message of that kind with what the handler returns or raises."""
+        self._handlers[kind.__name__] = lambda fields: handler(kind.model_validate(fields))
 
     async def run(self) -> None:
         """Serve until either end closes, or the other sends something that isn't a message."""
@@ -63,63 +78,80 @@ class Peer:
     def close(self) -> None:
         self._writer.close()
 
-    async def call(self, op: str, /, **args: object) -> Any:
-        """Cancelling a call cancels its handler at the other end."""
+    async def call(self, message: Message[Reply]) -> Reply:
+        """Send a message and wait for its reply. Cancelling this also cancels its handler."""
         if not self.is_open:
             raise _closed()
-        number = next(self._ids)
+        number = next(self._call_ids)
         self._calls[number] = asyncio.get_running_loop().create_future()
         try:
-            self._send(id=number, op=op, args=args)
-            return await self._calls[number]
+            self._send(id=number, op=type(message).__name__, args=message)
+            result = await self._calls[number]
         except asyncio.CancelledError:
             self._send(cancel=number)
             raise
         finally:
             del self._calls[number]
+        reply: Reply = reply_adapter(type(message)).validate_python(result)
+        return reply
 
-    def notify(self, op: str, /, **args: object) -> None:
-        self._send(op=op, args=args)
+    def notify(self, message: Message[None]) -> None:
+        """Send a message without waiting for it to be handled."""
+        self._send(op=type(message).__name__, args=message)
 
-    def _send(self, **message: object) -> None:
+    def _send(self, **envelope: object) -> None:
         if self.is_open:
-            # Unlike pydantic's encoder, json copes with the surrogates that undecodable file
-            # names and environment variables hold.
-            text = json.dumps({"v": VERSION, **message}, default=to_jsonable_python)
-            self._writer.write(text.encode() + b"\n")
+            line = json.dumps({"v": VERSION, **envelope}, default=_to_plain_data)
+            self._writer.write(line.encode() + b"\n")
 
-    def _receive(self, message: dict[str, Any]) -> None:
-        if "op" in message:
-            key = message.get("id", object())
-            self._serving[key] = task = asyncio.create_task(self._serve(message))
+    def _receive(self, envelope: dict[str, Any]) -> None:
+        if "op" in envelope:
+            key = envelope.get("id", object())
+            self._serving[key] = task = asyncio.create_task(self._serve(envelope))
             task.add_done_callback(lambda _: self._serving.pop(key, None))
-        elif "cancel" in message:
-            if serving := self._serving.get(message["cancel"]):
+        elif "cancel" in envelope:
+            if serving := self._serving.get(envelope["cancel"]):
                 serving.cancel()
-        elif (call := self._calls.get(message["re"])) and not call.done():
-            if "error" in message:
-                call.set_exception(from_problem(Problem.model_validate(message["error"])))
+        elif (call := self._calls.get(envelope["re"])) and not call.done():
+            if envelope["v"] != VERSION:
+                call.set_exception(self._mismatch(envelope["v"]))
+            elif "error" in envelope:
+                call.set_exception(from_problem(Problem.model_validate(envelope["error"])))
             else:
-                call.set_result(message["result"])
+                call.set_result(envelope["result"])
 
-    async def _serve(self, message: dict[str, Any]) -> None:
+    async def _serve(self, envelope: dict[str, Any]) -> None:
         reply: dict[str, object]
         try:
-            if message.get("v") != VERSION or message["op"] not in self._handlers:
-                raise RayLabError(
-                    "version_mismatch",
-                    "The kernel and the Jupyter server have releases of RayLab that can't talk "
-                    f"to each other (link versions {message.get('v')} and {VERSION}).",
-                    "Install the same release of raylab-ext in both environments.",
-                )
-            reply = {"result": await self._handlers[message["op"]](**message["args"])}
+            if envelope["v"] != VERSION:
+                raise self._mismatch(envelope["v"])
+            reply = {"result": await self._handlers[envelope["op"]](envelope["args"])}
         except RayLabError as error:
             reply = {"error": to_problem(error)}
         except Exception as error:  # noqa: BLE001 - the caller is told
-            _log.debug("The link call %s failed", message["op"], exc_info=True)
+            _log.debug("Handling %s failed", envelope["op"], exc_info=True)
             reply = {"error": Problem(code="internal", message=f"RayLab failed: {error!r}.")}
-        if "id" in message:
-            self._send(re=message["id"], **reply)
+        if "id" in envelope:
+            self._send(re=envelope["id"], **reply)
+
+    def _mismatch(self, their_version: int) -> RayLabError:
+        if self._side == "kernel":
+            return release_mismatch(kernel=VERSION, server=their_version)
+        return release_mismatch(kernel=their_version, server=VERSION)
+
+
+@cache
+def reply_adapter(kind: type[Message[Any]]) -> TypeAdapter[Any]:
+    """The validator for the `T` of a message that derives from `Message[T]`."""
+    base: Any = kind.__base__
+    (reply_type,) = base.__pydantic_generic_metadata__["args"]
+    return TypeAdapter(reply_type)
+
+
+def _to_plain_data(record: BaseModel) -> object:
+    # Pydantic's JSON encoder rejects the surrogates in undecodable file names and environment
+    # variables, so the standard library's does the encoding.
+    return record.model_dump()
 
 
 def _closed() -> RayLabError:

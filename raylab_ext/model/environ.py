@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from .existing import Address
+from .address import Address
 
 LINK_VARIABLE = "RAYLAB_LINK"
 """Names the socket on which a RayLab server answers its kernels."""
 
-# Left by a shell or a platform, these would send a process to another cluster, lock it out of
-# this one, or change the nodes behind the profile's back.
+# If a shell or a platform has set these, they would send a process to another cluster, lock it out
+# of this one, or give the nodes other resources than the profile says.
 REDIRECTING = (
     "RAY_ADDRESS",
     "RAY_API_SERVER_ADDRESS",
@@ -32,8 +32,8 @@ REDIRECTING = (
 )
 
 
-def member_variables(environ: Mapping[str, str], token_path: str) -> dict[str, str | None]:
-    """What a process must set, or unset (None), to take part in a local cluster."""
+def loopback_variables(environ: Mapping[str, str], token_path: str) -> dict[str, str | None]:
+    """The variables that a process needs in a cluster on loopback. None means unset."""
     changes: dict[str, str | None] = dict.fromkeys(REDIRECTING)
     changes.update(
         RAY_AUTH_MODE="token",
@@ -44,13 +44,13 @@ def member_variables(environ: Mapping[str, str], token_path: str) -> dict[str, s
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
         RAY_USAGE_STATS_ENABLED="0",
     )
-    return changes | _direct(environ, "127.0.0.1", "localhost")
+    return changes | _proxy_exemptions(environ, "127.0.0.1", "localhost")
 
 
-def existing_variables(
+def remote_variables(
     environ: Mapping[str, str], address: Address, dashboard_url: str, token_path: str | None
 ) -> dict[str, str | None]:
-    """The same for an existing cluster, whose platform may have set up TLS for Ray."""
+    """The variables that a driver of a remote cluster needs. Its platform's TLS settings stay."""
     changes: dict[str, str | None] = {name: None for name in REDIRECTING if name != "RAY_USE_TLS"}
     changes.update(
         RAY_ADDRESS=str(address),
@@ -58,12 +58,12 @@ def existing_variables(
         RAY_AUTH_MODE="token" if token_path else "disabled",
         RAY_AUTH_TOKEN_PATH=token_path,
     )
-    return changes | _direct(
+    return changes | _proxy_exemptions(
         environ, address.host, urlsplit(dashboard_url).hostname or address.host
     )
 
 
-def _direct(environ: Mapping[str, str], *exempt: str) -> dict[str, str | None]:
+def _proxy_exemptions(environ: Mapping[str, str], *exempt: str) -> dict[str, str | None]:
     """Keep traffic to those hosts away from any HTTP proxy."""
     changes: dict[str, str | None] = {}
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environ):
@@ -75,5 +75,5 @@ def _direct(environ: Mapping[str, str], *exempt: str) -> dict[str, str | None]:
     return changes
 
 
-def changed(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+def with_changes(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in {**environ, **changes}.items() if value is not None}

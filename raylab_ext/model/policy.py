@@ -4,16 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .errors import RayLabError
-from .existing import INHERITED_PROFILE, is_existing
 from .profiles import name_key
+
+INHERITED_PROFILE = "RAY_ADDRESS"
+"""The name under which the cluster in that variable is offered."""
 
 
 @dataclass(frozen=True)
 class Policy:
     profiles: Mapping[str, object] = field(default_factory=dict)
+    remote_profiles: Sequence[str] = ()
+    """The names of the profiles whose clusters don't run on this machine."""
     default_profile: str = ""
     offered: Sequence[str] = ()
-    """If there are any, the only profiles."""
+    """If this is not empty, no other profile may be used."""
     allow_local: bool = True
     allow_simulation: bool = True
     idle_timeout: float = 0
@@ -27,6 +31,7 @@ class Policy:
         return next(iter(self._choices()), "auto")
 
     def check(self, name: str, *, is_local: bool, simulated: bool = False) -> None:
+        """Raise if the config doesn't allow that profile."""
         if is_local and not self.allow_local:
             what, key = "local clusters", "allow_local"
         elif simulated and not self.allow_simulation:
@@ -47,4 +52,4 @@ class Policy:
     def _choices(self) -> list[str]:
         if self.allow_local:
             return list(self.offered)
-        return [n for n, raw in self.profiles.items() if is_existing(raw) and self._is_offered(n)]
+        return [name for name in self.remote_profiles if self._is_offered(name)]

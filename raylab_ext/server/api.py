@@ -7,12 +7,12 @@ from jupyter_server.auth.decorator import authorized
 from pydantic import BaseModel, Field
 from tornado.web import authenticated
 
+from ..clusters.registry import provider_for
 from ..hardware.detect import detect
-from ..model.existing import find_existing
-from ..model.plan import Settings, make_plan
+from ..model.plan import Settings
 from ..model.wire import CancelRequest, InitRequest, ReleaseRequest, Selection, TaskState
 from ..service.catalog import list_profiles
-from ..service.doctor import examine
+from ..service.doctor import run_checks
 from ..watching.details import PAGE_LIMIT
 from .base import JsonHandler
 from .environments import Environments
@@ -48,7 +48,7 @@ class EnvironmentsHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self) -> None:
-        self.answer({"environments": await self.settings["raylab_environments"].survey()})
+        self.answer({"environments": await self.settings["raylab_environments"].describe_all()})
 
 
 class SelectionHandler(JsonHandler):
@@ -56,12 +56,10 @@ class SelectionHandler(JsonHandler):
     @authorized
     async def put(self) -> None:
         selection = self.body(Selection)
-        machine = await asyncio.to_thread(detect, dict(os.environ))
-        # A profile that the machine lacks may be picked: the panel then offers to simulate it.
-        settings = Settings(profile=selection.profile, simulate=True)
         manager = self.service.manager
-        if not find_existing(selection.profile, manager.policy.profiles):
-            make_plan(settings, machine, manager.policy.profiles)
+        if (name := selection.profile) is not None:
+            # A profile that the machine lacks may be picked. The panel offers to simulate it.
+            provider_for(name, manager.policy.profiles).validate(name, manager.policy)
         self.service.select(selection)
         self.answer(manager.picked)
 
@@ -73,33 +71,34 @@ class InitHandler(JsonHandler):
         request = self.body(InitRequest)
         environments: Environments = self.settings["raylab_environments"]
         name = request.kernel_name
-        cluster, started = await self.service.manager.init(
+        cluster, started = await self.service.manager.obtain(
             Settings(profile=request.profile, simulate=request.simulate),
             restart=request.restart,
             interpreter=None if name is None else await environments.interpreter(name),
-            default_interpreter=environments.interpreter,
         )
-        self.answer(self.service.describe(cluster), 201 if started else 200)
+        self.answer(cluster.record, 201 if started else 200)
 
 
 class ClustersHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self) -> None:
-        await self.service.refresh_paths()
-        self.answer({"clusters": self.service.clusters()})
+        await self.service.overview.refresh_paths()
+        self.answer({"clusters": [cluster.record for cluster in self.service.manager.clusters]})
 
 
 class ClusterHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self, cluster_id: str) -> None:
-        self.answer(self.service.describe(self.service.cluster(cluster_id)))
+        self.answer(self.service.manager.get(cluster_id).record)
 
     @authenticated
     @authorized
     async def delete(self, cluster_id: str) -> None:
-        verb = "disconnected" if self.service.cluster(cluster_id).record.existing else "stopped"
+        verb = (
+            "stopped" if self.service.manager.get(cluster_id).provider.is_owned else "disconnected"
+        )
         await self.service.manager.stop(cluster_id, f"The cluster was {verb}.")
         self.set_status(204)
         self.finish()
@@ -109,23 +108,21 @@ class JobsHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self, cluster_id: str) -> None:
-        jobs = self.service.jobs(cluster_id)
-        await jobs.poll()
-        self.answer({"jobs": jobs.listed})
+        self.answer({"jobs": await self.jobs(cluster_id).list()})
 
 
 class JobLogHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self, cluster_id: str, job_id: str) -> None:
-        self.answer({"log": await self.service.jobs(cluster_id).log(job_id)})
+        self.answer({"log": await self.jobs(cluster_id).log(job_id)})
 
 
 class JobStopHandler(JsonHandler):
     @authenticated
     @authorized
     async def post(self, cluster_id: str, job_id: str) -> None:
-        await self.service.jobs(cluster_id).stop(job_id)
+        await self.jobs(cluster_id).stop(job_id)
         self.set_status(204)
         self.finish()
 
@@ -134,15 +131,15 @@ class DoctorHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self) -> None:
-        self.answer({"findings": await examine(self.settings["raylab_options"])})
+        self.answer({"findings": await run_checks(self.settings["raylab_options"])})
 
 
 class QueueHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self) -> None:
-        await self.service.refresh()
-        snapshot = self.service.snapshot()
+        await self.service.overview.refresh()
+        snapshot = self.service.overview.snapshot()
         self.answer({"cells": snapshot.cells, "nodes": snapshot.nodes})
 
 
@@ -167,10 +164,12 @@ class TasksHandler(JsonHandler):
     @authorized
     async def get(self) -> None:
         query = self.query(TasksQuery)
-        await self.service.refresh()
-        details, member = self.service.details(query.kernel_id)
+        await self.service.overview.refresh()
+        services, kernel = self.service.find_kernel(query.kernel_id)
         self.answer(
-            await details.tasks(member, query.cell_id, query.state, query.offset, query.limit)
+            await services.details.tasks(
+                kernel, query.cell_id, query.state, query.offset, query.limit
+            )
         )
 
 
@@ -179,9 +178,9 @@ class TimelineHandler(JsonHandler):
     @authorized
     async def get(self) -> None:
         query = self.query(CellQuery)
-        await self.service.refresh()
-        details, member = self.service.details(query.kernel_id)
-        self.answer(await details.timeline(member, query.cell_id))
+        await self.service.overview.refresh()
+        services, kernel = self.service.find_kernel(query.kernel_id)
+        self.answer(await services.details.timeline(kernel, query.cell_id))
 
 
 class ErrorsHandler(JsonHandler):
@@ -189,8 +188,8 @@ class ErrorsHandler(JsonHandler):
     @authorized
     async def get(self) -> None:
         query = self.query(CellQuery)
-        details, member = self.service.details(query.kernel_id)
-        self.answer({"errors": await details.errors(member, query.cell_id)})
+        services, kernel = self.service.find_kernel(query.kernel_id)
+        self.answer({"errors": await services.details.errors(kernel, query.cell_id)})
 
 
 class LogHandler(JsonHandler):
@@ -198,5 +197,5 @@ class LogHandler(JsonHandler):
     @authorized
     async def get(self) -> None:
         query = self.query(LogQuery)
-        details, _ = self.service.details(query.kernel_id)
-        self.answer(await details.log(query.task_id))
+        services, _ = self.service.find_kernel(query.kernel_id)
+        self.answer(await services.details.log(query.task_id))

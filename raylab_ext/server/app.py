@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from datetime import UTC, datetime
 
 from jupyter_server.extension.application import ExtensionApp
 from jupyter_server.serverapp import ServerApp
@@ -11,6 +12,7 @@ from jupyter_server.utils import url_path_join
 from ..model.environ import LINK_VARIABLE
 from ..model.errors import RayLabError
 from ..model.plan import Settings
+from ..service.cluster_services import ServiceOptions
 from ..service.configuration import Options
 from ..service.doctor import check_config
 from ..service.service import Service
@@ -19,6 +21,7 @@ from .environments import Environments
 from .routes import ROUTES
 
 _STOP_TIMEOUT = 15
+_ACTIVITY_INTERVAL = 30
 
 
 class RayLab(Options, ExtensionApp):
@@ -28,24 +31,27 @@ class RayLab(Options, ExtensionApp):
     def initialize_settings(self) -> None:
         server = self._server
         assert server.event_logger
+        assert server.kernel_spec_manager
+        environments = Environments(server.kernel_spec_manager, self._default_kernel)
+        events = telemetry.Events(server.event_logger)
         self._service = Service(
             self.policy(),
             self.log,
             dashboard_prefix=url_path_join(server.base_url, "raylab/dashboard/"),
             notebook_paths=self._notebook_paths,
-            on_event=telemetry.event_sink(server.event_logger),
+            default_interpreter=environments.interpreter,
+            on_cluster_change=events.on_cluster_change,
+            options=ServiceOptions(events.on_job, self._note_activity, self._activity_interval()),
         )
         self._gauges = telemetry.Gauges(self._service)
         for finding in check_config(self):
             if finding.status != "ok":
                 self.log.warning("%s %s", finding.message, finding.fix)
-        assert server.kernel_spec_manager
-        self._environments = Environments(server.kernel_spec_manager, self._default_kernel)
         self._background: asyncio.Task[None] | None = None
         self.settings.update(
             raylab_options=self,
             raylab_service=self._service,
-            raylab_environments=self._environments,
+            raylab_environments=environments,
         )
 
     def initialize_handlers(self) -> None:
@@ -67,6 +73,19 @@ class RayLab(Options, ExtensionApp):
         # Should this time out, the head still ends when this process does.
         await asyncio.wait([asyncio.create_task(self._service.close())], timeout=_STOP_TIMEOUT)
 
+    def current_activity(self) -> bool:
+        """Jupyter doesn't shut down for lack of activity while this is true."""
+        return self._service.has_running_work
+
+    def _note_activity(self) -> None:
+        """Jupyter, and through it JupyterHub's culler, reads every setting with this suffix."""
+        self._server.web_app.settings["raylab_last_activity"] = datetime.now(UTC)
+
+    def _activity_interval(self) -> float:
+        """Work that begins outside a notebook must be noticed before the server's timeout ends."""
+        timeout = self._server.shutdown_no_activity_timeout
+        return min(_ACTIVITY_INTERVAL, timeout / 3) if timeout > 0 else _ACTIVITY_INTERVAL
+
     @property
     def _server(self) -> ServerApp:
         assert self.serverapp
@@ -77,13 +96,12 @@ class RayLab(Options, ExtensionApp):
 
     async def _autostart(self) -> None:
         try:
-            manager, environments = self._service.manager, self._environments
-            await manager.init(Settings(), default_interpreter=environments.interpreter)
+            await self._service.manager.obtain(Settings())
         except RayLabError as error:
             self.log.warning("c.RayLab.autostart failed: %s", error)
 
     async def _notebook_paths(self) -> dict[str, str | None]:
-        """For every kernel, by its id."""
+        """The notebook's path for every kernel, by its id."""
         sessions = await self._server.session_manager.list_sessions()
         paths = {s["kernel"]["id"]: s["path"] for s in reversed(sessions) if s["kernel"]}
         return {id_: paths.get(id_) for id_ in self._server.kernel_manager.list_kernel_ids()}

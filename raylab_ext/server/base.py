@@ -10,6 +10,7 @@ from tornado import web
 
 from ..model.errors import RayLabError, explain, to_problem
 from ..model.wire import Problem
+from ..service.jobs import Jobs
 from ..service.service import Service
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -54,6 +55,9 @@ class RayLabHandler(JupyterHandler):
     def is_read(self) -> bool:
         return self.request.method in ("GET", "HEAD")
 
+    def jobs(self, cluster_id: str) -> Jobs:
+        return self.service.manager.get(cluster_id).services.jobs
+
     def log_exception(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if not isinstance(error, RayLabError):
             super().log_exception(kind, error, traceback)
@@ -65,8 +69,8 @@ class RayLabHandler(JupyterHandler):
             problem = to_problem(error)
         else:
             status = HTTPStatus(status_code)
-            said = isinstance(error, web.HTTPError) and error.log_message
-            message = error.log_message % error.args if said else status.phrase
+            has_message = isinstance(error, web.HTTPError) and error.log_message
+            message = error.log_message % error.args if has_message else status.phrase
             if "not authorized" in message:
                 message = f"Your account may not {'watch' if self.is_read else 'change'} Ray here."
             problem = Problem(code=status.name.lower(), message=message)

@@ -13,14 +13,21 @@ from typing import Any
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_core.utils import ensure_async
 
-from ..clusters.local.head_process import Interpreter
+from ..link import VERSION
+from ..link.messages import Interpreter
 from ..model.errors import RayLabError
+from ..model.versions import release_mismatch
 from ..model.wire import Environment
+from ..service.manager import own_interpreter
 
 _PROBE = """
 import importlib.util, json, os, sys
 missing = [name for name in ("ray", "raylab_ext") if not importlib.util.find_spec(name)]
-print("\\n" + json.dumps([sys.executable, dict(os.environ), missing]))
+try:
+    from raylab_ext.link import VERSION
+except ImportError:
+    VERSION = 1  # The first release has no such module.
+print("\\n" + json.dumps([sys.executable, dict(os.environ), missing, VERSION]))
 """
 _PROBE_TIMEOUT = 20
 # Jupyter runs these names with its own interpreter.
@@ -32,7 +39,7 @@ class Environments:
         self._specs = specs
         self._default_name = default_name
 
-    async def survey(self) -> list[Environment]:
+    async def describe_all(self) -> list[Environment]:
         """The Python kernels, the default first."""
         specs = await self._python_specs()
         probes = await asyncio.gather(*(_probe(name, spec) for name, spec in specs.items()))
@@ -41,7 +48,7 @@ class Environments:
     async def interpreter(self, name: str | None = None) -> Interpreter:
         specs = await self._python_specs()
         if name is None and not specs:
-            return Interpreter(sys.executable, dict(os.environ))
+            return await own_interpreter()
         name = next(iter(specs)) if name is None else name
         if name not in specs:
             message = f"There is no Python kernel named {name!r}."
@@ -81,13 +88,19 @@ async def _probe(name: str, spec: dict[str, Any]) -> tuple[Environment, Interpre
         command = [sys.executable, *command[1:]]
     variables = {k: Template(v).safe_substitute(os.environ) for k, v in spec.get("env", {}).items()}
     try:
-        python, environ, missing = await _run([*command, "-c", _PROBE], {**os.environ, **variables})
+        python, environ, missing, version = await _run(
+            [*command, "-c", _PROBE], {**os.environ, **variables}
+        )
     except (OSError, ValueError, TimeoutError) as error:
         return environment(f"Its Python did not run: {str(error) or 'it timed out'}."), None
+    install = shlex.join([python, "-m", "pip", "install", _requirement()])
     if missing:
-        install = shlex.join([python, "-m", "pip", "install", _requirement()])
         return environment("RayLab is not installed there.", install), None
-    return environment(), Interpreter(python, environ, name)
+    if version != VERSION:
+        mismatch = release_mismatch(kernel=version, server=VERSION)
+        reason = f"{mismatch.message} {mismatch.hint}"
+        return environment(reason, install if version < VERSION else None), None
+    return environment(), Interpreter(python=python, environ=environ, kernel_name=name)
 
 
 async def _run(command: list[str], environ: dict[str, str]) -> Any:

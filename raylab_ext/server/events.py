@@ -34,19 +34,19 @@ class EventsHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
 
     async def on_message(self, message: str | bytes) -> None:
         """Any message means that a notebook was renamed or shut down."""
-        await self.service.refresh_paths()
+        await self.service.overview.refresh_paths()
 
     def on_close(self) -> None:
         if self._sender:
             self._sender.cancel()
 
     async def _send_changes(self) -> None:
-        service, version, sent = self.service, -1, None
-        with service.panel(), suppress(WebSocketClosedError):
+        overview, version, sent = self.service.overview, -1, None
+        with overview.panel(), suppress(WebSocketClosedError):
             while True:
-                version = await service.changes.after(version)
+                version = await overview.changes.after(version)
                 await asyncio.sleep(_INTERVAL)  # What changes together is sent together.
-                snapshot = service.snapshot()
+                snapshot = overview.snapshot()
                 if update := difference(sent, snapshot) if sent else snapshot:
                     await self.write_message(update.model_dump_json())
                 sent = snapshot

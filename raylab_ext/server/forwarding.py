@@ -6,14 +6,14 @@ from urllib.parse import unquote, unquote_plus, urlsplit
 
 Headers = Iterable[tuple[str, str]]
 
-# Lists of what passes, so that no credential of a platform's own slips through. Ray refuses writes
+# Only these headers pass, so that no credential of a platform's own reaches Ray. Ray refuses writes
 # from browsers by the last four and the Sec-Fetch headers, so those must arrive.
-_UP = {
+_REQUEST_HEADERS = {
     "accept", "accept-encoding", "accept-language", "cache-control", "content-encoding",
     "content-type", "if-match", "if-modified-since", "if-none-match", "if-range", "range",
     "origin", "referer", "user-agent", "access-control-request-method",
 }  # fmt: skip
-_DOWN = {
+_RESPONSE_HEADERS = {
     "accept-ranges", "allow", "cache-control", "content-disposition", "content-encoding",
     "content-length", "content-range", "content-type", "etag", "last-modified", "vary",
 }  # fmt: skip
@@ -21,7 +21,7 @@ _JUPYTER_ARGUMENTS = ("token", "_xsrf")
 
 
 def upstream_query(query: str) -> str:
-    """The query byte for byte, less Jupyter's own arguments."""
+    """The query without Jupyter's own arguments, and otherwise unchanged."""
     parts = query.split("&")
     return "&".join(p for p in parts if unquote_plus(p.partition("=")[0]) not in _JUPYTER_ARGUMENTS)
 
@@ -31,7 +31,7 @@ def upstream_headers(headers: Headers) -> list[tuple[str, str]]:
         # A page's address may have Jupyter's token in its query.
         (name, value.partition("?")[0] if name.lower() == "referer" else value)
         for name, value in headers
-        if name.lower() in _UP or name.lower().startswith("sec-fetch-")
+        if name.lower() in _REQUEST_HEADERS or name.lower().startswith("sec-fetch-")
     ]
 
 
@@ -39,7 +39,7 @@ def downstream_headers(headers: Headers, upstream: str, prefix: str) -> list[tup
     return [
         (name, _relocate(value, upstream, prefix) if name.lower() == "location" else value)
         for name, value in headers
-        if name.lower() in (*_DOWN, "location")
+        if name.lower() in (*_RESPONSE_HEADERS, "location")
     ]
 
 

@@ -1,7 +1,7 @@
 """Ray's dashboard, behind Jupyter's login.
 
-The target is found by cluster id, so no request can name a host or a port. Ray's token is added on
-the way up and Jupyter's credentials are left behind.
+The target is found by cluster id, so no request can name a host or a port. Ray's token is added to
+each request, and Jupyter's credentials are removed from it.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from yarl import URL
 
 from ..clusters.dashboard import Dashboard, unavailable
 from ..model.errors import RayLabError
-from ..service.service import not_running
+from ..service.managed_cluster import not_running
 from . import forwarding
 from .base import RayLabHandler, status_of
 
@@ -40,7 +40,7 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
             super().check_xsrf_cookie()
 
     def compute_etag(self) -> None:
-        """Ray's own passes through."""
+        """Tornado adds no ETag, so that Ray's own passes through."""
 
     async def prepare(self) -> None:  # type: ignore[override]
         await RayLabHandler.prepare(self, _redirect_to_login=False)
@@ -59,7 +59,7 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
     head = post = put = patch = delete = get
 
     async def _handle(self, cluster_id: str) -> None:
-        # Tornado's arguments are decoded, and the path must go up as it came.
+        # Tornado's arguments are decoded, and Ray must get the path exactly as it came.
         segments = self.request.path.split("/")
         depth = self.base_url.count("/") + 3
         prefix, path = "/".join(segments[:depth]), "/" + "/".join(segments[depth:])
@@ -74,7 +74,7 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
         match forwarding.route_of(path):
             case "/api/authenticate":  # It would answer with Ray's token, as a cookie.
                 raise RayLabError("forbidden", "Jupyter's login already admits you to Ray.")
-            case "/api/authentication_mode":  # Or the dashboard would prompt for a token.
+            case "/api/authentication_mode":  # Otherwise the dashboard would ask for a token.
                 await self.finish({"authentication_mode": "disabled"})
                 return
             case "/api/jobs":
@@ -105,18 +105,20 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
         return self.request.method == "GET" and upgrade.lower() == "websocket"
 
     def _dashboard(self, cluster_id: str) -> Dashboard:
-        cluster = self.service.cluster(cluster_id)
+        cluster = self.service.manager.get(cluster_id)
+        if cluster.is_starting:
+            raise RayLabError("dashboard_unavailable", "Ray is still starting.", "Reload soon.")
         if not cluster.is_live:
             raise not_running(cluster_id)
-        return cluster.dashboard
+        return cluster.provider.dashboard
 
     def _upstream_headers(self, dashboard: Dashboard) -> list[tuple[str, str]]:
         return forwarding.upstream_headers(self.request.headers.get_all()) + dashboard.credentials()
 
     async def _relay_http(
-        self, dashboard: Dashboard, url: URL, prefix: str, adopter: str | None
+        self, dashboard: Dashboard, url: URL, prefix: str, job_cluster_id: str | None
     ) -> None:
-        """`adopter` is the cluster's id, if the answer names a new job."""
+        """`job_cluster_id` is given if the request submits a job, which is then the user's."""
         upstream = await dashboard.url()
         async with dashboard.session.request(
             self.request.method or "GET",
@@ -131,10 +133,10 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
             for name, value in headers:
                 self.set_header(name, value)
             with suppress(StreamClosedError):
-                if adopter and response.ok:
+                if job_cluster_id and response.ok:
                     self.write(answer := await response.read())
                     with suppress(ValueError, KeyError, RayLabError):
-                        self.service.jobs(adopter).adopt(json.loads(answer)["submission_id"])
+                        self.jobs(job_cluster_id).adopt(json.loads(answer)["submission_id"])
                 if response.content_length is None:
                     await self.flush()  # A quiet log's reader still learns that it is open.
                 async for chunk in response.content.iter_any():

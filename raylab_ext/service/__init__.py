@@ -1,1 +1,1 @@
-"""Clusters and queues, free of Jupyter. A server hosts this, or else a script hosts its own."""
+"""Manages clusters and their kernels. A Jupyter server hosts this, or else a script does."""

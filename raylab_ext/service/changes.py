@@ -4,7 +4,7 @@ import asyncio
 
 
 class Changes:
-    """Readers compare versions and rebuild what they show, so a slow one skips, never queues."""
+    """Readers compare versions and rebuild what they show, so a slow one builds no backlog."""
 
     def __init__(self) -> None:
         self.version = 0

@@ -1,107 +1,125 @@
-"""All that the service keeps for a cluster while it serves."""
+"""The poller of a running cluster, and everything that is built on it."""
 
-import asyncio
 import logging
-import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-import psutil
-
-from ..clusters.lifetime import ManagedCluster
-from ..model.errors import RayLabError
-from ..model.wire import Problem
-from ..model.work import is_helper
+from ..clusters.provider import Provider
+from ..model.units import format_duration
+from ..model.wire import CellRef, Problem
 from ..watching.details import Details
 from ..watching.kernel import AttachedKernel
-from ..watching.poller import Poller
-from .jobs import Jobs
+from ..watching.poller import Poll, Poller
+from ..watching.reader import ClusterReader
+from .idle_stop import IdleStop
+from .jobs import JobAction, Jobs
+
+
+@dataclass(frozen=True)
+class ServiceOptions:
+    """How the program that hosts the service is told what happens in its clusters."""
+
+    on_job: Callable[[JobAction, str, str], None] = lambda action, cluster_id, job_id: None
+    on_running_work: Callable[[], None] = lambda: None
+    """Called whenever work is submitted, ends, or is seen running."""
+    activity_interval: float | None = None
+    """The seconds between checks for running work while nobody watches. None turns them off."""
 
 
 class ClusterServices:
+    """Exists from the moment that a cluster takes work until it begins to stop."""
+
     def __init__(
         self,
-        cluster: ManagedCluster,
-        members: Callable[[], Sequence[AttachedKernel]],
-        on_change: Callable[[], None],
-        on_job: Callable[[str, str], None],
+        cluster_id: str,
+        provider: Provider,
+        kernels: Sequence[AttachedKernel],
+        request_stop: Callable[[str], None],
+        options: ServiceOptions,
         log: logging.Logger,
     ) -> None:
-        self.cluster = cluster
-        self.jobs = Jobs(cluster, self._on_job)
-        self.monitor = Poller(cluster, members, self.jobs, on_change, log)
-        self.details = Details(self.monitor)
-        self._members = members
-        self._report_job = on_job
-        self._used_at = time.monotonic()
-        self._polling: asyncio.Task[None] | None = None
-        self._culling: asyncio.Task[None] | None = None
+        self.reader = ClusterReader(provider, cluster_id, kernels)
+        self.poller = Poller(self.reader, log, is_shared=provider.is_shared)
+        self.jobs = Jobs(provider, self.reader.job_list, self._on_job)
+        self.details = Details(provider)
+        self._cluster_id = cluster_id
+        self._provider = provider
+        self._kernels = kernels
+        self._options = options
+        self._unsubscribe: Callable[[], None] | None = None
+        self._idle_stop: IdleStop | None = None
+        if options.activity_interval:
+            self.poller.subscribe_every(options.activity_interval, self._check_activity)
+        if provider.is_owned and (timeout := provider.request.policy.idle_timeout):
+            reason = f"The cluster was stopped after {format_duration(timeout)} without work."
+            self._idle_stop = IdleStop(timeout, partial(request_stop, reason))
+            self.poller.subscribe_every(self._idle_stop.poll_interval, self._check_idleness)
 
     @property
-    def is_polling(self) -> bool:
-        return self._polling is not None
+    def polling_problem(self) -> Problem | None:
+        """Why polls fail. Unless polling is live, that may have passed long ago."""
+        return self.poller.problem if self.poller.is_live else None
 
     @property
-    def problem(self) -> Problem | None:
-        """Why polls fail. Once they have stopped, nothing would say that it has passed."""
-        return self.monitor.problem if self.is_polling else None
+    def is_work_known(self) -> bool:
+        return self.reader.has_read_all and not self.poller.problem
+
+    @property
+    def has_running_work(self) -> bool:
+        """Whether anything runs that would end with the server. Idle actors don't count."""
+        if any(kernel.has_running_tasks for kernel in self._kernels):
+            return True
+        if not self._provider.is_owned:
+            return False
+        others = {work.kind for work in self.reader.other_work}
+        return self.jobs.has_active or bool(others & {"script", "serve_application"})
+
+    async def is_idle_now(self) -> bool:
+        """Read the cluster, and say whether a stop would surely end no work."""
+        await self.poller.refresh(is_full=True)
+        return self._is_idle()
+
+    def set_live_polling(self, on_change: Callable[[], None] | None) -> None:
+        """Follow the cluster closely and report its changes, or, with None, stop doing so."""
+        if on_change and not self._unsubscribe:
+            self._unsubscribe = self.poller.subscribe_live(on_change)
+        elif self._unsubscribe and not on_change:
+            self._unsubscribe()
+            self._unsubscribe = None
 
     def note_use(self) -> None:
-        self._used_at = time.monotonic()
-        self.monitor.note_activity()
+        """A kernel came or went, or work was submitted or has ended."""
+        self.poller.note_activity()
+        self._options.on_running_work()
+        if self._idle_stop:
+            self._idle_stop.note_use()
 
-    def thaw(self, kernel_id: str, cell_id: str) -> None:
-        """Ray forces a task to stop by asking its worker to exit, which a frozen one can't."""
-        for holding in self.monitor.snapshot.holdings:
-            cell = holding.holder.cell
-            if (
-                holding.is_frozen
-                and cell
-                and (cell.kernel_id, cell.cell_id) == (kernel_id, cell_id)
-            ):
-                with suppress(psutil.Error):
-                    psutil.Process(holding.pid).resume()
+    def resume_workers(self, kernel_id: str, cell_id: str) -> None:
+        """Ray forces a task to stop by asking its worker to exit, which a frozen one can't do."""
 
-    def steer(self, is_watched: bool) -> None:
-        if is_watched:
-            self._polling = self._polling or asyncio.create_task(self.monitor.run())
-        elif self._polling:
-            self._polling.cancel()
-            self._polling = self.monitor.problem = None
+        def is_that_cell(cell: CellRef | None) -> bool:
+            return cell is not None and (cell.kernel_id, cell.cell_id) == (kernel_id, cell_id)
 
-    def stop_when_idle(self, timeout: float, stop: Callable[[], Awaitable[None]]) -> None:
-        async def cull() -> None:
-            while True:
-                await asyncio.sleep(min(30, max(0.5, timeout / 10)))
-                if not await self._is_idle():
-                    self._used_at = time.monotonic()
-                elif time.monotonic() - self._used_at > timeout:
-                    await asyncio.shield(stop())
-
-        self._culling = asyncio.create_task(cull())
+        frozen = [holding for holding in self.reader.snapshot.holdings if holding.is_frozen]
+        self._provider.resume_workers(
+            [h.pid for h in frozen if h.pid and is_that_cell(h.holder.cell)]
+        )
 
     def close(self) -> None:
-        self.steer(False)
-        if self._culling:
-            self._culling.cancel()
+        self.poller.close()
 
-    def _on_job(self, action: str, job_id: str) -> None:
+    def _is_idle(self) -> bool:
+        return self.is_work_known and self.reader.is_idle and not self.jobs.has_active
+
+    def _on_job(self, action: JobAction, job_id: str) -> None:
         self.note_use()
-        self._report_job(action, job_id)
+        self._options.on_job(action, self._cluster_id, job_id)
 
-    async def _is_idle(self) -> bool:
-        """False if Ray can't say. Drivers that are not notebooks count too."""
-        runs = [run for member in self._members() for run in member.work.runs.values()]
-        if any(run.counts.unfinished for run in runs):
-            return False
-        rows = self.cluster.dashboard.rows
-        with suppress(RayLabError):
-            await self.jobs.poll(at_once=True)
-            actors = await rows("actors", detail=False, state="!DEAD")
-            return not (
-                self.jobs.has_active
-                or any(not is_helper(actor["class_name"]) for actor in actors)
-                or await rows("placement_groups", detail=False, state="!REMOVED")
-                or await rows("tasks", detail=False, state="RUNNING")
-            )
-        return False
+    def _check_activity(self, _: Poll) -> None:
+        if self.has_running_work:
+            self._options.on_running_work()
+
+    def _check_idleness(self, poll: Poll) -> None:
+        assert self._idle_stop
+        self._idle_stop.note_poll(poll.began_at, is_idle=poll.succeeded and self._is_idle())

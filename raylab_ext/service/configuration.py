@@ -9,15 +9,15 @@ from jupyter_core.paths import jupyter_config_path
 from traitlets import Bool, Dict, Float, List, TraitError, Unicode
 from traitlets.config import Application, Config, Configurable
 
+from ..clusters.registry import implicit_profiles, provider_for
 from ..model.errors import closest
-from ..model.existing import INHERITED_PROFILE, inherited_profile
 from ..model.policy import Policy
 
 _FILES = ("jupyter_config", "jupyter_server_config", "jupyter_lab_config", "jupyter_raylab_config")
 
 
 class Options(Configurable):
-    """A mistake in one setting leaves that at its default, where traitlets would end Jupyter."""
+    """A setting with a mistake keeps its default. Left to traitlets, it would stop Jupyter."""
 
     default_profile = Unicode(
         "",
@@ -42,19 +42,20 @@ class Options(Configurable):
     ).tag(config=True)
 
     mistakes: Mapping[str, str] = {}
-    """By key."""
+    """What is wrong with each setting that was ignored, by its key."""
 
     @classmethod
     def section_names(cls) -> list[str]:
-        """A class's name is its section, and `c.Options` may be someone else's."""
+        """Read `c.RayLab`. By default traitlets would read `c.Options`, which may be another's."""
         return ["RayLab" if name == "Options" else name for name in super().section_names()]
 
     def policy(self) -> Policy:
         profiles = dict(self.profiles)
-        if inherited := inherited_profile(os.environ):
-            profiles.setdefault(INHERITED_PROFILE, inherited)
+        for name, profile in implicit_profiles(os.environ).items():
+            profiles.setdefault(name, profile)
         return Policy(
             profiles=profiles,
+            remote_profiles=[name for name in profiles if provider_for(name, profiles).is_remote],
             default_profile=self.default_profile,
             offered=self.offered_profiles,
             allow_local=self.allow_local,
@@ -73,12 +74,12 @@ class Options(Configurable):
                     Configurable._load_config(Options(), Config({"RayLab": {key: value}}))
             except (TraitError, ValueError, TypeError) as error:
                 self.mistakes = {**self.mistakes, key: f"c.RayLab.{key} is ignored: {error}"}
-        sound = {k: v for k, v in cfg.get("RayLab", {}).items() if k not in self.mistakes}
-        super()._load_config(Config({**cfg, "RayLab": Config(sound)}), section_names, traits)
+        valid = {k: v for k, v in cfg.get("RayLab", {}).items() if k not in self.mistakes}
+        super()._load_config(Config({**cfg, "RayLab": Config(valid)}), section_names, traits)
 
 
 def stored_options() -> Options:
-    """From Jupyter's config files, where no server has read them."""
+    """Read Jupyter's config files, for a process that is not a Jupyter server."""
     loader = Application(log=logging.getLogger("raylab_ext"), raise_config_file_errors=True)
     unreadable = {}
     for name in _FILES:

@@ -10,35 +10,33 @@ from pathlib import Path
 from jupyter_core.paths import jupyter_config_path, jupyter_path
 from packaging.requirements import Requirement
 
-from ..clusters.existing import ExistingCluster
-from ..clusters.lifetime import Host
+from ..clusters.provider import ClusterRequest
+from ..clusters.registry import provider_for
 from ..hardware.checks import check_machine, finding
 from ..hardware.detect import detect
 from ..model.errors import RayLabError
-from ..model.existing import find_existing, is_existing
-from ..model.machine import Limit, Machine
-from ..model.plan import Settings, make_plan
+from ..model.plan import Settings
 from ..model.policy import Policy
 from ..model.profiles import RESERVED_NAMES, name_key
-from ..model.versions import check_versions
 from ..model.wire import Finding
 from .configuration import Options
+from .manager import own_interpreter
 
 _REINSTALL = "Install raylab-ext again, in the Jupyter server's environment."
 _SHOWN = ("ray", "jupyterlab", "jupyter_server")
 
 
-async def examine(options: Options, *, with_clusters: bool = True) -> list[Finding]:
+async def run_checks(options: Options, *, with_clusters: bool = True) -> list[Finding]:
     def local() -> list[Finding]:
         machine = check_machine(detect(os.environ)) if options.allow_local else ()
         return [_extension(), _versions(), *check_config(options), *machine]
 
     policy = options.policy()
-    names = [name for name, raw in policy.profiles.items() if with_clusters and is_existing(raw)]
-    findings, *clusters = await asyncio.gather(
-        asyncio.to_thread(local), *(_cluster(name, policy) for name in names)
+    names = list(policy.profiles) if with_clusters else []
+    findings, clusters = await asyncio.gather(
+        asyncio.to_thread(local), asyncio.gather(*(_diagnose(name, policy) for name in names))
     )
-    return [*findings, *(found for one in clusters for found in one)]
+    return [*findings, *filter(None, clusters)]
 
 
 def check_config(options: Options) -> list[Finding]:
@@ -50,8 +48,7 @@ def check_config(options: Options) -> list[Finding]:
 
 
 def _profile_mistakes(policy: Policy) -> Iterator[str]:
-    """Whatever the machine: the same config may serve servers with and without GPUs."""
-    machine = Machine(Limit(1), Limit(2**40))
+    """This ignores the machine, since one config may serve servers with and without GPUs."""
     named = [(f"profiles[{name!r}]", name) for name in policy.profiles]
     others = [("offered_profiles", name) for name in policy.offered]
     others += [("default_profile", policy.default)]
@@ -59,12 +56,12 @@ def _profile_mistakes(policy: Policy) -> Iterator[str]:
         try:
             if key.startswith("profiles") and name_key(name) in RESERVED_NAMES:
                 raise RayLabError("bad_profile", "That name is reserved.")
-            if not find_existing(name, policy.profiles):
-                make_plan(Settings(profile=name, simulate=True), machine, policy.profiles)
+            provider_for(name, policy.profiles).validate(name, policy)
         except RayLabError as error:
             yield f"c.RayLab.{key}: {error.message}"
     try:
-        policy.check(policy.default, is_local=not is_existing(policy.profiles.get(policy.default)))
+        is_remote = provider_for(policy.default, policy.profiles).is_remote
+        policy.check(policy.default, is_local=not is_remote)
     except RayLabError as error:
         yield f"c.RayLab.default_profile: {error.message}"
 
@@ -108,34 +105,11 @@ def _versions() -> Finding:
     return finding("Versions", "ok", f"Python {platform.python_version()}, {', '.join(versions)}.")
 
 
-async def _cluster(name: str, policy: Policy) -> list[Finding]:
-    check = f"Cluster {name}"
+async def _diagnose(name: str, policy: Policy) -> Finding | None:
+    kind = provider_for(name, policy.profiles)
     try:
-        found = find_existing(name, policy.profiles)
+        kind.validate(name, policy)
     except RayLabError:
-        found = None
-    if not found:
-        return []  # The config's check names the mistake.
-    host = Host(None, lambda _: None, lambda *_: asyncio.sleep(0), lambda *_: None)
-    try:
-        cluster = ExistingCluster(Settings(), *found, host)
-        await cluster.started()
-        await cluster.stop("")
-    except RayLabError as error:
-        return [finding(check, "error", error.message, error.hint)]
-    record = cluster.record
-    try:
-        if record.address:
-            check_versions(
-                record,
-                _version("ray") or "",
-                platform.python_version(),
-                is_client=record.address.startswith("ray://"),
-            )
-    except RayLabError as error:  # A kernel may have other versions than the server.
-        return [
-            finding(check, "warning", error.message.replace("kernel", "environment"), error.hint)
-        ]
-    return [
-        finding(check, "ok", f"Ray {record.ray_version} on Python {record.python_version} answers.")
-    ]
+        return None  # The check of the config names the mistake.
+    request = ClusterRequest(Settings(profile=name), policy, await own_interpreter())
+    return await kind(request).diagnose()

@@ -1,167 +1,196 @@
-"""The calls that a kernel may make over its link."""
+"""The service's end of one kernel's link."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from collections.abc import MutableMapping
 
-from ..clusters.lifetime import ManagedCluster
-from ..clusters.local.head_process import Interpreter
-from ..clusters.local.provider import LOCAL_ID
+from ..link import messages
 from ..link.peer import Peer
 from ..model.cells import KernelWork
 from ..model.errors import RayLabError
-from ..model.jobs import Submission
 from ..model.plan import Settings
-from ..model.wire import Job
-from ..model.work import Node, Report
+from ..model.wire import Cluster, Job, Update
 from ..watching.kernel import AttachedKernel
-
-if TYPE_CHECKING:
-    from .service import Service
+from .managed_cluster import ManagedCluster
+from .manager import ClusterManager
+from .overview import Overview
 
 
 class KernelConnection:
-    """Serves one connection, over which a kernel may attach and detach many times."""
+    """Answers one kernel, which may attach and detach many times over the same link."""
 
     def __init__(
-        self, service: "Service", reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self,
+        peer: Peer,
+        manager: ClusterManager,
+        overview: Overview,
+        last_used: MutableMapping[str, str],
     ) -> None:
-        self._service = service
-        self._member: AttachedKernel | None = None
-        self._own: ManagedCluster | None = None
-        """The cluster that the kernel has, whether as a driver or for jobs alone."""
-        self.peer = Peer(
-            reader,
-            writer,
-            {
-                "init": self._init,
-                "attached": self._attached,
-                "detached": self._detached,
-                "report": self._report,
-                "status": self._status,
-                "stop": self._stop,
-                "ancestor": self._ancestor,
-                "cluster_for_job": self._cluster_for_job,
-                "submit_job": self._submit_job,
-                "follow_job": self._follow_job,
-            },
-        )
+        """`last_used` maps each kernel's id to the lifetime id of the cluster that it last used."""
+        self.peer = peer
+        self._manager = manager
+        self._overview = overview
+        self._last_used = last_used
+        self._cluster: ManagedCluster | None = None
+        """The cluster that the kernel has joined, whether as a driver or for jobs alone."""
+        self._kernel: AttachedKernel | None = None
+        peer.handle(messages.Join, self._join)
+        peer.handle(messages.Attached, self._attached)
+        peer.handle(messages.Detached, self._detached)
+        peer.handle(messages.ReportWork, self._report_work)
+        peer.handle(messages.GetStatus, self._get_status)
+        peer.handle(messages.StopCluster, self._stop_cluster)
+        peer.handle(messages.FindAncestorRun, self._find_ancestor_run)
+        peer.handle(messages.GetJobCluster, self._get_job_cluster)
+        peer.handle(messages.SubmitJob, self._submit_job)
+        peer.handle(messages.FollowJob, self._follow_job)
 
     async def run(self) -> None:
         try:
             await self.peer.run()
         finally:
-            await self._detached(None, "The kernel stopped.")
+            self._forget_attachment("The kernel stopped.")
 
-    async def _init(
-        self,
-        settings: dict[str, Any],
-        restart: bool,
-        python: str,
-        environ: dict[str, str],
-        kernel_id: str,
-        name: str,
-    ) -> dict[str, object]:
-        service, asked = self._service, Settings.model_validate(settings)
-        member = self._member if self._member in service.members else None
-        target = service.manager.target(asked, self._own)
-        if member and target != member.cluster.record.id and not restart:
+    def _attachment(
+        self, attachment_id: str | None = None
+    ) -> tuple[ManagedCluster, AttachedKernel] | None:
+        """The current attachment, if there is one and it has the given id."""
+        cluster, kernel = self._cluster, self._kernel
+        if cluster and kernel and kernel in cluster.kernels:
+            return (cluster, kernel) if attachment_id in (None, kernel.attachment_id) else None
+        return None
+
+    async def _join(self, join: messages.Join) -> messages.JoinReply:
+        current = self._attachment()
+        target_id = self._manager.target(join.settings, self._cluster).cluster_id
+        is_elsewhere = current is not None and current[0].id != target_id
+        if current and is_elsewhere and not join.restart:
             raise RayLabError(
                 "conflict",
-                f"This kernel is attached to {member.cluster.record.profile}, another cluster.",
-                "Run %ray_shutdown first, which ends only this kernel's tasks and actors, or add "
-                "--restart.",
+                f"This kernel is attached to {current[0].record.profile}, another cluster.",
+                "To move it, which ends only this kernel's tasks and actors, add --restart or run "
+                "%ray_shutdown first.",
             )
-        cluster = await self._obtain(asked, restart, Interpreter(python, environ))
-        if member in service.members and (
-            (restart and cluster.record.existing) or member.cluster is not cluster
-        ):
-            await service.evict(member, "The kernel attached anew.")
-        if cluster.record.address and member not in service.members:
-            work = KernelWork(kernel_id, name, cluster.record.id)
-            self._member = member = AttachedKernel(self.peer, cluster, work)
-            await service.admit(member)
-        self._own = cluster
-        return {
-            "attachment_id": member.attachment_id if member and cluster.record.address else None,
-            "cluster": service.describe(cluster),
-            "watched": service.has_panel,
-            **cluster.admission(),
-        }
-
-    async def _obtain(
-        self, asked: Settings, restart: bool, interpreter: Interpreter
-    ) -> ManagedCluster:
-        manager = self._service.manager
-        narrator = asyncio.create_task(self._narrate(manager.target(asked, self._own)))
-        try:
-            found = await manager.init(
-                asked, restart=restart, own=self._own, interpreter=interpreter
-            )
-        finally:
-            narrator.cancel()
-        return found[0]
-
-    async def _narrate(self, cluster_id: str) -> None:
-        version = -1
-        while True:
-            version = await self._service.changes.after(version)
-            for cluster in self._service.clusters():
-                if cluster.id == cluster_id:
-                    self.peer.notify("progress", cluster=cluster)
-
-    def _holder(self, attachment_id: str) -> AttachedKernel | None:
-        return (
-            self._member if self._member and self._member.attachment_id == attachment_id else None
+        cluster = await self._obtain(
+            join.settings,
+            join.interpreter,
+            restart=join.restart,
+            is_move=is_elsewhere or join.has_own_ray,
+        )
+        # The attachment may have ended while the cluster was starting.
+        if current := self._attachment():
+            reattaches = join.restart and not cluster.provider.is_owned
+            if current[0] is not cluster or reattaches:
+                current[0].detach(current[1], "The kernel attached anew.")
+        if not self._attachment():
+            self._cluster, self._kernel = cluster, None
+            if cluster.provider.facts.address:
+                await self._add_kernel(cluster, join.identity)
+        self._last_used[join.identity.kernel_id] = cluster.lifetime_id
+        return messages.JoinReply(
+            attachment_id=self._kernel.attachment_id if self._kernel else None,
+            cluster=cluster.record,
+            connection=cluster.provider.connection_info(),
+            has_panel=self._overview.has_panel,
         )
 
-    async def _attached(
-        self, attachment_id: str, job_id: str, addable: list[dict[str, Any]]
-    ) -> None:
-        if member := self._holder(attachment_id):
-            member.job_id = job_id
-            member.cluster.addable = [Node.model_validate(node) for node in addable]
+    async def _add_kernel(self, cluster: ManagedCluster, identity: messages.KernelIdentity) -> None:
+        work = KernelWork(identity.kernel_id, identity.name, cluster.id)
+        self._kernel = AttachedKernel(self.peer, work, identity.pid)
+        self._overview.on_kernel_joined(identity.kernel_id)
+        cluster.add_kernel(self._kernel)
+        await self._overview.refresh_paths()
 
-    async def _detached(self, attachment_id: str | None, reason: str) -> None:
-        """With no attachment_id, the kernel leaves whatever it has."""
-        if attachment_id is None or self._holder(attachment_id):
-            if self._member:
-                self._service.dismiss(self._member, reason)
-            self._member = self._own = None
+    async def _obtain(
+        self,
+        settings: Settings,
+        interpreter: messages.Interpreter,
+        *,
+        restart: bool = False,
+        is_move: bool = False,
+    ) -> ManagedCluster:
+        own = self._cluster
+        target_id = self._manager.target(settings, own).cluster_id
+        progress = asyncio.create_task(self._send_progress(target_id))
+        try:
+            cluster, _ = await self._manager.obtain(
+                settings, restart=restart, is_move=is_move, own=own, interpreter=interpreter
+            )
+        finally:
+            progress.cancel()
+        return cluster
 
-    async def _report(self, attachment_id: str, report: dict[str, Any]) -> None:
-        if member := self._holder(attachment_id):
-            member.accept(Report.model_validate(report))
-            self._service.note_activity(member.cluster)
+    async def _send_progress(self, cluster_id: str) -> None:
+        version = -1
+        while True:
+            version = await self._overview.changes.after(version)
+            for cluster in self._manager.clusters:
+                if cluster.id == cluster_id:
+                    self.peer.notify(messages.ClusterProgress(cluster=cluster.record))
 
-    async def _status(self) -> object:
-        await self._service.refresh()
-        return self._service.snapshot()
+    async def _attached(self, message: messages.Attached) -> None:
+        if current := self._attachment(message.attachment_id):
+            cluster, kernel = current
+            kernel.job_id = message.job_id
+            cluster.provider.facts.addable = message.addable
+            if cluster.is_serving:
+                cluster.services.reader.notebook_job_ids.add(message.job_id)
+                cluster.services.note_use()
 
-    async def _stop(self, cluster_id: str | None) -> None:
-        manager = self._service.manager
-        cluster_id = cluster_id or next((c.record.id for c in manager.clusters), "")
-        verb = "stopped" if cluster_id == LOCAL_ID else "disconnected"
-        await manager.stop(cluster_id, f"The cluster was {verb} from a notebook.")
+    async def _detached(self, message: messages.Detached) -> None:
+        current = self._attachment(message.attachment_id)
+        if message.attachment_id is None:
+            has_left = not (current and current[1].job_id)
+        else:
+            has_left = current is not None
+        if has_left:
+            self._forget_attachment(message.reason)
 
-    async def _ancestor(self, task_id: str) -> int | None:
-        """The run that a nested task descends from."""
-        if not (self._member and (station := self._service.stations.get(self._member.cluster))):
+    def _forget_attachment(self, reason: str) -> None:
+        if current := self._attachment():
+            current[0].remove_kernel(current[1], reason)
+        self._cluster = self._kernel = None
+
+    async def _report_work(self, message: messages.ReportWork) -> None:
+        if current := self._attachment(message.attachment_id):
+            cluster, kernel = current
+            kernel.accept(message.report)
+            if cluster.is_serving:
+                cluster.services.note_use()
+            self._overview.changes.announce()
+
+    async def _get_status(self, _: messages.GetStatus) -> Update:
+        await self._overview.refresh()
+        return self._overview.snapshot()
+
+    async def _stop_cluster(self, message: messages.StopCluster) -> list[str]:
+        lifetime_id = self._last_used.get(message.kernel_id)
+        for cluster in self._manager.clusters:
+            if cluster.lifetime_id == lifetime_id:
+                verb = "stopped" if cluster.provider.is_owned else "disconnected"
+                await self._manager.stop(cluster.id, f"The cluster was {verb} from a notebook.")
+                return []
+        return [cluster.record.profile for cluster in self._manager.clusters if cluster.is_live]
+
+    async def _find_ancestor_run(self, message: messages.FindAncestorRun) -> int | None:
+        if not (current := self._attachment()):
             return None
-        lineage = station.monitor.lineage(self._member)
-        row = await station.cluster.dashboard.task(task_id)
-        return (await lineage.runs_of([row]))[task_id] if row and lineage.is_nested(row) else None
+        cluster, kernel = current
+        nested_tasks = cluster.services.reader.nested_tasks(kernel)
+        row = await cluster.provider.dashboard.task(message.task_id)
+        if not (row and nested_tasks.is_nested(row)):
+            return None
+        return (await nested_tasks.runs_of([row]))[message.task_id]
 
-    async def _cluster_for_job(
-        self, profile: str | None, python: str, environ: dict[str, str]
-    ) -> object:
-        cluster = await self._obtain(Settings(profile=profile), False, Interpreter(python, environ))
-        self._service.note_activity(cluster)
-        return self._service.describe(cluster)
+    async def _get_job_cluster(self, message: messages.GetJobCluster) -> Cluster:
+        cluster = await self._obtain(Settings(profile=message.profile), message.interpreter)
+        self._last_used.setdefault(message.kernel_id, cluster.lifetime_id)
+        return cluster.record
 
-    async def _submit_job(self, cluster_id: str, submission: dict[str, Any]) -> Job:
-        jobs = self._service.jobs(cluster_id)
-        return await jobs.submit(Submission.model_validate(submission))
+    async def _submit_job(self, message: messages.SubmitJob) -> Job:
+        return await self._manager.get(message.cluster_id).services.jobs.submit(message.submission)
 
-    async def _follow_job(self, cluster_id: str, job_id: str) -> Job:
-        jobs = self._service.jobs(cluster_id)
-        return await jobs.follow(job_id, lambda text: self.peer.call("job_output", text=text))
+    async def _follow_job(self, message: messages.FollowJob) -> Job:
+        jobs = self._manager.get(message.cluster_id).services.jobs
+        return await jobs.follow(
+            message.job_id, lambda text: self.peer.call(messages.JobOutput(text=text))
+        )

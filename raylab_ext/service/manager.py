@@ -1,163 +1,213 @@
-"""Decide whether a request joins a cluster, starts one, replaces one, or conflicts."""
+"""Decide whether a request joins a cluster, starts one, replaces one, or conflicts with one."""
 
 import asyncio
+import os
 import shlex
 import sys
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
-from ..clusters.existing import ExistingCluster
-from ..clusters.lifetime import Host, ManagedCluster
-from ..clusters.local.head_process import Interpreter
-from ..clusters.local.provider import LOCAL_ID, LocalCluster
-from ..hardware.detect import detect
+from ..clusters.provider import ClusterRequest, Provider
+from ..clusters.registry import provider_for
+from ..link.messages import Interpreter
 from ..model.errors import RayLabError, unsupported_platform
-from ..model.existing import ExistingConfig, find_existing
-from ..model.plan import Plan, Settings, make_plan
+from ..model.plan import Settings
 from ..model.policy import Policy
-from ..model.profiles import Overrides
+from ..model.profiles import Overrides, find_configured
 from ..model.wire import Selection
+from .managed_cluster import ClusterContext, ManagedCluster, not_running
 
-InterpreterSource = Callable[[], Awaitable[Interpreter]]
+
+class Target(NamedTuple):
+    """The cluster that a request is for."""
+
+    cluster_id: str
+    kind: type[Provider]
+    settings: Settings
+    """The request's settings, with those that it left open filled in."""
+
+
+async def own_interpreter() -> Interpreter:
+    return Interpreter(python=sys.executable, environ=dict(os.environ))
 
 
 class ClusterManager:
+    """Keeps at most one cluster for each id. A lock makes requests decide one after the other."""
+
     def __init__(
-        self, policy: Policy, host: Host, attached: Callable[[ManagedCluster], list[str]]
+        self,
+        policy: Policy,
+        context: ClusterContext,
+        default_interpreter: Callable[[], Awaitable[Interpreter]] = own_interpreter,
     ) -> None:
         self.policy = policy
         self.selection = Selection()
-        self._host = host
-        self._attached = attached
+        self._context = context
+        self._default_interpreter = default_interpreter
         self._clusters: dict[str, ManagedCluster] = {}
+        self._unreleased: set[asyncio.Task[None]] = set()
         self._lock = asyncio.Lock()
 
     @property
     def clusters(self) -> list[ManagedCluster]:
-        """The last to be asked for first. A failed one stays until it is stopped or replaced."""
+        """The one that was last asked for comes first."""
         return [c for c in reversed(self._clusters.values()) if not c.has_stopped]
 
     @property
     def picked(self) -> Selection:
+        """The panel's pick, or else the default profile."""
         profile = self.selection.profile or self.policy.default
         return Selection(profile=profile, simulate=self.selection.simulate)
 
-    def target(self, asked: Settings, own: ManagedCluster | None = None) -> str:
-        """The id of the cluster that a request is for. `own` is the one that its kernel has."""
-        existing = self._existing(asked, own)
-        return existing[0] if existing else LOCAL_ID
+    def get(self, cluster_id: str) -> ManagedCluster:
+        cluster = self._clusters.get(cluster_id)
+        if not cluster or cluster.has_stopped:
+            raise not_running(cluster_id)
+        return cluster
 
-    async def init(
+    def target(self, asked: Settings, own: ManagedCluster | None = None) -> Target:
+        """`own` is the cluster that the asking kernel uses, if there is one."""
+        settings = asked if asked.profile is not None else self._complete(asked, own)
+        profile, configured = settings.profile, self.policy.profiles
+        name = (
+            (find_configured(profile, configured) or profile) if isinstance(profile, str) else None
+        )
+        kind = provider_for(profile, configured)
+        return Target(kind.cluster_id(name or "custom"), kind, settings)
+
+    async def obtain(
         self,
         asked: Settings,
         *,
         restart: bool = False,
+        is_move: bool = False,
         own: ManagedCluster | None = None,
         interpreter: Interpreter | None = None,
-        default_interpreter: InterpreterSource | None = None,
     ) -> tuple[ManagedCluster, bool]:
-        """The cluster, once it takes work, and whether this call started it or connected to it."""
+        """Return the cluster once it takes work, and whether this call started or connected it.
+
+        Args:
+            restart: Replace the running cluster, if it is RayLab's own.
+            is_move: The restart only moves a kernel here from elsewhere, so it must end no work.
+            own: The cluster that the asking kernel uses.
+        """
         if sys.platform == "win32":
             raise unsupported_platform()
         async with self._lock:
-            before = self.clusters
-            if existing := self._existing(asked, own):
-                cluster: ManagedCluster = await self._connect(asked, *existing)
+            target = self.target(asked, own)
+            provider = await self._provider_to_start(target, asked, restart, is_move, interpreter)
+            if provider:
+                await self.stop(target.cluster_id, "The cluster was restarted.")
+                cluster = ManagedCluster(target.cluster_id, provider, self._context)
+                self._unreleased.add(cluster.released)
+                cluster.released.add_done_callback(self._unreleased.discard)
             else:
-                live = next((c for c in before if isinstance(c, LocalCluster) and c.is_live), None)
-                if not interpreter:
-                    assert default_interpreter
-                    interpreter = live.interpreter if live else await default_interpreter()
-                cluster = await self._start_or_join(asked, restart, interpreter, live)
-            if cluster not in before or asked.profile is not None:
-                self._clusters.pop(cluster.record.id, None)
-                self._clusters[cluster.record.id] = cluster
-                self._host.on_change(cluster)
-        await cluster.started()
-        return cluster, cluster not in before
+                cluster = self._clusters[target.cluster_id]
+            if provider or asked.profile is not None:
+                self._clusters.pop(cluster.id, None)
+                self._clusters[cluster.id] = cluster
+                self._context.on_change(cluster)
+        await cluster.wait_until_ready()
+        return cluster, provider is not None
 
     async def stop(self, cluster_id: str, reason: str) -> None:
+        """Stop a cluster, disconnect from one, or dismiss one that has failed."""
         if cluster := self._clusters.get(cluster_id):
             await cluster.stop(reason)
             if self._clusters.get(cluster_id) is cluster:
                 del self._clusters[cluster_id]
-                self._host.on_change(cluster)
+                self._context.on_change(cluster)
 
-    def _existing(
-        self, asked: Settings, own: ManagedCluster | None
-    ) -> tuple[str, ExistingConfig] | None:
-        profile = asked.profile
-        if profile is None:
-            if asked.simulate:
-                return None
-            live = next((c for c in (own, *self.clusters) if c and c.is_live), None)
-            profile = live.settings.profile if live else self.picked.profile
-        return find_existing(profile, self.policy.profiles)
+    async def wait_until_released(self) -> None:
+        """Wait for the stopped clusters that live on until a busy kernel has left."""
+        await asyncio.gather(*self._unreleased)
 
-    async def _connect(self, asked: Settings, name: str, config: ExistingConfig) -> ExistingCluster:
-        self.policy.check(name, is_local=False)
-        shaping = [*["simulate"] * asked.simulate, *asked.overrides.model_dump(exclude_none=True)]
-        if shaping:
-            message = f"{name} is an existing cluster, which {', '.join(shaping)} can't change."
-            raise RayLabError("bad_request", message, "Leave that out, or name a local profile.")
-        known = self._clusters.get(name)
-        if isinstance(known, ExistingCluster) and known.is_live:
-            if known.config == config:
-                return known
-            if attached := self._attached(known):
-                message = f"Another cluster is in use as {name}, by {', '.join(attached)}."
-                raise RayLabError("conflict", message, "Run %ray_shutdown there first.")
-        await self.stop(name, "The cluster was replaced.")
-        profile = config.model_dump() if name not in self.policy.profiles else name
-        return ExistingCluster(Settings(profile=profile), name, config, self._host)
+    def _live(self, cluster_id: str) -> ManagedCluster | None:
+        cluster = self._clusters.get(cluster_id)
+        return cluster if cluster and cluster.is_live else None
 
-    async def _start_or_join(
-        self, asked: Settings, restart: bool, interpreter: Interpreter, live: LocalCluster | None
-    ) -> LocalCluster:
-        if live and not restart and asked == Settings():
-            visible = [
-                i.environ.get("CUDA_VISIBLE_DEVICES") for i in (interpreter, live.interpreter)
-            ]
-            if visible[0] in (None, visible[1]):
-                return live
-        if not self.policy.allow_local:
-            self.policy.check(LOCAL_ID, is_local=True)
-        settings = self._complete(asked, live)
-        machine = await asyncio.to_thread(detect, interpreter.environ)
-        plan = make_plan(settings, machine, self.policy.profiles)
-        self.policy.check(plan.profile, is_local=True, simulated=plan.simulated)
-        if live and live.is_live:
-            differences = live.plan.differences(plan)
-            if differences and not restart:
-                raise self._conflict(live, plan, asked, differences)
-            # A cluster that is still starting is as fresh as a restart would make it.
-            if not differences and (not restart or live.record.state == "starting"):
-                return live
-        await self.stop(LOCAL_ID, "The cluster was restarted.")
-        return LocalCluster(settings, plan, machine, interpreter, self._host)
-
-    def _complete(self, asked: Settings, live: LocalCluster | None) -> Settings:
-        if asked.profile is not None:
-            return asked
-        base = live.settings if live else Settings(**dict(self.picked))
-        if find_existing(base.profile, self.policy.profiles):
-            base = Settings(profile="auto")
+    def _complete(self, asked: Settings, own: ManagedCluster | None) -> Settings:
+        """Take the profile of the kernel's cluster, of the latest cluster, or of the pick."""
+        running = [c.provider.request.settings for c in (own, *self.clusters) if c and c.is_live]
+        for base in (*running, Settings(**dict(self.picked)), Settings(profile="auto")):
+            is_remote = provider_for(base.profile, self.policy.profiles).is_remote
+            if not (asked.simulate and is_remote):
+                break
         overrides = {**dict(base.overrides), **asked.overrides.model_dump(exclude_none=True)}
-        simulate = base.simulate or asked.simulate
-        return Settings(profile=base.profile, simulate=simulate, overrides=Overrides(**overrides))
-
-    def _conflict(
-        self, live: LocalCluster, wanted: Plan, asked: Settings, differences: list[str]
-    ) -> RayLabError:
-        lines = [f"Ray is already running as {live.plan.profile}, with other settings."]
-        lines += [f"  {difference}" for difference in differences]
-        if attached := self._attached(live):
-            lines.append(f"Attached: {', '.join(attached)}.")
-        if isinstance(asked.profile, dict) or asked.overrides != Overrides():
-            way = "pass restart=True (--restart for %ray_init)"
-        else:
-            simulate = " --simulate" if wanted.simulated else ""
-            way = f"run %ray_init {shlex.quote(wanted.profile)}{simulate} --restart"
-        hint = (
-            f"To replace it, which ends its tasks and actors, {way}. To join it, name no profile."
+        return Settings(
+            profile=base.profile,
+            simulate=asked.simulate or (base.simulate and not is_remote),
+            overrides=Overrides(**overrides),
         )
-        return RayLabError("conflict", "\n".join(lines), hint)
+
+    async def _provider_to_start(
+        self,
+        target: Target,
+        asked: Settings,
+        restart: bool,
+        is_move: bool,
+        interpreter: Interpreter | None,
+    ) -> Provider | None:
+        """A checked provider for the request, or None if it joins the cluster that is running."""
+        live = self._live(target.cluster_id)
+        if interpreter is None:
+            if live:
+                interpreter = live.provider.request.interpreter
+            elif target.kind.is_remote:
+                interpreter = await own_interpreter()
+            else:
+                interpreter = await self._default_interpreter()
+        replaces = restart and target.kind.is_owned and not is_move
+        if live and not replaces and asked == Settings() and live.provider.suits(interpreter):
+            return None
+        wanted = target.kind(ClusterRequest(target.settings, self.policy, interpreter))
+        await wanted.check()
+        if not (live and live.is_live):
+            return wanted
+        differences = live.provider.differences(wanted)
+        if not differences:
+            # A cluster that is still starting is as fresh as a restart would make it.
+            return wanted if replaces and not live.is_starting else None
+        if replaces:
+            return wanted
+        if not target.kind.is_owned:
+            if live.kernels:
+                raise _name_in_use(live)
+            return wanted
+        if is_move and live.is_serving and not live.kernels and await live.services.is_idle_now():
+            return wanted
+        raise _conflict(live, wanted, asked, differences, is_move=is_move)
+
+
+def _name_in_use(live: ManagedCluster) -> RayLabError:
+    message = f"Another cluster is in use as {live.id}, by {', '.join(live.record.attached)}."
+    return RayLabError("conflict", message, "Run %ray_shutdown there first.")
+
+
+def _conflict(
+    live: ManagedCluster,
+    wanted: Provider,
+    asked: Settings,
+    differences: list[str],
+    *,
+    is_move: bool,
+) -> RayLabError:
+    record = live.record
+    lines = [f"Ray is already running as {record.profile}, with other settings."]
+    lines += [f"  {difference}" for difference in differences]
+    if record.attached:
+        lines.append(f"Attached: {', '.join(record.attached)}.")
+    if is_move:
+        return RayLabError(
+            "conflict",
+            "\n".join([*lines, "It is in use, so nothing was changed."]),
+            "To join it, ask for the settings that it has. To replace it, which ends its tasks and "
+            "actors, stop it in the Ray panel first.",
+        )
+    if isinstance(asked.profile, dict) or asked.overrides != Overrides():
+        way = "pass restart=True (--restart for %ray_init)"
+    else:
+        simulate = " --simulate" if wanted.facts.simulated else ""
+        way = f"run %ray_init {shlex.quote(wanted.facts.profile)}{simulate} --restart"
+    hint = f"To replace it, which ends its tasks and actors, {way}. To join it, name no profile."
+    return RayLabError("conflict", "\n".join(lines), hint)

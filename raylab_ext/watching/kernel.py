@@ -1,13 +1,12 @@
-"""The service's side of one attached kernel or script."""
+"""The service's view of one attached kernel or script."""
 
 import asyncio
 import math
 import time
 import uuid
 from collections.abc import Iterable
-from typing import Any
 
-from ..clusters.lifetime import ManagedCluster
+from ..link.messages import Message, Reply
 from ..link.peer import Peer
 from ..model.cells import KernelWork
 from ..model.errors import RayLabError
@@ -15,47 +14,51 @@ from ..model.wire import CellRef
 from ..model.work import Report, RunReport
 
 _TIMEOUT = 10
-_FLOOD = 200
-"""Tasks that end in a second."""
+_HIGH_RATE = 200
+"""The number of tasks ending each second above which listing them is a waste of Ray's time."""
 
 
 class AttachedKernel:
-    """Lasts from `ray_init` until the kernel detaches or dies."""
+    """One attachment. It lasts from the reply to `Join` until the kernel detaches or dies."""
 
-    def __init__(self, peer: Peer, cluster: ManagedCluster, work: KernelWork) -> None:
+    def __init__(self, peer: Peer, work: KernelWork, pid: int) -> None:
         self.attachment_id = uuid.uuid4().hex
-        """In each message about this stay, since one may arrive after the next has begun."""
+        """Messages carry this, because one may arrive after the next attachment has begun."""
         self.peer = peer
-        self.cluster = cluster
         self.work = work
-        self.job_id: str | None = None
+        self.pid = pid
+        self.job_id = ""
+        """The id of its Ray job. It is empty until the kernel has become a driver."""
         self.unverified = 0
         self.reported_at = 0.0
         self._rate = 0.0
 
     @property
-    def is_flooding(self) -> bool:
-        return self._rate_now() > _FLOOD
+    def has_high_task_rate(self) -> bool:
+        return self._current_rate() > _HIGH_RATE
 
-    def _rate_now(self) -> float:
-        return self._rate * math.exp(self.reported_at - time.monotonic())
+    @property
+    def has_running_tasks(self) -> bool:
+        own = (run.counts for run in self.work.runs.values())
+        return any(counts.running for counts in (*own, *self.work.nested.values()))
 
     def accept(self, report: Report) -> None:
-        before = [self.work.runs[run.run_id] for run in report.runs if run.run_id in self.work.runs]
-        self._rate = self._rate_now() + _ended(report.runs) - _ended(before)
+        runs = self.work.runs
+        before = [runs[run.run_id] for run in report.runs if run.run_id in runs]
+        self._rate = self._current_rate() + _count_ended(report.runs) - _count_ended(before)
         self.reported_at = time.monotonic()
         self.unverified = report.unverified
-        self.work.runs.update({run.run_id: run for run in report.runs})
+        runs.update({run.run_id: run for run in report.runs})
         for run_id in report.dropped:
-            self.work.runs.pop(run_id, None)
+            runs.pop(run_id, None)
 
-    def cell(self, run_id: int | None) -> CellRef | None:
-        run = self.work.runs.get(run_id) if run_id is not None else None
+    def cell(self, run_id: int) -> CellRef | None:
+        run = self.work.runs.get(run_id)
         return self.work.cell(run) if run else None
 
-    async def ask(self, op: str, /, *, timeout: float = _TIMEOUT, **args: object) -> Any:
+    async def ask(self, message: Message[Reply], *, timeout: float = _TIMEOUT) -> Reply:
         try:
-            return await asyncio.wait_for(self.peer.call(op, **args), timeout)
+            return await asyncio.wait_for(self.peer.call(message), timeout)
         except TimeoutError:
             raise RayLabError(
                 "kernel_busy",
@@ -63,6 +66,10 @@ class AttachedKernel:
                 "It may be inside a long call that holds Python's lock. Try again, or restart it.",
             ) from None
 
+    def _current_rate(self) -> float:
+        """Tasks ended per second, as an average that decays over one second."""
+        return self._rate * math.exp(self.reported_at - time.monotonic())
 
-def _ended(runs: Iterable[RunReport]) -> int:
+
+def _count_ended(runs: Iterable[RunReport]) -> int:
     return sum(run.counts.total - run.counts.unfinished for run in runs)

@@ -1,282 +1,208 @@
-"""The one poller of a cluster. It runs only while someone watches."""
+"""The one poller of a cluster. Everything that needs the cluster's state subscribes to it."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..clusters.dashboard import Row
-from ..clusters.lifetime import ManagedCluster
 from ..model.cells import build_cells
-from ..model.diagnosis import ClusterSnapshot
 from ..model.errors import RayLabError, to_problem
-from ..model.wire import CellRef, Problem
-from ..model.work import Node, Owner
-from ..service.jobs import Jobs
-from .kernel import AttachedKernel
-from .nested_actors import NestedActors
-from .nested_tasks import NestedTasks
-from .running_tasks import RunningTasks
-from .snapshot import build_snapshot
+from ..model.wire import Problem
+from .reader import ClusterReader
 
 
 class _Pace(NamedTuple):
-    """Seconds between polls: while things change, while work goes on unchanged, and with none."""
+    """The seconds between polls for a live subscriber."""
 
-    busy: float
+    changing: float
+    """While a task has just ended or is about to start."""
     steady: float
+    """While work goes on unchanged."""
     idle: float
-    settle: float
-    """Seconds to go on polling after the last activity, since Ray's events lag."""
+    report_lag: float
+    """How long polling stays fast after the last activity, because Ray reports events late."""
 
 
-_LOCAL, _SHARED = _Pace(0.15, 1, 2, 1), _Pace(1, 2, 5, 3)
-_LONGEST_REST = 5
-_OVERDUE = 7
-"""Seconds after which a poll that is still out is said to be late."""
-_FIRST_ANSWER = 60
-"""The same while the dashboard is still starting."""
-_WAIT = "It may be overloaded. If this lasts, restart the cluster."
-_UNREGISTERED = 3
-"""Seconds after which an actor or placement group that Ray never listed is taken for gone."""
+_PRIVATE_PACE, _SHARED_PACE = _Pace(0.15, 1, 2, 1), _Pace(1, 2, 5, 3)
+_LONGEST_PAUSE = 5
+_LATE_AFTER = 7
+"""Seconds after which users are told that a poll has not been answered."""
+_FIRST_LATE_AFTER = 60
+"""The same limit for the first poll, since the dashboard may still be starting."""
+
+
+class Poll(NamedTuple):
+    """What a periodic subscriber is told. The results themselves are in the reader."""
+
+    began_at: float
+    """In `time.monotonic()`. The results include all that Ray knew at this moment."""
+    succeeded: bool
+
+
+@dataclass(eq=False)
+class _Periodic:
+    interval: float
+    on_poll: Callable[[Poll], None]
+    due_at: float
 
 
 class Poller:
-    def __init__(
-        self,
-        cluster: ManagedCluster,
-        members: Callable[[], Sequence[AttachedKernel]],
-        jobs: Jobs,
-        on_change: Callable[[], None],
-        log: logging.Logger,
-    ) -> None:
-        self.cluster = cluster
-        self.snapshot = ClusterSnapshot(cluster.nodes, addable=cluster.addable)
+    """Polls as often as its most demanding subscriber needs, and not at all if it has none."""
+
+    def __init__(self, reader: ClusterReader, log: logging.Logger, *, is_shared: bool) -> None:
         self.problem: Problem | None = None
-        self._pace = _SHARED if cluster.record.existing else _LOCAL
-        self._jobs = jobs
-        self._running = RunningTasks(cluster.dashboard)
-        self._has_answered = False
-        self._members = members
-        self._on_change = on_change
+        """Why the latest poll failed, or is late."""
+        self._reader = reader
         self._log = log
-        self._lineages: dict[AttachedKernel, NestedTasks] = {}
-        self._offspring: dict[AttachedKernel, NestedActors] = {}
-        self._expiry: dict[str, float] = {}
+        self._is_shared = is_shared
+        self._pace = _SHARED_PACE if is_shared else _PRIVATE_PACE
+        self._live: list[Callable[[], None]] = []
+        self._periodic: list[_Periodic] = []
+        self._has_answered = False
         self._active_at: float | None = time.monotonic()
+        """When work was last seen or reported. It is None once that work has settled."""
+        self._changed_at = self._polled_at = 0.0
         self._activity = asyncio.Event()
+        self._subscribed = asyncio.Event()
         self._lock = asyncio.Lock()
-        self._polled_at = self._next_scan = self._changed_at = 0.0
+        self._task = asyncio.create_task(self._run())
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self._live)
+
+    def subscribe_live(self, on_change: Callable[[], None]) -> Callable[[], None]:
+        """Follow the cluster as closely as a person who watches it needs. Returns the undo."""
+        self._live.append(on_change)
+        self._subscribed.set()
+        return lambda: self._live.remove(on_change)
+
+    def subscribe_every(self, interval: float, on_poll: Callable[[Poll], None]) -> None:
+        """Have the whole cluster read once in each interval, for as long as the poller runs."""
+        self._periodic.append(_Periodic(interval, on_poll, time.monotonic() + interval))
+        self._subscribed.set()
 
     def note_activity(self) -> None:
+        """Something was submitted or has ended, so more is likely to change soon."""
         self._active_at = self._changed_at = time.monotonic()
         self._activity.set()
 
-    def lineage(self, member: AttachedKernel) -> NestedTasks:
-        if member not in self._lineages:
-            self._lineages[member] = NestedTasks(member, self.cluster.dashboard)
-        return self._lineages[member]
+    def close(self) -> None:
+        self._task.cancel()
 
-    async def run(self) -> None:
+    async def refresh(self, *, is_full: bool = False) -> None:
+        """Poll now. Unless it must be full, a poll that began after this call serves as well."""
+        asked_at = time.monotonic()
+        async with self._lock:
+            if self._polled_at > asked_at and not is_full:
+                return
+            self._polled_at = began = time.monotonic()
+            due = [subscriber for subscriber in self._periodic if subscriber.due_at <= began]
+            error = await self._try_poll(is_full=is_full or bool(due))
+            self._publish(error)
+            for subscriber in due:
+                subscriber.due_at = time.monotonic() + subscriber.interval
+                subscriber.on_poll(Poll(began, succeeded=error is None))
+
+    async def _run(self) -> None:
         while True:
+            if not self.is_live:
+                await self._wait_until_due()
             began, was_starting = time.monotonic(), not self._has_answered
             self._activity.clear()
             await self.refresh()
-            if was_starting or any(member.work.is_silent for member in self._members()):
-                began = time.monotonic()  # That wait says nothing of Ray's load.
-            await self._rest(time.monotonic() - began)
+            if was_starting or any(kernel.work.is_silent for kernel in self._reader.drivers):
+                began = time.monotonic()  # That wait says nothing about Ray's load.
+            if self.is_live:
+                await self._pause(cost=time.monotonic() - began)
 
-    async def _rest(self, cost: float) -> None:
-        """A poll's cost grows with the number of tasks, and Ray keeps most of the time."""
+    async def _wait_until_due(self) -> None:
+        while not self.is_live:
+            left = min((s.due_at - time.monotonic() for s in self._periodic), default=None)
+            if left is not None and left <= 0:
+                return
+            self._subscribed.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await self._subscribed.wait()
+
+    async def _pause(self, cost: float) -> None:
+        """Wait four times as long as the poll took, since its cost grows with Ray's load."""
         pace = self._pace
-        is_flood = any(member.is_flooding for member in self._members())
-        pause = min(_LONGEST_REST, max(pace.steady if is_flood else pace.busy, 4 * cost))
+        is_high_rate = any(kernel.has_high_task_rate for kernel in self._reader.drivers)
+        pause = min(_LONGEST_PAUSE, max(pace.steady if is_high_rate else pace.changing, 4 * cost))
         await asyncio.sleep(pause)
         if not self._expects_change():
             longest = pace.idle if self._active_at is None else pace.steady
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._activity.wait(), longest - pause)
+                async with asyncio.timeout(longest - pause):
+                    await self._activity.wait()
 
     def _expects_change(self) -> bool:
         """A task starts soon after another is submitted or ends, or once its worker is up."""
-        if time.monotonic() - self._changed_at < self._pace.settle:
+        if time.monotonic() - self._changed_at < self._pace.report_lag:
             return True
-        cells = build_cells(
-            [m.work for m in self._members() if m.work.unfinished], self.snapshot, None
-        )
-        reasons = {waiting.reason for cell in cells for waiting in cell.waiting}
-        return "starting" in reasons or (
-            "actor" in reasons and any(a.state != "alive" for a in self.snapshot.actors.values())
-        )
+        snapshot = self._reader.snapshot
+        busy = [kernel.work for kernel in self._reader.drivers if kernel.work.unfinished]
+        reasons = {w.reason for cell in build_cells(busy, snapshot, None) for w in cell.waiting}
+        is_actor_starting = any(actor.state != "alive" for actor in snapshot.actors.values())
+        return "starting" in reasons or ("actor" in reasons and is_actor_starting)
 
-    async def refresh(self) -> None:
-        """Poll, unless a poll that began since this call serves as well."""
-        asked_at = time.monotonic()
-        async with self._lock:
-            if self._polled_at > asked_at:
-                return
-            self._polled_at = time.monotonic()
-            late = RayLabError("dashboard_unavailable", "Ray is slow to answer.", _WAIT)
-            timeout = _OVERDUE if self._has_answered else _FIRST_ANSWER
-            alarm = asyncio.get_running_loop().call_later(timeout, self._conclude, late)
-            try:
-                await self._poll()
-                self._has_answered = True
-                self._conclude(None)
-            except RayLabError as error:
-                self._conclude(error)
-            except Exception as error:  # noqa: BLE001 - shown in the strips; polling goes on
-                if not self.problem:
-                    self._log.warning("Polling Ray failed", exc_info=True)
-                self._conclude(
-                    RayLabError("internal", f"RayLab can't read Ray's state: {error!r}.")
-                )
-            finally:
-                alarm.cancel()
+    async def _try_poll(self, *, is_full: bool) -> RayLabError | None:
+        hint = "It may be overloaded. If this lasts, restart the cluster."
+        late = RayLabError("dashboard_unavailable", "Ray is slow to answer.", hint)
+        delay = _LATE_AFTER if self._has_answered else _FIRST_LATE_AFTER
+        timer = asyncio.get_running_loop().call_later(delay, self._publish, late)
+        try:
+            await self._poll(is_full=is_full)
+        except RayLabError as error:
+            return error
+        except Exception as error:  # noqa: BLE001 - the strips show it, and polling goes on
+            if not self.problem:
+                self._log.warning("Polling Ray failed", exc_info=True)
+            return RayLabError("internal", f"RayLab can't read Ray's state: {error!r}.")
+        finally:
+            timer.cancel()
+        self._has_answered = True
+        return None
 
-    def _conclude(self, error: RayLabError | None) -> None:
-        self.problem = to_problem(error) if error else None
-        self._on_change()
-
-    async def _poll(self) -> None:
-        nodes = await self.cluster.read_nodes()
-        members = [member for member in self._members() if member.job_id]
-        self._lineages = {m: lineage for m, lineage in self._lineages.items() if m in members}
-        # Reading the nodes is nearly free, and shows work that no kernel reports, such as a job's.
-        if _reservations(nodes) != _reservations(self.snapshot.nodes):
+    async def _poll(self, *, is_full: bool) -> None:
+        reader = self._reader
+        if is_full and not self._is_shared:
+            reader.job_list.expire()
+        # Reservations also show work that no kernel reports, such as a job's.
+        if await reader.read_nodes():
             self.note_activity()
-        elif any(member.work.unfinished for member in members):
+        elif any(kernel.work.unfinished for kernel in reader.drivers):
             self._active_at = time.monotonic()
-        self.snapshot = replace(self.snapshot, nodes=nodes)
-        await self.cluster.usage.sample()
-        if (active_at := self._active_at) is None:
-            # An idle actor may have ended, and a shared cluster's nodes don't show others' work.
-            is_shared = self.cluster.record.existing
-            if is_shared or any(run.actors for m in members for run in m.work.runs.values()):
-                await self._survey(nodes, members, with_tasks=is_shared)
-            await self._jobs.poll()
+        active_at = self._active_at
+        if active_at is None:
+            await self._poll_while_quiet(is_full=is_full)
             return
-        is_last = time.monotonic() - active_at > self._pace.settle
-        await self._survey(nodes, members, with_tasks=True)
-        self._on_change()
-        await self._jobs.poll()
-        await self._scan([m for m in members if not m.work.is_silent], is_last)
-        if is_last and self._active_at == active_at:
+        is_settled = time.monotonic() - active_at > self._pace.report_lag
+        await reader.read_work(with_tasks=True)
+        self._notify_live()
+        await reader.read_jobs()
+        await reader.scan_nested_tasks(is_settled=is_settled, report_lag=self._pace.report_lag)
+        if is_settled and self._active_at == active_at:
             self._active_at = None
 
-    async def _scan(self, members: list[AttachedKernel], is_last: bool) -> None:
-        """Notebooks take turns, so more of them cost no more, and at most a tenth of the time."""
-        began = time.monotonic()
-        if not (is_last or began >= self._next_scan):
-            return
-        # One whose work ended before its last scan has nothing new.
-        due = [
-            self.lineage(member)
-            for member in members
-            if is_last or not member.is_flooding
-            if member.work.unfinished
-            or member.reported_at + self._pace.settle > self.lineage(member).scanned_at
-            or any(run.actors for run in member.work.runs.values())
-        ]
-        due.sort(key=lambda lineage: lineage.scanned_at)
-        for lineage in due if is_last else due[:1]:
-            with suppress(RayLabError):  # The kernel may be gone. The others go on.
-                await lineage.scan(is_settled=is_last)
-        self._next_scan = began + max(1, 10 * (time.monotonic() - began))
+    async def _poll_while_quiet(self, *, is_full: bool) -> None:
+        """Read only what can change without a report or a change in the nodes' reservations."""
+        reader = self._reader
+        # A shared cluster's nodes don't show their reservations.
+        with_tasks = is_full or self._is_shared or bool(reader.other_work)
+        if with_tasks or reader.snapshot.actors or not reader.has_read_all:
+            await reader.read_work(with_tasks=with_tasks)
+        await reader.read_jobs()
 
-    async def _survey(
-        self, nodes: list[Node], members: list[AttachedKernel], *, with_tasks: bool
-    ) -> None:
-        dashboard = self.cluster.dashboard
-        actors, groups = await asyncio.gather(
-            dashboard.rows("actors", state="!DEAD"),
-            dashboard.rows("placement_groups", state="!REMOVED"),
-        )
-        tasks = await self._running.read(members) if with_tasks else []
-        listed = {row["actor_id"] for row in actors} | {r["placement_group_id"] for r in groups}
-        gone = self._gone(members, listed)
-        others = {
-            row[key]: row.get("job_id") or row["creator_job_id"]
-            for rows, key in ((actors, "actor_id"), (groups, "placement_group_id"))
-            for row in rows
-        }
-        origins: dict[str, tuple[CellRef | None, Owner] | None] = {}
-        for found in await asyncio.gather(
-            *(self._observe(m, tasks, others, gone) for m in members)
-        ):
-            origins.update(found)
-        # Ray goes on listing a task for a moment after its kernel saw it end.
-        tasks = [row for row in tasks if origins.get(row["task_id"], True)]
-        known = {
-            *origins,
-            *(x.id for m in members for r in m.work.runs.values() for x in r.created),
-        }
-        self._offspring = {
-            member: self._offspring.get(member)
-            or NestedActors(member, self.lineage(member), dashboard)
-            for member in members
-        }
-        for offspring in self._offspring.values():
-            await offspring.update(
-                [row for row in actors if row["actor_id"] not in known],
-                [row for row in groups if row["placement_group_id"] not in known],
-            )
-        self.cluster.usage.refresh_assignments()
-        self.snapshot = build_snapshot(
-            nodes,
-            members,
-            tasks=tasks,
-            actors=actors,
-            groups=groups,
-            origins={id_: origin for id_, origin in origins.items() if origin},
-            offspring=list(self._offspring.values()),
-            usage=self.cluster.usage,
-            addable=self.cluster.addable,
-            is_shared=self.cluster.record.existing,
-        )
+    def _publish(self, error: RayLabError | None) -> None:
+        self.problem = to_problem(error) if error else None
+        self._notify_live()
 
-    async def _observe(
-        self, member: AttachedKernel, tasks: list[Row], others: dict[str, str], gone: list[str]
-    ) -> dict[str, tuple[CellRef | None, Owner] | None]:
-        """Tell a kernel what runs, and learn each thing's origin, or None if it has ended."""
-        rows = [row for row in tasks if row["job_id"] == member.job_id]
-        lineage = self.lineage(member)
-        nested = [row for row in rows if lineage.is_nested(row)]
-        try:
-            known = await member.ask(
-                "observe",
-                running=[row["task_id"] for row in rows],
-                others=[id_ for id_, job_id in others.items() if job_id == member.job_id],
-                gone=gone,
-                timeout=2,
-            )
-            member.work.is_silent = False
-            runs = await lineage.runs_of(nested)
-        except RayLabError as error:
-            member.work.is_silent = error.code == "kernel_busy"
-            return {}
-        owners = {id_: owner and Owner.model_validate(owner) for id_, owner in known.items()}
-        for row in nested:
-            if (run_id := runs[row["task_id"]]) is not None:
-                id_ = row["task_id"]
-                owners[id_] = Owner(run_id=run_id, task_id=id_, name=row["name"], is_running=True)
-        return {id_: (member.cell(o.run_id), o) if o else None for id_, o in owners.items()}
-
-    def _gone(self, members: list[AttachedKernel], listed: set[str]) -> list[str]:
-        now = time.monotonic()
-        self._expiry = {
-            created.id: now
-            if created.id in listed
-            else self._expiry.get(created.id, now + _UNREGISTERED)
-            for member in members
-            for run in member.work.runs.values()
-            for created in run.created
-        }
-        return [id_ for id_, expiry in self._expiry.items() if expiry < now]
-
-
-def _reservations(nodes: Sequence[Node]) -> list[object]:
-    return [{k: v for k, v in node.free.items() if k != "object_store_memory"} for node in nodes]
+    def _notify_live(self) -> None:
+        for on_change in self._live:
+            on_change()

@@ -1,9 +1,10 @@
 """Turn the State API's rows into the snapshot that the diagnosis works on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..clusters.dashboard import Row
+from ..clusters.provider import Provider
 from ..clusters.usage import Usage
 from ..model.diagnosis import ClusterSnapshot
 from ..model.holders import make_holder
@@ -20,111 +21,146 @@ from ..model.work import (
     ungrouped,
 )
 from .kernel import AttachedKernel
+from .live_work import LiveWork
 from .nested_actors import NestedActors
+from .other_work import job_id_of, serve_application
 
 _ACTOR_STATES: dict[str, Any] = {"ALIVE": "alive", "RESTARTING": "restarting"}
 
 
 def build_snapshot(
+    provider: Provider,
     nodes: Sequence[Node],
-    members: Sequence[AttachedKernel],
+    kernels: Sequence[AttachedKernel],
+    live: LiveWork,
     *,
-    tasks: Sequence[Row],
-    actors: Sequence[Row],
-    groups: Sequence[Row],
-    origins: Mapping[str, tuple[CellRef | None, Owner]],
-    offspring: Sequence[NestedActors],
-    usage: Usage,
-    addable: Sequence[Node],
-    is_shared: bool,
+    owners: Mapping[str, tuple[CellRef | None, Owner]],
+    nested_actors: Sequence[NestedActors],
 ) -> ClusterSnapshot:
-    """`origins` says whose each running task is, and whom the broker's other things work for."""
-    runs = [(member, run) for member in members for run in member.work.runs.values()]
-    known_actors = {actor.id: actor for _, run in runs for actor in run.actors}
-    known_groups = {group.id: group for _, run in runs for group in run.placement_groups}
-    creators = {made.id: member.work.cell(run) for member, run in runs for made in run.created}
-    calling = {g.actor_id for _, run in runs for g in run.groups if g.counts.unfinished}
-    busy = {row["actor_id"] for row in tasks}.union(*(theirs.working for theirs in offspring))
-    calling |= busy
-    cells = {id_: cell for theirs in offspring for id_, cell in theirs.cells.items()} | creators
-    holdings = []
+    """`owners` gives the cell and the user's call behind each running task and broker's part."""
+    builder = _Builder(provider.usage, kernels, owners, nested_actors)
+    builder.add_tasks(live.tasks)
+    builder.add_actors(live.actors, live.tasks)
+    builder.add_groups(live.groups)
+    detached = {}
+    if not provider.is_shared:  # On a shared cluster they may be someone else's.
+        job_ids = {kernel.job_id for kernel in kernels}
+        detached = commands_to_end_detached(job_ids, [*live.actors, *live.groups])
+    return ClusterSnapshot(
+        nodes, builder.holdings, builder.actors, builder.groups, provider.facts.addable, detached
+    )
 
-    def hold(holder: Holder, row: Row, task_id: str) -> None:
-        is_preparing, holder.releasable = False, holder.id in creators
-        if holder.id in origins and holder.id not in creators:
-            cell, owner = origins[holder.id]
-            name = owner.name.removesuffix(".__init__")
-            holder = make_holder("task", owner.task_id, name, cell=cell, idle=holder.idle)
+
+class _Builder:
+    """Starts from the actors and groups that kernels report, and adds what Ray lists."""
+
+    def __init__(
+        self,
+        usage: Usage,
+        kernels: Sequence[AttachedKernel],
+        owners: Mapping[str, tuple[CellRef | None, Owner]],
+        nested_actors: Sequence[NestedActors],
+    ) -> None:
+        runs = [(kernel.work, run) for kernel in kernels for run in kernel.work.runs.values()]
+        self.holdings: list[Holding] = []
+        self.actors = {actor.id: actor for _, run in runs for actor in run.actors}
+        self.groups = {group.id: group for _, run in runs for group in run.placement_groups}
+        self._usage = usage
+        self._owners = owners
+        self._creators = {made.id: work.cell(run) for work, run in runs for made in run.created}
+        self._cells = {id_: cell for nested in nested_actors for id_, cell in nested.cells.items()}
+        self._cells |= self._creators
+        self._with_calls = {
+            g.actor_id for _, run in runs for g in run.groups if g.counts.unfinished
+        }
+        self._maybe_working = {id_ for nested in nested_actors for id_ in nested.working}
+
+    def add_tasks(self, tasks: Sequence[Row]) -> None:
+        for row in tasks:
+            if row["type"] == "NORMAL_TASK":
+                self._hold(make_holder("task", row["task_id"], row["name"]), row, row["task_id"])
+
+    def add_actors(self, actors: Sequence[Row], tasks: Sequence[Row]) -> None:
+        busy = {row["actor_id"] for row in tasks} | self._maybe_working
+        constructors = {r["actor_id"]: r for r in tasks if r["type"] == "ACTOR_CREATION_TASK"}
+        for row in actors:
+            id_, label = row["actor_id"], row["class_name"]
+            form: HolderForm = "actor"
+            if label == "JobSupervisor" and row["required_resources"]:  # It holds its job's GPUs.
+                form, label = "job", row["name"].removeprefix("_ray_internal_job_actor_")
+            elif is_helper(label) and id_ not in self._owners:
+                continue
+            state = _ACTOR_STATES.get(row["state"], "pending")
+            # An actor has its resources once its constructor runs, and it doesn't ask for them
+            # before its arguments are ready.
+            is_asking = id_ not in constructors and row["state"] != "DEPENDENCIES_UNREADY"
+            demand = self.actors[id_].demand if is_asking and id_ in self.actors else Demand()
+            self.actors[id_] = Actor(
+                id=id_, name=label, demand=demand, state=state, is_busy=id_ in busy
+            )
+            if state == "alive" or id_ in constructors:
+                is_working = form == "job" or id_ in busy or id_ in self._with_calls
+                idle = state == "alive" and not is_working
+                holder = make_holder(form, id_, label, idle=idle, cell=self._cells.get(id_))
+                placed = {**row, "node_id": constructors.get(id_, row)["node_id"]}
+                self._hold(holder, placed, creation_task_id(id_))
+
+    def add_groups(self, groups: Sequence[Row]) -> None:
+        for row in groups:
+            id_, is_placed = row["placement_group_id"], row["state"] == "CREATED"
+            bundles = [bundle["unit_resources"] for bundle in row["bundles"]]
+            group = self.groups.get(id_) or PlacementGroup(
+                id=id_, label=row["name"], bundles=bundles, strategy="PACK"
+            )
+            self.groups[id_] = group.model_copy(
+                update={"state": "alive" if is_placed else "pending"}
+            )
+            if is_placed:
+                for bundle in row["bundles"]:
+                    holder = make_holder(group.form, id_, group.label, cell=self._cells.get(id_))
+                    self._hold(
+                        holder, {**bundle, "required_resources": bundle["unit_resources"]}, ""
+                    )
+
+    def _hold(self, holder: Holder, row: Row, task_id: str) -> None:
+        is_preparing, holder.releasable = False, holder.id in self._creators
+        if holder.id in self._owners and not holder.releasable:
+            # What the broker runs for a call is shown as that call.
+            cell, owner = self._owners[holder.id]
+            label = owner.name.removesuffix(".__init__")
+            holder = make_holder("task", owner.task_id, label, cell=cell, idle=holder.idle)
             is_preparing = not owner.is_running
         holder.resources, bundle_index = ungrouped(row["required_resources"] or {})
         pid = row.get("worker_pid") or row.get("pid")
-        holdings.append(
+        self.holdings.append(
             Holding(
                 holder=holder,
                 node_id=row["node_id"],
                 placement_group=row.get("placement_group_id"),
                 bundle_index=bundle_index,
                 pid=pid,
-                gpus=usage.labels(task_id, row["node_id"], pid),
-                slots=usage.slots(task_id),
-                is_frozen=usage.is_frozen(pid),
+                gpus=self._usage.gpu_labels(task_id, row["node_id"], pid),
+                slots=self._usage.slots(task_id),
+                is_frozen=self._usage.is_frozen(pid),
                 is_preparing=is_preparing,
             )
         )
 
-    for row in tasks:
-        if row["type"] == "NORMAL_TASK":
-            hold(make_holder("task", row["task_id"], row["name"]), row, row["task_id"])
-    constructing = {row["actor_id"]: row for row in tasks if row["type"] == "ACTOR_CREATION_TASK"}
-    for row in actors:
-        id_, name = row["actor_id"], row["class_name"]
-        form: HolderForm = "actor"
-        if name == "JobSupervisor" and row["required_resources"]:  # It holds its job's GPUs.
-            form, name = "job", row["name"].removeprefix("_ray_internal_job_actor_")
-            calling.add(id_)
-        elif is_helper(name) and id_ not in origins:
-            continue
-        state = _ACTOR_STATES.get(row["state"], "pending")
-        # It has its resources already, or doesn't ask for them yet.
-        is_asking = id_ not in constructing and row["state"] != "DEPENDENCIES_UNREADY"
-        demand = known_actors[id_].demand if is_asking and id_ in known_actors else Demand()
-        known_actors[id_] = Actor(
-            id=id_, name=name, demand=demand, state=state, is_busy=id_ in busy
-        )
-        if state == "alive" or id_ in constructing:
-            idle = state == "alive" and id_ not in calling
-            holder = make_holder(form, id_, name, idle=idle, cell=cells.get(id_))
-            placed = {**row, "node_id": constructing.get(id_, row)["node_id"]}
-            hold(holder, placed, creation_task_id(id_))
-    for row in groups:
-        id_, is_placed = row["placement_group_id"], row["state"] == "CREATED"
-        bundles = [bundle["unit_resources"] for bundle in row["bundles"]]
-        group = known_groups.get(id_) or PlacementGroup(
-            id=id_, label=row["name"], bundles=bundles, strategy="PACK"
-        )
-        known_groups[id_] = group.model_copy(update={"state": "alive" if is_placed else "pending"})
-        for bundle in row["bundles"] if is_placed else ():
-            holder = make_holder(group.form, id_, group.label, cell=cells.get(id_))
-            hold(holder, {**bundle, "required_resources": bundle["unit_resources"]}, "")
-    # On a shared cluster they may be someone else's.
-    detached = {} if is_shared else _detached(members, [*actors, *groups])
-    return ClusterSnapshot(nodes, holdings, known_actors, known_groups, addable, detached)
 
+def commands_to_end_detached(live_job_ids: Collection[str], rows: Sequence[Row]) -> dict[str, str]:
+    """The command that ends each detached actor or placement group whose kernel has gone.
 
-def _detached(members: Sequence[AttachedKernel], rows: Sequence[Row]) -> dict[str, str]:
-    """What outlives its kernel has no handle left, and often a namespace that nobody chose."""
-    jobs = {member.job_id for member in members}
+    The user has no handle to these any more, and often doesn't know their generated namespace.
+    """
     commands = {}
     for row in rows:
-        kind = row.get("class_name", "")
-        if not row["is_detached"] or is_helper(kind):
-            continue
-        if (row.get("job_id") or row["creator_job_id"]) in jobs:
+        class_name = row.get("class_name", "")
+        if not row["is_detached"] or is_helper(class_name) or job_id_of(row) in live_job_ids:
             continue
         command = "%ray_init --restart"
-        if kind.startswith("ServeReplica:"):
+        if serve_application(row):
             command = "serve.shutdown()"
-        elif kind and row["name"]:
+        elif class_name and row["name"]:
             command = f"ray.kill(ray.get_actor({row['name']!r}, {row['ray_namespace']!r}))"
         commands[row.get("actor_id") or row["placement_group_id"]] = command
     return commands

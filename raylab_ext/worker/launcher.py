@@ -1,22 +1,25 @@
 """Start a worker as its driver's own `ray.init()` would have.
 
 A raylet's workers inherit the raylet's Python, directory and environment. With plain `ray.init()`
-those are the notebook's; on a shared cluster they are not. So the raylet runs this program in place
-of Ray's `setup_worker.py`, and it restores all three from the file that the job's driver left in
-the cluster's private directory. Unlike a `runtime_env`, this stores no secret with the job, takes
-effect before the interpreter starts, and leaves the user's own `runtime_env` alone.
+those are the notebook's; on a cluster that notebooks share they are not. So the raylet runs this
+program in place of Ray's `setup_worker.py`, and it restores all three from the file that the job's
+driver left in the cluster's private directory. Unlike a `runtime_env`, this stores no secret with
+the job, takes effect before the interpreter starts, and leaves the user's `runtime_env` alone.
 
 It runs for every worker, so it imports only the standard library.
 """
 
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any
 
 DIRECTORY_VARIABLE = "RAY_RAYLAB_DIRECTORY"
 INHERITED_FILE = "inherited.json"
+STOPPING_FILE = "stopping"
+"""Exists once the cluster is stopped, and lives on only until a busy kernel has left it."""
 _CONTEXT = "--serialized-runtime-env-context="
 
 
@@ -26,8 +29,11 @@ def driver_file(directory: str, job_id: str) -> Path:
 
 def main() -> None:
     directory = os.environ[DIRECTORY_VARIABLE]
+    if Path(directory, STOPPING_FILE).exists():
+        signal.pause()  # If this process exited instead, the raylet would start another at once.
     python, environ = sys.executable, dict(os.environ)
-    # It is for the raylet. In a worker, Ray would refuse to submit a task with num_cpus=1.5.
+    # This variable is meant for the raylet. With it set in a worker,
+    # Ray would refuse to submit a task with num_cpus=1.5.
     environ.pop("RAY_predefined_unit_instance_resources", None)
     arguments = sys.argv[1:]
     ray_launcher = Path(arguments[0]).with_name("setup_worker.py")
@@ -45,7 +51,7 @@ def main() -> None:
     is_contained = context.get("override_worker_entrypoint") or context.get("container")
     if "--language=PYTHON" in arguments and not is_contained:
         observer = str(Path(__file__).with_name("observer.py"))
-        arguments[:0] = [observer, "marked" if driver.get("observe") else "unmarked"]
+        arguments[:0] = [observer, "marked" if driver.get("marks_output") else "unmarked"]
         # A pip, uv or conda environment brings a Python of its own.
         if context.get("py_executable", sys.executable) == sys.executable:
             context["py_executable"] = _quoted(python)

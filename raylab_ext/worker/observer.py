@@ -1,7 +1,7 @@
 """Run Ray's worker, and note the two facts about each task that Ray keeps to itself.
 
 Ray forwards what a worker prints with the function's name alone, so the task's id is added to that
-name. And Ray reports which GPU a task holds only every 15 seconds, so each grant goes into a file.
+name. And Ray reports which GPU a task holds only every 15 seconds, so each assignment is logged.
 
 This runs in the task's Python as a program, and imports nothing of RayLab's. Its first argument
 says whether to mark the output, which only a driver with RayLab can read. Ray's command follows.
@@ -13,7 +13,7 @@ import os
 import runpy
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +21,15 @@ ASSIGNMENTS_FILE = "assignments.jsonl"
 TASK_SEPARATOR = " #"
 
 
-def observe(directory: str, *, is_marked: bool) -> None:
+def observe(directory: str, undo: ExitStack, *, marks_output: bool) -> None:
     from ray._private import utils
     from ray._private.ray_constants import LOG_PREFIX_TASK_NAME
     from ray._private.worker import Worker, global_worker
 
     units = {"GPU", *os.environ.get("RAY_custom_unit_instance_resources", "").split(",")}
+    last_function = None
 
-    loaded = None
-
-    def note_grant() -> None:
+    def note_assignment() -> None:
         core = global_worker.core_worker
         slots = {
             name: sorted(slot for slot, _ in held)
@@ -38,8 +37,8 @@ def observe(directory: str, *, is_marked: bool) -> None:
             if (name := resource.partition("_group_")[0]) in units
         }
         if slots:
-            with Path(directory, ASSIGNMENTS_FILE).open("a") as grants:
-                grants.write(json.dumps([core.get_current_task_id().hex(), slots]) + "\n")
+            with Path(directory, ASSIGNMENTS_FILE).open("a") as file:
+                file.write(json.dumps([core.get_current_task_id().hex(), slots]) + "\n")
 
     def mark_output(worker: Any, task_id: Any, *_: object) -> None:
         name = " ".join((worker.core_worker.get_current_task_name() or "").split())
@@ -50,37 +49,45 @@ def observe(directory: str, *, is_marked: bool) -> None:
             stream.flush()
             os.write(descriptor, marker.encode())
 
-    def mark_loading() -> None:
-        nonlocal loaded
+    def mark_output_of_loading() -> None:
+        nonlocal last_function
         core = global_worker.core_worker
-        if loaded != (loaded := core.get_current_task_name()):
+        function = core.get_current_task_name()
+        if function != last_function:
+            last_function = function
             mark_output(global_worker, core.get_current_task_id())
 
-    # Ray sets the devices before it loads the function, which can take seconds and print.
-    _precede(utils, "set_visible_accelerator_ids", note_grant)
-    if is_marked:
-        _precede(utils, "set_visible_accelerator_ids", mark_loading)
-        _precede(Worker, "record_task_log_start", mark_output)
+    # Ray sets the devices before it loads the function, which can take seconds and can print.
+    _call_before(utils, "set_visible_accelerator_ids", note_assignment, undo)
+    if marks_output:
+        _call_before(utils, "set_visible_accelerator_ids", mark_output_of_loading, undo)
+        _call_before(Worker, "record_task_log_start", mark_output, undo)
 
 
-def _precede(owner: object, name: str, note: Callable[..., None]) -> None:
+def _call_before(owner: object, name: str, note: Callable[..., None], undo: ExitStack) -> None:
     original = getattr(owner, name)
 
-    def both(*args: object, **kwargs: object) -> Any:
+    def wrapper(*args: object, **kwargs: object) -> Any:
         with suppress(Exception):
             note(*args, **kwargs)
         return original(*args, **kwargs)
 
-    setattr(owner, name, both)
+    setattr(owner, name, wrapper)
+    undo.callback(setattr, owner, name, original)
 
 
-if __name__ == "__main__":
+def main() -> None:
     _, output, *sys.argv = sys.argv
     if not sys.flags.safe_path:
         sys.path[0] = str(Path(sys.argv[0]).parent)
-    gc.disable()  # A sixth of the time to import Ray goes on looking for garbage.
-    with suppress(ImportError, AttributeError):
-        observe(os.environ["RAY_RAYLAB_DIRECTORY"], is_marked=output == "marked")
-    gc.freeze()
-    gc.enable()
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    with ExitStack() as undo:
+        gc.disable()  # A sixth of the time to import Ray would go on looking for garbage.
+        with suppress(ImportError, AttributeError):
+            observe(os.environ["RAY_RAYLAB_DIRECTORY"], undo, marks_output=output == "marked")
+        gc.freeze()
+        gc.enable()
+        runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

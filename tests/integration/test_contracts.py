@@ -10,7 +10,7 @@ from tests.support.waiting import until
 PRELUDE = """
 import json, os, time, ray, raylab_ext
 from pathlib import Path
-from raylab_ext.compat import brokered, cluster_state, core_calls, driver, tasks
+from raylab_ext.compat import brokered, cluster_state, core_calls, forced_shutdown, tasks
 node = {"cpus": 2, "gpus": 2, "gpu_type": "T4", "unit_resources": {"panel": 2}}
 context = raylab_ext.ray_init({"simulate": True, "nodes": [node]})
 
@@ -75,11 +75,11 @@ CONTRACTS = {
         "ray.get(ray.remote(num_cpus=2, resources={'panel': 2})(task).remote())",
         [[0, 1], [0, 1]],
     ),
-    "worker_launcher: a worker starts in its driver's directory": (
+    "launcher: a worker starts in its driver's directory": (
         "ray.get(ray.remote(lambda: os.getcwd()).remote()) == os.getcwd()",
         True,
     ),
-    "worker_observer: a grant is noted under its task's id": (
+    "observer: an assignment is noted under its task's id": (
         "ref = ray.remote(num_gpus=2)(lambda: 1).remote(); ray.get(ref)\n"
         "file = Path(os.environ['RAY_AUTH_TOKEN_PATH']).with_name('assignments.jsonl')\n"
         "dict(map(json.loads, file.read_text().splitlines()))[ref.task_id().hex()]",
@@ -131,6 +131,4 @@ refs = [actor.ping.remote(), ray.remote(lambda: time.sleep(1) or print("said")).
 def test_driver_shutdown_calls_back_and_auto_init_can_be_refused(kernel, server):
     assert kernel.value("ray.shutdown(); 'RAY_ADDRESS' in os.environ") is False
     until(lambda: server.cluster["attached"] == [])
-    assert "refused" in kernel.fail(
-        "driver.refuse_auto_init(lambda: OSError('refused')); ray.put(1)"
-    )
+    assert "refused" in kernel.fail("forced_shutdown.refuse_calls('refused', ''); ray.put(1)")

@@ -105,8 +105,7 @@ def test_a_kernel_survives_the_end_of_its_cluster(server):
         blocked = kernel.begin("ray.get(ray.remote(lambda: time.sleep(600)).remote())")
         blocked.until_counts(running=1)
         server.stop_cluster()
-        assert blocked.error
-        assert "The cluster was stopped." in blocked.printed
+        assert "The cluster was stopped." in blocked.error
         assert blocked.until_counts(cancelled=1)["lost"] == "The cluster was stopped."
         # Ray would start a cluster of its own here.
         assert "Run %ray_init" in kernel.fail(PING)
@@ -120,27 +119,6 @@ def test_a_kernel_survives_the_end_of_its_cluster(server):
         assert not any(map(is_alive, processes))
         kernel.run("%ray_init cpu")
         assert kernel.value(f"kept, {PING.partition(';')[2]}") == (7, "pong")
-
-
-def test_a_kernel_attaches_again_while_it_is_still_leaving(server):
-    with server.kernel() as kernel:
-        kernel.run("""
-%ray_init cpu
-import os, time
-from raylab_ext.compat.driver import Membership
-def end_slowly(self, end=Membership.end):
-    while not os.path.exists("left"):
-        time.sleep(0.02)
-    end(self)
-Membership.end = end_slowly
-""")
-        server.stop_cluster()
-        again = kernel.begin("%ray_init cpu")
-        until(lambda: (server.cluster or {}).get("attached"))
-        (server.root / "left").touch()
-        assert not again.error
-        assert server.cluster["attached"] == ["demo.ipynb"]
-        kernel.run(PING).until_counts(finished=1)
 
 
 def test_a_start_can_be_interrupted_or_stopped(server):
@@ -190,14 +168,6 @@ def test_a_plain_ray_init_is_replaced_only_on_request(server):
         assert kernel.value("ray.get_runtime_context().gcs_address") != server.cluster["address"]
         assert kernel.value(PING) == "pong"
         kernel.run("ray.shutdown()")
-
-
-def test_help_prints_a_magics_usage_and_starts_nothing(server):
-    with server.kernel() as kernel:
-        for magic in ("%ray_init", "%ray_shutdown", "%ray_submit", "%%ray_job"):
-            assert f"\nUsage: {magic} " in kernel.run(f"{magic} --help\npass").printed
-        assert "Usage: %ray_init [PROFILE]" in kernel.run("%ray_init -h").printed
-    assert server.cluster is None
 
 
 def test_the_panels_pick_is_what_a_bare_init_starts(server):

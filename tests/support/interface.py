@@ -12,10 +12,10 @@ import yaml
 from pydantic import BaseModel
 
 import raylab_ext
+from raylab_ext.clusters.existing_profile import ExistingConfig
 from raylab_ext.kernel.magics import RayMagics
 from raylab_ext.model import wire
 from raylab_ext.model.errors import RayLabError
-from raylab_ext.model.existing import ExistingConfig
 from raylab_ext.model.profiles import Overrides, ProfileConfig
 from raylab_ext.server import api
 from raylab_ext.server.base import _STATUS

@@ -93,7 +93,7 @@ class OutsideCluster:
             start_new_session=True,
         )
         until(lambda: HERE in self.http.get(f"{self.url}/api/v0/nodes").text)
-        return lambda: (processes.sweep(node.pid, self._temporary), node.wait())
+        return lambda: (processes.kill_all(node.pid, self._temporary), node.wait())
 
     def stop(self):
         (first,) = psutil.Process(self._process.pid).children()

@@ -7,47 +7,75 @@ import pytest
 
 import raylab_ext
 from raylab_ext import RayLabError
-from raylab_ext.link.peer import VERSION, Peer
+from raylab_ext.link import VERSION, messages
+from raylab_ext.link.peer import Peer
+from raylab_ext.model.work import Owner
+
+UNDECODABLE = b"caf\xe9".decode(errors="surrogateescape")
 
 
 async def streams():
     return [await asyncio.open_unix_connection(sock=end) for end in socket.socketpair()]
 
 
-async def echo(text):
-    return text
-
-
-def test_a_call_returns_fails_and_ends_with_the_link():
+def test_a_call_returns_its_type_fails_and_ends_with_the_link():
     async def scenario():
         here, there = await streams()
 
-        async def die():
+        async def observe(message):
+            return {
+                i: Owner(run_id=1, task_id=i, name="f", is_running=True) for i in message.running
+            }
+
+        async def die(_):
             callee.close()
 
-        caller, callee = Peer(*here, {}), Peer(*there, {"echo": echo, "die": die})
+        caller, callee = Peer(*here, "server"), Peer(*there, "kernel")
+        callee.handle(messages.Observe, observe)
+        callee.handle(messages.GetStatus, die)
         serving = asyncio.gather(caller.run(), callee.run())
-        undecodable = b"caf\xe9".decode(errors="surrogateescape")
-        assert await caller.call("echo", text=undecodable) == undecodable
-        with pytest.raises(RayLabError, match="RayLab failed: TypeError"):
-            await caller.call("echo", wrong=1)
+        owners = await caller.call(messages.Observe(running=[UNDECODABLE], others=[], gone=[]))
+        assert owners[UNDECODABLE].task_id == UNDECODABLE
+        with pytest.raises(RayLabError, match="RayLab failed"):
+            await caller.call(messages.Release(id="has no handler"))
         with pytest.raises(RayLabError, match="closed"):
-            await caller.call("die")
+            await caller.call(messages.GetStatus())
         await serving
 
     asyncio.run(scenario())
 
 
-def test_another_version_is_told_so_and_nonsense_closes_the_link():
+@pytest.mark.parametrize(
+    ("side", "their_version", "older"),
+    [
+        ("server", VERSION - 1, "kernel"),
+        ("server", VERSION + 1, "server"),
+        ("kernel", VERSION - 1, "server"),
+        ("kernel", VERSION + 1, "kernel"),
+    ],
+)
+def test_another_version_is_told_which_side_to_upgrade(side, their_version, older):
     async def scenario():
-        (reader, writer), there = await streams()
-        serving = asyncio.create_task(Peer(*there, {"echo": echo}).run())
-        writer.write(json.dumps({"v": VERSION + 1, "id": 1, "op": "echo"}).encode() + b"\n")
-        assert "same release" in json.loads(await reader.readline())["error"]["hint"]
+        (reader, writer), ours = await streams()
+        peer = Peer(*ours, side)
+        serving = asyncio.create_task(peer.run())
+
+        def send(**envelope):
+            writer.write(json.dumps({"v": their_version, **envelope}).encode() + b"\n")
+
+        send(id=1, op="init", args={})
+        assert hint in json.loads(await reader.readline())["error"]["hint"]
+
+        call = asyncio.create_task(peer.call(messages.GetStatus()))
+        send(re=json.loads(await reader.readline())["id"], error={"code": "any", "message": ""})
+        with pytest.raises(RayLabError, match=hint):
+            await call
+
         writer.write(b"[1]\n")
         assert await reader.read() == b""
         await serving
 
+    hint = f"Upgrade raylab-ext in the {older}'s environment"
     asyncio.run(scenario())
 
 

@@ -10,19 +10,22 @@ from urllib.parse import parse_qsl, quote
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from raylab_ext import RayLabError
-from raylab_ext.kernel.jobs import parse_job_line
-from raylab_ext.kernel.magics import parse_line, split_line
+from raylab_ext.clusters.existing_profile import parse_existing, parse_token
+from raylab_ext.kernel.magics import INIT, JOB, SHUTDOWN, SUBMIT
 from raylab_ext.kernel.packaging import list_files
-from raylab_ext.link.peer import VERSION, Peer
-from raylab_ext.model.existing import find_existing, parse_address, parse_token
+from raylab_ext.link import VERSION
+from raylab_ext.link.messages import GetStatus
+from raylab_ext.link.peer import Peer
+from raylab_ext.model.address import parse_address
 from raylab_ext.model.units import parse_size, to_bytes
 from raylab_ext.server import forwarding
 
 WORDS = st.sampled_from(["--gpus", "--env", "--pip", "--restart", "--", "1", "a=b", "nan", "x.py"])
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers(0, 3) | st.sampled_from(["echo", "", "a"]),
+    st.none() | st.booleans() | st.integers(0, 3) | st.sampled_from(["GetStatus", "", "a"]),
     lambda inner: (
         st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2)
     ),
@@ -48,21 +51,37 @@ def test_any_size(value):
 
 @given(st.lists(st.text(min_size=1)), st.text())
 def test_a_magics_words_survive_quoting_and_a_comment(words, comment):
-    assert split_line("magic", f"{shlex.join(words)} #{comment}") == words
+    assert INIT.split(f"{shlex.join(words)} #{comment}") == words
 
 
 def test_a_hash_inside_a_word_is_no_comment():
-    assert split_line("magic", "--pip git+u#egg=a  # it's a comment") == ["--pip", "git+u#egg=a"]
+    assert INIT.split("--pip git+u#egg=a  # it's a comment") == ["--pip", "git+u#egg=a"]
 
 
-@given(st.lists(WORDS | st.text()), st.booleans())
-def test_any_magic_line(words, takes_script):
+@given(st.lists(WORDS | st.text()))
+def test_any_magic_line(words):
     with suppress(RayLabError):
-        name, flags = parse_line("ray_init", " ".join(words), ["--restart"], takes_name=True)
-        assert flags <= {"--restart"}
-        assert name != ""
-    with suppress(RayLabError):
-        assert parse_job_line(words, takes_script=takes_script).gpus >= 0
+        assert INIT.read(shlex.join(words)).restart <= ("--restart" in words)
+    for read in (JOB.read, SUBMIT.read_with_script):
+        with suppress(RayLabError):
+            assert read(shlex.join(words)).gpus >= 0
+
+
+@pytest.mark.parametrize(
+    ("read", "line", "words"),
+    [
+        (INIT.read, "cpu --simualte", "take --simualte. Did you mean --simulate?"),
+        (INIT.read, "'cpu", "%ray_init: No closing quotation"),
+        (JOB.read, "--gpu 1", "Did you mean --gpus?"),
+        (SHUTDOWN.read, "x", "%ray_shutdown doesn't take x."),
+        (SUBMIT.read_with_script, "--gpus 1", "required: SCRIPT"),
+    ],
+)
+def test_a_mistake_in_a_line_is_named_beside_the_usage(read, line, words):
+    with pytest.raises(RayLabError) as raised:
+        read(line)
+    assert words in raised.value.message
+    assert raised.value.hint.startswith("Usage: %")
 
 
 @given(st.text() | st.from_regex(r"\A(ray://|http://)?[a-z\[\]:.]{0,8}(:\d{0,6})?/?\Z"))
@@ -72,7 +91,7 @@ def test_any_address(text):
         assert parse_address(str(address)) == address
     for key in ("address", "dashboard_url"):
         with suppress(RayLabError):
-            assert find_existing({key: text}, {})[1].dashboard_url.startswith("http")
+            assert parse_existing({key: text}, {})[1].dashboard_url.startswith("http")
 
 
 @given(
@@ -125,20 +144,18 @@ def test_a_redirect_within_a_dashboard_that_has_a_path_of_its_own(root, path):
     )
 )
 def test_any_link_message_is_answered_or_closes_the_link(lines):
-    async def echo():
-        return "echo"
-
     async def scenario():
         faults = []
         asyncio.get_running_loop().set_exception_handler(lambda _, fault: faults.append(fault))
         ours, theirs = socket.socketpair()
         with ours:
-            peer = Peer(*await asyncio.open_unix_connection(sock=theirs), {"echo": echo})
-            call = asyncio.create_task(peer.call("echo"))
+            peer = Peer(*await asyncio.open_unix_connection(sock=theirs), "server")
+            peer.handle(GetStatus, lambda _: asyncio.sleep(0))
+            call = asyncio.create_task(peer.call(GetStatus()))
             ours.sendall(b"\n".join([*lines, b""]))
             ours.shutdown(socket.SHUT_WR)
             await peer.run()
-            with suppress(RayLabError):
+            with suppress(RayLabError, ValidationError):
                 await call
         assert (peer.is_open, faults) == (False, [])
 

@@ -3,6 +3,7 @@
 import copy
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -82,6 +83,7 @@ def test_the_comparison_notices_each_kind_of_loss(current, path, value, words):
         ("ray_init", "cpu --restart # why", {"profile": "cpu", "simulate": False, "restart": True}),
         ("ray_init", "1 x --simulate A10", {"profile": "1 x A10", "simulate": True}),
         ("ray_init", "'my gpus' --simulate", {"profile": "my gpus", "simulate": True}),
+        ("ray_init", "--restart 'my #1'", {"profile": "my #1", "restart": True}),
         ("ray_status", "", {}),
         ("ray_shutdown", "", {"cluster": False}),
         ("ray_shutdown", "--cluster", {"cluster": True}),
@@ -93,8 +95,6 @@ def test_the_comparison_notices_each_kind_of_loss(current, path, value, words):
     ],
 )
 def test_a_magics_line_keeps_its_meaning(monkeypatch, magic, line, expected):
-    from IPython.core.interactiveshell import InteractiveShell
-
     calls = []
     monkeypatch.setattr(
         api, "ray_init", lambda profile, **o: calls.append(o | {"profile": profile})
@@ -104,10 +104,20 @@ def test_a_magics_line_keeps_its_meaning(monkeypatch, magic, line, expected):
     for name in ("run_cell", "run_script"):
         monkeypatch.setattr(jobs, name, lambda _, options, *__: calls.append(vars(options)))
     magics = RayMagics()
-    magics.shell = InteractiveShell.__new__(InteractiveShell)
+    magics.shell = SimpleNamespace(execution_count=2)
     getattr(magics, magic)(line, *(["pass"] if magic == "ray_job" else []))
     (call,) = calls
     assert {name: call[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("flag", ["--help", "-h"])
+@pytest.mark.parametrize(
+    "magic", ["%ray_init", "%ray_status", "%ray_shutdown", "%ray_submit", "%%ray_job"]
+)
+def test_help_prints_a_magics_usage_and_does_nothing_else(monkeypatch, capsys, magic, flag):
+    monkeypatch.delattr(api, "current_session")
+    getattr(RayMagics(), magic.lstrip("%"))(flag, *(["pass"] if magic == "%%ray_job" else []))
+    assert capsys.readouterr().out.startswith(f"Usage: {magic}")
 
 
 def test_the_objects_that_functions_return():

@@ -1,4 +1,4 @@
-"""What is kept of a failed cluster: the ends of its main logs."""
+"""Keep the ends of a failed cluster's main logs, since its directory is about to be removed."""
 
 import shutil
 import time
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jupyter_core.paths import jupyter_data_dir
 
-_CLUSTERS = 3
+_CLUSTERS_KEPT = 3
 _BYTES_PER_LOG = 2**18
 _MOST_LOGS = 20
 _PATTERNS = ("gcs_server.*", "dashboard.*", "raylet.*")
@@ -28,7 +28,7 @@ def keep_logs(directory: Path) -> Path | None:
         files = [directory / "head.log", *(f for p in _PATTERNS for f in sorted(logs.glob(p)))]
         kept = Path(jupyter_data_dir(), "raylab", time.strftime("failed-%Y%m%d-%H%M%S"))
         kept.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for old in sorted(kept.parent.glob("failed-*"))[:-_CLUSTERS]:
+        for old in sorted(kept.parent.glob("failed-*"))[:-_CLUSTERS_KEPT]:
             shutil.rmtree(old)
         for file in files[:_MOST_LOGS]:
             (kept / file.name).write_bytes(tail(file, _BYTES_PER_LOG))

@@ -1,8 +1,9 @@
 """Which GPUs and other units each task was given, from the file that workers append to."""
 
 import json
-from collections import OrderedDict
 from pathlib import Path
+
+from cachetools import FIFOCache
 
 from ...worker.observer import ASSIGNMENTS_FILE
 
@@ -14,20 +15,20 @@ class GpuAssignments:
     def __init__(self, directory: Path) -> None:
         self._path = directory / ASSIGNMENTS_FILE
         self._offset = 0
-        self._slots: OrderedDict[str, dict[str, list[int]]] = OrderedDict()
+        self._slots = FIFOCache[str, dict[str, list[int]]](_REMEMBERED)
 
     def slots(self, task_id: str) -> dict[str, list[int]]:
-        """Positions on the task's node, by resource."""
+        """For each resource, the positions on the task's node of the units that it was given."""
         return self._slots.get(task_id, {})
 
     def refresh(self) -> None:
+        """Read the lines that were added, but skip those that would be forgotten at once."""
         try:
             with self._path.open("rb") as file:
-                if (
-                    start := self._path.stat().st_size - _REMEMBERED * _BYTES_PER_LINE
-                ) > self._offset:
-                    file.seek(start)
-                    self._offset = start + len(file.readline())
+                earliest = self._path.stat().st_size - _REMEMBERED * _BYTES_PER_LINE
+                if earliest > self._offset:
+                    file.seek(earliest)
+                    self._offset = earliest + len(file.readline())
                 file.seek(self._offset)
                 whole_lines = file.read().rpartition(b"\n")[0].splitlines()
         except FileNotFoundError:
@@ -36,5 +37,3 @@ class GpuAssignments:
             self._offset += len(line) + 1
             task_id, slots = json.loads(line)
             self._slots[task_id] = slots
-        while len(self._slots) > _REMEMBERED:
-            self._slots.popitem(last=False)

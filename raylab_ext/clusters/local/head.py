@@ -1,8 +1,8 @@
-"""The program that a local cluster lives in.
+"""The head process, which starts a local cluster's Ray processes and is their parent.
 
-Its owner writes the plan to standard input as one line, and then a line for each reading of the
-nodes that it wants. Events go to standard output as lines of JSON. When standard input closes, as
-it does however the owner dies, the head ends every process of the cluster.
+The service writes the plan to its standard input as one line, and after that the name of each table
+that it wants to read. Events go to standard output as lines of JSON. Standard input closes however
+the service dies, and the head then ends every process of the cluster.
 """
 
 import gc
@@ -25,7 +25,7 @@ from . import processes
 class Head:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._owner = os.getppid()
+        self._parent_pid = os.getppid()
         self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._lock = threading.Lock()
         # Ray and its processes write to standard output too, and must not read standard input.
@@ -38,19 +38,19 @@ class Head:
         # A server that a script put in the background ignores this signal. Workers would inherit
         # that, and `ray.cancel` works through it.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        for watch in (self._read_commands, self._watch_owner):
+        for watch in (self._read_commands, self._watch_parent):
             threading.Thread(target=watch, daemon=True).start()
         try:
             self._serve()
-        except Exception as error:  # noqa: BLE001 - whatever it is, the owner shows it
+        except Exception as error:  # noqa: BLE001 - whatever it is, the service shows it
             traceback.print_exc()
             self._emit("failed", cause=f"{type(error).__name__}: {error}", log="")
-        threading.Event().wait()  # The owner reads the logs, then stops the cluster.
+        threading.Event().wait()  # The service reads the logs, and then stops the cluster.
         raise AssertionError
 
     def _serve(self) -> None:
         self._emit("progress", step="Loading Ray")
-        gc.disable()  # Until the nodes are up, since imports make many objects and no garbage.
+        gc.disable()  # Imports make many objects and no garbage, so collection would waste time.
         import platform
 
         import ray
@@ -83,15 +83,21 @@ class Head:
 
         threading.Thread(target=start_dashboard, daemon=True).start()
 
-        def read_nodes() -> None:  # In a thread, since it blocks for as long as the GCS is away.
-            while self._requests.get():
-                with suppress(Exception):  # The owner's wait ends by itself.
-                    self._emit("nodes", nodes=[node.model_dump() for node in nodes.read()])
+        tables = {
+            "nodes": lambda: [node.model_dump() for node in nodes.read()],
+            "placement_groups": nodes.read_placement_groups,
+        }
 
-        threading.Thread(target=read_nodes, daemon=True).start()
-        while not (casualty := nodes.casualty()):
+        def read_tables() -> None:
+            while name := self._requests.get().strip():
+                with suppress(Exception):  # The service's request then times out.
+                    self._emit("table", name=name, rows=tables[name]())
+
+        # Reading has a thread of its own, because it blocks for as long as the GCS doesn't answer.
+        threading.Thread(target=read_tables, daemon=True).start()
+        while not (ended := nodes.ended_process()):
             time.sleep(0.2)
-        self._emit("failed", cause=f"its {casualty[0]} process ended", log=casualty[1])
+        self._emit("failed", cause=f"its {ended.name} process ended", log=ended.log_name)
 
     def _emit(self, event: str, **fields: object) -> None:
         try:
@@ -105,16 +111,16 @@ class Head:
             self._requests.put(line)
         self._end()
 
-    def _watch_owner(self) -> None:
-        """A fork of the owner may outlive it and keep standard input open."""
-        while os.getppid() == self._owner:
+    def _watch_parent(self) -> None:
+        """A fork of the service's process may outlive it and keep standard input open."""
+        while os.getppid() == self._parent_pid:
             time.sleep(1)
         self._end()
 
     def _end(self) -> NoReturn:
-        processes.sweep(os.getpid(), str(self._directory))
+        processes.kill_all(os.getpid(), str(self._directory))
         shutil.rmtree(self._directory.parent, ignore_errors=True)
-        # This also catches what a start in progress has launched since the sweep.
+        # This also catches what a start in progress has launched in the meantime.
         os.killpg(os.getpid(), signal.SIGKILL)
         raise AssertionError
 

@@ -2,30 +2,34 @@
 
 import asyncio
 import json
+import re
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
-from ...model.environ import changed, member_variables
+from ...link.messages import Interpreter
+from ...model.environ import loopback_variables, with_changes
 from ...model.errors import RayLabError
 from ...model.plan import Plan
 from ...model.work import Node
-from ...worker.launcher import DIRECTORY_VARIABLE, INHERITED_FILE
+from ...worker.launcher import DIRECTORY_VARIABLE, INHERITED_FILE, STOPPING_FILE
+from ..dashboard import Row
 from ..directories import PrivateDirectory
 from . import processes
 from .failure_logs import tail
 
 START_TIMEOUT = 180
 _LOG_LINES = 20
+_AGENT = re.compile(r"^ray::(Dashboard|RuntimeEnv)Agent|/ray/.*agent(/main)?\.py$")
 
 _DEFAULTS = {
-    "RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING": "1",  # Logs per actor call.
-    "RAY_DASHBOARD_ENABLE_PROFILING": "1",  # Stack traces and flame graphs.
+    "RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING": "1",  # This gives each actor call its own log.
+    "RAY_DASHBOARD_ENABLE_PROFILING": "1",  # This allows stack traces and flame graphs.
     # Ray's own limits fail on a busy machine.
     "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "180",
     "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "180",
@@ -34,21 +38,12 @@ _FIXED: dict[str, str | None] = {
     # A worker that starts before it has a job can't be given its notebook's environment.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
-    # Any free port, so that clusters don't clash.
+    # These take any free port, so that clusters don't clash.
     "AUTOSCALER_METRIC_PORT": "0",
     "DASHBOARD_METRIC_PORT": "0",
     # A kernel sets this, and the dashboard's stack traces would be full of colour codes.
     "CLICOLOR_FORCE": None,
 }
-
-
-@dataclass(frozen=True)
-class Interpreter:
-    """A Python to run the head in. Ray demands the same versions in a cluster and its drivers."""
-
-    python: str
-    environ: Mapping[str, str]
-    kernel_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class Ready:
 
 
 class HeadProcess:
-    """One life of a local cluster. `stop` must follow `start`, even if that failed."""
+    """The service's handle on one head process. `stop` must follow `start`, even a failed one."""
 
     def __init__(self, plan: Plan, interpreter: Interpreter) -> None:
         self.plan = plan
@@ -69,7 +64,7 @@ class HeadProcess:
         self.directory = self._directory.path / "r"
         self.directory.mkdir()
         self.processes: dict[str, psutil.Process] = {}
-        """Those that the cluster needs, by what users know them as."""
+        """The processes that the cluster needs, by the names that users are shown."""
         self.token = secrets.token_hex(32)
         self.token_path = self.directory / "token"
         self._interpreter = interpreter
@@ -78,52 +73,69 @@ class HeadProcess:
         loop = asyncio.get_running_loop()
         self._ready: asyncio.Future[Ready] = loop.create_future()
         self._dashboard: asyncio.Future[dict[str, Any]] = loop.create_future()
-        self._reading: asyncio.Future[list[Node]] | None = None
+        self._readings: dict[str, asyncio.Future[list[Row]]] = {}
 
     @property
     def pid(self) -> int | None:
-        """Also the id of the process session that the cluster runs in."""
+        """The head's pid, which is also the id of the process session that the cluster runs in."""
         return self._process.pid if self._process else None
 
-    async def start(self, on_progress: Callable[[str], None]) -> Ready:
-        """Returns once the cluster takes work."""
+    async def start(self, on_progress: Callable[[str], None], on_end: Callable[[], None]) -> Ready:
+        """Return once the cluster takes work. `on_end` is called if it later fails or stops."""
         try:
             self._process = await self._spawn()
         except OSError as error:
-            raise self._failure(str(error)) from error
+            raise self._error(str(error)) from error
         self._send(self.plan.model_dump_json())
         self._listener = asyncio.create_task(self._listen(self._process, on_progress))
+        self._listener.add_done_callback(lambda _: on_end())
         either: list[asyncio.Future[Any]] = [self._ready, self._listener]
         await asyncio.wait(either, timeout=START_TIMEOUT, return_when="FIRST_COMPLETED")
         if self._listener.done():
             raise self._listener.result()
         if not self._ready.done():
-            raise self._failure(f"it was not ready after {START_TIMEOUT} seconds")
+            raise self._error(f"it was not ready after {START_TIMEOUT} seconds")
         return self._ready.result()
 
-    async def failure(self) -> RayLabError:
-        """Waits until the running cluster fails, which may be never."""
-        assert self._listener
-        return await asyncio.shield(self._listener)
+    @property
+    def failure(self) -> RayLabError | None:
+        """Why the running cluster has failed, if it has."""
+        listener = self._listener
+        return (
+            listener.result() if listener and listener.done() and not listener.cancelled() else None
+        )
 
     async def dashboard_url(self) -> str:
-        """The dashboard starts a moment after the cluster takes work."""
+        """Wait for the dashboard, which starts a moment after the cluster takes work."""
         event = await asyncio.shield(self._dashboard)
         if not event["url"]:
             message, hint = "Ray's dashboard is not running.", "Restart the cluster."
             raise RayLabError("dashboard_unavailable", message, hint, event["cause"].strip())
         return str(event["url"])
 
-    async def nodes(self) -> list[Node]:
-        if not self._reading or self._reading.done():
-            self._reading = asyncio.get_running_loop().create_future()
-            self._send("nodes")
+    async def read(self, table: Literal["nodes", "placement_groups"]) -> list[Row]:
+        """Read the live entries of one of the GCS's tables. Concurrent callers share a reading."""
+        if table not in self._readings:
+            self._readings[table] = asyncio.get_running_loop().create_future()
+            self._send(table)
         try:
-            return await asyncio.wait_for(asyncio.shield(self._reading), 10)
+            return await asyncio.wait_for(asyncio.shield(self._readings[table]), 10)
         except TimeoutError:
-            self._reading = None
+            self._readings.pop(table, None)
             hint = "If this lasts, restart the cluster."
             raise RayLabError("cluster_degraded", "Ray's GCS does not answer.", hint) from None
+
+    async def end_workers(self) -> None:
+        """Kill all but the processes that a driver depends on, and let no new worker start."""
+        assert self._process
+        with suppress(OSError):
+            (self.directory / STOPPING_FILE).touch()
+        spared = {process.pid for name, process in self.processes.items() if name != "dashboard"}
+        for process in self.processes.values():
+            with suppress(psutil.Error):
+                # A raylet exits when one of its agents does.
+                spared.update(child.pid for child in process.children() if _is_agent(child))
+        await asyncio.to_thread(processes.kill_all, self._process.pid, str(self.directory), spared)
 
     async def stop(self) -> None:
         if self._listener:
@@ -131,7 +143,7 @@ class HeadProcess:
         if not self._dashboard.done():
             self._dashboard.set_result({"url": None, "cause": ""})
         if self._process:
-            await asyncio.to_thread(processes.sweep, self._process.pid, str(self.directory))
+            await asyncio.to_thread(processes.kill_all, self._process.pid, str(self.directory))
             assert self._process.stdin
             self._process.stdin.close()
             with suppress(TimeoutError):
@@ -141,7 +153,7 @@ class HeadProcess:
     async def _spawn(self) -> asyncio.subprocess.Process:
         inherited = {**_DEFAULTS, **self._interpreter.environ}
         ours = {
-            **member_variables(inherited, str(self.token_path)),
+            **loopback_variables(inherited, str(self.token_path)),
             **_FIXED,
             DIRECTORY_VARIABLE: str(self.directory),
             processes.MARK_VARIABLE: str(self.directory),
@@ -162,9 +174,9 @@ class HeadProcess:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,
                 cwd=self.directory,
-                env=changed(inherited, ours),
-                start_new_session=True,  # Out of reach of a kernel interrupt or a Ctrl-C.
-                limit=2**22,
+                env=with_changes(inherited, ours),
+                start_new_session=True,  # A kernel interrupt or a Ctrl-C must not reach it.
+                limit=2**25,
             )
 
     def _send(self, line: str) -> None:
@@ -178,7 +190,7 @@ class HeadProcess:
         assert process.stdout
         async for line in process.stdout:
             if not line.startswith(b'{"event"'):
-                continue  # Printed by a site hook before the head took over.
+                continue  # A site hook printed this before the head's own code ran.
             event = json.loads(line)
             nodes = [Node.model_validate(node) for node in event.pop("nodes", ())]
             for name, pid in event.pop("processes", {}).items():
@@ -191,15 +203,15 @@ class HeadProcess:
                     self._ready.set_result(Ready(**event, nodes=nodes))
                 case "dashboard":
                     self._dashboard.set_result(event)
-                case "nodes" if self._reading and not self._reading.done():
-                    self._reading.set_result(nodes)
+                case "table" if event["name"] in self._readings:
+                    self._readings.pop(event["name"]).set_result(event["rows"])
                 case "failed":
-                    return self._failure(event["cause"], event["log"])
+                    return self._error(event["cause"], event["log"])
         code = await process.wait()
         how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-        return self._failure(f"its head process {how}")
+        return self._error(f"its head process {how}")
 
-    def _failure(self, cause: str, log_name: str = "") -> RayLabError:
+    def _error(self, cause: str, log_name: str = "") -> RayLabError:
         logs = self.directory / "session_latest" / "logs"
         files = [self.directory / "head.log"]
         if log_name:
@@ -212,6 +224,13 @@ class HeadProcess:
             return RayLabError("cluster_failed", f"Ray stopped: {cause}.", hint, log)
         hint = "Nothing was left running. Remove the cause, then start again."
         return RayLabError("start_failed", f"Ray could not start: {cause}.", hint, log)
+
+
+def _is_agent(process: psutil.Process) -> bool:
+    """Ray's agents run a script named agent.py or agent/main.py, and later retitle themselves."""
+    with suppress(psutil.Error):
+        return any(map(_AGENT.search, process.cmdline()[:3]))
+    return False
 
 
 def _last_lines(path: Path) -> str:

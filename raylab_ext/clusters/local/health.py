@@ -14,7 +14,7 @@ _LEAST_SPACE = 2**23
 _RESTART = "Restart the cluster from the Ray panel, or with %ray_init --restart."
 
 
-def trouble(processes: Mapping[str, psutil.Process], directory: Path) -> RayLabError | None:
+def find_problem(processes: Mapping[str, psutil.Process], directory: Path) -> RayLabError | None:
     for name, process in processes.items():
         try:
             status = process.status() if process.is_running() else psutil.STATUS_ZOMBIE

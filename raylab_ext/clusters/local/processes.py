@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 import psutil
@@ -10,14 +11,14 @@ MARK_VARIABLE = "RAY_RAYLAB_HEAD"
 """Set to the cluster's directory for the head, and so inherited by all that descends from it."""
 
 
-def sweep(session: int, mark: str) -> None:
-    """Kill every process of a cluster but the caller.
+def kill_all(session: int, mark: str, spared: Collection[int] = ()) -> None:
+    """Kill every process of a cluster, except for the caller and the pids in `spared`.
 
     Ray's own shutdown and a process-group kill each miss some. A process belongs to the cluster if
     it is in the head's process session, carries the head's mark, or descends from one that does.
     """
     for _ in range(10):  # A process may fork between being found and being killed.
-        members = _members(session, mark)
+        members = {process for process in _find(session, mark) if process.pid not in spared}
         if not members:
             return
         for process in members:
@@ -26,7 +27,7 @@ def sweep(session: int, mark: str) -> None:
         _wait_until_dead(members)
 
 
-def _members(session: int, mark: str) -> set[psutil.Process]:
+def _find(session: int, mark: str) -> set[psutil.Process]:
     found: set[psutil.Process] = set()
     children: dict[int, list[psutil.Process]] = {}
     for process in psutil.process_iter():

@@ -1,100 +1,179 @@
-"""One life of the local cluster."""
+"""The cluster that RayLab runs on the server's own machine."""
 
 import asyncio
-import time
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from typing import Self
+
+import psutil
 
 from ...hardware.checks import shared_memory_fix
-from ...model.errors import RayLabError, to_problem
-from ...model.machine import Machine
-from ...model.plan import Plan, Settings
+from ...hardware.detect import detect
+from ...link.messages import ConnectionInfo, Interpreter
+from ...model.errors import RayLabError
+from ...model.machine import Limit, Machine
+from ...model.plan import Plan, Settings, make_plan
+from ...model.policy import Policy
 from ...model.units import format_size
-from ...model.wire import Cluster
-from ...model.work import Node
-from ..dashboard import Dashboard
-from ..lifetime import Host, ManagedCluster
+from ...model.wire import Profile
+from ...model.work import ACCELERATOR_PREFIX, Node
+from ..dashboard import Dashboard, Row
+from ..provider import ClusterCallbacks, ClusterFacts, ClusterRequest, Health, Provider
 from . import health
 from .failure_logs import keep_logs
-from .head_process import HeadProcess, Interpreter
+from .head_process import HeadProcess
 from .usage import LocalUsage
 
-LOCAL_ID = "local"
-_HEALTH_INTERVAL = 2
+_ID = "local"
+_ANY_MACHINE = Machine(Limit(1), Limit(2**40))
+"""Stands in for the machine where a profile is checked by itself, with simulated GPUs."""
 
 
-class LocalCluster(ManagedCluster):
-    def __init__(
-        self, settings: Settings, plan: Plan, machine: Machine, interpreter: Interpreter, host: Host
-    ) -> None:
-        self.plan = plan
-        self.interpreter = interpreter
-        self.head = HeadProcess(plan, interpreter)
-        self.dashboard = Dashboard(self.head.dashboard_url, lambda: self.head.token)
-        self._machine = machine
-        record = Cluster(
-            id=LOCAL_ID,
-            state="starting",
-            profile=plan.profile,
-            simulated=plan.simulated,
-            progress="Starting Python",
-            nodes=len(plan.nodes),
-            started_at=time.time(),
-            kernel_name=interpreter.kernel_name,
+class LocalProvider(Provider):
+    is_owned = True
+    is_shared = False
+    is_remote = False
+    poll_interval = 2
+
+    def __init__(self, request: ClusterRequest) -> None:
+        super().__init__(request)
+        self._acquired = AsyncExitStack()
+        self._head: HeadProcess | None = None
+        self._problem: RayLabError | None = None
+
+    @classmethod
+    def accepts(cls, config: object) -> bool:
+        return True
+
+    @classmethod
+    def cluster_id(cls, profile_name: str) -> str:
+        return _ID
+
+    @classmethod
+    def validate(cls, profile_name: str, policy: Policy) -> None:
+        make_plan(Settings(profile=profile_name, simulate=True), _ANY_MACHINE, policy.profiles)
+
+    @classmethod
+    def describe(cls, profile_name: str, policy: Policy, machine: Machine) -> Profile:
+        plan = reason = None
+        for simulate in (False, True):
+            try:
+                plan = _allowed_plan(
+                    Settings(profile=profile_name, simulate=simulate), machine, policy
+                )
+                break
+            except RayLabError as error:
+                reason = reason or error.message
+        devices = [device for node in plan.nodes for device in node.devices] if plan else []
+        description = plan.description if plan else ""
+        return Profile(
+            name=profile_name,
+            description=machine.describe_gpus() if profile_name == "auto" else description,
+            available=reason is None,
+            reason=reason,
+            simulated=bool(plan and plan.simulated and not reason),
+            can_simulate=plan is not None and policy.allow_simulation,
+            nodes=len(plan.nodes) if plan else 0,
+            gpus=len(devices),
+            gpu_memory=min((device.memory for device in devices if device.memory), default=None),
         )
-        super().__init__(settings, record, host)
+
+    async def check(self) -> None:
+        request = self.request
+        if not request.policy.allow_local:
+            request.policy.check(_ID, is_local=True)
+        self._machine = await asyncio.to_thread(detect, request.interpreter.environ)
+        self._plan = _allowed_plan(request.settings, self._machine, request.policy)
+        self.facts = ClusterFacts(
+            profile=self._plan.profile,
+            simulated=self._plan.simulated,
+            kernel_name=request.interpreter.kernel_name,
+        )
+
+    def differences(self, wanted: Self) -> list[str]:
+        return self._plan.differences(wanted._plan)
+
+    def suits(self, interpreter: Interpreter) -> bool:
+        """A kernel that has chosen other GPUs than the cluster has must be told so."""
+        ours = self.request.interpreter.environ.get("CUDA_VISIBLE_DEVICES")
+        return interpreter.environ.get("CUDA_VISIBLE_DEVICES") in (None, ours)
+
+    async def start(self, callbacks: ClusterCallbacks) -> None:
+        callbacks.on_progress("Starting Python")
+        self._head = head = HeadProcess(self._plan, self.request.interpreter)
+        self._acquired.push_async_callback(head.stop)
+        self.dashboard = Dashboard(head.dashboard_url, lambda: head.token)
+        self._acquired.push_async_callback(self.dashboard.close)
+        ready = await head.start(callbacks.on_progress, callbacks.poll_now)
+        self.usage = LocalUsage(self._plan, ready.nodes, head)
+        self.facts.nodes = ready.nodes
+        self.facts.address = ready.address
+        self.facts.python_version = ready.python_version
+        self.facts.ray_version = ready.ray_version
+        self.facts.notes = self._notes()
+
+    async def poll(self, *, is_thorough: bool = False) -> Health:
+        head = self._started_head
+        if head.failure:
+            raise head.failure
+        self._problem = health.find_problem(head.processes, head.directory)
+        return Health(self._problem)
+
+    def connection_info(self) -> ConnectionInfo:
+        head = self._started_head
+        return ConnectionInfo(
+            token_path=str(head.token_path), is_loopback=True, worker_directory=str(head.directory)
+        )
 
     async def read_nodes(self) -> list[Node]:
-        return await self.head.nodes()
+        return [Node.model_validate(row) for row in await self._started_head.read("nodes")]
 
-    def admission(self) -> dict[str, object]:
-        return {"directory": str(self.head.directory), "token_path": str(self.head.token_path)}
+    async def read_placement_groups(self) -> list[Row]:
+        return await self._started_head.read("placement_groups")
 
-    async def stop(self, reason: str) -> None:
-        # A kernel can leave only a cluster that answers.
-        health.resume(self.head.processes)
-        await super().stop(reason)
+    def resume_workers(self, pids: Sequence[int]) -> None:
+        for pid in pids:
+            with suppress(psutil.Error):
+                psutil.Process(pid).resume()
 
-    async def _start(self) -> None:
-        ready = await self.head.start(lambda step: self._update(progress=step))
-        self.nodes = ready.nodes
-        self.usage = LocalUsage(self.plan, ready.nodes, self.head)
-        self._update(
-            address=ready.address,
-            notes=self._notes(),
-            python_version=ready.python_version,
-            ray_version=ready.ray_version,
-            started_at=time.time(),
-        )
+    async def prepare_to_stop(self, failure: RayLabError | None) -> None:
+        if not self._head:
+            return
+        health.resume(self._head.processes)
+        if failure or self._problem:
+            kept = await asyncio.to_thread(keep_logs, self._head.directory)
+            if failure and kept:
+                failure.hint += f" Its logs are in {kept}."
 
-    async def _watch(self) -> None:
-        """Trouble is shown and left to the user, since it may pass and a restart loses work."""
-        failure = asyncio.create_task(self.head.failure())
-        try:
-            while not (await asyncio.wait([failure], timeout=_HEALTH_INTERVAL))[0]:
-                trouble = health.trouble(self.head.processes, self.head.directory)
-                self._update(error=trouble and to_problem(trouble))
-            raise failure.result()
-        finally:
-            failure.cancel()
+    async def end_work(self) -> None:
+        await self._started_head.end_workers()
 
-    async def _release(self, failure: RayLabError | None) -> None:
-        has_logs = failure or self.record.error
-        if (
-            has_logs
-            and (kept := await asyncio.to_thread(keep_logs, self.head.directory))
-            and failure
-        ):
-            failure.hint += f" Its logs are in {kept}."
-        await self.head.stop()
+    async def stop(self) -> None:
+        await self._acquired.aclose()
+
+    @property
+    def _started_head(self) -> HeadProcess:
+        assert self._head
+        return self._head
 
     def _notes(self) -> list[str]:
-        notes = list(self.plan.notes)
-        found = any(name.startswith("accelerator_type:") for name in self.nodes[0].total)
-        if self.plan.nodes[0].detect_others and not (found or "GPU" in self.nodes[0].total):
+        plan, nodes = self._plan, self.facts.nodes
+        notes = list(plan.notes)
+        has_accelerator = any(
+            name == "GPU" or name.startswith(ACCELERATOR_PREFIX) for name in nodes[0].total
+        )
+        if plan.nodes[0].detect_others and not has_accelerator:
             notes.insert(0, f"{self._machine.describe_gpus()} Tasks run on the CPU.")
-        if self.plan.objects_on_disk:
+        if plan.objects_on_disk:
             notes.append(
                 f"/dev/shm has only {format_size(self._machine.shared_memory or 0)} free, so "
-                f"objects live in {self.head.directory}, which is slower. "
-                + shared_memory_fix(self.plan.object_store_memory * len(self.nodes))
+                f"objects live in {self._started_head.directory}, which is slower. "
+                + shared_memory_fix(plan.object_store_memory * len(nodes))
             )
         return notes
+
+
+def _allowed_plan(settings: Settings, machine: Machine, policy: Policy) -> Plan:
+    plan = make_plan(settings, machine, policy.profiles)
+    policy.check(plan.profile, is_local=True, simulated=plan.simulated)
+    return plan

@@ -12,7 +12,7 @@ from ...model.diagnosis import ClusterSnapshot, merge_holders
 from ...model.plan import Device, Plan
 from ...model.wire import GpuProcess, GpuUsage, NodeUsage, UnitUsage
 from ...model.work import POSITION_LABEL, Holding, Node, is_shown
-from ..usage import HISTORY, Usage, reading, reservation
+from ..usage import HISTORY_LENGTH, Usage, reading, reservation
 from .gpu_assignments import GpuAssignments
 from .head_process import HeadProcess
 
@@ -26,7 +26,7 @@ class LocalUsage(Usage):
         self._assignments = GpuAssignments(head.directory)
         self._positions = {node.id: int(node.labels[POSITION_LABEL]) for node in nodes}
         self._history: dict[str, deque[nvml.Sample]] = {
-            device.uuid: deque(maxlen=HISTORY)
+            device.uuid: deque(maxlen=HISTORY_LENGTH)
             for node in plan.nodes
             for device in node.devices
             if device.uuid
@@ -44,7 +44,7 @@ class LocalUsage(Usage):
     def node_name(self, node_id: str | None) -> str | None:
         return f"node {self._positions[node_id] + 1}" if node_id in self._positions else None
 
-    def labels(self, task_id: str, node_id: str | None, pid: int | None) -> list[str]:
+    def gpu_labels(self, task_id: str, node_id: str | None, pid: int | None) -> list[str]:
         if node_id not in self._positions:
             return []
         return [self._label(node_id, slot) for slot in self.slots(task_id).get("GPU", ())]
@@ -71,7 +71,7 @@ class LocalUsage(Usage):
 
     def _node(self, node: Node, snapshot: ClusterSnapshot, cluster_id: str) -> NodeUsage:
         plan = self._plan.nodes[self._positions[node.id]]
-        here = [holding for holding in snapshot.holdings if holding.node_id == node.id]
+        on_node = [holding for holding in snapshot.holdings if holding.node_id == node.id]
         total = {name: node.total[name] for name in sorted(node.total) if is_shown(name)}
         is_full = not node.free.get("GPU")
         return NodeUsage(
@@ -81,45 +81,47 @@ class LocalUsage(Usage):
             total=total,
             reserved={name: round(n - node.free.get(name, 0), 4) for name, n in total.items()},
             gpus=[
-                self._gpu(device, self._label(node.id, slot), plan.gpu_type or "", here, is_full)
+                self._gpu(device, self._label(node.id, slot), plan.gpu_type or "", on_node, is_full)
                 for slot, device in enumerate(plan.devices)
             ],
             units=[
                 UnitUsage(
                     resource=name,
                     id=slot,
-                    holders=merge_holders(h.holder for h in here if slot in h.slots.get(name, ())),
+                    holders=merge_holders(
+                        h.holder for h in on_node if slot in h.slots.get(name, ())
+                    ),
                 )
                 for name in plan.unit_resources
-                for slot in sorted({slot for h in here for slot in h.slots.get(name, ())})
+                for slot in sorted({slot for h in on_node for slot in h.slots.get(name, ())})
             ],
         )
 
     def _gpu(
-        self, device: Device, label: str, model: str, here: list[Holding], is_full: bool
+        self, device: Device, label: str, model: str, on_node: list[Holding], is_full: bool
     ) -> GpuUsage:
-        holders = [holding.holder for holding in here if label in holding.gpus]
+        holders = [holding.holder for holding in on_node if label in holding.gpus]
         history = self._history.get(device.uuid or "")
         used = history[-1].processes if history else {}
-        processes = [self._process(pid, memory, here) for pid, memory in used.items()]
+        processes = [self._process(pid, memory, on_node) for pid, memory in used.items()]
         return GpuUsage(
             id=device.id,
             label=label,
             model=model,
             memory=device.memory,
-            reserved=reservation(label, here, is_full),
+            reserved=reservation(label, on_node, is_full),
             holders=merge_holders(holders),
             reading=reading(history, processes) if history else None,
         )
 
-    def _process(self, pid: int, memory: int | None, here: list[Holding]) -> GpuProcess:
+    def _process(self, pid: int, memory: int | None, on_node: list[Holding]) -> GpuProcess:
         # The driver gives the host's process ids, which a container may not be able to see.
-        name, is_ray, family = "", None, [pid]
+        name, is_ray, ancestry = "", None, [pid]
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             is_ray = os.getsid(pid) == self._session
             name = (process.cmdline() or [process.name()])[0]
-            family += [parent.pid for parent in process.parents()]
-        holder = next((holding.holder for holding in here if holding.pid in family), None)
+            ancestry += [parent.pid for parent in process.parents()]
+        holder = next((holding.holder for holding in on_node if holding.pid in ancestry), None)
         is_ray = True if holder else is_ray
         return GpuProcess(pid=pid, name=name, memory=memory, is_ray=is_ray, holder=holder)

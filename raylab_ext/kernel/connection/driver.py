@@ -1,122 +1,126 @@
 """This process's time as a driver of a RayLab cluster, from `ray.init` to `ray.shutdown`."""
 
 import logging
-import signal
-import sys
-import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import ray
 
-from ...compat import cluster_state, driver, prints
+from ...compat import client, cluster_state, driver, forced_shutdown, prints
 from ...compat.patches import Patches, optional
+from ...link.messages import Attached, FindAncestorRun, JoinReply, ReportWork
 from ...model.errors import RayLabError
-from ...model.wire import Cluster
-from ...model.work import Node
 from ..output.infeasible import InfeasibleWarner
 from ..output.prints import Prints
 from ..tracking.controls import Controls
 from ..tracking.tracker import Tracker
-from .link_client import Client
-from .preflight import find_approach
+from .link_client import LinkClient
+from .preflight import plan_connection
+
+_REATTACH = "Run %ray_init, or ray_init(), to attach again."
+_ANCESTOR_TIMEOUT = 2
 
 
-class Attachment:
+class RayDriver:
+    """Connects to Ray, tracks what is submitted, and undoes every patch when Ray is shut down."""
+
     def __init__(
-        self,
-        client: Client,
-        grant: Mapping[str, Any],
-        options: dict[str, Any],
-        on_end: Callable[[], None],
-        on_lost: Callable[[], None],
+        self, link: LinkClient, reply: JoinReply, attachment_id: str, options: dict[str, Any]
     ) -> None:
-        self.cluster = Cluster.model_validate(grant["cluster"])
-        self.attachment_id: str = grant["attachment_id"]
         self.options = options
+        """The options that were passed to `ray.init`."""
+        self.notes: list[str] = []
+        self.ray_context: Any = None
         self.controls: Controls | None = None
-        self.alarm: InfeasibleWarner | None = None
-        self._client = client
-        self._tracker: Tracker | None = None
+        """None if this version of Ray's tasks can't be tracked."""
+        self._link = link
+        self._reply = reply
+        self._attachment_id = attachment_id
         self._patches = Patches()
-        address, variables, self.notes = find_approach(self.cluster, grant)
-        membership = driver.Membership(variables, is_local=not self.cluster.existing)
-        cluster_state.declared = [Node.model_validate(node) for node in grant.get("addable", ())]
-        try:
-            with _without_greeting(), _explained(address):
-                self.ray_context = _init(address, options)
-            observe = False
-            with optional("follow tasks"):
-                observe = self._follow(grant["watched"])
-            if directory := grant.get("directory"):
-                driver.describe_to_workers(directory, observe=observe)
-            addable = cluster_state.addable_nodes() if self.cluster.existing else []
-        except BaseException:
-            self._unfollow()
-            self._patches.undo()
-            ray.shutdown()
-            membership.end()
-            raise
+        self._tracker: Tracker | None = None
+        self._warner: InfeasibleWarner | None = None
 
-        def after() -> None:
-            self._patches.undo()
-            membership.end()
-            cluster_state.declared = []
-            on_end()
+    def connect(self, on_shutdown: Callable[[], None], on_lost: Callable[[], None]) -> None:
+        """Call `abort` if this raises.
 
-        driver.on_shutdown(self._unfollow, after, on_lost)
-        driver.refuse_auto_init(None)
-        client.notify(
-            "attached", attachment_id=self.attachment_id, job_id=driver.job_id(), addable=addable
+        Args:
+            on_shutdown: Called at the end of `ray.shutdown()`, whoever calls that.
+            on_lost: Called if the connection to Ray ends by itself.
+        """
+        patches, connection = self._patches, self._reply.connection
+        address, variables, self.notes = plan_connection(self._reply.cluster, connection)
+        forced_shutdown.allow_calls()
+        driver.apply_settings(patches, variables, is_loopback=connection.is_loopback)
+        patches.set(cluster_state, "declared", connection.addable)
+        with _without_greeting(), _explaining_failure(address), driver.outliving_the_gcs():
+            self.ray_context = _init(address, self.options)
+        self._forced_shutdown = forced_shutdown.ForcedShutdown(patches)
+        marks_output = False
+        with optional("follow tasks"):
+            marks_output = self._start_tracking()
+        if connection.worker_directory:
+            driver.describe_to_workers(connection.worker_directory, marks_output=marks_output)
+
+        def after_shutdown() -> None:
+            patches.undo()
+            on_shutdown()
+
+        driver.on_shutdown(patches, self._stop_tracking, after_shutdown)
+        client.on_lost(patches, on_lost)
+        addable = cluster_state.addable_nodes() if self._reply.cluster.remote else []
+        self._link.notify(
+            Attached(attachment_id=self._attachment_id, job_id=driver.job_id(), addable=addable)
         )
+
+    def abort(self) -> None:
+        """Undo a `connect` that failed or was interrupted."""
+        self._stop_tracking()
+        ray.shutdown()
+        self._patches.undo()
+
+    def leave(self, reason: str, *, is_cluster_alive: bool) -> None:
+        """Leave a cluster that is about to go. The user's calls to Ray raise with the reason."""
+        self._stop_tracking()
+        self._forced_shutdown.run(reason, _REATTACH, is_cluster_alive=is_cluster_alive)
 
     def flush(self) -> None:
-        if self._tracker:
-            self._tracker.sweep()
+        """Report the latest counts to the service."""
+        if tracker := self._tracker:
+            tracker.sweep()
 
-    def evict(self, reason: str) -> None:
-        """Leave a cluster that is about to go. Called from a thread other than the main one."""
-        hint = "Run %ray_init, or ray_init(), to attach again."
-        refuse_calls(reason, hint)
-        if _main_thread_is_in_ray():
-            # Ray lets nothing but an interrupt out of `ray.get`.
-            print(f"[RayLab] {reason} {hint}", file=sys.stderr, flush=True)
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-            deadline = time.monotonic() + 3
-            while _main_thread_is_in_ray() and time.monotonic() < deadline:
-                time.sleep(0.02)
-        ray.shutdown()
+    def set_has_panel(self, has_panel: bool) -> None:
+        if self._warner:
+            self._warner.watched = has_panel
 
-    def _follow(self, watched: bool) -> bool:
-        client = self._client
-        self.alarm = InfeasibleWarner(lambda: tracker.executions.latest, watched)
+    def _start_tracking(self) -> bool:
+        """Returns whether workers should mark what they print with its task's id."""
+        link, attachment_id = self._link, self._attachment_id
+        self._warner = InfeasibleWarner(lambda: tracker.executions.latest, self._reply.has_panel)
         self._tracker = tracker = Tracker(
             self._patches,
-            lambda report: client.notify("report", attachment_id=self.attachment_id, report=report),
-            self.alarm.inspect,
+            lambda report: link.notify(ReportWork(attachment_id=attachment_id, report=report)),
+            self._warner.inspect,
         )
-        self.controls = Controls(tracker, driver.job_id(), self.cluster.simulated)
+        self.controls = Controls(tracker, driver.job_id(), self._reply.cluster.simulated)
 
-        def ancestor(task_id: str) -> int | None:
+        def find_ancestor_run(task_id: str) -> int | None:
             with suppress(TimeoutError):
-                return client.begin("ancestor", task_id=task_id).result(2)  # type: ignore[no-any-return]
+                return link.request(FindAncestorRun(task_id=task_id)).result(_ANCESTOR_TIMEOUT)
             return None
 
-        router = Prints(tracker, ancestor, cap=not client.own_service)
-        return prints.reroute(self._patches, router.file_for, self.alarm.has_verdict)
+        router = Prints(tracker, find_ancestor_run, is_capped=not link.own_service)
+        return prints.reroute(self._patches, router.file_for, self._warner.has_verdict)
 
-    def _unfollow(self) -> None:
-        with optional("follow tasks"):
-            if self._tracker:
-                self._tracker.stop()
-        self._tracker = self.controls = None
+    def _stop_tracking(self) -> None:
+        tracker, self._tracker = self._tracker, None
+        if tracker:
+            with optional("follow tasks"):
+                tracker.stop()
 
 
 def _init(address: str, options: Mapping[str, Any]) -> Any:
-    """A busy head sometimes fails to start the process that serves a client."""
+    """Try up to three times, since a busy head may fail to start the process for a Ray Client."""
     for _ in range(2):
         try:
             return ray.init(address, **options)
@@ -127,12 +131,8 @@ def _init(address: str, options: Mapping[str, Any]) -> Any:
     return ray.init(address, **options)
 
 
-def refuse_calls(reason: str, hint: str) -> None:
-    driver.refuse_auto_init(lambda: RayLabError("detached", reason, hint))
-
-
 @contextmanager
-def _explained(address: str) -> Iterator[None]:
+def _explaining_failure(address: str) -> Iterator[None]:
     try:
         yield
     except ConnectionError as error:
@@ -155,11 +155,3 @@ def _without_greeting() -> Iterator[None]:
         yield
     finally:
         logger.removeFilter(is_serious)
-
-
-def _main_thread_is_in_ray() -> bool:
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    package = str(Path(ray.__file__).parent) + "/"
-    while frame and not frame.f_code.co_filename.startswith(package):
-        frame = frame.f_back
-    return frame is not None

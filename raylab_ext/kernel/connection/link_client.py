@@ -1,4 +1,4 @@
-"""The kernel's end of the link, for synchronous callers."""
+"""The kernel's end of the link, on a thread of its own."""
 
 import asyncio
 import concurrent.futures
@@ -6,11 +6,13 @@ import contextvars
 import logging
 import os
 import socket
+import sys
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ...link.messages import Message, Reply
 from ...link.peer import MAX_MESSAGE, Peer
 from ...model.environ import LINK_VARIABLE
 from ...model.policy import Policy
@@ -21,56 +23,87 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Client:
+class LinkClient:
     """Talks to the Jupyter server's service or, where there is none, to one in this process.
 
-    Handlers run in threads of their own, so that one may block.
+    Any thread may call its methods. What they ask for happens on the link's thread, in the order of
+    the calls. A link that has closed is opened again by the next request.
     """
 
     def __init__(
-        self, handlers: Mapping[str, Callable[..., object]], on_close: Callable[[], None]
+        self, add_handlers: Callable[[Peer], None], on_close: Callable[[], Awaitable[None]]
     ) -> None:
         self.own_service: Service | None = None
+        self._add_handlers = add_handlers
         self._on_close = on_close
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name="raylab-link", daemon=True).start()
+        self._peer: Peer | None = None
+        self._connecting = asyncio.Lock()
         self._tasks: list[asyncio.Task[None]] = []
-        self._peer = self._submit(self._connect(handlers)).result()
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(_log_unless_exiting)
+        threading.Thread(target=self._loop.run_forever, name="raylab-link", daemon=True).start()
 
-    @property
-    def is_open(self) -> bool:
-        return self._peer.is_open
-
-    def begin(self, op: str, /, **args: object) -> concurrent.futures.Future[Any]:
-        return self._submit(self._peer.call(op, **args))
-
-    def call(self, op: str, /, **args: object) -> Any:
-        return self.begin(op, **args).result()
-
-    def notify(self, op: str, /, **args: object) -> None:
-        self._loop.call_soon_threadsafe(lambda: self._peer.notify(op, **args))
-
-    def _submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        # The caller's context would tie whatever handlers print to the cell that made the link.
+    def submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        # With the caller's context, whatever handlers print would go to the caller's cell for ever.
         return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, self._loop)
 
-    async def _connect(self, handlers: Mapping[str, Callable[..., object]]) -> Peer:
+    def run(self, function: Callable[[], T]) -> T:
+        """Call a quick function on the link's thread, and wait for its result."""
+
+        async def call() -> T:
+            return function()
+
+        return self.submit(call()).result()
+
+    def post(self, function: Callable[[], object]) -> None:
+        """Like `run`, without waiting."""
+        self._loop.call_soon_threadsafe(function, context=contextvars.Context())
+
+    def open(self) -> None:
+        """Connect now, so that `own_service` says whether there is a server."""
+        self.submit(self._open_peer()).result()
+
+    def request(self, message: Message[Reply]) -> concurrent.futures.Future[Reply]:
+        """Cancelling the future cancels the request's handler in the service."""
+
+        async def call() -> Reply:
+            return await (await self._open_peer()).call(message)
+
+        return self.submit(call())
+
+    def notify(self, message: Message[None]) -> None:
+        self.post(lambda: self.notify_now(message))
+
+    def notify_now(self, message: Message[None]) -> None:
+        """Like `notify`, for code that is on the link's thread and must keep its order."""
+        if self._peer:
+            self._peer.notify(message)
+
+    async def _open_peer(self) -> Peer:
+        async with self._connecting:
+            if not (self._peer and self._peer.is_open):
+                streams = await asyncio.open_unix_connection(
+                    sock=await self._connect(), limit=MAX_MESSAGE
+                )
+                self._peer = Peer(*streams, "kernel")
+                self._add_handlers(self._peer)
+                self._tasks.append(asyncio.create_task(self._serve(self._peer)))
+            return self._peer
+
+    async def _connect(self) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
         try:
             connection.connect(os.environ.get(LINK_VARIABLE, ""))
-        except OSError:  # No server, or one that has gone since it started this terminal.
+        except OSError:  # There is no server, or it has gone since it started this process.
             connection.close()
             connection = await self._host_service()
         # A forked child must not keep the link open after the kernel has died.
-        os.register_at_fork(after_in_child=lambda: _disown(connection))
-        streams = await asyncio.open_unix_connection(sock=connection, limit=MAX_MESSAGE)
-        peer = Peer(*streams, {op: _in_thread(handler) for op, handler in handlers.items()})
-        self._tasks.append(asyncio.create_task(self._serve(peer)))
-        return peer
+        os.register_at_fork(after_in_child=lambda: _close_quietly(connection))
+        return connection
 
     async def _serve(self, peer: Peer) -> None:
         await peer.run()
-        await _in_thread(self._on_close)()
+        await self._on_close()
 
     async def _host_service(self) -> socket.socket:
         from ...service.service import Service
@@ -82,10 +115,12 @@ class Client:
         return ours
 
 
-def _in_thread(handler: Callable[..., object]) -> Callable[..., Coroutine[Any, Any, object]]:
-    return lambda **args: asyncio.to_thread(handler, **args)
+def _log_unless_exiting(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """The loop runs until the process exits, when asyncio would report each task as destroyed."""
+    if not sys.is_finalizing():
+        loop.default_exception_handler(context)
 
 
-def _disown(connection: socket.socket) -> None:
+def _close_quietly(connection: socket.socket) -> None:
     with suppress(OSError):
         connection.close()

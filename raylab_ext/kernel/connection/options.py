@@ -28,16 +28,16 @@ _MANAGED = (
 
 
 @dataclass(frozen=True)
-class Options:
+class InitOptions:
     settings: Settings
     job: dict[str, Any]
-    """For `ray.init`."""
+    """The options that are passed on to `ray.init`."""
     environ: dict[str, str]
-    """For the cluster, if this call starts it."""
+    """The cluster's environment variables, in case this call starts it."""
     notes: list[str]
 
 
-def sort_options(profile: object, simulate: bool, given: Mapping[str, Any]) -> Options:
+def sort_options(profile: object, simulate: bool, given: Mapping[str, Any]) -> InitOptions:
     job = {name: value for name, value in given.items() if value is not None}
     job.pop("ignore_reinit_error", None)
     if (address := job.pop("address", "auto")) not in ("auto", "local"):
@@ -57,7 +57,7 @@ def sort_options(profile: object, simulate: bool, given: Mapping[str, Any]) -> O
         overrides = Overrides(**{_SHAPING[name]: job.pop(name) for name in _SHAPING.keys() & job})
     except ValidationError as error:
         raise RayLabError("bad_request", f"An option has a mistake: {explain(error)}.") from None
-    return Options(
+    return InitOptions(
         Settings(profile=profile, simulate=bool(simulate), overrides=overrides),
         job,
         environ,

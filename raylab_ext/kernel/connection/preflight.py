@@ -1,52 +1,60 @@
-"""Whether and how this process can become a driver of a cluster. Ray would take a minute to say."""
+"""Decide whether and how this process can become a driver. Ray would take a minute to refuse."""
 
 import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psutil
 import ray
 
-from ...clusters.connectivity import wrong_kind
 from ...compat.client import is_client_server
-from ...model.environ import existing_variables, member_variables
+from ...link.messages import ConnectionInfo
+from ...model.address import CLIENT_PORT, Address, parse_address, wrong_address
+from ...model.environ import loopback_variables, remote_variables
 from ...model.errors import RayLabError
-from ...model.existing import CLIENT_PORT, Address, parse_address
-from ...model.versions import check_versions
+from ...model.versions import Versions, check_versions
 from ...model.wire import Cluster
 from ...model.work import Node
 
 
-class Approach(NamedTuple):
+class ConnectionPlan(NamedTuple):
     address: str
     variables: dict[str, str | None]
+    """The environment variables to set, or with None to unset, while attached."""
     notes: list[str]
 
 
-def find_approach(cluster: Cluster, grant: Mapping[str, Any]) -> Approach:
+def plan_connection(cluster: Cluster, connection: ConnectionInfo) -> ConnectionPlan:
     assert cluster.address
-    ours = ray.__version__, platform.python_version()
-    if not cluster.existing:
-        check_versions(cluster, *ours, is_client=False)
-        variables = member_variables(os.environ, grant["token_path"])
-        # A path is no use to Ray's tools, which then find the dashboard through the GCS.
+    given = parse_address(cluster.address)
+    address = given if connection.is_loopback else _usable_address(given, connection.nodes)
+    check_versions(
+        Versions(cluster.ray_version, cluster.python_version),
+        Versions(ray.__version__, platform.python_version()),
+        is_client=address.is_client,
+        is_remote=cluster.remote,
+    )
+    if connection.is_loopback:
+        variables = loopback_variables(os.environ, connection.token_path or "")
+        variables["RAY_ADDRESS"] = cluster.address
+        # A path is of no use to Ray's tools, which then find the dashboard through the GCS.
         if (cluster.dashboard_url or "").startswith("http"):
             variables["RAY_API_SERVER_ADDRESS"] = cluster.dashboard_url
-        return Approach(cluster.address, {**variables, "RAY_ADDRESS": cluster.address}, [])
-    given = parse_address(cluster.address)
-    address = _way_in(given, [Node.model_validate(node) for node in grant["nodes"]])
-    check_versions(cluster, *ours, is_client=address.is_client)
-    variables = existing_variables(os.environ, address, grant["dashboard_url"], grant["token_path"])
+    else:
+        dashboard_url = connection.dashboard_url or ""
+        variables = remote_variables(os.environ, address, dashboard_url, connection.token_path)
     note = f"No node of the cluster runs on this machine, so the kernel uses {address}."
-    return Approach(str(address), variables, [note] * (address != given))
+    return ConnectionPlan(str(address), variables, [note] if address != given else [])
 
 
-def _way_in(address: Address, nodes: Sequence[Node]) -> Address:
-    if is_client_server(address) is (not address.is_client):
-        found = "Ray's GCS, not its client server" if address.is_client else "Ray's client server"
-        raise wrong_kind(address, found)
+def _usable_address(address: Address, nodes: Sequence[Node]) -> Address:
+    """A GCS address needs a node on this machine. Without one, try the Ray Client server."""
+    answers_as_client = is_client_server(address)
+    if answers_as_client is not None and answers_as_client != address.is_client:
+        found = "Ray's client server" if answers_as_client else "Ray's GCS, not its client server"
+        raise wrong_address(address, found)
     if address.is_client or _has_node_here(nodes):
         return address
     if is_client_server(instead := Address(address.host, CLIENT_PORT, True)):
@@ -61,9 +69,11 @@ def _way_in(address: Address, nodes: Sequence[Node]) -> Address:
 
 def _has_node_here(nodes: Sequence[Node]) -> bool:
     addresses = {entry.address for entries in psutil.net_if_addrs().values() for entry in entries}
-    marks = {f"--node_id={node.id}" for node in nodes if node.host in addresses}
-    for process in psutil.process_iter() if marks else ():
+    arguments = {f"--node_id={node.id}" for node in nodes if node.host in addresses}
+    if not arguments:
+        return False
+    for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.name() == "raylet" and marks & set(process.cmdline()):
+            if process.name() == "raylet" and arguments & set(process.cmdline()):
                 return True
     return False

@@ -37,7 +37,7 @@ class UpdatingOutput:
         self._show(cluster_text(cluster), cluster_html(cluster))
 
     def show_job(self, job: Job, cluster: Cluster) -> None:
-        simulated = " (simulated)" * cluster.simulated
+        simulated = " (simulated)" if cluster.simulated else ""
         title = f"Job {job.id} on {cluster.profile}{simulated}: {job.state}"
         html = f"<b>{escape(title)}</b>"
         if cluster.dashboard_url:
@@ -64,7 +64,7 @@ class UpdatingOutput:
 
 
 def cluster_text(cluster: Cluster) -> str:
-    simulated = " (simulated)" * cluster.simulated
+    simulated = " (simulated)" if cluster.simulated else ""
     lines = [f"Ray is {cluster.state}: {cluster.profile}{simulated}", _resources(cluster)]
     if cluster.dashboard_url:
         lines.append(f"Dashboard: {cluster.dashboard_url}")
@@ -115,12 +115,14 @@ def _card(html: str) -> str:
 
 
 def _resources(cluster: Cluster) -> str:
-    amounts = sorted(cluster.resources.items(), key=lambda item: _rank(item[0]))
+    amounts = sorted(cluster.resources.items(), key=lambda item: _display_order(item[0]))
     parts = [format_amount(name, n) for name, n in amounts if name != "object_store_memory"]
-    return " · ".join([plural(cluster.nodes, "node")] * (cluster.nodes > 1) + parts)
+    if cluster.nodes > 1:
+        parts.insert(0, plural(cluster.nodes, "node"))
+    return " · ".join(parts)
 
 
-def _rank(resource: str) -> int:
+def _display_order(resource: str) -> int:
     return {"GPU": 0, "CPU": 1, "memory": 2, "object_store_memory": 3}.get(resource, 4)
 
 
@@ -159,7 +161,7 @@ def _tables(update: Update) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
 
 def _reserved(node: NodeUsage) -> str:
     parts = []
-    for name in sorted(node.total, key=_rank):
+    for name in sorted(node.total, key=_display_order):
         number = format_size if name.endswith("memory") else format_number
         label = "object store" if name == "object_store_memory" else name
         parts.append(f"{label} {number(node.reserved[name])} / {number(node.total[name])}")
@@ -180,11 +182,13 @@ def _use(gpu: GpuUsage) -> str:
             ("temperature", reading.temperature, "{} °C".format),
             ("power", reading.power, "{:.0f} W".format),
         )
-        lines.append(" · ".join(f"{k} {'n/a' if v is None else say(v)}" for k, v, say in metrics))
+        lines.append(
+            " · ".join(f"{k} {'n/a' if v is None else format_(v)}" for k, v, format_ in metrics)
+        )
         for process in reading.processes:
             owner = process.holder.name if process.holder else process.name
             memory = "n/a" if process.memory is None else format_size(process.memory)
-            foreign = " (not Ray's)" * (process.is_ray is False)
+            foreign = " (not Ray's)" if process.is_ray is False else ""
             lines.append(f"process {process.pid} {owner}{foreign}: {memory}")
     return "\n".join(lines)
 

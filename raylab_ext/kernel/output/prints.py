@@ -14,10 +14,11 @@ from ..tracking.runs import Run
 from ..tracking.tracker import Tracker
 
 MAX_LINES = 1000
-"""Per run of a cell. A notebook with many more is slow to scroll and to save."""
+"""The most for each run of a cell. A notebook with many more is slow to scroll and to save."""
 
 
 def write(execution: CellExecution, latest: CellExecution, stream: str, text: str) -> None:
+    """Write to `stdout` or `stderr` of the given execution's cell."""
     if execution is latest or not execution.request:
         file = getattr(sys, stream)
         file.write(text)
@@ -31,10 +32,12 @@ def write(execution: CellExecution, latest: CellExecution, stream: str, text: st
 class Prints:
     """Routes what tasks print. Without a front end that names its cells, nothing changes."""
 
-    def __init__(self, tracker: Tracker, ancestor: Callable[[str], int | None], cap: bool) -> None:
+    def __init__(
+        self, tracker: Tracker, find_ancestor_run: Callable[[str], int | None], is_capped: bool
+    ) -> None:
         self._tracker = tracker
-        self._ancestor = ancestor
-        self._cap = cap
+        self._find_ancestor_run = find_ancestor_run
+        self._is_capped = is_capped
         self._lines: WeakKeyDictionary[CellExecution, int] = WeakKeyDictionary()
         self._execution = lru_cache(maxsize=1024)(self._find_execution)
 
@@ -53,7 +56,7 @@ class Prints:
                 runs = dict(ledger.runs)
             if len(runs) == 1:
                 run = next((only for only in runs.values() if only.pending), None)
-            run = run or runs.get(self._ancestor(task_id) or 0)
+            run = run or runs.get(self._find_ancestor_run(task_id) or 0)
             return run.execution if run else None
         return None
 
@@ -67,7 +70,7 @@ class Prints:
         latest, lines = self._tracker.executions.latest, text.splitlines(keepends=True)
         before = self._lines.get(execution, 0)
         self._lines[execution] = before + len(lines)
-        room = MAX_LINES - before if self._cap else len(lines)
+        room = MAX_LINES - before if self._is_capped else len(lines)
         if room > 0:
             write(execution, latest, stream, "".join(lines[:room]))
         if 0 <= room < len(lines):

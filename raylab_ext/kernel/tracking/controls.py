@@ -1,8 +1,10 @@
-"""The calls that the service may make of a kernel. They answer while a cell is blocked."""
+"""Answer the service's questions about a kernel's work. `link.messages` describes each."""
 
 import time
+from typing import Any
 
-from ...compat import tasks
+from ...compat import cluster_state, tasks
+from ...link import messages
 from ...model.errors import RayLabError
 from ...model.failures import Failure
 from ...model.wire import CancelResult, ErrorGroup, Task, TaskPage, TaskState
@@ -21,13 +23,8 @@ class Controls:
         self._job_id = job_id
         self._simulated = simulated
 
-    def observe(
-        self, running: list[str], others: list[str], gone: list[str]
-    ) -> dict[str, Owner | None]:
-        """Take note of what runs, and say whose each task is, or None if it has ended.
-
-        `others` are the job's actors and placement groups, some of which may be the broker's.
-        """
+    def observe(self, message: messages.Observe) -> dict[str, Owner | None]:
+        running, others = message.running, message.others
         with self._tracker.open() as ledger:
             # A task that no longer runs has most likely ended, and must not flicker to waiting.
             self._tracker.settle(ledger.running)
@@ -35,7 +32,7 @@ class Controls:
             ledger.set_running(
                 bytes.fromhex(parts.call(id_)) for id_ in running if not parts.is_support(id_)
             )
-            for id_ in gone:
+            for id_ in message.gone:
                 ledger.forget(id_)
             owners: dict[str, Owner | None] = {}
             for id_ in [*running, *filter(parts.is_support, others)]:
@@ -52,19 +49,21 @@ class Controls:
                     owners[id_] = owner if is_alive else None
             return owners
 
-    def locate(self, task_ids: list[str]) -> dict[str, int]:
+    def locate(self, message: messages.LocateTasks) -> dict[str, int]:
         with self._tracker.open() as ledger:
-            runs = {task_id: ledger.run_of(bytes.fromhex(task_id)) for task_id in task_ids}
+            runs = {task_id: ledger.run_of(bytes.fromhex(task_id)) for task_id in message.task_ids}
             return {task_id: run.execution.serial for task_id, run in runs.items() if run}
 
-    def states(self, task_ids: list[str]) -> dict[str, TaskState]:
+    def states(self, message: messages.GetTaskStates) -> dict[str, TaskState]:
         with self._tracker.open() as ledger:
-            places = {task_id: ledger.locate(bytes.fromhex(task_id)) for task_id in task_ids}
+            places = {
+                task_id: ledger.locate(bytes.fromhex(task_id)) for task_id in message.task_ids
+            }
             return {key: STATES[at[0].state(at[1])] for key, at in places.items() if at}
 
-    def correct(self, task_id: str, kind: str, text: str) -> None:
+    def mark_failed(self, message: messages.MarkFailed) -> None:
         with self._tracker.open() as ledger:
-            ledger.correct(bytes.fromhex(task_id), Failure(kind, text))
+            ledger.correct(bytes.fromhex(message.task_id), Failure(message.kind, message.text))
 
     def cancel(self, cell_id: str, task_id: str | None, force: bool) -> CancelResult:
         """Cancel the unfinished tasks of all a cell's runs."""
@@ -92,24 +91,27 @@ class Controls:
         with self._tracker.open():
             tasks.cancel([entry.ref for entry in entries if entry.ref is not None], force=force)
 
-    def release(self, id: str) -> None:
+    def release(self, message: messages.Release) -> None:
+        id_ = message.id
         with self._tracker.open() as ledger:
-            run = ledger.holder_of(id)
+            run = ledger.holder_of(id_)
             if not run:
                 raise RayLabError("not_found", "This kernel has no such actor or placement group.")
-            if id in run.actors:
-                tasks.kill_actor(id)
+            if id_ in run.actors:
+                tasks.kill_actor(id_)
             else:
-                tasks.remove_placement_group(id)
-            ledger.forget(id)
+                tasks.remove_placement_group(id_)
+            ledger.forget(id_)
 
-    def tasks(
-        self, cell_id: str, states: list[TaskState] | None, offset: int, limit: int
-    ) -> TaskPage:
+    def placement_groups(self) -> list[dict[str, Any]]:
+        with self._tracker.open():  # This keeps Ray from being shut down meanwhile.
+            return cluster_state.read_placement_groups()
+
+    def tasks(self, message: messages.ListTasks) -> TaskPage:
         with self._tracker.open() as ledger:
-            run = _latest(ledger, cell_id)
-            wanted = {STATES.index(state) for state in states or STATES}
-            indices, total = run.indices(wanted, offset, limit)
+            run = _latest(ledger, message.cell_id)
+            wanted = {STATES.index(state) for state in message.states or STATES}
+            indices, total = run.indices(wanted, message.offset, message.limit)
             page = [
                 Task(
                     id=ledger.parts.body(run.task_id(index).hex()),
@@ -122,9 +124,11 @@ class Controls:
             ]
             return TaskPage(tasks=page, total=total)
 
-    def errors(self, cell_id: str) -> list[ErrorGroup]:
+    def errors(self, message: messages.ListErrors) -> list[ErrorGroup]:
         with self._tracker.open() as ledger:
-            causes = sorted(_latest(ledger, cell_id).causes.values(), key=lambda c: -c.count)
+            causes = sorted(
+                _latest(ledger, message.cell_id).causes.values(), key=lambda c: -c.count
+            )
             return [
                 ErrorGroup(
                     cause=cause.first.cause,

@@ -1,42 +1,20 @@
 """Profiles of clusters that someone else runs."""
 
+import os
 import re
+import ssl
 from collections.abc import Mapping
-from typing import Annotated, NamedTuple, Self
+from pathlib import Path
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from .profiles import NodeConfig, Strict, find_configured, parse_record, spell_model
-from .work import ACCELERATOR_LABEL, ACCELERATOR_PREFIX, GPU_MEMORY_LABEL, Node
-
-INHERITED_PROFILE = "RAY_ADDRESS"
-"""The name under which the cluster in that variable is offered."""
-CLIENT_PORT, DASHBOARD_PORT, GCS_PORT = 10001, 8265, 6379
-
-_ADDRESS = re.compile(r"(ray://)?([A-Za-z0-9_][\w.-]*|\[[0-9A-Fa-f:.]+\])(?::(\d{1,5}))?/?", re.A)
-_FORMS = "write ray://host:10001 for Ray Client, or host:6379 for the GCS"
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-    is_client: bool
-
-    def __str__(self) -> str:
-        return f"{'ray://' * self.is_client}{self.host}:{self.port}"
-
-
-def parse_address(text: str) -> Address:
-    text = text.strip()
-    if text.startswith(("http://", "https://")):
-        raise ValueError(f"that is a dashboard's URL, which goes in dashboard_url; here, {_FORMS}")
-    match = _ADDRESS.fullmatch(text)
-    if not match or text in ("auto", "local") or not 0 < int(match[3] or 1) < 2**16:
-        raise ValueError(f"{text[:80]!r} is not an address; {_FORMS}")
-    return Address(
-        match[2], int(match[3] or (CLIENT_PORT if match[1] else GCS_PORT)), bool(match[1])
-    )
+from ..model.address import DASHBOARD_PORT, parse_address
+from ..model.errors import RayLabError
+from ..model.profiles import NodeConfig, Strict, find_configured, parse_record, spell_model
+from ..model.work import ACCELERATOR_LABEL, ACCELERATOR_PREFIX, GPU_MEMORY_LABEL, Node
+from .connectivity import describe
 
 
 def _url(text: str) -> str:
@@ -67,6 +45,29 @@ class ExistingConfig(Strict):
     def addable(self) -> list[Node]:
         return [_kind_of_node(number, node) for number, node in enumerate(self.scales_to)]
 
+    def read_token(self) -> str | None:
+        try:
+            if self.token_file:
+                with Path(self.token_file).expanduser().open("rb") as file:
+                    return parse_token(file.read(2**16))
+            if self.token_variable:
+                return parse_token(os.environ.get(self.token_variable, "").encode())
+        except (OSError, ValueError) as error:
+            key = "token_file" if self.token_file else "token_variable"
+            message = f"The {key} {getattr(self, key)} can't be used: {describe(error)}."
+            raise RayLabError("bad_profile", message, "Put the cluster's token there.") from None
+        return None
+
+    def tls_context(self) -> ssl.SSLContext | bool:
+        """What aiohttp takes as `ssl`. True stands for the system's authorities."""
+        if not self.ca_file:
+            return True
+        try:
+            return ssl.create_default_context(cafile=Path(self.ca_file).expanduser())
+        except OSError as error:
+            message = f"The ca_file {self.ca_file} can't be used: {describe(error)}."
+            raise RayLabError("bad_profile", message, "It must hold a PEM certificate.") from None
+
 
 def _kind_of_node(number: int, node: NodeConfig) -> Node:
     total = {"CPU": node.cpus or max(1, node.gpus), "GPU": node.gpus}
@@ -85,14 +86,10 @@ def is_existing(raw: object) -> bool:
     return isinstance(raw, Mapping) and ("address" in raw or "dashboard_url" in raw)
 
 
-def find_existing(
-    profile: object, configured: Mapping[str, object]
-) -> tuple[str, ExistingConfig] | None:
-    """The name and settings, if the profile is that of an existing cluster."""
+def parse_existing(profile: object, configured: Mapping[str, object]) -> tuple[str, ExistingConfig]:
+    """The name and the settings of a profile that is given by its name or as a dict."""
     name = find_configured(profile, configured) if isinstance(profile, str) else None
     raw = configured[name] if name else profile
-    if not is_existing(raw):
-        return None
     name = name or "custom"
     hint = f"An existing cluster's profile takes {', '.join(ExistingConfig.model_fields)}."
     return name, parse_record(ExistingConfig, name, raw, hint)
@@ -113,12 +110,12 @@ def inherited_profile(environ: Mapping[str, str]) -> dict[str, str | None] | Non
         return profile
     if environ.get("RAY_AUTH_TOKEN"):
         return {**profile, "token_variable": "RAY_AUTH_TOKEN"}
-    usual = "~/.ray/auth_token" if environ.get("RAY_AUTH_MODE") else None
-    return {**profile, "token_file": environ.get("RAY_AUTH_TOKEN_PATH") or usual}
+    default_file = "~/.ray/auth_token" if environ.get("RAY_AUTH_MODE") else None
+    return {**profile, "token_file": environ.get("RAY_AUTH_TOKEN_PATH") or default_file}
 
 
 def parse_token(data: bytes) -> str:
-    """A token as editors and `kubectl` leave it: perhaps with a byte order mark and a line end."""
+    """Read a token file. Editors and `kubectl` may add a byte order mark and a line end."""
     is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     token = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").strip()
     if not re.fullmatch(r"[!-~]+", token):

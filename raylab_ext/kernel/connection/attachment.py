@@ -1,0 +1,114 @@
+"""Whether this process is attached to a cluster: detached, attaching, attached or leaving."""
+
+import asyncio
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from ...link.messages import Detached, Message
+from ...model.errors import RayLabError
+
+
+class Driver(Protocol):
+    """A connection to Ray."""
+
+    def leave(self, reason: str, *, is_cluster_alive: bool) -> None:
+        """End the connection and the calls that use it. This may block for a long time."""
+
+
+D = TypeVar("D", bound=Driver)
+
+
+class Phase(Enum):
+    DETACHED = auto()
+    ATTACHING = auto()
+    ATTACHED = auto()
+    LEAVING = auto()
+
+
+class _Ending(NamedTuple):
+    attachment_id: str
+    reason: str
+
+
+class Attachment(Generic[D]):
+    """The state machine. Only the link's thread may use it, so it needs no lock.
+
+    The slow steps happen elsewhere. `ray.init` runs on the thread of whoever asked to attach, where
+    it can be interrupted, between `begin` and `finish`. `Driver.leave` gets a thread of its own.
+    """
+
+    def __init__(self, send: Callable[[Message[None]], None]) -> None:
+        self.phase = Phase.DETACHED
+        self.id: str | None = None
+        self.driver: D | None = None
+        """Set only in the phase ATTACHED."""
+        self._send = send
+        self._last_ending: _Ending | None = None
+        self._changed = asyncio.Event()
+        self._leaving: asyncio.Task[None] | None = None
+
+    async def begin(self, attachment_id: str | None) -> bool:
+        """Take up what the service has reserved. Returns whether the caller must now connect.
+
+        Raises:
+            RayLabError: If the service has ended that attachment since it reserved it.
+        """
+        if self.phase is Phase.ATTACHED and self.id == attachment_id:
+            return False
+        if self.phase is Phase.ATTACHING:  # An interrupt kept the last caller from `abandon`.
+            self._enter(Phase.DETACHED)
+        # The service ends the earlier attachment before it reserves another.
+        await self._until(lambda: self.phase is Phase.DETACHED)
+        if attachment_id is None:
+            return False
+        if self._last_ending and self._last_ending.attachment_id == attachment_id:
+            raise RayLabError("start_cancelled", self._last_ending.reason)
+        self._enter(Phase.ATTACHING, attachment_id)
+        return True
+
+    def finish(self, attachment_id: str, driver: D) -> None:
+        if self.phase is Phase.ATTACHING and self.id == attachment_id:
+            self._enter(Phase.ATTACHED, attachment_id, driver)
+
+    def abandon(self) -> None:
+        """Give up whatever the service has reserved and this process has not attached to."""
+        if self.phase is Phase.ATTACHING:
+            self._enter(Phase.DETACHED)
+        self._send(Detached(attachment_id=None, reason="The kernel did not attach."))
+
+    def note_shutdown(self, attachment_id: str) -> None:
+        """Ray has been shut down. Unless `leave` did that, the user's code did."""
+        if self.id == attachment_id and self.phase is not Phase.LEAVING:
+            self._enter(Phase.DETACHED)
+            reason = "Ray was shut down in this kernel."
+            self._send(Detached(attachment_id=attachment_id, reason=reason))
+
+    async def leave(self, attachment_id: str, reason: str, *, is_cluster_alive: bool) -> None:
+        """Return once that attachment has ended. Leaving goes on even if this is cancelled."""
+        self._last_ending = _Ending(attachment_id, reason)
+        if self.id == attachment_id and (not self._leaving or self._leaving.done()):
+            self._leaving = asyncio.create_task(
+                self._leave(attachment_id, reason, is_cluster_alive)
+            )
+        await self._until(lambda: self.id != attachment_id)
+
+    async def _leave(self, attachment_id: str, reason: str, is_cluster_alive: bool) -> None:
+        await self._until(lambda: self.phase is not Phase.ATTACHING)
+        if self.id == attachment_id and (driver := self.driver):
+            self._enter(Phase.LEAVING, attachment_id)
+            try:
+                await asyncio.to_thread(driver.leave, reason, is_cluster_alive=is_cluster_alive)
+            finally:
+                self._enter(Phase.DETACHED)
+
+    def _enter(
+        self, phase: Phase, attachment_id: str | None = None, driver: D | None = None
+    ) -> None:
+        self.phase, self.id, self.driver = phase, attachment_id, driver
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._changed.wait()

@@ -1,0 +1,83 @@
+"""How a kernel answers the service. It does so even while a cell is blocked."""
+
+import asyncio
+import queue
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ...link import messages
+from ...link.peer import Peer, Received
+from ...model.errors import RayLabError
+from .attachment import Attachment
+
+if TYPE_CHECKING:
+    from ..tracking.controls import Controls
+    from .driver import RayDriver
+
+
+class Handlers:
+    """These run on the link's thread, and pass whatever calls Ray on to other threads."""
+
+    def __init__(self, attachment: "Attachment[RayDriver]") -> None:
+        self.progress = ""
+        """The step that the cluster which this process waits for has reached."""
+        self.job_output: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._attachment = attachment
+
+    def add_to(self, peer: Peer) -> None:
+        def control(kind: type[Received], method: Callable[["Controls", Received], object]) -> None:
+            peer.handle(kind, lambda message: asyncio.to_thread(method, self._controls(), message))
+
+        control(messages.Observe, lambda controls, message: controls.observe(message))
+        control(messages.LocateTasks, lambda controls, message: controls.locate(message))
+        control(messages.GetTaskStates, lambda controls, message: controls.states(message))
+        control(messages.MarkFailed, lambda controls, message: controls.mark_failed(message))
+        control(
+            messages.CancelTasks, lambda controls, m: controls.cancel(m.cell_id, m.task_id, m.force)
+        )
+        control(messages.Release, lambda controls, message: controls.release(message))
+        control(messages.ListTasks, lambda controls, message: controls.tasks(message))
+        control(messages.ListErrors, lambda controls, message: controls.errors(message))
+        control(messages.ListPlacementGroups, lambda controls, _: controls.placement_groups())
+        peer.handle(messages.ClusterProgress, self._cluster_progress)
+        peer.handle(messages.PanelChanged, self._panel_changed)
+        peer.handle(messages.TokenChanged, self._token_changed)
+        peer.handle(messages.JobOutput, self._job_output)
+        peer.handle(messages.Detach, self._detach)
+
+    async def on_link_closed(self) -> None:
+        if attachment_id := self._attachment.id:
+            reason = "The Jupyter server stopped."
+            await self._attachment.leave(attachment_id, reason, is_cluster_alive=False)
+
+    def _controls(self) -> "Controls":
+        driver = self._attachment.driver
+        if not (driver and driver.controls):
+            raise RayLabError("not_found", "This kernel is not following any tasks.")
+        return driver.controls
+
+    async def _cluster_progress(self, message: messages.ClusterProgress) -> None:
+        cluster = message.cluster
+        label = f"{cluster.profile} (simulated)" if cluster.simulated else cluster.profile
+        if cluster.state == "stopping":
+            self.progress = f"Stopping {label}"
+        elif cluster.state == "starting" and cluster.progress:
+            self.progress = f"{label}: {cluster.progress}"
+
+    async def _panel_changed(self, message: messages.PanelChanged) -> None:
+        if driver := self._attachment.driver:
+            driver.set_has_panel(message.has_panel)
+
+    async def _token_changed(self, _: messages.TokenChanged) -> None:
+        if self._attachment.driver:
+            from ...compat.driver import forget_token
+
+            forget_token()
+
+    async def _job_output(self, message: messages.JobOutput) -> None:
+        self.job_output.put(message.text)
+
+    async def _detach(self, message: messages.Detach) -> None:
+        await self._attachment.leave(
+            message.attachment_id, message.reason, is_cluster_alive=message.is_cluster_alive
+        )

@@ -1,0 +1,26 @@
+"""Who this process is to the service, and which Python it runs."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from ...link.messages import Interpreter, KernelIdentity
+from ..tracking.executions import ipython
+
+
+def identity() -> KernelIdentity:
+    application = getattr(getattr(ipython(), "kernel", None), "parent", None)
+    # Jupyter names a kernel's connection file after the kernel's id.
+    named = re.search(r"kernel-([\w-]+)\.json$", getattr(application, "connection_file", ""))
+    name = os.environ.get("JPY_SESSION_NAME") if application else sys.argv[0]
+    return KernelIdentity(
+        kernel_id=named[1] if named else f"process-{os.getpid()}",
+        name=Path(name or "").name.lstrip("-") or ("a kernel" if application else "Python"),
+        pid=os.getpid(),
+    )
+
+
+def interpreter(environ: Mapping[str, str]) -> Interpreter:
+    return Interpreter(python=sys.executable, environ=dict(environ))

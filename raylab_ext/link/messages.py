@@ -1,0 +1,224 @@
+"""The messages that a kernel and the service send each other.
+
+Each is a `Message[T]`, where `T` is the type of its reply. The two ends may run different releases
+of RayLab, so a change to a released message needs a new `link.VERSION`.
+"""
+
+from typing import Any, Generic, TypeVar
+
+from ..model.jobs import Submission
+from ..model.plan import Settings
+from ..model.wire import (
+    CancelResult,
+    Cluster,
+    ErrorGroup,
+    Job,
+    Record,
+    TaskPage,
+    TaskState,
+    Update,
+)
+from ..model.work import Node, Owner, Report
+
+Reply = TypeVar("Reply")
+
+
+class Message(Record, Generic[Reply]):
+    """A request or a notification. Its class's name identifies it on the socket."""
+
+
+class Interpreter(Record):
+    """A Python to run a cluster in. Ray needs the same versions in a cluster and its drivers."""
+
+    python: str
+    environ: dict[str, str]
+    kernel_name: str | None = None
+
+
+class KernelIdentity(Record):
+    kernel_id: str
+    name: str
+    """The notebook's or the script's file name."""
+    pid: int
+
+
+class ConnectionInfo(Record):
+    """What a kernel needs, besides the address, to become a driver of a cluster."""
+
+    token_path: str | None = None
+    is_loopback: bool = False
+    """Whether the whole cluster listens on loopback only. Its drivers must then do the same."""
+    dashboard_url: str | None = None
+    """Where Ray's own tools reach the dashboard, if they can't find it through the GCS."""
+    worker_directory: str | None = None
+    """Where a driver leaves its environment for the worker launcher, if the cluster uses that."""
+    nodes: list[Node] = []
+    addable: list[Node] = []
+    """The kinds of node that the profile says an autoscaler can add."""
+
+
+class JoinReply(Record):
+    attachment_id: str | None
+    """Names this attachment in later messages. None if the cluster has no address to attach to."""
+    cluster: Cluster
+    connection: ConnectionInfo
+    has_panel: bool
+
+
+# From a kernel to the service
+
+
+class Join(Message[JoinReply]):
+    """Start or find a cluster, and reserve an attachment to it."""
+
+    settings: Settings
+    restart: bool
+    interpreter: Interpreter
+    identity: KernelIdentity
+    has_own_ray: bool = False
+    """Whether the kernel is giving up a plain `ray.init()` for this."""
+
+
+class Attached(Message[None]):
+    """The kernel has become a driver."""
+
+    attachment_id: str
+    job_id: str
+    addable: list[Node]
+
+
+class Detached(Message[None]):
+    """The kernel has left its cluster by itself."""
+
+    attachment_id: str | None
+    """If this is None, the kernel gives up an attachment that it has not completed."""
+    reason: str
+
+
+class ReportWork(Message[None]):
+    attachment_id: str
+    report: Report
+
+
+class GetStatus(Message[Update]):
+    """Read the clusters and the queue."""
+
+
+class StopCluster(Message[list[str]]):
+    """Stop the cluster that this kernel last used. Returns the profiles of those that go on."""
+
+    kernel_id: str
+
+
+class FindAncestorRun(Message[int | None]):
+    """Find the run that a nested task descends from."""
+
+    task_id: str
+
+
+class GetJobCluster(Message[Cluster]):
+    """Start or find the cluster to submit a job to."""
+
+    profile: str | None
+    interpreter: Interpreter
+    kernel_id: str
+
+
+class SubmitJob(Message[Job]):
+    cluster_id: str
+    submission: Submission
+
+
+class FollowJob(Message[Job]):
+    """Send the job's log as `JobOutput`, and reply when the job has ended."""
+
+    cluster_id: str
+    job_id: str
+
+
+# From the service to a kernel
+
+
+class ClusterProgress(Message[None]):
+    """The cluster that the kernel waits for has changed."""
+
+    cluster: Cluster
+
+
+class PanelChanged(Message[None]):
+    has_panel: bool
+
+
+class TokenChanged(Message[None]):
+    """The file with the cluster's token has a new content."""
+
+
+class JobOutput(Message[None]):
+    text: str
+
+
+class Detach(Message[None]):
+    """Leave the cluster. The reply comes when the kernel has left, however long that takes."""
+
+    attachment_id: str
+    reason: str
+    is_cluster_alive: bool = True
+
+
+class Observe(Message[dict[str, Owner | None]]):
+    """Tell the kernel what Ray lists. Returns each task's owner, or None if the task has ended."""
+
+    running: list[str]
+    """The ids of the job's running tasks."""
+    others: list[str]
+    """The ids of the job's actors and placement groups. Some of them may be the broker's."""
+    gone: list[str]
+    """The ids of the actors and placement groups that no longer exist."""
+
+
+class LocateTasks(Message[dict[str, int]]):
+    """Find the run that submitted each task. Tasks that the kernel doesn't know are left out."""
+
+    task_ids: list[str]
+
+
+class GetTaskStates(Message[dict[str, TaskState]]):
+    task_ids: list[str]
+
+
+class MarkFailed(Message[None]):
+    """Ray reports that a task failed which the kernel counted as finished."""
+
+    task_id: str
+    kind: str
+    text: str
+
+
+class CancelTasks(Message[CancelResult]):
+    """Cancel one task or, if none is named, the unfinished tasks of all of a cell's runs."""
+
+    cell_id: str
+    task_id: str | None
+    force: bool
+
+
+class Release(Message[None]):
+    """Kill an actor, or remove a placement group."""
+
+    id: str
+
+
+class ListTasks(Message[TaskPage]):
+    cell_id: str
+    states: list[TaskState] | None
+    offset: int
+    """A negative offset counts from the end."""
+    limit: int
+
+
+class ListErrors(Message[list[ErrorGroup]]):
+    cell_id: str
+
+
+class ListPlacementGroups(Message[list[dict[str, Any]]]):
+    """Read the cluster's live placement groups from its GCS, as rows like the State API's."""

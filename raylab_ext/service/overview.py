@@ -1,0 +1,143 @@
+"""The clusters and the queue as front ends see them, kept up to date while someone watches."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from ..link.messages import PanelChanged
+from ..model.cells import KernelWork, build_cells
+from ..model.diagnosis import ClusterSnapshot
+from ..model.wire import Cell, Job, NodeUsage, Update
+from ..watching.kernel import AttachedKernel
+from .changes import Changes
+from .managed_cluster import ManagedCluster
+from .manager import ClusterManager
+
+NotebookPaths = Callable[[], Awaitable[dict[str, str | None]]]
+"""Gives the path of each of the server's kernels, by its id. A kernel may have no notebook."""
+
+_MOST_DEPARTED = 20
+"""How many departed kernels' unfinished work stays on show."""
+_REQUEST_WATCH = 5
+"""Seconds for which a request for the queue counts as watching."""
+
+
+class Overview:
+    def __init__(self, manager: ClusterManager, notebook_paths: NotebookPaths | None) -> None:
+        self.changes = Changes()
+        self._manager = manager
+        self._notebook_paths = notebook_paths
+        self._departed: list[KernelWork] = []
+        self._panels = 0
+        self._request_timer: asyncio.TimerHandle | None = None
+        self._cached: tuple[int, Update] | None = None
+
+    @property
+    def has_panel(self) -> bool:
+        return self._panels > 0
+
+    @property
+    def kernels(self) -> list[AttachedKernel]:
+        return [kernel for cluster in self._manager.clusters for kernel in cluster.kernels]
+
+    def snapshot(self) -> Update:
+        if not self._cached or self._cached[0] != self.changes.version:
+            self._cached = self.changes.version, self._build()
+        return self._cached[1].model_copy(update={"now": time.time()})
+
+    @contextmanager
+    def panel(self) -> Iterator[None]:
+        """Each open events socket holds this."""
+        self._count_panels(1)
+        try:
+            yield
+        finally:
+            self._count_panels(-1)
+
+    async def refresh(self) -> None:
+        """Bring the queue up to date for a client that asks for it, and doesn't listen for it."""
+        pollers = [cluster.services.poller for cluster in self._serving()]
+        stale = [poller for poller in pollers if not poller.is_live]
+        if self._request_timer:
+            self._request_timer.cancel()
+        loop = asyncio.get_running_loop()
+        self._request_timer = loop.call_later(_REQUEST_WATCH, self._forget_request)
+        self._set_polling()
+        await self.refresh_paths()
+        with suppress(TimeoutError):
+            polls = asyncio.gather(*(poller.refresh() for poller in stale))
+            await asyncio.wait_for(asyncio.shield(polls), 3)
+
+    async def refresh_paths(self) -> None:
+        """Follow renamed notebooks, and drop the lost work of those that were shut down."""
+        if not self._notebook_paths:
+            return
+        paths = await self._notebook_paths()
+        kept = [work for work in self._departed if work.kernel_id in paths]
+        if len(kept) < len(self._departed):
+            self._departed = kept
+            self.changes.announce()
+        for cluster in self._serving():
+            for work in (kernel.work for kernel in cluster.kernels):
+                if (path := paths.get(work.kernel_id)) and path != work.path:
+                    work.path = path
+                    cluster.services.poller.note_activity()  # Holders carry the path too.
+                    self.changes.announce()
+
+    def on_cluster_change(self) -> None:
+        self._set_polling()
+        self.changes.announce()
+
+    def on_kernel_joined(self, kernel_id: str) -> None:
+        self._departed = [work for work in self._departed if work.kernel_id != kernel_id]
+
+    def on_kernel_left(self, work: KernelWork) -> None:
+        self._departed = [*self._departed, work][-_MOST_DEPARTED:]
+
+    def _serving(self) -> list[ManagedCluster]:
+        return [cluster for cluster in self._manager.clusters if cluster.is_serving]
+
+    def _build(self) -> Update:
+        nodes: list[NodeUsage] = []
+        jobs: list[Job] = []
+        cells: list[Cell] = build_cells(self._departed, ClusterSnapshot(), None)
+        for cluster in reversed(self._serving()):
+            reader = cluster.services.reader
+            works = [kernel.work for kernel in cluster.kernels]
+            nodes += cluster.provider.usage.nodes(reader.snapshot, cluster.id)
+            jobs += reader.job_list.jobs
+            cells += build_cells(works, reader.snapshot, _caveat(cluster))
+        return Update(
+            type="snapshot",
+            now=0,
+            clusters=[cluster.record for cluster in self._manager.clusters],
+            selection=self._manager.picked,
+            nodes=nodes,
+            jobs=jobs,
+            cells=cells,
+        )
+
+    def _count_panels(self, step: int) -> None:
+        self._panels += step
+        for kernel in self.kernels:
+            kernel.peer.notify(PanelChanged(has_panel=self.has_panel))
+        self.on_cluster_change()
+
+    def _forget_request(self) -> None:
+        self._request_timer = None
+        self._set_polling()
+
+    def _set_polling(self) -> None:
+        is_watched = self.has_panel or self._request_timer is not None
+        for cluster in self._serving():
+            cluster.services.set_live_polling(self.changes.announce if is_watched else None)
+
+
+def _caveat(cluster: ManagedCluster) -> str | None:
+    """Why the counts and reasons of a cluster's cells may be wrong."""
+    if problem := cluster.record.error:
+        return f"{problem.message} These counts may be out of date."
+    if cluster.services.reader.live.is_cut:
+        return "Ray lists only some of the cluster's work, so these reasons may be incomplete."
+    return None

@@ -1,0 +1,208 @@
+"""Read a cluster once, and join what Ray lists to what the attached kernels know."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ..clusters.provider import Provider
+from ..link.messages import Observe
+from ..model.diagnosis import ClusterSnapshot
+from ..model.errors import RayLabError
+from ..model.wire import CellRef, OtherWork
+from ..model.work import Node, Owner, is_helper
+from .job_list import JobList
+from .kernel import AttachedKernel
+from .live_work import LiveWork, LiveWorkReader
+from .nested_actors import NestedActors
+from .nested_tasks import NestedTasks
+from .other_work import find_other_work, job_id_of
+from .snapshot import build_snapshot
+
+_REGISTRATION_TIME = 3
+"""Seconds after which an actor or a placement group that Ray has never listed is taken for gone."""
+_KERNEL_TIMEOUT = 2
+
+Owners = dict[str, tuple[CellRef | None, Owner] | None]
+
+
+class ClusterReader:
+    """Holds the latest results. The poller decides when each part is read."""
+
+    def __init__(
+        self, provider: Provider, cluster_id: str, kernels: Sequence[AttachedKernel]
+    ) -> None:
+        """`kernels` is the cluster's own list, which changes as kernels come and go."""
+        self.snapshot = ClusterSnapshot(provider.facts.nodes, addable=provider.facts.addable)
+        self.live = LiveWork()
+        self.has_read_all = False
+        """Whether the last reading listed all the work. It is false before the first."""
+        self.job_list = JobList(provider, cluster_id)
+        self.other_work: list[OtherWork] = []
+        self.notebook_job_ids: set[str] = set()
+        """The Ray jobs of all the kernels that have been attached. They are not scripts."""
+        self._provider = provider
+        self._kernels = kernels
+        self._live_work = LiveWorkReader(provider)
+        self._nested_tasks: dict[AttachedKernel, NestedTasks] = {}
+        self._nested_actors: dict[AttachedKernel, NestedActors] = {}
+        self._listed_ids: set[str] = set()
+        self._gone_after: dict[str, float] = {}
+        self._next_scan = 0.0
+
+    @property
+    def drivers(self) -> list[AttachedKernel]:
+        """The kernels that have finished attaching."""
+        return [kernel for kernel in self._kernels if kernel.job_id]
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the last reading shows that a stop would end no work. False if it can't tell."""
+        return self.has_read_all and not (
+            self.live.tasks
+            or self.live.groups
+            or any(not is_helper(row["class_name"]) for row in self.live.actors)
+            or self.other_work
+            or self.job_list.has_active
+            or any(not k.job_id or k.work.is_silent or k.work.unfinished for k in self._kernels)
+        )
+
+    def nested_tasks(self, kernel: AttachedKernel) -> NestedTasks:
+        if kernel not in self._nested_tasks:
+            self._nested_tasks[kernel] = NestedTasks(kernel, self._provider.dashboard)
+        return self._nested_tasks[kernel]
+
+    async def read_nodes(self) -> bool:
+        """Read the nodes and their GPUs, which is cheap. Returns whether reservations changed."""
+        before, nodes = self.snapshot.nodes, await self._provider.read_nodes()
+        self.snapshot = replace(self.snapshot, nodes=nodes)
+        await self._provider.usage.sample()
+        return _reservations(nodes) != _reservations(before)
+
+    async def read_work(self, *, with_tasks: bool) -> None:
+        kernels, provider = self.drivers, self._provider
+        self._nested_tasks = {kernel: self.nested_tasks(kernel) for kernel in kernels}
+        live = await self._live_work.read(kernels, with_tasks=with_tasks)
+        job_ids = {row["actor_id"]: job_id_of(row) for row in live.actors}
+        job_ids |= {row["placement_group_id"]: job_id_of(row) for row in live.groups}
+        gone = [] if live.is_cut else self._find_gone(kernels, job_ids)
+        owners: Owners = {}
+        for found in await asyncio.gather(
+            *(self._observe(k, live, job_ids, gone) for k in kernels)
+        ):
+            owners.update(found)
+        # Ray goes on listing a task for a moment after its kernel has seen it end.
+        live = live._replace(tasks=[row for row in live.tasks if owners.get(row["task_id"], True)])
+        self._listed_ids = {*owners, *_created_ids(kernels)}
+        await self._trace_nested_actors(kernels, live)
+        provider.usage.refresh_assignments()
+        self.live, self.has_read_all = live, not live.is_cut
+        self.snapshot = build_snapshot(
+            provider,
+            self.snapshot.nodes,
+            kernels,
+            live,
+            owners={id_: owner for id_, owner in owners.items() if owner},
+            nested_actors=list(self._nested_actors.values()),
+        )
+
+    async def read_jobs(self) -> None:
+        """Read the jobs and the drivers if that is due, and sum up the work of others."""
+        live, job_list = self.live, self.job_list
+        if not self._provider.is_shared:
+            job_ids = set(map(job_id_of, [*live.tasks, *live.actors, *live.groups]))
+            job_list.expire_unless_known(job_ids - self.notebook_job_ids)
+        await job_list.refresh()
+        attaching = {str(kernel.pid) for kernel in self._kernels if not kernel.job_id}
+        self.other_work = find_other_work(
+            live,
+            notebooks={kernel.job_id: kernel.work.path for kernel in self.drivers},
+            scripts={
+                row["job_id"]: row["entrypoint"][:200]
+                for row in job_list.drivers
+                if row["job_id"] not in self.notebook_job_ids
+                if row["driver_info"]["pid"] not in attaching
+            },
+            listed_ids=self._listed_ids,
+            listed_job_ids=job_list.submitted_job_ids,
+            ends_with_stop=self._provider.is_owned,
+        )
+
+    async def scan_nested_tasks(self, *, is_settled: bool, report_lag: float) -> None:
+        """Count nested tasks: of every kernel if the work has settled, and otherwise of one.
+
+        Kernels take turns, so that scans take at most a tenth of the time however many there are.
+        """
+        began = time.monotonic()
+        if not is_settled and began < self._next_scan:
+            return
+        due = []
+        for kernel in self.drivers:
+            nested = self.nested_tasks(kernel)
+            if kernel.work.is_silent or (kernel.has_high_task_rate and not is_settled):
+                continue
+            has_news = kernel.reported_at + report_lag > nested.scanned_at
+            has_actors = any(run.actors for run in kernel.work.runs.values())
+            if kernel.work.unfinished or has_news or has_actors:
+                due.append(nested)
+        due.sort(key=lambda nested: nested.scanned_at)
+        for nested in due if is_settled else due[:1]:
+            with suppress(RayLabError):  # That kernel may have gone, and the others go on.
+                await nested.scan(is_settled=is_settled)
+        self._next_scan = began + max(1, 10 * (time.monotonic() - began))
+
+    async def _observe(
+        self, kernel: AttachedKernel, live: LiveWork, job_ids: dict[str, str], gone: list[str]
+    ) -> Owners:
+        """Tell a kernel what runs, and learn each task's cell. A task that has ended gets None."""
+        rows = [row for row in live.tasks if row["job_id"] == kernel.job_id]
+        nested_tasks = self.nested_tasks(kernel)
+        nested = [row for row in rows if nested_tasks.is_nested(row)]
+        message = Observe(
+            running=[row["task_id"] for row in rows],
+            others=[id_ for id_, job_id in job_ids.items() if job_id == kernel.job_id],
+            gone=gone,
+        )
+        try:
+            owners = await kernel.ask(message, timeout=_KERNEL_TIMEOUT)
+            kernel.work.is_silent = False
+            runs = await nested_tasks.runs_of(nested)
+        except RayLabError as error:
+            kernel.work.is_silent = error.code == "kernel_busy"
+            return {}
+        for row in nested:
+            id_ = row["task_id"]
+            if (run_id := runs[id_]) is not None:
+                owners[id_] = Owner(run_id=run_id, task_id=id_, name=row["name"], is_running=True)
+        return {id_: (kernel.cell(o.run_id), o) if o else None for id_, o in owners.items()}
+
+    async def _trace_nested_actors(self, kernels: list[AttachedKernel], live: LiveWork) -> None:
+        self._nested_actors = {
+            kernel: self._nested_actors.get(kernel)
+            or NestedActors(kernel, self.nested_tasks(kernel), self._provider.dashboard)
+            for kernel in kernels
+        }
+        for nested in self._nested_actors.values():
+            await nested.update(
+                [row for row in live.actors if row["actor_id"] not in self._listed_ids],
+                [row for row in live.groups if row["placement_group_id"] not in self._listed_ids],
+            )
+
+    def _find_gone(self, kernels: list[AttachedKernel], listed: dict[str, str]) -> list[str]:
+        """The actors and placement groups that cells created, and that no longer exist."""
+        now = time.monotonic()
+        self._gone_after = {
+            id_: now if id_ in listed else self._gone_after.get(id_, now + _REGISTRATION_TIME)
+            for id_ in _created_ids(kernels)
+        }
+        return [id_ for id_, deadline in self._gone_after.items() if deadline < now]
+
+
+def _created_ids(kernels: Sequence[AttachedKernel]) -> list[str]:
+    runs = [run for kernel in kernels for run in kernel.work.runs.values()]
+    return [created.id for run in runs for created in run.created]
+
+
+def _reservations(nodes: Sequence[Node]) -> list[object]:
+    return [{k: v for k, v in node.free.items() if k != "object_store_memory"} for node in nodes]
