@@ -1,12 +1,14 @@
-"""From kernels' reports and the cluster's snapshot to the queue that users see."""
+"""Build the cells that users see from the kernels' reports and the cluster's snapshot."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+from . import wording
 from .diagnosis import ClusterSnapshot, Diagnosis, merge_holders
+from .facts import Wait, WaitCause
 from .holders import make_holder
-from .wire import Cell, CellRef, Counts, FunctionProgress, Holder, Waiting
+from .wire import Cell, CellRef, Counts, FunctionProgress, Holder
 from .work import Actor, GroupReport, Holding, PlacementGroup, RunReport
 
 
@@ -25,7 +27,7 @@ class KernelWork:
     """The ids of the placement groups that its tasks created."""
     lost: str | None = None
     is_silent: bool = False
-    """It did not answer the latest poll."""
+    """Whether the kernel failed to answer the latest poll."""
 
     def cell(self, run: RunReport | None) -> CellRef:
         return CellRef(
@@ -44,7 +46,7 @@ class KernelWork:
 def build_cells(
     kernels: Sequence[KernelWork], snapshot: ClusterSnapshot, problem: str | None
 ) -> list[Cell]:
-    """`problem` says why the snapshot is out of date, if it is."""
+    """Builds each cell that has work. `problem` says why the snapshot is out of date, if it is."""
     diagnosis = Diagnosis(snapshot)
     live = [(work, run) for work in kernels if not work.lost for run in work.runs.values()]
     waiting = {
@@ -65,39 +67,38 @@ def build_cells(
 
 def _explain(
     work: KernelWork, run: RunReport, diagnosis: Diagnosis, snapshot: ClusterSnapshot
-) -> list[Waiting]:
+) -> list[Wait]:
+    """Returns one wait for each cause. Impossible work comes first, and starting work last."""
     cell = work.cell(run)
-    reasons = [reason for group in run.groups for reason in diagnosis.tasks(group, cell)]
+    waits = [wait for group in run.groups for wait in diagnosis.tasks(group, cell)]
     called = {group.actor_id for group in run.groups if group.counts.waiting}
     for created in run.actors:
         actor = snapshot.actors.get(created.id)
         if actor and actor.state == "pending" and actor.id not in called:
-            reasons.append(diagnosis.actor(actor, cell))
+            waits.append(diagnosis.actor(actor, cell))
     for reserved in run.placement_groups:
         group = snapshot.placement_groups.get(reserved.id)
         if group and group.state == "pending":
-            reasons.append(diagnosis.placement_group(group, cell))
-    nested = [r for g in work.nested_waiting.get(run.run_id, ()) for r in diagnosis.tasks(g, cell)]
+            waits.append(diagnosis.placement_group(group, cell))
+    nested = [w for g in work.nested_waiting.get(run.run_id, ()) for w in diagnosis.tasks(g, cell)]
     nested += [diagnosis.placement_group(g, cell) for g in _pending_groups(work, run, snapshot)]
-    reasons += [
-        reason.model_copy(update={"count": 0, "name": f"nested {reason.name}"})
-        for reason in nested
-        if reason.reason != "starting"
-    ]
-    merged: dict[str, Waiting] = {}
-    for reason in reasons:
-        if known := merged.get(reason.message):
-            reason = known.model_copy(update={"count": known.count + reason.count})
-        merged[reason.message] = reason
-    return sorted(merged.values(), key=lambda r: (r.reason != "infeasible", r.reason == "starting"))
+    waits += [replace(w, count=0, is_nested=True) for w in nested if w.reason != "starting"]
+    merged: dict[WaitCause, Wait] = {}
+    for wait in waits:
+        if first := merged.get(wait.cause):
+            wait = replace(first, count=first.count + wait.count)
+        merged[wait.cause] = wait
+    return sorted(merged.values(), key=lambda w: (w.reason != "infeasible", w.reason == "starting"))
 
 
 def _pending_groups(
     work: KernelWork, run: RunReport, snapshot: ClusterSnapshot
 ) -> list[PlacementGroup]:
-    """Ray doesn't say which task created a group, so it goes to the latest run with one running.
+    """Returns the pending placement groups that tasks created and that are shown under this run.
 
-    A group that nested work waits for is left out, since that work tells of it under its own cell.
+    Ray doesn't say which task created a group, so all go to the latest run that has a running task.
+    A group that nested work waits for is left out, because it is already explained under that
+    work's cell.
     """
     groups = [snapshot.placement_groups.get(id_) for id_ in work.nested_groups]
     pending = [group for group in groups if group and group.state == "pending"]
@@ -113,7 +114,7 @@ def _pending_groups(
 def _cell(
     work: KernelWork,
     runs: Sequence[RunReport],
-    waiting: list[Waiting],
+    waiting: list[Wait],
     snapshot: ClusterSnapshot,
     problem: str | None,
 ) -> Cell | None:
@@ -130,22 +131,19 @@ def _cell(
     if work.lost:
         if not (latest.counts.unfinished or earlier.total or nested.unfinished or held):
             return None
-        functions = {name: _ended(counts) for name, counts in functions.items()}
-        earlier, nested, held = Counts(), _ended(nested), []
+        functions = {name: _as_cancelled(counts) for name, counts in functions.items()}
+        earlier, nested, held = Counts(), _as_cancelled(nested), []
     elif not (functions or earlier.total or nested.total or held):
         return None
     counts = sum(functions.values(), Counts())
-    own = [
-        holding
-        for holding in snapshot.holdings
-        if (cell := holding.holder.cell) and not holding.holder.idle and not work.lost
-        if (cell.kernel_id, cell.cell_id) == (ref.kernel_id, ref.cell_id)
-    ]
+    own = [] if work.lost else _active_holdings(ref, snapshot)
     resting = {id_ for id_, actor in snapshot.actors.items() if not actor.is_busy}
     gpus = [gpu for holding in own if holding.holder.id not in resting for gpu in holding.gpus]
-    caveat = (problem or _trouble(work, own)) if counts.unfinished else None
-    if nested.total and work.nested_is_partial:
-        caveat = caveat or "Ray lists only some of the nested tasks, so there may be more."
+    caveat = None
+    if counts.unfinished:
+        caveat = problem or _unresponsive_caveat(work, own)
+    if not caveat and nested.total and work.nested_is_partial:
+        caveat = wording.NESTED_IS_PARTIAL
     return Cell(
         **dict(ref),
         id=latest.id,
@@ -156,7 +154,7 @@ def _cell(
             FunctionProgress(name=name, actor_class=classes[name], counts=n)
             for name, n in functions.items()
         ],
-        waiting=waiting,
+        waiting=[wording.waiting(wait) for wait in waiting],
         earlier=earlier,
         nested=nested,
         held=held,
@@ -169,30 +167,41 @@ def _cell(
     )
 
 
-def _is_stalled(waiting: Sequence[Waiting], own: Sequence[Holding]) -> bool:
-    """Whether some of a cell's work waits for the user, so that no end can be foretold."""
-    reasons = [reason for reason in waiting if reason.count]
-    takes_turns = any(holding.holder.kind == "task" for holding in own) or any(
-        reason.reason == "starting" for reason in reasons
-    )
-    return any(
-        reason.reason == "infeasible"
-        or (reason.holders and all(h.releasable for h in reason.holders) and not takes_turns)
-        for reason in reasons
-    )
+def _active_holdings(ref: CellRef, snapshot: ClusterSnapshot) -> list[Holding]:
+    """Returns what a cell's work holds, apart from its idle actors."""
+    holdings = []
+    for holding in snapshot.holdings:
+        cell = holding.holder.cell
+        is_own = cell and (cell.kernel_id, cell.cell_id) == (ref.kernel_id, ref.cell_id)
+        if is_own and not holding.holder.idle:
+            holdings.append(holding)
+    return holdings
 
 
-def _trouble(work: KernelWork, own: Sequence[Holding]) -> str | None:
+def _is_stalled(waiting: Sequence[Wait], own: Sequence[Holding]) -> bool:
+    """Whether some of a cell's tasks wait for the user to act, so that no end can be estimated."""
+    waits = [wait for wait in waiting if wait.count]
+    if any(wait.reason == "infeasible" for wait in waits):
+        return True
+    # While some of its tasks run or start, the others will get their turn without a release.
+    if any(holding.holder.kind == "task" for holding in own):
+        return False
+    if any(wait.reason == "starting" for wait in waits):
+        return False
+    return any(wait.holders and all(h.releasable for h in wait.holders) for wait in waits)
+
+
+def _unresponsive_caveat(work: KernelWork, own: Sequence[Holding]) -> str | None:
     if work.is_silent:
-        return "The kernel does not answer, so these counts may be out of date."
-    if frozen := next((holding for holding in own if holding.is_frozen), None):
-        name = frozen.holder.name
-        return f"The worker of {name} is frozen (process {frozen.pid}). Force it to stop."
+        return wording.KERNEL_IS_SILENT
+    for holding in own:
+        if holding.is_frozen:
+            return wording.frozen_worker(holding)
     return None
 
 
 def _held(work: KernelWork, runs: Sequence[RunReport], snapshot: ClusterSnapshot) -> list[Holder]:
-    """The runs' actors and placement groups."""
+    """Returns the actors and placement groups that the runs created, whether placed or not."""
     placed = {h.id: h for h in merge_holders(holding.holder for holding in snapshot.holdings)}
     held = []
     for run in runs:
@@ -205,6 +214,6 @@ def _held(work: KernelWork, runs: Sequence[RunReport], snapshot: ClusterSnapshot
     return held
 
 
-def _ended(counts: Counts) -> Counts:
+def _as_cancelled(counts: Counts) -> Counts:
     cancelled = counts.cancelled + counts.unfinished
     return Counts(finished=counts.finished, failed=counts.failed, cancelled=cancelled)

@@ -1,12 +1,15 @@
-"""What a failed task's traceback comes down to, and what to try."""
+"""Find the cause of a task's failure in what Ray reports about it."""
 
 import re
 from dataclasses import dataclass
 from typing import Literal
 
+from . import wording
+from .facts import FailureCause, FailureEvent, GpuProblem
+
 _ANSI = re.compile(r"\x1b\[[0-9;]*m")
 _EXCEPTION_LINE = re.compile(r"^[A-Za-z_][\w.]*(?::(?!:).*)?$", re.MULTILINE)
-_VARYING = re.compile(r"0x[0-9a-f]+|[0-9a-f]{16,}|\d+(?:\.\d+)?")
+_NUMBER_OR_ID = re.compile(r"0x[0-9a-f]+|[0-9a-f]{16,}|\d+(?:\.\d+)?")
 _NO_DEVICE = re.compile(
     r"no CUDA(?:-capable)? (?:GPUs? are|device is)|Found no NVIDIA driver|not compiled with CUDA"
     r"|torch\.cuda\.is_available\(\) is False|CUDA_ERROR_NO_DEVICE|cudaErrorNoDevice"
@@ -16,26 +19,24 @@ _NO_DEVICE = re.compile(
 _CUDA_MEMORY = re.compile(
     r"CUDA(?: error:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED"
 )
-_LONGEST = 16_000
+_MAX_TRACEBACK_LENGTH = 16_000
 _IN_CONSTRUCTOR = "The actor died because of an error raised in its creation task, "
 
-# By the name of Ray's `ErrorType`: the cause, and the hint.
-_SYSTEM = {
-    "OUT_OF_MEMORY": (
-        "Killed because the node ran out of memory",
-        "Run fewer at once: reserve with @ray.remote(memory=...), or raise num_cpus.",
-    ),
-    "WORKER_DIED": (
-        "The worker process died",
-        "If the logs show no crash, the system may have killed it for using too much memory.",
-    ),
-    "ACTOR_DIED": ("The actor died", "Create it again, or give it max_restarts."),
-    "NODE_DIED": ("The node died", ""),
+_CANCELLATIONS = ("ray.exceptions.TaskCancelledError", "KeyboardInterrupt")
+
+# The keys are names of Ray's `ErrorType`.
+_EVENTS: dict[str, FailureEvent] = {
+    "TASK_EXECUTION_EXCEPTION": "raised",
+    "OUT_OF_MEMORY": "out_of_memory",
+    "WORKER_DIED": "worker_died",
+    "ACTOR_DIED": "actor_died",
+    "NODE_DIED": "node_died",
 }
-# By a phrase in Ray's message. Such an actor is not restarted.
-_ENDED_ON_PURPOSE = {
-    "exit_actor() is called": ("The actor exited", "Create it again."),
-    "killed by `ray.kill`": ("The actor was killed or released", "Create it again."),
+# Ray has one error type for every death of an actor. These phrases in its message tell them apart.
+_ACTOR_EVENTS: dict[str, FailureEvent] = {
+    _IN_CONSTRUCTOR: "constructor_raised",
+    "exit_actor() is called": "actor_exited",
+    "killed by `ray.kill`": "actor_killed",
 }
 
 
@@ -46,80 +47,86 @@ class Failure:
     text: str
 
     @property
-    def traceback(self) -> str:
-        text = _ANSI.sub("", self.text).strip()
-        if self._is_in_constructor:  # What comes before is the same error within Ray's frames.
-            text = text[text.rindex(_IN_CONSTRUCTOR) :]
-        if len(text) <= _LONGEST:
-            return text
-        return f"{text[: _LONGEST * 3 // 4]}\n[…]\n{text[-_LONGEST // 4 :]}"
+    def facts(self) -> FailureCause:
+        event = self._event
+        if event in ("raised", "constructor_raised"):
+            return FailureCause(event, self.kind, self._exception_line)
+        return FailureCause(event, self.kind)
+
+    @property
+    def key(self) -> str:
+        """A key that is equal for failures that differ only in their numbers and ids."""
+        facts = self.facts
+        return f"{facts.event}/{facts.error_type}/{_NUMBER_OR_ID.sub('#', facts.exception)}"
 
     @property
     def is_cancellation(self) -> bool:
         """A task that is cancelled while it runs may end with an ordinary exception."""
-        cancelled = ("ray.exceptions.TaskCancelledError", "KeyboardInterrupt")
-        return self.kind == "TASK_CANCELLED" or self.cause.startswith(cancelled)
+        if self._event == "raised":
+            return self._exception_line.startswith(_CANCELLATIONS)
+        return self.kind == "TASK_CANCELLED"
 
     def is_success_of(self, function: str) -> bool:
-        """Ray's way to end an actor gently, which its `Pool` uses, answers with an error."""
+        """Whether this error is how `function` reports success.
+
+        `__ray_terminate__` ends an actor gracefully, so its call always ends with an error that the
+        actor is gone. Ray's `Pool` uses it.
+        """
         is_gone = self.kind in ("ACTOR_DIED", "ACTOR_UNAVAILABLE")
         return is_gone and function.endswith(".__ray_terminate__")
 
     @property
-    def _is_in_constructor(self) -> bool:
-        return self.kind == "ACTOR_DIED" and _IN_CONSTRUCTOR in self.text
-
-    @property
-    def _system(self) -> tuple[str, str] | None:
-        """The cause and the hint, where the task's own code didn't raise."""
-        if self._is_in_constructor:
-            return (
-                f"The actor's constructor failed: {self._raised}",
-                "Fix that, and create it again.",
-            )
-        phrases = _ENDED_ON_PURPOSE if self.kind == "ACTOR_DIED" else {}
-        return next((phrases[p] for p in phrases if p in self.text), _SYSTEM.get(self.kind))
+    def traceback(self) -> str:
+        text = _ANSI.sub("", self.text).strip()
+        if self._event == "constructor_raised":
+            # The text before this phrase repeats the same error inside Ray's own frames.
+            text = text[text.rindex(_IN_CONSTRUCTOR) :]
+        limit = _MAX_TRACEBACK_LENGTH
+        if len(text) <= limit:
+            return text
+        return f"{text[: limit * 3 // 4]}\n[…]\n{text[-limit // 4 :]}"
 
     def shortened(self) -> "Failure":
         return Failure(self.kind, self.traceback)
 
     @property
     def cause(self) -> str:
-        if system := self._system:
-            return system[0]
-        if self.kind != "TASK_EXECUTION_EXCEPTION":
-            return self.kind.replace("_", " ").capitalize()
-        return self._raised
+        """The cause in one line, for users."""
+        return wording.failure_cause(self.facts)
+
+    def hint(self, gpus: float | None, simulated: bool) -> str:
+        """Says what to try. `gpus` is what the task or its actor reserved, if that is known."""
+        return wording.failure_hint(self._gpu_problem(gpus, simulated) or self._event)
 
     @property
-    def _raised(self) -> str:
+    def _event(self) -> FailureEvent:
+        if self.kind == "ACTOR_DIED":
+            for phrase, event in _ACTOR_EVENTS.items():
+                if phrase in self.text:
+                    return event
+        return _EVENTS.get(self.kind, "other")
+
+    @property
+    def _exception_line(self) -> str:
         text = _ANSI.sub("", self.text)
         # The exception's line is the first unindented one after the last frame.
         found = _EXCEPTION_LINE.search(text, max(text.rfind('\n  File "'), text.find("\n"), 0))
-        return found[0][:200] if found else "The task raised an exception"
+        return found[0][:200] if found else ""
 
-    @property
-    def key(self) -> str:
-        """What failures that differ only in numbers and ids have in common."""
-        return _VARYING.sub("#", self.cause)
-
-    def hint(self, gpus: float | None, simulated: bool) -> str:
-        """`gpus` is what the task or its actor reserved, if that is known."""
-        if self.kind in _SYSTEM and self.kind != "ACTOR_DIED":
-            return _SYSTEM[self.kind][1]
+    def _gpu_problem(self, gpus: float | None, simulated: bool) -> GpuProblem | None:
+        if self._event in ("out_of_memory", "worker_died", "node_died"):
+            return None
         if _CUDA_MEMORY.search(self.text):
             if gpus == 0:
-                return "It reserved no GPU, so it shared one with other work. Add num_gpus=1."
-            if gpus and gpus < 1:
-                return "Tasks with a fraction of a GPU share its memory. Raise num_gpus."
-            return "The GPU's memory ran out. Use a smaller batch or model, or lower precision."
+                return "memory_unreserved"
+            return "memory_shared" if gpus and gpus < 1 else "memory_full"
         if _NO_DEVICE.search(self.text):
             if gpus == 0:
-                return "It uses CUDA but reserved no GPU. Add num_gpus=1 to @ray.remote."
+                return "device_unreserved"
             if simulated:
-                return "This cluster's GPUs are simulated: Ray schedules them, CUDA can't use them."
-        return system[1] if (system := self._system) else ""
+                return "device_simulated"
+        return None
 
 
 Outcome = Literal["finished", "unverified", "cancelled"] | Failure
-"""`unverified` is a task that ended, with no failure in sight but a result that wasn't read."""
+"""A task is `unverified` if it ended with no sign of failure, but its result could not be read."""

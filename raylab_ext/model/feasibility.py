@@ -1,10 +1,11 @@
-"""Whether a request could ever be placed, and if not, the numbers and the way out."""
+"""Whether a request could ever be placed on a cluster and, if not, what prevents it."""
 
 import re
 from collections.abc import Mapping, Sequence
 
+from . import facts
 from .errors import closest
-from .units import format_amount, format_number, format_size, plural
+from .facts import Amount, Impossible
 from .work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Amounts, Demand, Node, is_shown
 
 EPSILON = 1e-6
@@ -30,25 +31,28 @@ def could_run(demand: Demand, node: Node) -> bool:
     return is_selected(demand, node) and fits(demand.resources, node.total)
 
 
-def why_impossible(demand: Demand, nodes: Sequence[Node]) -> str | None:
-    """None if some node could run it once idle. A task runs on one node, so sums don't count."""
+def why_impossible(demand: Demand, nodes: Sequence[Node]) -> Impossible | None:
+    """Returns None if some node could run the demand once that node is idle.
+
+    A task runs on one node, so what several nodes have together doesn't count.
+    """
     if demand.ranks:
         return why_gang_impossible(demand, nodes)
     options = demand.alternatives or [demand]
     if not nodes or any(o.placement_group or could_run(o, n) for o in options for n in nodes):
         return None
-    return f"Can never start: {_obstacle(options[0], nodes)}"
+    return Impossible("task_or_actor", _obstacle(options[0], nodes))
 
 
 def room_for(need: Amounts, supply: Amounts, most: int) -> int:
-    """How many times over a supply covers a need."""
+    """Returns how many copies of `need` fit in `supply`, up to `most`."""
     times = [int((supply.get(name, 0) + EPSILON) // n) for name, n in need.items() if n]
     return max(0, min([most, *times]))
 
 
 def why_gang_impossible(
     demand: Demand, nodes: Sequence[Node], addable: Sequence[Node] = ()
-) -> str | None:
+) -> Impossible | None:
     if any(could_run(demand, node) for node in addable):
         return None
     rank = demand.model_copy(update={"ranks": 0})
@@ -57,42 +61,40 @@ def why_gang_impossible(
     if not nodes or room >= demand.ranks:
         return None
     if not fitting:
-        return f"Can never start: each rank {_obstacle(rank, nodes)}"
-    return (
-        f"Can never start: needs {demand.ranks} ranks of {describe(rank.resources)} each, and the "
-        f"cluster has room for {room}. Ask for fewer, or restart with a larger profile."
-    )
+        return Impossible("rank", _obstacle(rank, nodes))
+    return Impossible("gang", facts.TooManyRanks(demand.ranks, _needs(rank.resources), room))
 
 
 def why_group_impossible(
     bundles: Sequence[Amounts], strategy: str, nodes: Sequence[Node]
-) -> str | None:
+) -> Impossible | None:
     if not nodes or can_place(bundles, strategy, [node.total for node in nodes]):
         return None
     together = sum_amounts(bundles)
     for bundle in bundles:
         if not any(fits(bundle, node.total) for node in nodes):
-            return f"Can never be placed: a bundle {_obstacle(Demand(resources=bundle), nodes)}"
+            return Impossible("bundle", _obstacle(Demand(resources=bundle), nodes))
     supply = sum_amounts([node.total for node in nodes])
-    if short := [name for name in in_order(together) if not fits({name: together[name]}, supply)]:
-        cause = (
-            f"its bundles need {format_amount(short[0], together[short[0]])} together, and the "
-            f"cluster has {_quantity(short[0], supply[short[0]])}. Ask for fewer bundles."
-        )
+    short = [name for name in in_order(together) if not fits({name: together[name]}, supply)]
+    obstacle: facts.GroupObstacle
+    if short:
+        name = short[0]
+        obstacle = facts.TooManyBundles(Amount.rounded(name, together[name]), supply[name])
     elif strategy == "STRICT_PACK":
-        cause = f"STRICT_PACK needs {describe(together)} on one node. Use PACK to span nodes."
+        obstacle = facts.CannotPack(_needs(together))
     elif strategy == "STRICT_SPREAD":
-        cause = (
-            f"STRICT_SPREAD needs a fitting node for each of its {len(bundles)} bundles, and the "
-            f"cluster has {plural(len(nodes), 'node')}. Use SPREAD to let them share."
-        )
+        obstacle = facts.CannotSpread(len(bundles), len(nodes))
     else:
-        cause = "its bundles don't divide among the nodes. Use smaller bundles."
-    return f"Can never be placed: {cause}"
+        obstacle = facts.CannotDivide()
+    return Impossible("placement_group", obstacle)
 
 
 def can_place(bundles: Sequence[Amounts], strategy: str, supplies: Sequence[Amounts]) -> bool:
-    """Packing is hard in general. A search that runs out of steps gives the benefit of doubt."""
+    """Whether the bundles can be assigned to nodes that have these supplies.
+
+    Bin packing is hard in general, so the search is limited. If it runs out of steps the answer is
+    True, because a group must never be called impossible by mistake.
+    """
     together = sum_amounts(bundles)
     if strategy == "STRICT_PACK":
         return any(fits(together, supply) for supply in supplies)
@@ -126,89 +128,75 @@ def sum_amounts(parts: Sequence[Amounts]) -> Amounts:
 
 
 def in_order(need: Amounts) -> Amounts:
-    """GPUs first, then by name. Ray lists resources in an order that differs between processes."""
+    """Sorts resources with GPUs first and the rest by name.
+
+    Ray lists resources in an order that differs between processes.
+    """
     return {name: need[name] for name in sorted(need, key=lambda name: (name != "GPU", name))}
 
 
-def describe(need: Amounts) -> str:
-    return " and ".join(
-        f"a GPU of type {name.removeprefix(ACCELERATOR_PREFIX)}"
-        if name.startswith(ACCELERATOR_PREFIX)
-        else format_amount(name, amount)
-        for name, amount in in_order(need).items()
-    )
+def _needs(resources: Amounts) -> tuple[Amount, ...]:
+    return tuple(Amount.rounded(name, amount) for name, amount in in_order(resources).items())
 
 
-def _obstacle(demand: Demand, nodes: Sequence[Node]) -> str:
+def _obstacle(demand: Demand, nodes: Sequence[Node]) -> facts.NodeObstacle:
+    """Finds the first thing that keeps a demand off every node."""
     selected = [node for node in nodes if is_selected(demand, node)]
     if not selected:
         return _label_obstacle(demand.selectors[0], nodes)
+    is_narrowed = len(selected) < len(nodes)
     for name, amount in in_order(demand.resources).items():
-        largest = max(node.total.get(name, 0) for node in selected)
+        supplies = [node.total.get(name, 0) for node in selected]
+        largest = max(supplies)
         if amount <= largest + EPSILON:
             continue
-        where = "" if len(selected) == len(nodes) else " with its labels"
+        need = Amount.rounded(name, amount)
         if not largest:
-            return _missing(name, amount, selected, where)
-        in_cluster = sum(node.total.get(name, 0) for node in selected)
-        if name in ("GPU", "CPU") and amount <= in_cluster:
-            option = f"{name.lower()}s={format_number(amount)}"
-            way = f"A task runs on one node; to span nodes, use @raylab.distributed({option})."
-        else:
-            way = "Ask for less, or restart with a larger profile."
-        return (
-            f"needs {format_amount(name, amount)} on one node, and the largest{where} has "
-            f"{_quantity(name, largest)}. {way}"
-        )
-    return (
-        f"needs {describe(demand.resources)} on one node, and no node has them all. "
-        "Ask for less, or split the work."
-    )
+            return _missing_resource(need, selected, is_narrowed)
+        can_span_nodes = name in ("GPU", "CPU") and amount <= sum(supplies)
+        return facts.NodesTooSmall(need, largest, is_narrowed, can_span_nodes)
+    return facts.ResourcesOnDifferentNodes(_needs(demand.resources))
 
 
-def _missing(name: str, amount: float, nodes: Sequence[Node], where: str) -> str:
+def _missing_resource(need: Amount, nodes: Sequence[Node], is_narrowed: bool) -> facts.NodeObstacle:
+    name = need.resource
     known = {resource for node in nodes for resource in node.total}
     if name.startswith(ACCELERATOR_PREFIX):
         wanted = name.removeprefix(ACCELERATOR_PREFIX)
         types = {r.partition(":")[2] for r in known if r.startswith(ACCELERATOR_PREFIX)}
-        way = _choices(wanted, types, "Leave accelerator_type out.")
-        return f"needs a GPU of type {wanted}, and no node{where} has one. {way}"
-    start = f"needs {format_amount(name, amount)}, and no node{where} has any."
+        return facts.MissingGpuType(wanted, is_narrowed, _choices(wanted, types))
     if name == "GPU":
-        return f"{start} Restart with a GPU profile, such as %ray_init 1xA10 --simulate --restart."
-    if name.upper().rstrip("S") in ("GPU", "CPU") and name != "CPU":
-        return f"{start} Did you mean num_{name.lower().rstrip('s')}s?"
+        return facts.MissingResource(need, is_narrowed)
+    resembled = name.upper().rstrip("S")
+    if resembled == "GPU":
+        return facts.MissingResource(need, is_narrowed, meant_option="num_gpus")
+    if resembled == "CPU" and name != "CPU":
+        return facts.MissingResource(need, is_narrowed, meant_option="num_cpus")
     custom = {r for r in known if is_shown(r)} - {"CPU", "GPU", "memory", "object_store_memory"}
-    return f"{start} {_choices(name, custom, 'Declare it in the profile.')}"
+    return facts.MissingResource(need, is_narrowed, _choices(name, custom))
 
 
-def _label_obstacle(selector: Mapping[str, str], nodes: Sequence[Node]) -> str:
+def _label_obstacle(selector: Mapping[str, str], nodes: Sequence[Node]) -> facts.NodeObstacle:
     for key, wanted in selector.items():
         if any(_matches(node.labels.get(key), wanted) for node in nodes):
             continue
         if key == NODE_ID_LABEL:
-            return f"needs the node {wanted}, which is not in the cluster. See ray.nodes()."
+            return facts.MissingNode(wanted)
         if values := {node.labels[key] for node in nodes if key in node.labels}:
-            way = _choices(wanted, values, "")
-        else:
-            way = _choices(key, {name for node in nodes for name in node.labels}, "Leave it out.")
-        return f"needs a node labelled {key}={wanted}, and there is none. {way}"
-    labels = ", ".join(f"{key}={wanted}" for key, wanted in selector.items())
-    return f"needs a node labelled {labels}, and no node has them all. Leave one out."
+            return facts.MissingLabel(key, wanted, _choices(wanted, values))
+        keys = {name for node in nodes for name in node.labels}
+        return facts.MissingLabel(key, wanted, _choices(key, keys))
+    return facts.LabelsOnDifferentNodes(tuple(selector.items()))
 
 
-def _choices(wanted: str, known: set[str], otherwise: str) -> str:
+def _choices(wanted: str, known: set[str]) -> facts.Choices:
     if guess := closest(wanted, known):
-        return f'Did you mean "{guess}"?'
-    return f"The cluster has: {', '.join(sorted(known))}." if known else otherwise
-
-
-def _quantity(name: str, amount: float) -> str:
-    return format_size(amount) if name.endswith("memory") else format_number(amount)
+        return facts.Choices(guess=guess)
+    return facts.Choices(known=tuple(sorted(known)))
 
 
 def _matches(value: str | None, wanted: str) -> bool:
-    """Ray's label operators: `a`, `!a`, `in(a,b)` and `!in(a,b)`."""
+    """Whether a label's value satisfies one of Ray's forms: `a`, `!a`, `in(a,b)` or `!in(a,b)`."""
     plain = wanted.removeprefix("!")
     listed = re.fullmatch(r"in\((.*)\)", plain)
     options = [option.strip() for option in listed[1].split(",")] if listed else [plain]

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from . import wording
+from .facts import Subject
 from .wire import Holder, HolderForm
 
 _KINDS: dict[HolderForm, Literal["task", "actor", "placement_group"]] = {
@@ -11,9 +13,8 @@ _KINDS: dict[HolderForm, Literal["task", "actor", "placement_group"]] = {
     "placement_group": "placement_group",
     "actor_group": "placement_group",
 }
-_NOUNS = {"job": "job", "placement_group": "placement group", "actor_group": "actor group"}
 
 
-def make_holder(form: HolderForm, id_: str, label: str, **facts: Any) -> Holder:
-    name = f"{_NOUNS.get(form, '')} {label}".strip()
-    return Holder(kind=_KINDS[form], form=form, id=id_, label=label, name=name, **facts)
+def make_holder(form: HolderForm, id_: str, label: str, **fields: Any) -> Holder:
+    name = wording.name(Subject(form, label))
+    return Holder(kind=_KINDS[form], form=form, id=id_, label=label, name=name, **fields)

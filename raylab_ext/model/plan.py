@@ -1,8 +1,8 @@
-"""From a profile and a machine to the exact nodes to start."""
+"""Work out the exact nodes to start from a profile and a machine."""
 
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -12,6 +12,7 @@ from .profiles import (
     NodeConfig,
     Overrides,
     ProfileConfig,
+    Shape,
     find_configured,
     model_key,
     name_key,
@@ -21,10 +22,10 @@ from .profiles import (
     spell_model,
     unknown_profile,
 )
-from .units import GB, format_size, plural
+from .units import GB, format_size, plural, round_size
 
-STAND_IN_MODEL = "A10"
-"""What is simulated when simulation is asked for and no model is named or attached."""
+DEFAULT_SIMULATED_MODEL = "A10"
+"""The GPU model to simulate if the user names none and the machine has none."""
 
 
 class Settings(BaseModel):
@@ -39,7 +40,7 @@ class Device(BaseModel):
     id: str
     """What a task that holds it finds in CUDA_VISIBLE_DEVICES."""
     uuid: str | None = None
-    """None for a simulated GPU."""
+    """It is None for a simulated GPU."""
     memory: int | None = None
 
 
@@ -55,12 +56,26 @@ class NodePlan(BaseModel):
     detect_others: bool
     """Whether Ray looks for other vendors' accelerators."""
 
+
+class _NodeFacts(NamedTuple):
+    """What must be equal for two nodes to count as the same."""
+
+    cpus: int
+    gpus: int
+    gpu_type: str | None
+    custom: list[tuple[str, object]]
+    """Its custom resources and labels, sorted by name."""
+
+    @classmethod
+    def of(cls, node: NodePlan) -> "_NodeFacts":
+        custom: dict[str, object] = {**node.resources, **node.unit_resources, **node.labels}
+        return cls(node.cpus, len(node.devices), node.gpu_type, sorted(custom.items()))
+
     def describe(self) -> str:
         parts = [plural(self.cpus, "CPU")]
-        if self.devices:
-            parts.append(f"{len(self.devices)}x{self.gpu_type}")
-        custom = {**self.resources, **self.unit_resources, **self.labels}
-        return ", ".join(parts + [f"{name}={value}" for name, value in sorted(custom.items())])
+        if self.gpus:
+            parts.append(f"{self.gpus}x{self.gpu_type}")
+        return ", ".join(parts + [f"{name}={value}" for name, value in self.custom])
 
 
 class Plan(BaseModel):
@@ -77,10 +92,11 @@ class Plan(BaseModel):
     notes: list[str]
 
     def differences(self, wanted: "Plan") -> list[str]:
-        """How `wanted` differs from this plan. Two names for the same nodes don't differ."""
+        """Says how `wanted` differs from this plan, apart from the name of its profile."""
         ours, theirs = self._facts(), wanted._facts()
         return [
-            f"{key}: running {ours[key]}; asked for {theirs[key]}"
+            f"{key}: running {_describe_fact(key, ours[key])}; "
+            f"asked for {_describe_fact(key, theirs[key])}"
             for key in ours
             if ours[key] != theirs[key]
         ]
@@ -90,17 +106,31 @@ class Plan(BaseModel):
         sizes = sorted({device.memory for device in devices if device.memory})
         options = ("memory", "object_store_memory", "object_spilling_directory", "system_config")
         return {
-            "simulated": "yes" if self.simulated else "no",
-            "nodes": " + ".join(f"[{node.describe()}]" for node in self.nodes),
-            "GPU memory": ", ".join(map(format_size, sizes)) or "none",
-            "attached GPUs": ", ".join(d.id for d in devices if d.uuid) or "none",
-            **{name: getattr(self.overrides, name) or "the default" for name in options},
+            "simulated": self.simulated,
+            "nodes": [_NodeFacts.of(node) for node in self.nodes],
+            "GPU memory": [round_size(size) for size in sizes],
+            "attached GPUs": [device.id for device in devices if device.uuid],
+            **{name: getattr(self.overrides, name) or None for name in options},
         }
+
+
+def _describe_fact(key: str, value: Any) -> str:
+    match key:
+        case "simulated":
+            return "yes" if value else "no"
+        case "nodes":
+            return " + ".join(f"[{node.describe()}]" for node in value)
+        case "GPU memory":
+            return ", ".join(map(format_size, value)) or "none"
+        case "attached GPUs":
+            return ", ".join(value) or "none"
+        case _:
+            return str(value or "the default")
 
 
 def make_plan(settings: Settings, machine: Machine, configured: Mapping[str, object]) -> Plan:
     """Raises `RayLabError` for a profile that is unknown or that this machine can't supply."""
-    name, config = _expand(settings, machine, configured)
+    name, config = _resolve_profile(settings, machine, configured)
     overrides = settings.overrides
     wanted = [node for node in config.nodes for _ in range(node.count)]
     if overrides.num_gpus is not None:
@@ -109,7 +139,7 @@ def make_plan(settings: Settings, machine: Machine, configured: Mapping[str, obj
     if simulated:
         cards = [_simulate(node, machine) for node in wanted]
     else:
-        cards = _allot(name, wanted, machine, settings)
+        cards = _assign_gpus(name, wanted, machine, settings)
 
     # Without an NVIDIA GPU, `auto` leaves Ray to look for other accelerators.
     detect = name == "auto" and not (simulated or machine.gpus) and overrides.num_gpus is None
@@ -151,7 +181,7 @@ def make_plan(settings: Settings, machine: Machine, configured: Mapping[str, obj
     )
 
 
-def _expand(
+def _resolve_profile(
     settings: Settings, machine: Machine, configured: Mapping[str, object]
 ) -> tuple[str, ProfileConfig]:
     profile = "auto" if settings.profile is None else settings.profile
@@ -164,9 +194,9 @@ def _expand(
     attached = machine.gpus_by_model()
     if name_key(profile) == "auto":
         if settings.simulate and not attached and settings.overrides.num_gpus is None:
-            profile = f"1x{STAND_IN_MODEL}"
+            profile = f"1x{DEFAULT_SIMULATED_MODEL}"
         else:
-            # A raylet can't tell its GPUs apart, so each model gets its own.
+            # A raylet treats all its GPUs as interchangeable, so each model gets its own node.
             nodes = [NodeConfig(gpus=len(gpus), gpu_type=model) for model, gpus in attached.items()]
             if settings.overrides.num_gpus is not None:
                 nodes = nodes[:1]
@@ -177,7 +207,7 @@ def _expand(
         raise unknown_profile(profile, configured)
     model = next((m for m in attached if model_key(m) == model_key(shape.model)), shape.model)
     node = NodeConfig(count=shape.nodes, gpus=shape.gpus, gpu_type=model)
-    name = shape.name.removesuffix(shape.model) + model
+    name = Shape(shape.nodes, shape.gpus, model).name
     if shape.nodes > 1 and not settings.simulate:
         raise _unavailable(
             name, "has several nodes, which only simulation gives", settings, machine
@@ -186,41 +216,39 @@ def _expand(
 
 
 def _simulate(node: NodeConfig, machine: Machine) -> tuple[str, list[Device]]:
-    model = spell_model(node.gpu_type or STAND_IN_MODEL)
+    model = spell_model(node.gpu_type or DEFAULT_SIMULATED_MODEL)
     # The ids start past the installed cards, so that a simulated GPU never names a real one.
     first = max((gpu.index + 1 for gpu in machine.installed), default=0)
     memory = node.gpu_memory or nominal_memory(model)
     return model, [Device(id=str(first + n), memory=memory) for n in range(node.gpus)]
 
 
-def _allot(
+def _assign_gpus(
     name: str, wanted: Sequence[NodeConfig], machine: Machine, settings: Settings
 ) -> list[tuple[str, list[Device]]]:
     """Give each node attached GPUs of one model. Nodes that name a model choose first."""
     free = machine.gpus_by_model()
-    # Users' code parses indices, so they stay wherever they can't mean the wrong device.
+    # Users' code often parses GPU ids as integers, so UUIDs are used only where an index could name
+    # the wrong device: with mixed models, or with MIG slices.
     by_uuid = len({gpu.model for gpu in machine.installed}) > 1 or any(
         gpu.is_slice for gpu in machine.installed
     )
-    allotted: dict[int, tuple[str, list[Device]]] = {}
+    assigned: dict[int, tuple[str, list[Device]]] = {}
     for position, node in sorted(enumerate(wanted), key=lambda pair: pair[1].gpu_type is None):
-        model, taken = _take(node, free)
+        model, taken = _take_gpus(node, free)
         if len(taken) < node.gpus:
             total = sum(other.gpus for other in wanted if other.gpu_type == node.gpu_type)
-            need = f"{total}x{node.gpu_type}" if node.gpu_type else plural(total, "GPU")
-            if node.gpu_memory:
-                need += f" with {format_size(node.gpu_memory)}"
-            raise _unavailable(name, f"needs {need}", settings, machine)
+            raise _unavailable(name, _missing_gpus(name, node, total), settings, machine)
         devices = [
             Device(id=gpu.uuid if by_uuid else str(gpu.index), uuid=gpu.uuid, memory=gpu.memory)
             for gpu in taken
         ]
-        allotted[position] = model, devices
-    return [allotted[position] for position in range(len(wanted))]
+        assigned[position] = model, devices
+    return [assigned[position] for position in range(len(wanted))]
 
 
-def _take(node: NodeConfig, free: dict[str, list[Gpu]]) -> tuple[str, list[Gpu]]:
-    # A driver reports less than a card's box does: 22.5 GB of an A10's 24.
+def _take_gpus(node: NodeConfig, free: dict[str, list[Gpu]]) -> tuple[str, list[Gpu]]:
+    # The driver reports less memory than is advertised, such as 22.5 GB for an A10 with 24 GB.
     least = 0.9 * (node.gpu_memory or 0)
     for model, gpus in free.items():
         if node.gpu_type is None or model_key(node.gpu_type) == model_key(model):
@@ -231,16 +259,24 @@ def _take(node: NodeConfig, free: dict[str, list[Gpu]]) -> tuple[str, list[Gpu]]
     return "", []
 
 
-def _unavailable(name: str, need: str, settings: Settings, machine: Machine) -> RayLabError:
+def _missing_gpus(name: str, node: NodeConfig, count: int) -> str:
+    # A name such as 1xA10 already says what the profile needs, so that is not repeated.
+    if node.gpu_type and not node.gpu_memory and name == Shape(1, count, node.gpu_type).name:
+        return "is not available"
+    need = f"{count}x{node.gpu_type}" if node.gpu_type else plural(count, "GPU")
+    if node.gpu_memory:
+        return f"needs {need} with {format_size(node.gpu_memory)}"
+    return f"needs {need}"
+
+
+def _unavailable(name: str, problem: str, settings: Settings, machine: Machine) -> RayLabError:
     if isinstance(settings.profile, dict) or settings.overrides != Overrides():
         way = "pass simulate=True"
     else:
         way = f"run %ray_init {shlex.quote(name)} --simulate"
-    # A name such as 1xA10 says by itself what it needs.
-    lack = "is not available" if need == f"needs {name}" else need
     return RayLabError(
         "profile_unavailable",
-        f"The profile {name} {lack}. {machine.describe_gpus()}",
+        f"The profile {name} {problem}. {machine.describe_gpus()}",
         f"To schedule on logical GPUs, {way}.",
     )
 
@@ -255,7 +291,10 @@ def _visible_devices(devices: Sequence[Device], machine: Machine, detect: bool) 
 
 
 def _divide_memory(machine: Machine, overrides: Overrides, nodes: int) -> tuple[int, int, bool]:
-    """Ray's own proportions, applied to the real limit and shared among the nodes."""
+    """Returns each node's memory for tasks and for objects, and whether objects go on disk.
+
+    The proportions are Ray's own, applied to the machine's real limit and shared among the nodes.
+    """
     total, shared = machine.memory.amount, machine.shared_memory
     ceiling = 2 * GB if shared is None else min(200 * GB, max(10 * GB, int(shared * 0.95)))
     store = overrides.object_store_memory or max(80 * 2**20, min(total * 3 // 10, ceiling) // nodes)

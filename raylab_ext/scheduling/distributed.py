@@ -12,6 +12,7 @@ import ray
 
 from ..compat.brokered import current_job
 from ..compat.submissions import spec_of
+from ..model import wording
 from ..model.errors import RayLabError
 from ..model.feasibility import why_gang_impossible
 from ..model.work import Spec
@@ -60,7 +61,7 @@ class Distributed:
 
         def check_room(nodes: Nodes, addable: Nodes) -> None:
             if verdict := why_gang_impossible(spec.demand(), nodes, addable):
-                raise RayLabError("infeasible", verdict)
+                raise RayLabError("infeasible", wording.impossible(verdict))
 
         against_nodes(check_room)
         job, shape = connection(), (size, dict(spec.resources), options)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..compat.submissions import spec_of
+from ..model import wording
 from ..model.errors import RayLabError
 from ..model.feasibility import could_run, why_impossible
 from ..model.units import to_bytes
@@ -97,8 +98,10 @@ def possible(entries: Sequence[Options], nodes: Nodes, addable: Nodes) -> list[O
         if demand.placement_group or any(could_run(demand, node) for node in (*nodes, *addable))
     ]
     if not kept:
-        verdicts = dict.fromkeys(why_impossible(demand, nodes) or "" for demand in demands)
-        raise RayLabError("infeasible", "\n".join(verdicts))
+        # Alternatives that are impossible for the same reason share one line.
+        verdicts = dict.fromkeys(why_impossible(demand, nodes) for demand in demands)
+        lines = [wording.impossible(verdict) for verdict in verdicts if verdict]
+        raise RayLabError("infeasible", "\n".join(lines))
     return kept
 
 

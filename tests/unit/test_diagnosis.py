@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from raylab_ext.model import wording
 from raylab_ext.model.cells import KernelWork, build_cells
 from raylab_ext.model.diagnosis import ClusterSnapshot, Diagnosis
 from raylab_ext.model.failures import Failure
@@ -23,6 +24,10 @@ def nodes_of(supplies):
 def group(need, waiting, blocked=0):
     counts = Counts(waiting=waiting)
     return GroupReport(name="f", demand=Demand(resources=need), counts=counts, blocked=blocked)
+
+
+def message(wait):
+    return wording.waiting(wait).message
 
 
 def holds(need, supply):
@@ -56,7 +61,7 @@ def test_reasons_add_up_and_agree_with_placing_tasks_one_by_one(supplies, held, 
         expected = {"dependency": blocked, "starting": placed, "busy": count - blocked - placed}
     assert {r.reason: r.count for r in reasons} == {k: n for k, n in expected.items() if n}
     for reason in reasons:
-        assert reason.message.endswith((".", "?"))
+        assert message(reason).endswith((".", "?"))
         assert all(need.keys() & holder.resources.keys() for holder in reason.holders)
 
 
@@ -118,7 +123,7 @@ def test_the_way_out(resources, selectors, words):
         Node(id="2", total={"panel": 4}, labels={"zone": "b"}),
     ]
     verdict = why_impossible(Demand(resources=resources, selectors=selectors), nodes)
-    assert words in verdict if words else verdict is None
+    assert words in wording.impossible(verdict) if words else verdict is None
 
 
 @pytest.mark.parametrize(
@@ -153,8 +158,8 @@ def test_shares_of_two_cards_do_not_add_up_and_each_cell_gets_its_own_words():
     )
     third = Actor(id="c", name="M", demand=Demand(resources=share))
     start = "Waiting for 0.6 GPUs, held by 2 idle M actors from"
-    assert diagnosis.actor(third, cells[0]).message.startswith(f"{start} this cell.")
-    assert diagnosis.actor(third, cells[1]).message.startswith(f"{start} cell [1].")
+    assert message(diagnosis.actor(third, cells[0])).startswith(f"{start} this cell.")
+    assert message(diagnosis.actor(third, cells[1])).startswith(f"{start} cell [1].")
     small = Actor(id="d", name="M", demand=Demand(resources={"GPU": 0.4}))
     assert diagnosis.actor(small).reason == "starting"
 
@@ -164,7 +169,7 @@ def test_more_actors_are_advised_only_behind_a_running_call(is_busy):
     actor = Actor(id="a", name="A", demand=Demand(), state="alive", is_busy=bool(is_busy))
     snapshot = ClusterSnapshot(actors={} if is_busy is None else {"a": actor})
     (reason,) = Diagnosis(snapshot).tasks(group({}, 1).model_copy(update={"actor_id": "a"}))
-    assert ("add actors" in reason.message) == bool(is_busy)
+    assert ("add actors" in message(reason)) == bool(is_busy)
 
 
 @pytest.mark.parametrize(
@@ -183,20 +188,20 @@ def test_holders_of_one_name_are_counted(kind, name, words):
     (reason,) = Diagnosis(ClusterSnapshot(nodes_of([{"GPU": 2}]), holdings)).tasks(
         group({"GPU": 1}, 1)
     )
-    assert f"held by {words} from another job. Let that end" in reason.message
+    assert f"held by {words} from another job. Let that end" in message(reason)
 
 
 @pytest.mark.parametrize("names", list(permutations(["CPU", "GPU", "panel"])))
 def test_sentences_do_not_depend_on_the_order_of_rays_resources(names):
     need = dict.fromkeys(names, 1)
     nodes = nodes_of([need, need])
-    assert "need 3 GPUs together" in why_group_impossible([need] * 3, "PACK", nodes)
-    assert '2 GPUs and 2 CPUs and 2 "panel"' in why_group_impossible(
-        [need] * 2, "STRICT_PACK", nodes
-    )
+    too_many = why_group_impossible([need] * 3, "PACK", nodes)
+    assert "need 3 GPUs together" in wording.impossible(too_many)
+    too_large = why_group_impossible([need] * 2, "STRICT_PACK", nodes)
+    assert '2 GPUs and 2 CPUs and 2 "panel"' in wording.impossible(too_large)
     holding = Holding(holder=make_holder("task", "t", "f", resources=need), node_id="0")
     (reason,) = Diagnosis(ClusterSnapshot(nodes[:1], [holding])).tasks(group(need, 1))
-    assert reason.message.startswith("Waiting for a GPU,")
+    assert message(reason).startswith("Waiting for a GPU,")
 
 
 def test_a_pool_between_calls_gets_one_sentence():
@@ -204,7 +209,7 @@ def test_a_pool_between_calls_gets_one_sentence():
     actors["a"].is_busy = True
     calls = [group({}, 1).model_copy(update={"actor_id": id_}) for id_ in actors]
     diagnosis = Diagnosis(ClusterSnapshot(actors=actors))
-    assert len({reason.message for call in calls for reason in diagnosis.tasks(call)}) == 1
+    assert len({reason.cause for call in calls for reason in diagnosis.tasks(call)}) == 1
 
 
 @pytest.mark.parametrize(
@@ -218,7 +223,7 @@ def test_no_cpu_is_advised_where_a_gpu_actor_took_the_last(held, is_advised):
         nodes_of([{"CPU": 1, "GPU": 1}]), [Holding(holder=holder, node_id="0")]
     )
     (reason,) = Diagnosis(snapshot).tasks(group({"CPU": 1, "GPU": 0.5}, 1))
-    assert ("num_cpus=0" in reason.message) == is_advised
+    assert ("num_cpus=0" in message(reason)) == is_advised
 
 
 @pytest.mark.parametrize(

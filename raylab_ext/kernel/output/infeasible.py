@@ -1,65 +1,85 @@
-"""Say in the cell when work can never start, unless a panel is there to show it."""
+"""Print a warning in the cell when its work can never start, unless a panel shows that."""
 
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ...compat.cluster_state import addable_nodes, read_nodes
+from ...model import wording
+from ...model.facts import Impossible, Subject
 from ...model.feasibility import why_group_impossible, why_impossible
-from ...model.holders import make_holder
 from ...model.work import Demand, Node
 from ..tracking.executions import CellExecution
 from ..tracking.ledger import Ledger
 from ..tracking.runs import WAITING, Run
 from .prints import write
 
-_ADDABLE = 64
-"""How many nodes of each kind an autoscaler is taken to add."""
-_FRESH = 2
+_ADDABLE_NODES = 64
+"""How many nodes of each kind an autoscaler is assumed to be able to add."""
+_NODES_MAX_AGE = 2
+"""How many seconds a reading of the nodes is reused for."""
+
+
+class _Verdict(NamedTuple):
+    subject: Subject
+    impossible: Impossible
 
 
 class InfeasibleWarner:
     def __init__(self, latest: Callable[[], CellExecution], watched: bool) -> None:
         self.watched = watched
         self._latest = latest
-        self._verdicts: WeakKeyDictionary[Run, dict[object, str | None]] = WeakKeyDictionary()
-        self._said: WeakKeyDictionary[Run, set[str]] = WeakKeyDictionary()
+        self._verdicts: WeakKeyDictionary[Run, dict[object, _Verdict | None]] = WeakKeyDictionary()
+        self._printed: WeakKeyDictionary[Run, set[_Verdict]] = WeakKeyDictionary()
         self._has_verdict = False
-        self._nodes: tuple[float, list[Node]] = -_FRESH, []
+        self._nodes: tuple[float, list[Node]] = -_NODES_MAX_AGE, []
 
     def has_verdict(self) -> bool:
         """Whether some of this kernel's work is known to be impossible."""
         return self._has_verdict
 
     def inspect(self, ledger: Ledger) -> None:
-        found = {run: self._judge(run) for run in ledger.runs.values() if run.is_alive}
+        found = {run: self._check(run) for run in ledger.runs.values() if run.is_alive}
         self._has_verdict = any(found.values())
+        if self.watched:
+            return
         for run, verdicts in found.items():
-            for verdict in () if self.watched else verdicts:
-                if verdict not in (said := self._said.setdefault(run, set())):
-                    said.add(verdict)
-                    write(run.execution, self._latest(), "stderr", f"[RayLab] {verdict}\n")
+            for verdict in verdicts:
+                self._print_once(run, verdict)
 
-    def _judge(self, run: Run) -> list[str]:
-        """Each request is judged once."""
+    def _print_once(self, run: Run, verdict: _Verdict) -> None:
+        printed = self._printed.setdefault(run, set())
+        if verdict not in printed:
+            printed.add(verdict)
+            name, message = wording.name(verdict.subject), wording.impossible(verdict.impossible)
+            write(run.execution, self._latest(), "stderr", f"[RayLab] {name}: {message}\n")
+
+    def _check(self, run: Run) -> list[_Verdict]:
+        """Returns the run's impossible requests. Each request is checked only when it is new."""
         known = self._verdicts.setdefault(run, {})
         specs = [g.spec for g in run.groups if g.counts[WAITING] and not g.spec.actor_id]
-        demands: list[tuple[object, str, Demand]]
-        demands = [(spec, spec.name, spec.demand()) for spec in specs if spec not in known]
-        demands += [(a.id, a.name, a.demand) for a in run.actors.values() if a.id not in known]
-        for key, name, demand in demands:
-            text = None if demand.placement_group else why_impossible(demand, self._read_nodes())
-            known[key] = text and f"{name}: {text}"
+        for spec in specs:
+            if spec not in known:
+                known[spec] = self._check_demand(Subject("task", spec.name), spec.demand())
+        for actor in run.actors.values():
+            if actor.id not in known:
+                known[actor.id] = self._check_demand(Subject("actor", actor.name), actor.demand)
         for group in run.placement_groups.values():
             if group.id not in known:
-                text = why_group_impossible(group.bundles, group.strategy, self._read_nodes())
-                known[group.id] = (
-                    text and f"{make_holder(group.form, group.id, group.label).name}: {text}"
-                )
-        keys = [*specs, *run.actors, *run.placement_groups]
-        return [verdict for key in keys if (verdict := known[key])]
+                impossible = why_group_impossible(group.bundles, group.strategy, self._read_nodes())
+                subject = Subject(group.form, group.label)
+                known[group.id] = _Verdict(subject, impossible) if impossible else None
+        verdicts = [known[key] for key in [*specs, *run.actors, *run.placement_groups]]
+        return [verdict for verdict in verdicts if verdict]
+
+    def _check_demand(self, subject: Subject, demand: Demand) -> _Verdict | None:
+        if demand.placement_group:
+            return None
+        impossible = why_impossible(demand, self._read_nodes())
+        return _Verdict(subject, impossible) if impossible else None
 
     def _read_nodes(self) -> list[Node]:
-        if time.monotonic() - self._nodes[0] > _FRESH:
-            self._nodes = time.monotonic(), [*read_nodes(), *addable_nodes() * _ADDABLE]
+        if time.monotonic() - self._nodes[0] > _NODES_MAX_AGE:
+            self._nodes = time.monotonic(), [*read_nodes(), *addable_nodes() * _ADDABLE_NODES]
         return self._nodes[1]
