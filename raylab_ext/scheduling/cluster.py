@@ -22,7 +22,7 @@ class NodeInfo(TypedDict):
 
 def nodes() -> list[NodeInfo]:
     """Each live node's total and free resources, and its GPUs' model and memory."""
-    ray.nodes()  # Starts Ray, or raises, as any first call to Ray does.
+    ray.nodes()  # Like any first call to Ray, this starts Ray if need be, or raises.
     return [
         NodeInfo(
             id=node.id,
@@ -42,5 +42,8 @@ def on_every_node(function: Callable[..., Any], *args: Any, **kwargs: Any) -> li
     own options.
     """
     task: Any = function if hasattr(function, "remote") else ray.remote(num_cpus=0)(function)
-    pins = [NodeAffinitySchedulingStrategy(node["id"], soft=False) for node in nodes()]
-    return [task.options(scheduling_strategy=pin).remote(*args, **kwargs) for pin in pins]
+    strategies = [NodeAffinitySchedulingStrategy(node["id"], soft=False) for node in nodes()]
+    return [
+        task.options(scheduling_strategy=strategy).remote(*args, **kwargs)
+        for strategy in strategies
+    ]

@@ -1,4 +1,4 @@
-"""What scheduling keeps for the life of a Ray job: its broker, its functions, and the nodes."""
+"""The state that scheduling keeps for one Ray job: its broker, its functions and the nodes."""
 
 import threading
 import time
@@ -16,9 +16,9 @@ from ..model.work import Node, Spec
 from .shipped.broker import Broker
 from .shipped.serialization import Call
 
-_FRESH = 2
-"""Seconds for which a reading of the nodes serves further submissions."""
-_SIMPLE = (type(None), bool, int, float, str)
+_NODES_MAX_AGE = 2
+"""How many seconds a reading of the nodes is reused for further submissions."""
+_SIMPLE_TYPES = (type(None), bool, int, float, str)
 _lock = threading.Lock()
 _current: "Connection | None" = None
 
@@ -26,8 +26,8 @@ _current: "Connection | None" = None
 class Connection:
     def __init__(self, job: object) -> None:
         self.job = job
-        self.card_users: dict[str, tuple[str, float]] = {}
-        """The kind of card and the share of each actor that was placed by its GPU memory."""
+        self.actor_gpu_shares: dict[str, tuple[str, float]] = {}
+        """The GPU memory label and the share of each actor that was placed by `gpu_memory`."""
         self._broker: Any = None
         self._targets: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
         self._nodes: tuple[float, list[Node], list[Node]] | None = None
@@ -36,38 +36,39 @@ class Connection:
     def broker(self) -> Any:
         with _lock:
             if self._broker is None:
-                # Beside the driver, so that losing another node doesn't take it. Unless the pin is
-                # hard, Ray places an actor that needs no resources at random.
+                # The broker runs on the driver's node, so that it survives the loss of any other
+                # node. Unless the affinity is hard, Ray places an actor that needs no resources at
+                # random.
                 here = ray.get_runtime_context().get_node_id()
-                beside = NodeAffinitySchedulingStrategy(here, soft=False)
+                affinity = NodeAffinitySchedulingStrategy(here, soft=False)
                 name = f"raylab-broker-{uuid.uuid4().hex}"
-                self._broker = Broker.options(name=name, scheduling_strategy=beside).remote(name)
+                self._broker = Broker.options(name=name, scheduling_strategy=affinity).remote(name)
                 brokered.allow_force(self._broker)
             return self._broker
 
-    def nodes(self, *, afresh: bool = False) -> tuple[list[Node], list[Node]]:
-        """The live nodes, and the kinds that an autoscaler may add."""
-        if afresh or not self._nodes or time.monotonic() - self._nodes[0] > _FRESH:
+    def nodes(self, *, refresh: bool = False) -> tuple[list[Node], list[Node]]:
+        """Returns the live nodes, and the kinds of node that an autoscaler may add."""
+        if refresh or not self._nodes or time.monotonic() - self._nodes[0] > _NODES_MAX_AGE:
             self._nodes = time.monotonic(), read_nodes(), addable_nodes()
         return self._nodes[1:]
 
     def call(
         self, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any], num_returns: int = 1
     ) -> Call:
-        """`target` is a function, a class, or a method's name."""
+        """Packs a call for the broker. `target` is a function, a class, or a method's name."""
         if not isinstance(target, str):
             if target not in self._targets:
                 self._targets[target] = ray.put(target)
             target = self._targets[target]
         given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
         refs = {key: value for key, value in given.items() if isinstance(value, ray.ObjectRef)}
-        # The broker can unpickle these, which saves a trip through the object store.
-        is_simple = all(type(value) in _SIMPLE for value in given.values())
+        # The broker can unpickle simple values, so they need not go through the object store.
+        is_simple = all(type(value) in _SIMPLE_TYPES for value in given.values())
         arguments = (args, kwargs) if is_simple else ray.put((args, kwargs))
         return Call(target, arguments, list(refs), list(refs.values()), num_returns)
 
     def announce(self, spec: Spec, result: Any, call: Call) -> None:
-        """Have the queue show a call on the broker as the user's own task."""
+        """Reports a call on the broker to the kernel's tracker as a task of the user's."""
         brokered.announce(spec, result, call.dependencies, self.broker)
 
 

@@ -17,7 +17,7 @@ from ..model.errors import RayLabError
 from ..model.feasibility import why_gang_impossible
 from ..model.work import Spec
 from .connection import Connection, connection
-from .options import Nodes, Options, against_nodes, take_retries, unsupported
+from .options import Nodes, Options, decide_with_nodes, take_retries, unsupported
 
 _PER_RANK = (
     "accelerator_type",
@@ -51,10 +51,10 @@ class Distributed:
     def remote(self, *args: Any, **kwargs: Any) -> Any:
         target, options = self._target, dict(self._options)
         inspect.signature(target).bind(*args, **kwargs)
-        function = target.__name__ + ".__init__" * inspect.isclass(target)
+        function = f"{target.__name__}.__init__" if inspect.isclass(target) else target.__name__
         options.setdefault("name", function)
         options.setdefault("num_cpus", 1)
-        options["num_gpus"] = int("gpus" in options)
+        options["num_gpus"] = 1 if "gpus" in options else 0
         size = options.pop("gpus", None) or options.pop("cpus")
         retries = take_retries(options, default=0)
         spec = spec_of(options["name"], function, options)._replace(kind="gang", ranks=size)
@@ -63,7 +63,7 @@ class Distributed:
             if verdict := why_gang_impossible(spec.demand(), nodes, addable):
                 raise RayLabError("infeasible", wording.impossible(verdict))
 
-        against_nodes(check_room)
+        decide_with_nodes(check_room)
         job, shape = connection(), (size, dict(spec.resources), options)
         call = job.call(target, args, kwargs)
         if inspect.isclass(target):
@@ -81,6 +81,7 @@ class Group:
 
     def __init__(self, job: Connection, cls: type, group_id: str, created: Any) -> None:
         self._job, self._class, self._id = job, cls, group_id
+        # The refs of the group's creation and of its latest call. The finalizer shares this list.
         self._after = [created, created]
         weakref.finalize(self, _end_group, job, group_id, self._after).atexit = False
 
@@ -113,10 +114,10 @@ class _Method:
 
 
 def _end_group(job: Connection, group_id: str, after: list[Any]) -> None:
-    """As with Ray's actors, calls that were made are finished first."""
+    """Ends a group. As with Ray's actors, the calls that were already made finish first."""
     with suppress(RayLabError):
         if ray.is_initialized() and current_job() == job.job:
-            if after[0] is after[1]:
+            if after[0] is after[1]:  # It was never called, so its creation need not finish.
                 ray.cancel(after[0])
             job.broker.end_group.remote(group_id, after)
 
@@ -136,8 +137,8 @@ def _check(target: Any, options: Options) -> None:
         )
     if inspect.isgeneratorfunction(target) or inspect.iscoroutinefunction(target):
         raise unsupported("distributed takes an ordinary function or class.", "Return a value.")
-    rays = {name: value for name, value in options.items() if name in allowed}
-    ray.remote(**{"num_cpus": 1, **rays})(lambda: None)  # Ray checks the values.
+    ray_options = {name: value for name, value in options.items() if name in allowed}
+    ray.remote(**{"num_cpus": 1, **ray_options})(lambda: None)  # Ray checks the values.
 
 
 def distributed(

@@ -1,4 +1,4 @@
-"""RayLab's options, checked and turned into Ray's."""
+"""Check RayLab's scheduling options, and turn them into Ray's."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,9 +15,9 @@ from .shipped.broker import Retries
 Options = dict[str, Any]
 Nodes = Sequence[Node]
 
-OWN = ("whole_node", "any_of", "gpu_memory")
-_AMOUNTS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
-_CLASHES = {
+RAYLAB_OPTIONS = ("whole_node", "any_of", "gpu_memory")
+_RESOURCE_OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+_CONFLICTS = {
     "whole_node": ("any_of", "gpu_memory", "num_cpus", "scheduling_strategy", "fallback_strategy"),
     "any_of": ("gpu_memory",),
     "gpu_memory": ("num_gpus", "fallback_strategy"),
@@ -32,10 +32,10 @@ def is_set(options: Mapping[str, Any], name: str) -> bool:
     return options.get(name) is not None and options[name] is not False
 
 
-def check(options: Mapping[str, Any], is_class: bool) -> None:
-    for name, others in _CLASHES.items():
-        for other in others if is_set(options, name) else ():
-            if is_set(options, other):
+def check_options(options: Mapping[str, Any], is_class: bool) -> None:
+    for name, others in _CONFLICTS.items():
+        for other in others:
+            if is_set(options, name) and is_set(options, other):
                 raise unsupported(f"{name} can't be combined with {other}.", "Leave one out.")
     if is_class and (is_set(options, "whole_node") or is_set(options, "any_of")):
         raise unsupported(
@@ -74,14 +74,14 @@ def _is_alternatives(value: object) -> bool:
 def with_resources(options: Options, extra: Mapping[str, float]) -> Options:
     added = {**options, "resources": dict(options.get("resources") or {})}
     for name, amount in extra.items():
-        if name in _AMOUNTS:
-            added[_AMOUNTS[name]] = (added.get(_AMOUNTS[name]) or 0) + amount
+        if name in _RESOURCE_OPTIONS:
+            added[_RESOURCE_OPTIONS[name]] = (added.get(_RESOURCE_OPTIONS[name]) or 0) + amount
         else:
             added["resources"][name] = added["resources"].get(name, 0) + amount
     return added
 
 
-def on_cards(options: Options, labels: Sequence[str], share: float) -> Options:
+def with_gpu_share(options: Options, labels: Sequence[str], share: float) -> Options:
     selector = {
         **(options.get("label_selector") or {}),
         GPU_MEMORY_LABEL: f"in({','.join(labels)})",
@@ -89,12 +89,12 @@ def on_cards(options: Options, labels: Sequence[str], share: float) -> Options:
     return {**options, "num_gpus": share, "label_selector": selector}
 
 
-def possible(entries: Sequence[Options], nodes: Nodes, addable: Nodes) -> list[Options]:
-    """Those that could ever run. Raises, with the numbers, if none could."""
-    demands = [spec_of("", "", options).demand() for options in entries]
+def feasible_requests(requests: Sequence[Options], nodes: Nodes, addable: Nodes) -> list[Options]:
+    """Returns the requests that could ever run. If none could, raises an error that says why."""
+    demands = [spec_of("", "", options).demand() for options in requests]
     kept = [
         options
-        for options, demand in zip(entries, demands, strict=True)
+        for options, demand in zip(requests, demands, strict=True)
         if demand.placement_group or any(could_run(demand, node) for node in (*nodes, *addable))
     ]
     if not kept:
@@ -105,13 +105,17 @@ def possible(entries: Sequence[Options], nodes: Nodes, addable: Nodes) -> list[O
     return kept
 
 
-def against_nodes(decide: Callable[[Nodes, Nodes], Any]) -> Any:
-    """Decide on a recent reading of the nodes, but refuse only on a fresh one."""
+def decide_with_nodes(decide: Callable[[Nodes, Nodes], Any]) -> Any:
+    """Calls `decide` with the live and the addable nodes.
+
+    A recent reading of the nodes is tried first. If `decide` raises it is called again with a new
+    reading, so that a request is never refused because of outdated information.
+    """
     try:
         return decide(*connection().nodes())
     except RayLabError:
         pass
-    return decide(*connection().nodes(afresh=True))
+    return decide(*connection().nodes(refresh=True))
 
 
 def take_retries(options: Options, default: int) -> Retries:

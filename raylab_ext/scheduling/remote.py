@@ -16,16 +16,16 @@ from ..model.units import to_bytes
 from ..model.work import GPU_MEMORY_LABEL, NODE_ID_LABEL, Kind, Spec
 from .connection import connection
 from .options import (
-    OWN,
+    RAYLAB_OPTIONS,
     Nodes,
     Options,
-    against_nodes,
-    check,
+    check_options,
+    decide_with_nodes,
+    feasible_requests,
     is_set,
-    on_cards,
-    possible,
     take_retries,
     unsupported,
+    with_gpu_share,
     with_resources,
 )
 
@@ -33,18 +33,23 @@ from .options import (
 class Remote:
     """A function or class to call with `.remote()`, optionally after `.options()`."""
 
-    def __init__(self, target: Any, options: Options, plain: Any = None) -> None:
-        check(options, inspect.isclass(target))
+    def __init__(self, target: Any, options: Options, ray_remote: Any = None) -> None:
+        check_options(options, inspect.isclass(target))
         functools.update_wrapper(self, target, updated=())
         self._target = target
         self._options = options
-        self._rays = {name: value for name, value in options.items() if name not in OWN}
-        # Ray checks its own options here. It ends a worker after each task that has a GPU only if
-        # the function is defined with one, and a share of a card is not known until submission.
+        self._ray_options = {
+            name: value for name, value in options.items() if name not in RAYLAB_OPTIONS
+        }
+        # Ray checks its own options here. It ends a worker after each GPU task only if the function
+        # is defined with a GPU. The share of a GPU that `gpu_memory` amounts to is not known until
+        # submission, so the function is defined with a whole one.
         gpu = {"num_gpus": 1} if is_set(options, "gpu_memory") else {}
-        defining = {**self._rays, **gpu}
-        self._plain = plain or (ray.remote(**defining) if defining else ray.remote)(target)
-        self._choice: tuple[Nodes, list[Options], Any] | None = None
+        defining = {**self._ray_options, **gpu}
+        if ray_remote is None:
+            ray_remote = ray.remote(**defining)(target) if defining else ray.remote(target)
+        self._ray_remote: Any = ray_remote
+        self._cached_requests: tuple[Nodes, list[Options], Any] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"Call {self._target.__name__}.remote(), not {self._target.__name__}().")
@@ -53,56 +58,68 @@ class Remote:
         return Remote, (self._target, self._options)
 
     def options(self, **options: Any) -> "Remote":
-        self._plain.options(**{name: value for name, value in options.items() if name not in OWN})
-        return Remote(self._target, {**self._options, **options}, self._plain)
+        # This call only lets Ray check its own options.
+        self._ray_remote.options(
+            **{name: value for name, value in options.items() if name not in RAYLAB_OPTIONS}
+        )
+        return Remote(self._target, {**self._options, **options}, self._ray_remote)
 
     def remote(self, *args: Any, **kwargs: Any) -> Any:
         if inspect.isclass(self._target):
-            return self._create(args, kwargs)
+            return self._create_actor(args, kwargs)
         if is_set(self._options, "whole_node"):
-            return self._broker("whole_node", against_nodes(self._whole_nodes), args, kwargs)
-        entries, plain = against_nodes(self._entries)
-        if len(entries) == 1:
-            return plain.remote(*args, **kwargs)
-        return self._broker("any_of", entries, args, kwargs)
+            return self._submit_to_broker(
+                "whole_node", decide_with_nodes(self._whole_node_requests), args, kwargs
+            )
+        requests, ray_remote = decide_with_nodes(self._requests)
+        if len(requests) == 1:
+            return ray_remote.remote(*args, **kwargs)
+        return self._submit_to_broker("any_of", requests, args, kwargs)
 
-    def _with(self, options: Options) -> Any:
+    def _with_options(self, options: Options) -> Any:
         defining = ("max_calls", "concurrency_groups")
         changes = {name: value for name, value in options.items() if name not in defining}
-        return self._plain.options(**{"num_gpus": None, **changes})
+        return self._ray_remote.options(**{"num_gpus": None, **changes})
 
-    def _entries(self, nodes: Nodes, addable: Nodes) -> tuple[list[Options], Any]:
-        """Ray's options for each alternative, and the plain function with the first of them."""
-        if not self._choice or self._choice[0] is not nodes:
-            entries = [self._rays]
+    def _requests(self, nodes: Nodes, addable: Nodes) -> tuple[list[Options], Any]:
+        """Returns Ray's options for each alternative, and Ray's function set to the first one."""
+        if not self._cached_requests or self._cached_requests[0] is not nodes:
+            requests = [self._ray_options]
             if is_set(self._options, "any_of"):
-                entries = [with_resources(self._rays, extra) for extra in self._options["any_of"]]
+                requests = [
+                    with_resources(self._ray_options, extra) for extra in self._options["any_of"]
+                ]
             elif is_set(self._options, "gpu_memory"):
                 cards = shares(to_bytes(self._options["gpu_memory"]), [*nodes, *addable])
-                entries = [on_cards(self._rays, [label], share) for label, share in cards.items()]
-            entries = possible(entries, nodes, addable)
-            checked = [self._with(options) for options in entries]
-            self._choice = nodes, entries, checked[0]
-        return self._choice[1:]
+                requests = [
+                    with_gpu_share(self._ray_options, [label], share)
+                    for label, share in cards.items()
+                ]
+            requests = feasible_requests(requests, nodes, addable)
+            checked = [self._with_options(options) for options in requests]
+            self._cached_requests = nodes, requests, checked[0]
+        return self._cached_requests[1:]
 
-    def _whole_nodes(self, nodes: Nodes, addable: Nodes) -> list[Options]:
-        """One entry for each size of node that could run it."""
-        possible([self._rays], nodes, ())
-        demand = spec_of("", "", self._rays).demand()
+    def _whole_node_requests(self, nodes: Nodes, addable: Nodes) -> list[Options]:
+        """Returns one request for each size of node that could run the task."""
+        feasible_requests([self._ray_options], nodes, ())
+        demand = spec_of("", "", self._ray_options).demand()
         sizes: dict[int, list[str]] = {}
         for node in nodes:
             if could_run(demand, node):
                 sizes.setdefault(int(node.total["CPU"]), []).append(node.id)
         return [
             {
-                **self._rays,
+                **self._ray_options,
                 "num_cpus": size,
                 "label_selector": {NODE_ID_LABEL: f"in({','.join(ids)})"},
             }
             for size, ids in sizes.items()
         ]
 
-    def _broker(self, kind: Kind, entries: Sequence[Options], args: Any, kwargs: Any) -> Any:
+    def _submit_to_broker(
+        self, kind: Kind, requests: Sequence[Options], args: Any, kwargs: Any
+    ) -> Any:
         target, count = self._target, self._options.get("num_returns")
         if inspect.isgeneratorfunction(target) or not isinstance(count, int | None):
             raise unsupported(
@@ -110,54 +127,72 @@ class Remote:
                 "Return a list, or pick one kind of card with accelerator_type.",
             )
         inspect.signature(target).bind(*args, **kwargs)
-        count, name = 1 if count is None else count, self._options.get("name") or target.__name__
-        entries = [{**options, "name": name, "num_returns": 1} for options in entries]
+        if count is None:
+            count = 1
+        name = self._options.get("name") or target.__name__
+        requests = [{**options, "name": name, "num_returns": 1} for options in requests]
         default = int(os.environ.get("RAY_TASK_MAX_RETRIES", 3))
-        for options in entries:
+        for options in requests:
             retries = take_retries(options, default)
         job = connection()
         call = job.call(target, args, kwargs, count)
         method = getattr(job.broker, kind).options(num_returns=max(1, count))
-        result = method.remote(tuple(call), entries, tuple(retries))
-        alternatives = tuple(spec_of(name, target.__name__, options) for options in entries)
+        result = method.remote(tuple(call), requests, tuple(retries))
+        alternatives = tuple(spec_of(name, target.__name__, options) for options in requests)
         job.announce(
             Spec(name, target.__name__, kind=kind, alternatives=alternatives), result, call
         )
         return result if count else None
 
-    def _create(self, args: Any, kwargs: Any) -> Any:
-        entries = against_nodes(self._entries)[0]
+    def _create_actor(self, args: Any, kwargs: Any) -> Any:
+        requests = decide_with_nodes(self._requests)[0]
         if not is_set(self._options, "gpu_memory"):
-            return self._with(entries[0]).remote(*args, **kwargs)
-        cards = {options["label_selector"][GPU_MEMORY_LABEL][3:-1]: options for options in entries}
+            return self._with_options(requests[0]).remote(*args, **kwargs)
+        cards = {}
+        for request in requests:
+            selector = request["label_selector"][GPU_MEMORY_LABEL]
+            cards[selector.removeprefix("in(").removesuffix(")")] = request
         label = _card_with_room({label: options["num_gpus"] for label, options in cards.items()})
-        # With no room in sight it waits for any card, at a share that is enough on the smallest.
-        options = cards[label] if label else on_cards(self._rays, [*cards], entries[0]["num_gpus"])
-        handle = self._with(options).remote(*args, **kwargs)
+        # If no kind of GPU has room, the actor waits for any kind, with the share that it needs on
+        # the smallest.
+        options = (
+            cards[label]
+            if label
+            else with_gpu_share(self._ray_options, [*cards], requests[0]["num_gpus"])
+        )
+        handle = self._with_options(options).remote(*args, **kwargs)
         if label:
-            connection().card_users[handle._actor_id.hex()] = label, options["num_gpus"]
+            connection().actor_gpu_shares[handle._actor_id.hex()] = label, options["num_gpus"]
         return handle
 
 
 def _card_with_room(needs: dict[str, float]) -> str | None:
-    """The smallest kind of card that surely has room for its share, else one that may have."""
+    """Returns the label of the smallest kind of GPU that is sure to have room for its share.
+
+    If none is sure to, it returns one that may have room, or else None.
+    """
     if len(needs) == 1:
         return None
     job = connection()
-    users = job.card_users = {a: u for a, u in job.card_users.items() if actor_state(a) != "DEAD"}
-    nodes = job.nodes(afresh=True)[0]
-    perhaps = None
+    job.actor_gpu_shares = {
+        actor_id: held
+        for actor_id, held in job.actor_gpu_shares.items()
+        if actor_state(actor_id) != "DEAD"
+    }
+    nodes = job.nodes(refresh=True)[0]
+    fallback = None
     for label, share in needs.items():
         kind = [node for node in nodes if node.labels.get(GPU_MEMORY_LABEL) == label]
         cards = sum(node.total.get("GPU", 0) for node in kind)
-        # Ray's figure doesn't have the actors that were created a moment ago.
-        ours = sum(held for theirs, held in users.values() if theirs == label)
+        # Ray's figure for what is free misses the actors that were created a moment ago.
+        ours = sum(held for theirs, held in job.actor_gpu_shares.values() if theirs == label)
         free = min(cards - ours, sum(node.free.get("GPU", 0) for node in kind))
-        if cards and free / cards >= share - EPSILON:  # Some card has at least the mean.
+        # At least one GPU has as much free as the average.
+        if cards and free / cards >= share - EPSILON:
             return label
         if free >= share - EPSILON:
-            perhaps = perhaps or label
-    return perhaps
+            fallback = fallback or label
+    return fallback
 
 
 def remote(target: Callable[..., Any] | None = None, /, **options: Any) -> Any:

@@ -1,8 +1,8 @@
 """The code that runs in workers, which may not have RayLab installed.
 
-It is pickled by value, so it may use only Ray, the standard library and its own modules, and must
-import names from those modules rather than the modules themselves. Functions and classes that Ray
-schedules have `_raylab` at the start of their names, by which the queue knows to hide them.
+It is pickled by value, so it may use only Ray, the standard library and its own modules. It must
+import names from those modules, never the modules themselves. The names of the functions and
+classes that Ray schedules start with `_raylab`, which is how RayLab knows to hide them from users.
 """
 
 import sys

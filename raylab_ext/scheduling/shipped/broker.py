@@ -1,7 +1,8 @@
-"""The actor that places calls which Ray's scheduler can't place alone.
+"""The broker: an actor that places the calls that Ray's scheduler can't place by itself.
 
-A driver has one. Its calls' refs are what users hold, so getting, waiting and cancelling are Ray's
-own. It owns every task and placement group that it makes, so all end when the driver does.
+Each driver has one. The refs that users hold are those of calls on this actor, so `ray.get`,
+`ray.wait` and `ray.cancel` work on them as usual. The broker owns every task and placement group
+that it creates, so all of them end when the driver does.
 """
 
 import asyncio
@@ -13,24 +14,23 @@ from typing import Any, NamedTuple
 import ray
 
 from .gang import Gang
-from .race import Options, Race, until_ready
-from .ranks import Place
-from .removals import Removals
-from .serialization import Call, Opening
-from .whole_node import Drains, with_threads
+from .race import Options, Race, Reporter, wait_until_ready
+from .ranks import RankLocation
+from .removals import PlacementGroupRemover
+from .serialization import Call, SerializedValue
+from .whole_node import DrainManager, with_thread_counts
 
-Tell = Callable[..., None]
-
-_HEAD_START = 0.03
+_FIRST_REQUEST_LEAD = 0.03
+"""How many seconds the first alternative is given before the others are submitted."""
 
 
 class Retries(NamedTuple):
     limit: int
-    """-1 for no limit."""
+    """The most retries, or -1 for no limit."""
     exceptions: Any
     """Ray's `retry_exceptions`."""
 
-    def cover(self, error: BaseException) -> bool:
+    def apply_to(self, error: BaseException) -> bool:
         if not isinstance(error, ray.exceptions.RayTaskError):
             final = ray.exceptions.TaskCancelledError | ray.exceptions.RuntimeEnvSetupError
             return isinstance(error, ray.exceptions.RayError) and not isinstance(error, final)
@@ -45,156 +45,186 @@ class _raylab_Broker:
         self._ids = (f"{name[-12:]}-{n}" for n in itertools.count())
         self._races: dict[str, Race] = {}
         self._gangs: dict[str, Gang] = {}
-        self._drains = Drains()
-        self._removals = Removals()
+        self._drains = DrainManager()
+        self._remover = PlacementGroupRemover()
         self._forced: set[str] = set()
         self._news: deque[tuple[str, str, str]] = deque(maxlen=100_000)
         self._has_news = asyncio.Event()
 
     # Users' calls
 
-    # The first two take `Call` and `Retries` as tuples, since a class takes long to pickle.
+    # `any_of` and `whole_node` take their `Call` and `Retries` as plain tuples, because pickling a
+    # class by value is slow.
 
-    async def any_of(self, parts: Any, entries: Sequence[Options], retries: Any) -> Any:
-        async def enter(race: Race) -> None:
-            race.enter(entries[0])
-            # Mostly the first is free, and the others would only cost a worker each.
-            await asyncio.sleep(_HEAD_START)
-            for options in entries[1:] if race.winner is None else ():
-                race.enter(options)
+    async def any_of(self, call_fields: Any, requests: Sequence[Options], retries: Any) -> Any:
+        async def submit(race: Race) -> None:
+            race.submit(requests[0])
+            # The first alternative is usually free, and each of the others would start a worker for
+            # nothing.
+            await asyncio.sleep(_FIRST_REQUEST_LEAD)
+            if race.winner is None:
+                for options in requests[1:]:
+                    race.submit(options)
 
-        return await self._race(Call(*parts), enter, Retries(*retries))
+        return await self._race(Call(*call_fields), submit, Retries(*retries))
 
-    async def whole_node(self, parts: Any, entries: Sequence[Options], retries: Any) -> Any:
-        """Each entry asks for all the CPUs of the nodes that it lists."""
-        call = Call(*parts)
-        ids = [i for e in entries for i in e["label_selector"]["ray.io/node-id"][3:-1].split(",")]
+    async def whole_node(self, call_fields: Any, requests: Sequence[Options], retries: Any) -> Any:
+        """Each request asks for all the CPUs of any one of the nodes in its label selector."""
+        call = Call(*call_fields)
+        node_ids = []
+        for options in requests:
+            selector = options["label_selector"]["ray.io/node-id"]
+            node_ids += selector.removeprefix("in(").removesuffix(")").split(",")
 
-        async def enter(race: Race) -> None:
-            await until_ready(call.dependencies)
-            for options in entries:
-                race.enter(with_threads(options, options["num_cpus"]))
-            await self._drains.assist(self._name, race, entries[0], ids)
+        async def submit(race: Race) -> None:
+            await wait_until_ready(call.dependencies)
+            for options in requests:
+                race.submit(with_thread_counts(options, options["num_cpus"]))
+            await self._drains.drain_until_won(self._name, race, requests[0], node_ids)
 
-        return await self._race(call, enter, Retries(*retries))
+        return await self._race(call, submit, Retries(*retries))
 
     async def gang(self, call: Call, shape: tuple[int, Options, Options], retries: Retries) -> Any:
-        tell = self._teller()
+        report = self._reporter()
 
         async def attempt() -> Any:
             gang = await self._new_gang(next(self._ids), call, shape)
             try:
-                return await gang.run(call, tell)
+                return await gang.run(call, report)
             finally:
                 self._gangs.pop(gang.id).end()
 
-        return await _as_own(_with_retries(attempt, retries))
+        return await _returning_task_errors(_with_retries(attempt, retries))
 
     async def create_group(self, group_id: str, call: Call, shape: Any) -> Any:
-        tell = self._teller()
+        report = self._reporter()
 
         async def create() -> None:
             gang = await self._new_gang(group_id, call, shape)
             try:
-                await gang.create(call, tell)
+                await gang.create(call, report)
             except BaseException:
                 self._gangs.pop(group_id).end()
                 raise
-            tell("group", gang.group_id)
+            report("group", gang.group_id)
 
-        return await _as_own(create())
+        return await _returning_task_errors(create())
 
     async def call_group(self, group_id: str, call: Call, name: str, after: Sequence[Any]) -> Any:
-        """`after` has the group's creation and its previous call, so calls keep their order."""
-        tell = self._teller()
-        if failure := await _as_own(after[0]):
+        """Calls a method on every actor of a group.
+
+        `after` holds the refs of the group's creation and of its previous call. Waiting for them
+        keeps the calls in order.
+        """
+        report = self._reporter()
+        if failure := await _returning_task_errors(after[0]):
             return failure
-        await until_ready([*after, *call.dependencies])
+        await wait_until_ready([*after, *call.dependencies])
         gang = self._gangs.get(group_id)
         if not gang or gang.has_ended:
             raise ray.exceptions.RayActorError(
                 error_msg="This group of actors has ended: a rank failed, or a call was cancelled."
             )
-        async with gang.turn:
-            return await _as_own(gang.call(call, name, tell))
+        async with gang.lock:
+            return await _returning_task_errors(gang.call(call, name, report))
 
     async def end_group(self, group_id: str, after: Sequence[Any]) -> None:
-        await until_ready(after)
+        await wait_until_ready(after)
         if gang := self._gangs.pop(group_id, None):
-            async with gang.turn:
+            async with gang.lock:
                 gang.end()
 
     # From the driver
 
     async def force(self, task_id: str) -> None:
+        """Marks a call so that cancelling it kills its worker, as `force=True` does for a task."""
         self._forced.add(task_id)
 
     async def news(self) -> list[tuple[str, str, str]]:
-        """For the queue: (a user's call, a role, the id of what plays it), once there are any."""
+        """Waits until there are reports that the driver has not read, and returns them.
+
+        A report is the task id of a user's call, a role, and the id of what has that role:
+
+        - `body`: a task that runs the user's code.
+        - `support`: a task, actor or placement group that was created for the call. A task is
+          reported again as `body` once it is known to run the user's code.
+        - `group`: the placement group of a group of actors, once all of them are created.
+        - `echo`: a token that was passed to `echo`. It belongs to no call.
+        """
         await self._has_news.wait()
         self._has_news.clear()
         return [self._news.popleft() for _ in range(len(self._news))]
 
     async def echo(self, token: str) -> None:
-        """Once this is in the news, so is every part that had been made when it was sent."""
+        """Adds a token to the news. A driver that has read it has read every earlier report."""
         self._news.append(("", "echo", token))
         self._has_news.set()
 
     # From workers
 
-    async def claim(self, race_id: str, entry: int) -> bool:
-        return race_id in self._races and await self._races[race_id].claim(entry)
+    async def claim(self, race_id: str, request: int) -> bool:
+        return race_id in self._races and await self._races[race_id].claim(request)
 
-    async def hold(self, race_id: str, number: int) -> None:
-        await self._drains.hold(race_id, number)
+    async def hold_cpu(self, race_id: str, number: int) -> None:
+        await self._drains.hold_cpu(race_id, number)
 
-    async def meet(self, gang_id: str, position: int, place: Place) -> dict[str, str]:
-        return await self._gangs[gang_id].meet(position, place)
+    async def rendezvous(
+        self, gang_id: str, position: int, location: RankLocation
+    ) -> dict[str, str]:
+        return await self._gangs[gang_id].rendezvous(position, location)
 
     async def _race(
-        self, call: Call, enter: Callable[[Race], Awaitable[None]], retries: Retries
+        self, call: Call, submit: Callable[[Race], Awaitable[None]], retries: Retries
     ) -> Any:
-        task_id, tell = ray.get_runtime_context().get_task_id(), self._teller()
+        task_id, report = ray.get_runtime_context().get_task_id(), self._reporter()
 
         async def attempt() -> Any:
-            race = Race(self._name, next(self._ids), call, tell)
+            race = Race(self._name, next(self._ids), call, report)
             self._races[race.id] = race
-            entering = asyncio.ensure_future(enter(race))
+            submitting = asyncio.ensure_future(submit(race))
             try:
-                await asyncio.wait([entering, race.result], return_when="FIRST_COMPLETED")
-                if entering.done():
-                    entering.result()
-                results = [Opening(sealed) for sealed in await asyncio.shield(race.result)]
+                await asyncio.wait([submitting, race.result], return_when="FIRST_COMPLETED")
+                if submitting.done():
+                    submitting.result()
+                results = [
+                    SerializedValue(serialized) for serialized in await asyncio.shield(race.result)
+                ]
                 return results if call.num_returns > 1 else results[0]
             finally:
-                entering.cancel()
-                await race.abandon(lambda: task_id in self._forced)
+                submitting.cancel()
+                await race.cancel(lambda: task_id in self._forced)
                 self._drains.end(race)
                 self._forced.discard(task_id)
                 del self._races[race.id]
 
-        return await _as_own(_with_retries(attempt, retries), call.num_returns)
+        return await _returning_task_errors(_with_retries(attempt, retries), call.num_returns)
 
     async def _new_gang(self, gang_id: str, call: Call, shape: Any) -> Gang:
-        # Reserving first could hold the very GPUs that an argument's task waits for.
-        await until_ready(call.dependencies)
+        # The arguments are awaited first. Otherwise the gang could reserve the GPUs that the task
+        # of one of its arguments is waiting for.
+        await wait_until_ready(call.dependencies)
         size, bundle, options = shape
-        gang = Gang(self._name, gang_id, size, bundle, options, self._removals)
+        gang = Gang(self._name, gang_id, size, bundle, options, self._remover)
         self._gangs[gang_id] = gang
         return gang
 
-    def _teller(self) -> Tell:
+    def _reporter(self) -> Reporter:
+        """Returns a function that adds reports about the current call to the news."""
         task_id = ray.get_runtime_context().get_task_id()
 
-        def tell(role: str, id_: str) -> None:
+        def report(role: str, id_: str) -> None:
             self._news.append((task_id, role, id_))
             self._has_news.set()
 
-        return tell
+        return report
 
 
-async def _as_own(work: Awaitable[Any], num_returns: int = 1) -> Any:
-    """Ray stores a returned `RayTaskError` as a failure, and adds none of the broker's frames."""
+async def _returning_task_errors(work: Awaitable[Any], num_returns: int = 1) -> Any:
+    """Awaits `work`, and returns a task's error instead of raising it.
+
+    Ray stores a returned `RayTaskError` as the call's failure, and then adds none of the broker's
+    frames to the traceback.
+    """
     try:
         return await work
     except ray.exceptions.RayTaskError as error:
@@ -207,7 +237,7 @@ async def _with_retries(attempt: Callable[[], Awaitable[Any]], retries: Retries)
         try:
             return await attempt()
         except Exception as error:
-            if retried == retries.limit or not retries.cover(error):
+            if retried == retries.limit or not retries.apply_to(error):
                 raise
     raise AssertionError
 

@@ -1,4 +1,4 @@
-"""What `raylab_ext` unpickles as in a worker."""
+"""Provide `raylab_ext` to a pickled function, even in a worker that doesn't have it installed."""
 
 import importlib
 from collections.abc import Callable

@@ -1,7 +1,8 @@
-"""Run a call once, under whichever of several requests Ray grants first.
+"""Run a call once, with whichever of several resource requests Ray grants first.
 
-Ray can't express "this or that", so one task is submitted for each request. The first to start
-claims the call, and the others are cancelled or return at once.
+Ray can't express "this or that", so one task is submitted for each request. The first task to start
+claims the call from the broker and becomes the winner. The others are cancelled, or return at once
+when their claim is refused.
 """
 
 import asyncio
@@ -10,72 +11,95 @@ from typing import Any
 
 import ray
 
-from .serialization import Call, fill, seal
+from .serialization import Call, fill_arguments, serialize
 
 Options = dict[str, Any]
-
+Reporter = Callable[[str, str], None]
+"""Reports the role and the id of something that works for one call. See the broker's `news`."""
 
 _brokers: dict[str, Any] = {}
-"""In a worker, by name. A handle as an argument would connect anew for each task."""
+"""A worker's handles of brokers, by name.
+
+A handle that was passed as an argument would open a new connection for each task.
+"""
 
 
-def ask(broker: str, method: str, *args: Any) -> Any:
-    """Unlike `ray.get`, this doesn't lend the task's CPUs to others while it waits."""
+def call_broker(broker: str, method: str, *args: Any) -> Any:
+    """Calls a method of the broker from a worker, and waits for the result.
+
+    Unlike `ray.get`, this doesn't lend the task's CPUs to other tasks while it waits.
+    """
     if broker not in _brokers:
         _brokers[broker] = ray.get_actor(broker)
     return getattr(_brokers[broker], method).remote(*args).future().result()
 
 
-def _raylab_contend(
-    broker: str, race_id: str, entry: int, shape: Any, function: Any, arguments: Any, *values: Any
+def _raylab_run_if_first(
+    broker: str,
+    race_id: str,
+    request: int,
+    layout: Any,
+    function: Any,
+    arguments: Any,
+    *values: Any,
 ) -> Any:
-    if not ask(broker, "claim", race_id, entry):
+    if not call_broker(broker, "claim", race_id, request):
         return None
-    keys, num_returns = shape
-    args, kwargs = fill(arguments, keys, values)
+    keys, num_returns = layout
+    args, kwargs = fill_arguments(arguments, keys, values)
     result = function(*args, **kwargs)
-    results = [result] if num_returns == 1 else list(result) if num_returns else [None]
+    if num_returns == 0:
+        results = [None]
+    elif num_returns == 1:
+        results = [result]
+    else:
+        results = list(result)
     if len(results) != max(1, num_returns):
         raise ValueError(f"Task returned {len(results)} objects, but num_returns={num_returns}.")
-    return [seal(value) for value in results]
+    return [serialize(value) for value in results]
 
 
-_contenders: dict[int | None, Any] = {}
+_remote_functions: dict[int | None, Any] = {}
 
 
-def _contender(max_calls: int | None) -> Any:
-    """Ray takes `max_calls` only when a function is defined."""
-    if max_calls not in _contenders:
-        _contenders[max_calls] = ray.remote(max_calls=max_calls)(_raylab_contend)
-    return _contenders[max_calls]
+def _remote_function(max_calls: int | None) -> Any:
+    """Ray accepts `max_calls` only when a function is defined, so each value needs its own."""
+    if max_calls not in _remote_functions:
+        _remote_functions[max_calls] = ray.remote(max_calls=max_calls)(_raylab_run_if_first)
+    return _remote_functions[max_calls]
 
 
 class Race:
-    """One attempt at a call."""
+    """One attempt at a call. Its requests are numbered in the order of their submission."""
 
-    def __init__(self, broker: str, race_id: str, call: Call, tell: Callable[..., None]) -> None:
+    def __init__(self, broker: str, race_id: str, call: Call, report: Reporter) -> None:
         self.id = race_id
         self.winner: int | None = None
         self.result: asyncio.Future[Any] = asyncio.Future()
-        self.tell = tell
+        self.report = report
         self._broker = broker
         self._call = call
         self._refs: list[Any] = []
-        self._out: set[int] = set()
-        self._gates: dict[int, Callable[[], Any]] = {}
+        self._dropped: set[int] = set()
+        """The requests that can no longer win, because they ended, were cancelled or lost."""
+        self._preparations: dict[int, Callable[[], Any]] = {}
 
-    def enter(self, options: Options, gate: Callable[[], Any] | None = None) -> int:
-        """Submit a request. If it has a `gate`, that is awaited between its start and its claim."""
-        call, entry, options = self._call, len(self._refs), dict(options)
-        # As in Ray, a worker that was given a GPU ends with its task, which frees the GPU's memory.
+    def submit(self, options: Options, prepare: Callable[[], Any] | None = None) -> int:
+        """Submits a request and returns its number.
+
+        If `prepare` is given, it is awaited after the request's task has started and before its
+        claim is answered.
+        """
+        call, request, options = self._call, len(self._refs), dict(options)
+        # As in Ray, a worker that was given a GPU exits after its task, to free the GPU's memory.
         max_calls = options.pop("max_calls", 1 if options.get("num_gpus") else 0)
         ref = (
-            _contender(max_calls)
+            _remote_function(max_calls)
             .options(**options, max_retries=0)
             .remote(
                 self._broker,
                 self.id,
-                entry,
+                request,
                 (call.keys, call.num_returns),
                 call.target,
                 call.arguments,
@@ -83,66 +107,74 @@ class Race:
             )
         )
         self._refs.append(ref)
-        if gate:
-            self._gates[entry] = gate
-        self.tell("support", ref.task_id().hex())
-        asyncio.ensure_future(ref).add_done_callback(lambda ended: self._on_end(entry, ended))
-        return entry
+        if prepare:
+            self._preparations[request] = prepare
+        self.report("support", ref.task_id().hex())
+        asyncio.ensure_future(ref).add_done_callback(lambda ended: self._on_end(request, ended))
+        return request
 
-    def withdraw(self, entry: int) -> None:
-        """Ray may crash the owner of a task that is cancelled just as it ends.
+    def cancel_request(self, request: int) -> None:
+        """Cancels a request that has not won, unless its claim was already refused.
 
-        So only a request that has had no answer to its claim is cancelled. It can't be ending.
+        Ray may crash the owner of a task that is cancelled just as it ends. A task whose claim has
+        not been answered can't be ending, so only such a task is cancelled.
         """
-        if entry not in self._out:
-            self._out.add(entry)
-            ray.cancel(self._refs[entry], recursive=False)
+        if request not in self._dropped:
+            self._dropped.add(request)
+            ray.cancel(self._refs[request], recursive=False)
 
-    async def claim(self, entry: int) -> bool:
-        if entry in self._gates and entry not in self._out:
-            await self._gates[entry]()
-        if self.winner is not None or entry in self._out:
-            self._out.add(entry)
+    async def claim(self, request: int) -> bool:
+        if request in self._preparations and request not in self._dropped:
+            await self._preparations[request]()
+        if self.winner is not None or request in self._dropped:
+            self._dropped.add(request)
             return False
-        self.winner = entry
-        self.tell("body", self._refs[entry].task_id().hex())
-        # After the answer has gone, so that the winner doesn't wait for this.
-        asyncio.get_running_loop().call_later(0.001, self.withdraw_losers)
+        self.winner = request
+        self.report("body", self._refs[request].task_id().hex())
+        # The losers are cancelled after the answer is sent, so that the winner doesn't wait.
+        asyncio.get_running_loop().call_later(0.001, self.cancel_losers)
         return True
 
-    def withdraw_losers(self) -> None:
-        for entry in range(len(self._refs)):
-            if entry != self.winner:
-                self.withdraw(entry)
+    def cancel_losers(self) -> None:
+        for request in range(len(self._refs)):
+            if request != self.winner:
+                self.cancel_request(request)
 
-    async def abandon(self, is_forced: Callable[[], bool]) -> None:
-        """Cancel, and wait for the winner to end, as a cancelled task's ref does in Ray."""
-        self.withdraw_losers()
+    async def cancel(self, is_forced: Callable[[], bool]) -> None:
+        """Cancels every request and waits for the winner to end.
+
+        In Ray, too, the ref of a cancelled task is not ready until the task has ended.
+        """
+        self.cancel_losers()
         if self.winner is not None and not self.result.done():
             ray.cancel(self._refs[self.winner])
             while not self.result.done():
                 if is_forced():
                     ray.cancel(self._refs[self.winner], force=True)
                 await asyncio.wait([self.result], timeout=0.1)
-            self.result.exception()
+            self.result.exception()  # Otherwise asyncio logs that it was never retrieved.
 
-    def _on_end(self, entry: int, ended: "asyncio.Future[Any]") -> None:
+    def _on_end(self, request: int, ended: "asyncio.Future[Any]") -> None:
         error = ended.exception()
-        was_in = entry not in self._out
-        self._out.add(entry)
-        # Before a claim, a failure is the call's: a failed argument, or a broken environment.
-        if not self.result.done() and (
-            entry == self.winner or (error and was_in and self.winner is None)
-        ):
+        was_dropped = request in self._dropped
+        self._dropped.add(request)
+        if self.result.done():
+            return
+        # A request that fails before any claim has a failed argument or a broken environment, so
+        # its failure is that of the whole call.
+        failed_to_start = error is not None and not was_dropped and self.winner is None
+        if request == self.winner or failed_to_start:
             if error:
                 self.result.set_exception(error)
             else:
                 self.result.set_result(ended.result())
 
 
-async def until_ready(refs: Sequence[Any]) -> None:
+async def wait_until_ready(refs: Sequence[Any]) -> None:
     """Wait for objects without fetching them."""
-    delay, refs = 0.002, list(set(refs))
-    while refs and (refs := ray.wait(refs, num_returns=len(refs), timeout=0, fetch_local=False)[1]):
-        await asyncio.sleep(delay)
-        delay = min(2 * delay, 0.1)
+    delay, pending = 0.002, list(set(refs))
+    while pending:
+        _, pending = ray.wait(pending, num_returns=len(pending), timeout=0, fetch_local=False)
+        if pending:
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, 0.1)

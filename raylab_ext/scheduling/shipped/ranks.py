@@ -1,4 +1,4 @@
-"""One rank of a gang, in its worker."""
+"""The code that runs in the worker of each rank of a gang."""
 
 import os
 import socket
@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import ray
 
-from .race import ask
-from .serialization import Call, fill, seal
+from .race import call_broker
+from .serialization import Call, fill_arguments, serialize
 
 
-class Place(NamedTuple):
-    """Where a rank landed."""
+class RankLocation(NamedTuple):
+    """Where Ray placed a rank, and a port that is free there."""
 
     node_id: str
     address: str
@@ -22,27 +22,32 @@ class Place(NamedTuple):
     devices: list[str]
 
 
-def arrange(places: Sequence[Place], run_id: str) -> list[dict[str, str]]:
-    """Each place's variables, as torchrun sets them. A node's ranks are consecutive."""
+def rank_environments(locations: Sequence[RankLocation], run_id: str) -> list[dict[str, str]]:
+    """Returns the environment variables of each location, as torchrun would set them.
+
+    The ranks on one node get consecutive numbers, in the order of their GPUs.
+    """
     by_node: dict[str, list[int]] = {}
     for position in sorted(
-        range(len(places)), key=lambda n: [d.zfill(9) for d in places[n].devices]
+        range(len(locations)), key=lambda n: [d.zfill(9) for d in locations[n].devices]
     ):
-        by_node.setdefault(places[position].node_id, []).append(position)
+        by_node.setdefault(locations[position].node_id, []).append(position)
     nodes = [positions for _, positions in sorted(by_node.items())]
-    master, rank = places[nodes[0][0]], 0
-    variables: list[dict[str, Any]] = [{} for _ in places]
+    master, rank = locations[nodes[0][0]], 0
+    variables: list[dict[str, Any]] = [{} for _ in locations]
     for node_rank, positions in enumerate(nodes):
         # Under torchrun a rank sees all its node's GPUs, and scripts pick `cuda:{LOCAL_RANK}`.
-        devices = ",".join(device for position in positions for device in places[position].devices)
+        devices = ",".join(
+            device for position in positions for device in locations[position].devices
+        )
         for local_rank, position in enumerate(positions):
             variables[position] = {
                 "RANK": rank,
                 "ROLE_RANK": rank,
                 "LOCAL_RANK": local_rank,
                 "GROUP_RANK": node_rank,
-                "WORLD_SIZE": len(places),
-                "ROLE_WORLD_SIZE": len(places),
+                "WORLD_SIZE": len(locations),
+                "ROLE_WORLD_SIZE": len(locations),
                 "LOCAL_WORLD_SIZE": len(positions),
                 "GROUP_WORLD_SIZE": len(nodes),
                 "MASTER_ADDR": master.address,
@@ -54,26 +59,31 @@ def arrange(places: Sequence[Place], run_id: str) -> list[dict[str, str]]:
     return [{name: str(value) for name, value in own.items()} for own in variables]
 
 
-def _join(broker: str, gang_id: str, position: int) -> None:
+def _join_gang(broker: str, gang_id: str, position: int) -> None:
     context, address = ray.get_runtime_context(), ray.util.get_node_ip_address()
     with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
         probe.bind((address, 0))
         devices = [str(device) for device in ray.get_gpu_ids()]
-        place = Place(context.get_node_id(), address, probe.getsockname()[1], devices)
-        variables: Mapping[str, str] = ask(broker, "meet", gang_id, position, place)
+        location = RankLocation(context.get_node_id(), address, probe.getsockname()[1], devices)
+        variables: Mapping[str, str] = call_broker(
+            broker, "rendezvous", gang_id, position, location
+        )
     os.environ.update(variables)
     if variables["MASTER_ADDR"] == "127.0.0.1":
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ.setdefault(name, "lo0" if sys.platform == "darwin" else "lo")
 
 
-def _invoke(find: Callable[[], Any], call: Call) -> Any:
-    """Nothing of the user's is unpickled before this, since that may initialise CUDA."""
+def _invoke(load_function: Callable[[], Any], call: Call) -> Any:
+    """Loads the user's function and arguments, and calls it.
+
+    Unpickling them may initialise CUDA, so it must not happen before the rank's variables are set.
+    """
     rank = int(os.environ["RANK"])
     try:
-        function, given = find(), call.arguments
+        function, given = load_function(), call.arguments
         arguments = ray.get(given) if isinstance(given, ray.ObjectRef) else given
-        args, kwargs = fill(arguments, call.keys, ray.get(list(call.dependencies)))
+        args, kwargs = fill_arguments(arguments, call.keys, ray.get(list(call.dependencies)))
         torch = sys.modules.get("torch")
         if torch and os.environ["CUDA_VISIBLE_DEVICES"] and torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
@@ -86,18 +96,18 @@ def _invoke(find: Callable[[], Any], call: Call) -> Any:
 
 
 def _raylab_rank(broker: str, gang_id: str, position: int, call: Call) -> Any:
-    _join(broker, gang_id, position)
-    return seal(_invoke(lambda: ray.get(call.target), call))
+    _join_gang(broker, gang_id, position)
+    return serialize(_invoke(lambda: ray.get(call.target), call))
 
 
 class _raylab_Rank:
     def create(self, broker: str, gang_id: str, position: int, call: Call) -> Any:
-        _join(broker, gang_id, position)
+        _join_gang(broker, gang_id, position)
         self._instance = _invoke(lambda: ray.get(call.target), call)
-        return seal(None)
+        return serialize(None)
 
     def call(self, call: Call) -> Any:
-        return seal(_invoke(lambda: getattr(self._instance, call.target), call))
+        return serialize(_invoke(lambda: getattr(self._instance, call.target), call))
 
 
 rank_task = ray.remote(max_calls=1, max_retries=0)(_raylab_rank)

@@ -1,7 +1,8 @@
-"""Give placement groups back at a moment when that is safe.
+"""Remove placement groups at a moment when that is safe.
 
-Ray never frees the resources of a group that is removed just as it is being placed, and doesn't say
-when that is. It places a group when it is new, or within a second of resources coming free.
+If a group is removed just as Ray is placing it, its resources are never freed, and Ray doesn't say
+when it is placing one. It tries to place a group when the group is new, and within a second of
+resources becoming free.
 """
 
 import asyncio
@@ -10,27 +11,30 @@ from typing import Any
 
 import ray
 
-_CALM = 3
-"""Seconds after which a group that is still pending is taken to be out of the scheduler's hands."""
+_SAFE_DELAY = 3
+"""After this many seconds without either event, Ray is assumed not to be placing the group."""
 
 
-class Removals:
+class PlacementGroupRemover:
     def __init__(self) -> None:
         self._freed_at = 0.0
         self._deferred: set[asyncio.Task[None]] = set()
 
     def remove(self, group: Any, placed: asyncio.Future[Any]) -> None:
+        """Removes the group at once if it is placed, and otherwise as soon as that is safe."""
         if placed.done():
             self._freed_at = time.monotonic()
             ray.util.remove_placement_group(group)
         else:
-            self._deferred.add(task := asyncio.create_task(self._remove_later(group, placed)))
+            task = asyncio.create_task(self._remove_later(group, placed))
+            self._deferred.add(task)
             task.add_done_callback(self._deferred.discard)
 
     async def _remove_later(self, group: Any, placed: asyncio.Future[Any]) -> None:
         began = time.monotonic()
         while not placed.done():
-            if (left := max(began, self._freed_at) + _CALM - time.monotonic()) <= 0:
+            left = max(began, self._freed_at) + _SAFE_DELAY - time.monotonic()
+            if left <= 0:
                 placed.cancel()
                 ray.util.remove_placement_group(group)
                 return

@@ -1,6 +1,6 @@
-"""Carry calls and results through the broker without it unpickling them.
+"""Pass calls and results through the broker without unpickling them there.
 
-The broker has no GPU and none of a task's packages, so it could not load every value.
+The broker has no GPU and none of a task's packages, so there are values that it could not load.
 """
 
 import io
@@ -20,13 +20,16 @@ class Call(NamedTuple):
     arguments: Any
     """The positional and keyword arguments, or a ref to them."""
     keys: Sequence[int | str]
-    """Which arguments are refs."""
+    """The positions and names of the arguments that are refs."""
     dependencies: Sequence[Any]
-    """Those refs."""
+    """The refs among the arguments, in the order of `keys`."""
     num_returns: int = 1
 
 
-def fill(arguments: Any, keys: Sequence[int | str], values: Sequence[Any]) -> tuple[Any, Any]:
+def fill_arguments(
+    arguments: Any, keys: Sequence[int | str], values: Sequence[Any]
+) -> tuple[Any, Any]:
+    """Returns the arguments with each ref replaced by its value."""
     args, kwargs = list(arguments[0]), dict(arguments[1])
     for key, value in zip(keys, values, strict=True):
         if isinstance(key, int):
@@ -36,7 +39,7 @@ def fill(arguments: Any, keys: Sequence[int | str], values: Sequence[Any]) -> tu
     return args, kwargs
 
 
-class _Sealer(cloudpickle.CloudPickler):  # type: ignore[misc]
+class _HandlePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     handles: list[Any]
 
     def persistent_id(self, part: Any) -> int | None:
@@ -46,36 +49,41 @@ class _Sealer(cloudpickle.CloudPickler):  # type: ignore[misc]
         return None
 
 
-class _Opener(pickle.Unpickler):
+class _HandleUnpickler(pickle.Unpickler):
     handles: Sequence[Any]
 
     def persistent_load(self, position: int) -> Any:
         return self.handles[position]
 
 
-def seal(value: Any) -> tuple[bytes, list[Any], list[Any]]:
-    """Buffers and refs stay outside the pickle, so Ray can share the first and count the second."""
+def serialize(value: Any) -> tuple[bytes, list[Any], list[Any]]:
+    """Returns the pickle of a value, its buffers, and the refs and actor handles in it.
+
+    Buffers stay outside the pickle so that Ray can share them without a copy. Refs and handles stay
+    outside so that Ray can count the references to them.
+    """
     file, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
-    sealer = _Sealer(file, protocol=5, buffer_callback=buffers.append)
-    sealer.handles = []
-    sealer.dump(value)
-    return file.getvalue(), buffers, sealer.handles
+    pickler = _HandlePickler(file, protocol=5, buffer_callback=buffers.append)
+    pickler.handles = []
+    pickler.dump(value)
+    return file.getvalue(), buffers, pickler.handles
 
 
-def unseal(data: bytes, buffers: Sequence[Any], handles: Sequence[Any]) -> Any:
-    opener = _Opener(io.BytesIO(data), buffers=buffers)
-    opener.handles = handles
-    return opener.load()
+def deserialize(data: bytes, buffers: Sequence[Any], handles: Sequence[Any]) -> Any:
+    unpickler = _HandleUnpickler(io.BytesIO(data), buffers=buffers)
+    unpickler.handles = handles
+    return unpickler.load()
 
 
-class Opening:
-    """Pickles as a sealed value, and unpickles as the value itself."""
+class SerializedValue:
+    """Wraps what `serialize` returned. Pickling and unpickling this gives the original value."""
 
-    def __init__(self, sealed: tuple[bytes, list[Any], list[Any]]) -> None:
-        self._sealed = sealed
+    def __init__(self, serialized: tuple[bytes, list[Any], list[Any]]) -> None:
+        self._serialized = serialized
 
     def __reduce__(self) -> tuple[Any, ...]:
-        data, buffers, handles = self._sealed
-        if not (buffers or handles):  # Pickling `unseal` by value takes a millisecond.
+        data, buffers, handles = self._serialized
+        # Pickling `deserialize` by value takes a millisecond, so it is avoided where possible.
+        if not (buffers or handles):
             return pickle.loads, (data,)
-        return unseal, (data, [pickle.PickleBuffer(buffer) for buffer in buffers], handles)
+        return deserialize, (data, [pickle.PickleBuffer(buffer) for buffer in buffers], handles)

@@ -1,8 +1,9 @@
-"""Get every CPU of a node, even while small tasks keep arriving.
+"""Reserve every CPU of a node, even while small tasks keep arriving.
 
-A request for all of a node's CPUs is granted at once on an idle node and never on a busy one. So
-if that hasn't started soon, a node is drained: one-CPU holders, which compete fairly with the small
-tasks, take its CPUs as they come free, and the call runs beside them.
+Ray grants a request for all of a node's CPUs at once on an idle node, and never on a node that
+stays busy. If the request has not started soon, a node is therefore drained: placeholder tasks of
+one CPU each, which compete fairly with the small tasks, take its CPUs as they become free. Once
+they hold all of them, the call runs on that node without reserving any CPU itself.
 """
 
 import asyncio
@@ -15,12 +16,15 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from .race import Options, Race, ask
+from .race import Options, Race, call_broker
 
-_TIMEOUT = 1
-"""Seconds for which the plain request is tried alone."""
-_FIRST_DRAIN = 20
-"""Seconds after which a drain moves to another node. It doubles, so that one finishes."""
+_DRAIN_DELAY = 1
+"""How many seconds the plain request is given before a node is drained."""
+_FIRST_DRAIN_TIMEOUT = 20
+"""After this many seconds a drain is given up for one on another node.
+
+The timeout doubles each time, so that some drain finishes in the end.
+"""
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -30,14 +34,17 @@ _THREAD_VARIABLES = (
 
 
 def _raylab_hold_cpu(broker: str, race_id: str, drain_number: int) -> None:
-    ask(broker, "hold", race_id, drain_number)
+    call_broker(broker, "hold_cpu", race_id, drain_number)
 
 
-_holder = ray.remote(num_cpus=1, max_retries=0)(_raylab_hold_cpu)
+_cpu_holder = ray.remote(num_cpus=1, max_retries=0)(_raylab_hold_cpu)
 
 
-def with_threads(options: Options, cpus: int) -> Options:
-    """Libraries read these when they load, so they are part of the worker's environment."""
+def with_thread_counts(options: Options, cpus: int) -> Options:
+    """Sets how many threads numerical libraries use.
+
+    They read these variables when they load, so the variables must be in the worker's environment.
+    """
     environment = dict(options.get("runtime_env") or {})
     threads = dict.fromkeys(_THREAD_VARIABLES, str(cpus))
     environment["env_vars"] = {**threads, **environment.get("env_vars", {})}
@@ -45,100 +52,120 @@ def with_threads(options: Options, cpus: int) -> Options:
 
 
 class Drain:
+    """One attempt to collect all the CPUs of one node for a call."""
+
     def __init__(self, broker: str, race: Race, options: Options, node: Any, number: int) -> None:
         self.node_id: str = node["NodeID"]
         self.number = number
-        self.began = time.monotonic()
+        self.started_at = time.monotonic()
         self._broker, self._race = broker, race
-        self._missing = int(node["Resources"]["CPU"])
+        self._missing_cpus = int(node["Resources"]["CPU"])
         self._holders: list[Any] = []
-        self._full, self._over = asyncio.Event(), asyncio.Event()
-        self._pin = NodeAffinitySchedulingStrategy(self.node_id, soft=False)
+        self._has_all_cpus, self._ended = asyncio.Event(), asyncio.Event()
+        self._affinity = NodeAffinitySchedulingStrategy(self.node_id, soft=False)
         self._name = options["name"]
-        # Two drains of a node would each get some CPUs and wait for ever. More than half of the
-        # node's own resource serves as a lock among all drivers, which Ray frees if one dies.
+        # Two drains of one node would each get some of its CPUs and wait for ever. Reserving more
+        # than half of the node's `node:<address>` resource prevents that. It acts as a lock among
+        # all drivers, and Ray frees it if its owner dies.
         lock = {f"node:{node['NodeManagerAddress']}": 0.51}
-        own = {
+        overrides = {
             "num_cpus": 0,
             "resources": {**(options.get("resources") or {}), **lock},
             "label_selector": None,
-            "scheduling_strategy": self._pin,
+            "scheduling_strategy": self._affinity,
         }
-        self.entry = race.enter({**with_threads(options, self._missing), **own}, self._fill)
+        self.request = race.submit(
+            {**with_thread_counts(options, self._missing_cpus), **overrides}, self._collect_cpus
+        )
 
-    async def hold(self) -> None:
-        self._missing -= 1
-        if not self._missing:
-            self._full.set()
-        await self._over.wait()
+    async def hold_cpu(self) -> None:
+        """Counts a placeholder task that has started, and keeps it waiting until the end."""
+        self._missing_cpus -= 1
+        if not self._missing_cpus:
+            self._has_all_cpus.set()
+        await self._ended.wait()
 
     def end(self) -> None:
-        if self._race.winner != self.entry:
-            self._race.withdraw(self.entry)
-        self._full.set()
-        self._over.set()
+        if self._race.winner != self.request:
+            self._race.cancel_request(self.request)
+        self._has_all_cpus.set()
+        self._ended.set()
         while self._holders:
             ray.cancel(self._holders.pop(), recursive=False)
 
-    async def _fill(self) -> None:
-        holder = _holder.options(name=self._name, scheduling_strategy=self._pin)
-        for _ in range(self._missing):
-            self._holders.append(ref := holder.remote(self._broker, self._race.id, self.number))
-            self._race.tell("support", ref.task_id().hex())
+    async def _collect_cpus(self) -> None:
+        holder = _cpu_holder.options(name=self._name, scheduling_strategy=self._affinity)
+        for _ in range(self._missing_cpus):
+            ref = holder.remote(self._broker, self._race.id, self.number)
+            self._holders.append(ref)
+            self._race.report("support", ref.task_id().hex())
             asyncio.ensure_future(ref).add_done_callback(lambda ended: ended.exception())
-        await self._full.wait()
+        await self._has_all_cpus.wait()
 
 
-class Drains:
-    """A broker's drains, by race."""
+class DrainManager:
+    """Chooses the nodes that a broker drains. Each race has at most one drain at a time."""
 
     def __init__(self) -> None:
         self._drains: dict[str, Drain] = {}
         self._numbers = itertools.count()
-        self._held: asyncio.Future[set[str]] | None = None
-        self._held_at = 0.0
+        self._excluded: asyncio.Future[set[str]] | None = None
+        self._excluded_at = 0.0
 
-    async def hold(self, race_id: str, number: int) -> None:
-        if (drain := self._drains.get(race_id)) and drain.number == number:
-            await drain.hold()
+    async def hold_cpu(self, race_id: str, number: int) -> None:
+        drain = self._drains.get(race_id)
+        if drain and drain.number == number:
+            await drain.hold_cpu()
 
-    async def assist(self, broker: str, race: Race, options: Options, ids: Sequence[str]) -> None:
-        """Drain one of those nodes after another until the race is won. Cancel this to end it."""
-        limit, tried = _FIRST_DRAIN, []  # type: ignore[var-annotated]
-        await asyncio.sleep(_TIMEOUT)
+    async def drain_until_won(
+        self, broker: str, race: Race, options: Options, node_ids: Sequence[str]
+    ) -> None:
+        """Drains one of the nodes after another, until the race is won or this is cancelled."""
+        timeout = _FIRST_DRAIN_TIMEOUT
+        tried: list[str] = []
+        await asyncio.sleep(_DRAIN_DELAY)
         while race.winner is None:
             drain = self._drains.get(race.id)
-            if not drain or (len(ids) > 1 and time.monotonic() - drain.began > limit):
-                nodes = await self._choices(ids)
+            if not drain or (len(node_ids) > 1 and time.monotonic() - drain.started_at > timeout):
+                nodes = await self._drainable_nodes(node_ids)
                 if nodes and race.winner is None:
-                    limit *= 2 if drain else 1
+                    if drain:
+                        timeout *= 2
                     self.end(race)
                     node = min(nodes, key=lambda node: tried.count(node["NodeID"]))
                     tried.append(node["NodeID"])
                     self._drains[race.id] = Drain(broker, race, options, node, next(self._numbers))
             await asyncio.sleep(0.25)
-        if (drain := self._drains.get(race.id)) and drain.entry != race.winner:
+        drain = self._drains.get(race.id)
+        if drain and drain.request != race.winner:
             self.end(race)
 
     def end(self, race: Race) -> None:
         if drain := self._drains.pop(race.id, None):
             drain.end()
 
-    async def _choices(self, ids: Sequence[str]) -> list[Any]:
-        """The smallest nodes first, since each CPU costs a process."""
-        if not set(ids) - {drain.node_id for drain in self._drains.values()}:
+    async def _drainable_nodes(self, node_ids: Sequence[str]) -> list[Any]:
+        """Returns the smallest nodes first, since holding each CPU takes a worker process."""
+        if not set(node_ids) - {drain.node_id for drain in self._drains.values()}:
             return []
-        if not self._held or (self._held.done() and time.monotonic() - self._held_at > 1):
-            self._held = asyncio.ensure_future(asyncio.to_thread(_held_for_good))
-            self._held_at = time.monotonic()
-        held = await asyncio.shield(self._held)
-        taken = held | {drain.node_id for drain in self._drains.values()}
-        nodes = [n for n in ray.nodes() if n["Alive"] and n["NodeID"] in set(ids) - taken]
+        if not self._excluded or (
+            self._excluded.done() and time.monotonic() - self._excluded_at > 1
+        ):
+            self._excluded = asyncio.ensure_future(asyncio.to_thread(_nodes_with_lasting_holders))
+            self._excluded_at = time.monotonic()
+        held = await asyncio.shield(self._excluded)
+        unavailable = held | {drain.node_id for drain in self._drains.values()}
+        nodes = [
+            n for n in ray.nodes() if n["Alive"] and n["NodeID"] in set(node_ids) - unavailable
+        ]
         return sorted(nodes, key=lambda node: node["Resources"]["CPU"])
 
 
-def _held_for_good() -> set[str]:
-    """Nodes on which an actor or a placement group has CPUs. A drain there would only block it."""
+def _nodes_with_lasting_holders() -> set[str]:
+    """Returns the nodes on which an actor or a placement group has CPUs.
+
+    A drain would never finish on such a node, and would only block other work there.
+    """
     nodes = set()
     with suppress(Exception):  # The cluster may have no dashboard to ask.
         from ray.util import state
