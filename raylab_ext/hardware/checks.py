@@ -10,8 +10,8 @@ from ..model.units import GB, format_size, plural
 from ..model.wire import Finding
 from . import nvml
 
-_LEAST_MEMORY = 2 * GB
-_LEAST_FILES = 4096
+_MIN_MEMORY = 2 * GB
+_MIN_OPEN_FILES = 4096
 
 
 def finding(
@@ -21,15 +21,13 @@ def finding(
 
 
 def check_machine(machine: Machine) -> list[Finding]:
-    """A missing GPU is no error: an image is built without one."""
+    """Runs every check. A missing GPU is only a warning, since images are built without one."""
     versions = nvml.driver_versions()
-    return [
-        _driver(machine, versions),
-        *([_gpus(machine)] if versions else []),
-        _torch(machine, versions[1] if versions else None),
-        _shared_memory(machine),
-        _limits(machine),
-    ]
+    findings = [_driver(machine, versions)]
+    if versions:
+        findings.append(_gpus(machine))
+    newest_cuda = versions[1] if versions else None
+    return [*findings, _torch(machine, newest_cuda), _shared_memory(machine), _limits(machine)]
 
 
 def _driver(machine: Machine, versions: tuple[str, int | None] | None) -> Finding:
@@ -86,7 +84,7 @@ def shared_memory_fix(wanted: int) -> str:
 
 
 def _limits(machine: Machine) -> Finding:
-    import resource  # Windows has none, and must still load the package.
+    import resource  # Windows lacks this module, and the package must still load there.
 
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     cpus, memory = (
@@ -97,10 +95,10 @@ def _limits(machine: Machine) -> Finding:
         )
     )
     message = f"Ray may use {cpus} and {memory}."
-    if machine.memory.amount < _LEAST_MEMORY:
-        fix = f"Allow at least {format_size(_LEAST_MEMORY)}: Ray's own processes take half of that."
+    if machine.memory.amount < _MIN_MEMORY:
+        fix = f"Allow at least {format_size(_MIN_MEMORY)}: Ray's own processes take half of that."
         return finding("Limits", "warning", message, fix)
-    if 0 < files < _LEAST_FILES:
+    if 0 < files < _MIN_OPEN_FILES:
         fix = "Raise it: ulimit -n 65536, or --ulimit nofile=65536 in Docker."
         return finding("Limits", "warning", f"A process may open only {files:,} files.", fix)
     return finding("Limits", "ok", message)

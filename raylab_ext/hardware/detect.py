@@ -1,4 +1,4 @@
-"""Look at this machine as a process with the given environment would see it."""
+"""Detect this machine's resources as a process with a given environment would see them."""
 
 import functools
 import os

@@ -51,7 +51,7 @@ def shared_memory() -> int | None:
 
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:
-    """This process's control groups, v1 and v2, and their ancestors: each can set a limit."""
+    """Yields this process's v1 and v2 control groups and their ancestors. Each can set a limit."""
     for line in _read(root / "proc/self/cgroup", "\n"):
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -25,7 +25,7 @@ class Sample:
 
 @contextmanager
 def driver() -> Iterator[None]:
-    """Keep the library loaded. Uses nest, and only the outermost pays for loading it."""
+    """Keeps the library loaded. Uses may be nested, and only the outermost one loads it."""
     pynvml.nvmlInit()
     try:
         yield
@@ -35,7 +35,7 @@ def driver() -> Iterator[None]:
 
 
 def installed_gpus() -> tuple[list[Gpu], str]:
-    """Every card and MIG slice in PCI order, and why there are none if the driver is at fault."""
+    """Returns every card and MIG slice in PCI order, and the driver's error if it had one."""
     try:
         with driver():
             return [gpu for gpu, _, _ in _devices()], ""
@@ -48,7 +48,7 @@ def installed_gpus() -> tuple[list[Gpu], str]:
 def driver_versions() -> tuple[str, int | None] | None:
     """The driver's version, and the major version of the newest CUDA that it runs."""
     with suppress(pynvml.NVMLError), driver():
-        cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion)
+        cuda = _query_or_none(pynvml.nvmlSystemGetCudaDriverVersion)
         return pynvml.nvmlSystemGetDriverVersion(), cuda and cuda // 1000
     return None
 
@@ -63,19 +63,20 @@ def sample(uuids: Collection[str]) -> dict[str, Sample]:
 
 
 def _devices() -> Iterator[tuple[Gpu, Any, Any]]:
-    """Each device, with its own handle and its card's."""
+    """Yields each device with two NVML handles: its own, and that of the card that it is on."""
     count = pynvml.nvmlDeviceGetCount()
-    # A container may be refused some cards. CUDA doesn't count those either.
-    cards = [card for n in range(count) if (card := _ask(pynvml.nvmlDeviceGetHandleByIndex, n))]
+    # A container may be denied access to some cards. They are skipped, as CUDA skips them.
+    handles = [_query_or_none(pynvml.nvmlDeviceGetHandleByIndex, n) for n in range(count)]
+    cards = [handle for handle in handles if handle]
     for index, card in enumerate(cards):
         uuid = pynvml.nvmlDeviceGetUUID(card)
         model = model_name(pynvml.nvmlDeviceGetName(card))
-        mig_mode = _ask(pynvml.nvmlDeviceGetMigMode, card)
+        mig_mode = _query_or_none(pynvml.nvmlDeviceGetMigMode, card)
         if not (mig_mode and mig_mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE):
             yield Gpu(index, uuid, uuid, model, _memory(card, "total")), card, card
             continue
         for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
-            if part := _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot):
+            if part := _query_or_none(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot):
                 size = re.search(r"\d+g\.\d+gb", pynvml.nvmlDeviceGetName(part))
                 name = f"{model}-{size[0] if size else 'MIG'}"
                 own_uuid = pynvml.nvmlDeviceGetUUID(part)
@@ -83,28 +84,31 @@ def _devices() -> Iterator[tuple[Gpu, Any, Any]]:
 
 
 def _sample(device: Any, card: Any) -> Sample:
-    rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, device)
-    milliwatts = _ask(pynvml.nvmlDeviceGetPowerUsage, card)
+    rates = _query_or_none(pynvml.nvmlDeviceGetUtilizationRates, device)
+    milliwatts = _query_or_none(pynvml.nvmlDeviceGetPowerUsage, card)
     processes = [
-        *(_ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device) or ()),
-        *(_ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, device) or ()),
+        *(_query_or_none(pynvml.nvmlDeviceGetComputeRunningProcesses, device) or ()),
+        *(_query_or_none(pynvml.nvmlDeviceGetGraphicsRunningProcesses, device) or ()),
     ]
     return Sample(
         utilization=rates.gpu if rates else None,
         memory_used=_memory(device, "used"),
-        temperature=_ask(pynvml.nvmlDeviceGetTemperature, card, pynvml.NVML_TEMPERATURE_GPU),
+        temperature=_query_or_none(
+            pynvml.nvmlDeviceGetTemperature, card, pynvml.NVML_TEMPERATURE_GPU
+        ),
         power=None if milliwatts is None else milliwatts / 1000,
         processes={process.pid: process.usedGpuMemory for process in processes},
     )
 
 
 def _memory(device: Any, field: str) -> int | None:
-    # Like nvidia-smi, the second version doesn't count what the driver reserves as used.
-    info = _ask(pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)
-    return getattr(info or _ask(pynvml.nvmlDeviceGetMemoryInfo, device), field, None)
+    # Version 2 of this query is preferred because, like nvidia-smi, it doesn't count the memory
+    # that the driver reserves as used.
+    info = _query_or_none(pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)
+    return getattr(info or _query_or_none(pynvml.nvmlDeviceGetMemoryInfo, device), field, None)
 
 
-def _ask(query: Callable[..., Any], *args: object) -> Any:
+def _query_or_none(query: Callable[..., Any], *args: object) -> Any:
     try:
         return query(*args)
     except pynvml.NVMLError:

@@ -1,4 +1,4 @@
-"""An amount of GPU memory, as a share of each kind of card in a cluster."""
+"""Convert an amount of GPU memory into a share of each kind of GPU in a cluster."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,17 +18,31 @@ def card_memory(node: Node) -> int | None:
 
 
 def share(need: int, memory: int) -> float:
-    """Rounded up, so that a card is never oversubscribed, unless the need divides it exactly."""
+    """Returns the fraction of a GPU with `memory` bytes that covers `need` bytes.
+
+    It is rounded up, so that the GPU is never oversubscribed. If the need divides the memory
+    exactly it is rounded down instead, so that three tasks that each need a third still fit.
+    """
     parts, rest = divmod(memory, need)
-    steps = _STEPS // parts if not rest and parts < 100 else -(-need * _STEPS // memory)
-    # Ray truncates, and the nearest float to a decimal may lie just below it.
+    divides_exactly = rest == 0 and parts < 100
+    rounded_up = (need * _STEPS + memory - 1) // memory
+    steps = _STEPS // parts if divides_exactly else rounded_up
+    # Ray truncates the amount, and the nearest float to a decimal may lie just below that decimal,
+    # so a tiny margin is added.
     return 1 if steps == _STEPS else (steps + 1e-6) / _STEPS
 
 
 def shares(need: int, nodes: Sequence[Node]) -> dict[str, float]:
-    """The share to reserve, by the value of the label that picks that kind of card."""
-    cards = {n.labels[GPU_MEMORY_LABEL]: memory for n in nodes if (memory := card_memory(n))}
-    if fitting := {label: share(need, memory) for label, memory in cards.items() if memory >= need}:
+    """Returns the share to reserve on each kind of GPU that is large enough, smallest kind first.
+
+    The keys are the values of the GPU memory label that select each kind.
+    """
+    cards = {}
+    for node in nodes:
+        if memory := card_memory(node):
+            cards[node.labels[GPU_MEMORY_LABEL]] = memory
+    fitting = {label: share(need, memory) for label, memory in cards.items() if memory >= need}
+    if fitting:
         return dict(sorted(fitting.items(), key=lambda item: -item[1]))
     start = f"Can never start: needs {format_size(need)} on one GPU"
     if cards:

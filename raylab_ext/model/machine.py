@@ -1,4 +1,4 @@
-"""What a machine offers, and how CUDA narrows that."""
+"""A machine's CPUs, memory and GPUs, and which GPUs CUDA_VISIBLE_DEVICES leaves visible."""
 
 import re
 from collections.abc import Sequence
@@ -57,13 +57,18 @@ class Machine:
         hiding = f"CUDA_VISIBLE_DEVICES={self.visible_devices!r} hides {plural(hidden, 'GPU')}"
         if self.gpus:
             names = [f"{len(gpus)}x{model}" for model, gpus in self.gpus_by_model().items()]
-            return f"This machine has {' and '.join(names)}{f' ({hiding})' if hidden else ''}."
-        cause = hiding if hidden else self.driver_problem
-        return f"This machine has no NVIDIA GPU to use{f' ({cause})' if cause else ''}."
+            attached = " and ".join(names)
+            cause = hiding if hidden else ""
+        else:
+            attached = "no NVIDIA GPU to use"
+            cause = hiding if hidden else self.driver_problem
+        if cause:
+            return f"This machine has {attached} ({cause})."
+        return f"This machine has {attached}."
 
 
 def model_name(product: str) -> str:
-    """Ray's name for a product: `NVIDIA A100-SXM4-40GB` is `A100`."""
+    """Returns Ray's name for a product, such as `A100` for `NVIDIA A100-SXM4-40GB`."""
     match = _RAY_TYPE.match(product)
     name = match[1] if match and len(match[1]) > 1 else product.removeprefix("NVIDIA").strip()
     return re.sub(r"[^A-Za-z0-9._]+", "-", name).strip("-._") or "GPU"

@@ -32,7 +32,7 @@ _SHAPE = re.compile(rf"(?:(\d{{1,6}})x)?(\d{{1,6}})x({_MODEL})", re.ASCII | re.I
 _BUILT_IN_RESOURCES = ("CPU", "GPU", "memory", "object_store_memory")
 
 
-def _custom(name: str) -> str:
+def _check_custom_resource(name: str) -> str:
     if name in _BUILT_IN_RESOURCES:
         raise ValueError(f"{name} is not a custom resource; it has its own setting")
     return name
@@ -41,7 +41,7 @@ def _custom(name: str) -> str:
 Size = Annotated[int, BeforeValidator(to_bytes)]
 CpuCount = Annotated[int, Field(ge=0, le=4096)]
 GpuCount = Annotated[int, Field(ge=0, le=MAX_GPUS_PER_NODE)]
-ResourceName = Annotated[str, Field(min_length=1), AfterValidator(_custom)]
+ResourceName = Annotated[str, Field(min_length=1), AfterValidator(_check_custom_resource)]
 Resources = dict[ResourceName, Annotated[int, Field(ge=0, le=10**12)]]
 
 
@@ -87,7 +87,7 @@ class Overrides(Strict):
 
 @dataclass(frozen=True)
 class Shape:
-    """A name such as `8xH100` or `2x8xH100`, taken apart."""
+    """The parts of a profile name such as `8xH100` or `2x8xH100`."""
 
     nodes: int
     gpus: int
@@ -95,16 +95,17 @@ class Shape:
 
     @property
     def name(self) -> str:
-        return f"{f'{self.nodes}x' if self.nodes > 1 else ''}{self.gpus}x{self.model}"
+        per_node = f"{self.gpus}x{self.model}"
+        return f"{self.nodes}x{per_node}" if self.nodes > 1 else per_node
 
 
-def _tidy(name: str) -> str:
+def _normalize(name: str) -> str:
     return "".join(name.split()).replace("×", "x")
 
 
 def name_key(name: str) -> str:
-    """What two spellings of one name have in common."""
-    return _tidy(name).lower()
+    """Returns a key that is equal for all spellings of a name."""
+    return _normalize(name).lower()
 
 
 def model_key(model: str) -> str:
@@ -112,7 +113,7 @@ def model_key(model: str) -> str:
 
 
 def parse_shape(name: str) -> Shape | None:
-    match = _SHAPE.fullmatch(_tidy(name))
+    match = _SHAPE.fullmatch(_normalize(name))
     if not match:
         return None
     shape = Shape(int(match[1] or 1), int(match[2]), spell_model(match[3]))
@@ -127,7 +128,7 @@ def parse_shape(name: str) -> Shape | None:
 
 
 def spell_model(model: str) -> str:
-    """A model as Ray spells it, whatever its case: `A10`, `A100-1g.5gb`, `GeForce-RTX-4090`."""
+    """Spells a model as Ray does, such as `A10`, `A100-1g.5gb` or `GeForce-RTX-4090`."""
     card, size = re.fullmatch(r"(.*?)(-\d+G\.\d+GB)?", model.upper()).groups("")  # type: ignore[union-attr]
     return card.replace("GEFORCE", "GeForce") + size.lower()
 

@@ -13,7 +13,7 @@ ACCELERATOR_LABEL = "ray.io/accelerator-type"
 NODE_ID_LABEL = "ray.io/node-id"
 GPU_MEMORY_LABEL = "raylab.io/gpu-memory"
 POSITION_LABEL = "raylab.io/node"
-"""A local node's place in its cluster's plan."""
+"""A local node's index in its cluster's plan."""
 
 # Ray renames a placement group's resources to GPU_group_<id> and GPU_group_<bundle>_<id>.
 _IN_GROUP = re.compile(r"(.+)_group_(?:(\d+)_)?([0-9a-f]{36})")
@@ -39,7 +39,7 @@ def is_shown(resource: str) -> bool:
 
 
 def ungrouped(required: Amounts) -> tuple[Amounts, int]:
-    """Resources under their own names, and the bundle that they are in, or -1."""
+    """Returns resources under their original names, and the index of their bundle or -1."""
     resources, bundle_index = {}, -1
     for name, amount in required.items():
         if renamed := group_resource(name):
@@ -50,12 +50,12 @@ def ungrouped(required: Amounts) -> tuple[Amounts, int]:
 
 
 def is_own(name: str) -> bool:
-    """Whether a function, class or method is RayLab's machinery."""
+    """Whether a function, class or method is internal to RayLab."""
     return name.startswith("_raylab")
 
 
 def is_helper(name: str) -> bool:
-    """Whether a function, class or method is machinery of Ray's or RayLab's, not users' work."""
+    """Whether a function, class or method is internal to Ray or RayLab, and not users' work."""
     return is_own(name) or name.partition(".")[0] in _HELPERS
 
 
@@ -81,9 +81,9 @@ class Demand(Record):
     bundle_index: int = -1
     kind: Kind = "plain"
     alternatives: list["Demand"] = []
-    """If there are any, it needs one of them in place of the above."""
+    """If there are any, it needs any one of them, and the fields above don't apply."""
     ranks: int = 0
-    """If not 0, it needs the above that many times over, all at once."""
+    """If not 0, it is a gang that needs this many copies of `resources`, all at once."""
 
 
 class GroupReport(Record):
@@ -104,7 +104,7 @@ class Actor(Record):
     demand: Demand
     state: Literal["pending", "alive", "restarting", "dead"] = "pending"
     is_busy: bool = False
-    """Ray lists a call of it, or its constructor, as running."""
+    """Whether Ray lists one of its calls, or its constructor, as running."""
 
 
 class PlacementGroup(Record):
@@ -148,11 +148,11 @@ class Report(Record):
     runs: list[RunReport]
     dropped: list[int]
     unverified: int
-    """How many tasks were counted as finished without sight of their result."""
+    """How many tasks were counted as finished although their result could not be read."""
 
 
 class Owner(Record):
-    """The user's task that something in the cluster is, or works for."""
+    """The user's task that a task, actor or placement group belongs to. It may be that task."""
 
     run_id: int
     task_id: str
@@ -161,7 +161,7 @@ class Owner(Record):
 
 
 class Holding(Record):
-    """A holder, and where it holds."""
+    """A holder, and the node, bundle and devices on which it holds its resources."""
 
     holder: Holder
     node_id: str | None
@@ -173,11 +173,11 @@ class Holding(Record):
     """Which units it holds, by resource."""
     is_frozen: bool = False
     is_preparing: bool = False
-    """Held for a task that has not started, such as the CPUs of a node that is being drained."""
+    """Whether it is held for a task that has not started, as when a node is being drained."""
 
 
 class Spec(NamedTuple):
-    """What a submission asks for. A tuple, since one is made and hashed for every task."""
+    """What a submission asks for. It is a tuple, since one is made and hashed for every task."""
 
     name: str
     function: str
