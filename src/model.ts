@@ -1,10 +1,11 @@
 import type { IDisposable } from '@lumino/disposable';
+import { Poll } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
 
 import { cellKey } from '../ui/cells';
 import type { Cell, Cluster, Job, NodeUsage, Selection, Update } from '../ui/wire';
 
-/** What the server last said. A part keeps its identity until it changes. */
+/** The server's latest state. Each field stays the same object until its content changes. */
 export interface State {
   readonly connection: 'connecting' | 'open' | 'lost';
   /** The one that was last started or connected to comes first. */
@@ -15,16 +16,26 @@ export interface State {
   readonly cells: ReadonlyMap<string, Cell>;
 }
 
-const FIRST_RETRY_MS = 500;
-const LONGEST_RETRY_MS = 15_000;
+// After a failed attempt, Poll waits a random time between `interval` and `backoff` times its
+// previous delay. Both `interval` and `max` are in milliseconds.
+const RECONNECTION = { interval: 500, backoff: 4, max: 15_000 };
 
 /** Follows the events socket, and reopens it with a growing delay when it drops. */
 export class RayModel implements IDisposable {
   readonly changed = new Signal<this, { before: State; after: State }>(this);
   isDisposed = false;
 
-  constructor(private readonly _open: () => WebSocket) {
-    this._connect();
+  constructor(private readonly _openSocket: () => WebSocket) {
+    this._reconnection = new Poll({
+      name: 'raylab-ext:events',
+      auto: false,
+      factory: () => this._listenUntilClosed(),
+      // A hidden tab needs updates too, to notify the user when long work ends.
+      standby: 'never'
+    });
+    // The constructor would raise `max` to Poll's default of 30 seconds.
+    this._reconnection.frequency = RECONNECTION;
+    void this._reconnection.start();
   }
 
   get state(): State {
@@ -32,9 +43,9 @@ export class RayModel implements IDisposable {
   }
 
   /** The time in seconds on the server's clock, which the browser's may not match. */
-  readonly now = (): number => Date.now() / 1000 + this._skew;
+  readonly now = (): number => Date.now() / 1000 + this._clockOffset;
 
-  /** Have the server look up which notebooks are open, and their paths. */
+  /** Ask the server to look up again which notebooks are open and what their paths are. */
   notebooksChanged(): void {
     if (this._state.connection === 'open') {
       this._socket?.send('notebooks');
@@ -43,21 +54,31 @@ export class RayModel implements IDisposable {
 
   dispose(): void {
     this.isDisposed = true;
-    clearTimeout(this._timer);
+    this._reconnection.dispose();
     this._socket?.close();
     Signal.clearData(this);
   }
 
-  private _connect(): void {
-    this._socket = this._open();
-    this._socket.onmessage = event => this._receive(JSON.parse(event.data));
-    this._socket.onclose = () => {
-      if (!this.isDisposed) {
-        this._set({ connection: 'lost' });
-        this._timer = setTimeout(() => this._connect(), this._delay);
-        this._delay = Math.min(2 * this._delay, LONGEST_RETRY_MS);
-      }
-    };
+  /**
+   * Open the socket and apply its messages until it closes.
+   *
+   * Rejects if the socket delivered no message, which makes the poll wait longer before it retries.
+   */
+  private _listenUntilClosed(): Promise<void> {
+    return new Promise((resolve, reject) => {
+      this._socket = this._openSocket();
+      this._socket.onmessage = event => this._receive(JSON.parse(event.data));
+      this._socket.onclose = () => {
+        if (this._state.connection === 'open') {
+          resolve();
+        } else {
+          reject(new Error('The events socket closed before its first message.'));
+        }
+        if (!this.isDisposed) {
+          this._set({ connection: 'lost' });
+        }
+      };
+    });
   }
 
   private _receive(update: Update): void {
@@ -65,8 +86,7 @@ export class RayModel implements IDisposable {
     const cells = new Map(update.type === 'snapshot' ? [] : before.cells);
     update.removed.forEach(cell => cells.delete(cellKey(cell)));
     update.cells.forEach(cell => cells.set(cellKey(cell), cell));
-    this._delay = FIRST_RETRY_MS;
-    this._skew = update.now - Date.now() / 1000;
+    this._clockOffset = update.now - Date.now() / 1000;
     this._set({
       connection: 'open',
       clusters: update.clusters ?? before.clusters,
@@ -92,7 +112,6 @@ export class RayModel implements IDisposable {
     cells: new Map()
   };
   private _socket: WebSocket | undefined;
-  private _timer: ReturnType<typeof setTimeout> | undefined;
-  private _delay = FIRST_RETRY_MS;
-  private _skew = 0;
+  private readonly _reconnection: Poll;
+  private _clockOffset = 0;
 }

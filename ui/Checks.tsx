@@ -2,8 +2,8 @@ import * as React from 'react';
 
 import { problemOf } from './failure';
 import { Loading } from './details/Loading';
-import type { Loaded } from './hooks';
 import { LinkButton } from './parts';
+import type { Loaded } from './polling';
 import type { Finding } from './wire';
 
 const ORDER = { error: 0, warning: 1, ok: 2 };

@@ -1,50 +1,26 @@
 import { useEffect, useState } from 'react';
 
-import { problemOf } from './failure';
-import type { Problem } from './wire';
+import { pollEverySecond, pollLoad, type Loaded } from './polling';
 
-const REFRESH_MS = 1000;
-
-/** The clock's time, redrawn each second while `isTicking`. */
+/** Returns the clock's time, and renders the component again each second while `isTicking`. */
 export function useNow(clock: () => number, isTicking: boolean): number {
   const [, setTicks] = useState(0);
   useEffect(() => {
-    const timer = isTicking ? setInterval(() => setTicks(n => n + 1), REFRESH_MS) : undefined;
-    return () => clearInterval(timer);
+    if (!isTicking) {
+      return;
+    }
+    const poll = pollEverySecond('clock', async () => setTicks(ticks => ticks + 1));
+    return () => poll.dispose();
   }, [isTicking]);
   return clock();
 }
 
-export interface Loaded<T> {
-  value?: T;
-  problem?: Problem;
-}
-
-/**
- * Load now and whenever `load` changes, and again each second while `isLive`.
- *
- * Ray's records lag the counts, so there is one more load a second after the work has ended.
- */
+/** Returns the latest result of `pollLoad`, which starts again whenever an argument changes. */
 export function useLoad<T>(load: () => Promise<T>, isLive: boolean): Loaded<T> {
   const [loaded, setLoaded] = useState<Loaded<T>>({});
   useEffect(() => {
-    let timer: ReturnType<typeof setTimeout> | undefined;
-    let isCurrent = true;
-    const run = async (again: boolean) => {
-      const result = await load().then(
-        value => ({ value }),
-        error => ({ problem: problemOf(error) })
-      );
-      if (isCurrent) {
-        setLoaded(result);
-        timer = again ? setTimeout(() => void run(isLive), REFRESH_MS) : undefined;
-      }
-    };
-    void run(true);
-    return () => {
-      isCurrent = false;
-      clearTimeout(timer);
-    };
+    const poll = pollLoad(load, isLive, setLoaded);
+    return () => poll.dispose();
   }, [load, isLive]);
   return loaded;
 }

@@ -1,21 +1,17 @@
+import { Poll } from '@lumino/polling';
 import { afterEach, expect, test, vi } from 'vitest';
 
-import { Choices } from '../../src/choices';
-import { RayModel } from '../../src/model';
-import { Failure } from '../../ui/failure';
-import type { Cluster, Profile } from '../../ui/wire';
-import { FakeSocket, cell } from './records';
+import type { Cluster } from '../../ui/wire';
+import { cell } from './records';
+import { connect, type FakeSocket } from './socket';
 
-afterEach(() => vi.useRealTimers());
+afterEach(() => {
+  vi.useRealTimers();
+  vi.restoreAllMocks();
+});
 
-function connect() {
-  const sockets: FakeSocket[] = [];
-  const model = new RayModel(() => sockets[sockets.push(new FakeSocket()) - 1] as never);
-  return { model, sockets };
-}
-
-test('changes apply to the snapshot, and what did not change keeps its identity', () => {
-  const { model, sockets } = connect();
+test('changes apply to the snapshot, and what did not change keeps its identity', async () => {
+  const { model, sockets } = await connect();
   const cells = ['a', 'b', 'c'].map(cell_id => cell({ cell_id }));
   sockets[0].deliver({ type: 'snapshot', cells, clusters: [{ id: 'local' } as Cluster] });
   const before = model.state;
@@ -28,90 +24,52 @@ test('changes apply to the snapshot, and what did not change keeps its identity'
   expect([model.state.cells.size, model.state.clusters]).toEqual([0, []]);
 });
 
-test('a lost socket is retried less and less often, until it answers or is disposed', () => {
+/** Close the latest socket, and return how many seconds pass until the next one is opened. */
+async function secondsToReconnect(sockets: FakeSocket[]): Promise<number> {
+  const start = Date.now();
+  const count = sockets.length;
+  sockets.at(-1)!.close();
+  await vi.runAllTimersAsync();
+  expect(sockets).toHaveLength(count + 1);
+  return (Date.now() - start) / 1000;
+}
+
+test('the delay before reconnecting grows up to a limit, and a message resets it', async () => {
   vi.useFakeTimers();
-  const { model, sockets } = connect();
-  const retry = () => {
-    const start = Date.now();
-    sockets.at(-1)!.close();
-    vi.advanceTimersToNextTimer();
-    return (Date.now() - start) / 1000;
-  };
-  expect(Array.from({ length: 7 }, retry)).toEqual([0.5, 1, 2, 4, 8, 15, 15]);
+  // Poll picks each delay at random from a range. This makes it pick the longest.
+  vi.spyOn(Math, 'random').mockReturnValue(1 - 1e-9);
+  const { model, sockets } = await connect();
+  sockets[0].deliver({ type: 'snapshot' });
+  const delays = [];
+  for (let attempt = 0; attempt < 5; attempt++) {
+    delays.push(await secondsToReconnect(sockets));
+  }
+  expect(delays).toEqual([0.5, 2, 8, 15, 15]);
   expect(model.state.connection).toBe('lost');
+
   sockets.at(-1)!.deliver({ type: 'snapshot' });
-  expect([model.state.connection, retry()]).toEqual(['open', 0.5]);
+  expect(model.state.connection).toBe('open');
+  expect(await secondsToReconnect(sockets)).toBe(0.5);
+});
+
+test('a hidden tab keeps reconnecting', async () => {
+  vi.useFakeTimers();
+  vi.spyOn(Poll.prototype as unknown as { hidden: boolean }, 'hidden', 'get').mockReturnValue(true);
+  const { sockets } = await connect();
+  for (let attempt = 0; attempt < 4; attempt++) {
+    await secondsToReconnect(sockets);
+  }
+});
+
+test.each(['open', 'lost'])('a model that is disposed while %s opens no socket', async state => {
+  vi.useFakeTimers();
+  const { model, sockets } = await connect();
+  sockets[0].deliver({ type: 'snapshot' });
+  if (state === 'lost') {
+    sockets[0].close();
+    await vi.advanceTimersByTimeAsync(1);
+  }
   model.dispose();
-  expect(vi.getTimerCount()).toBe(0);
-});
-
-test('choices become a request and a magic', async () => {
-  const { model, sockets } = connect();
-  const profiles = [
-    { name: 'auto', available: true, can_simulate: true },
-    { name: 'team', available: true, existing: true },
-    { name: '8xH100', available: false, can_simulate: true },
-    { name: "Ann's $set", available: true, can_simulate: true }
-  ] as Profile[];
-  const select = vi.fn();
-  const choices = new Choices(
-    { profiles: async () => profiles, environments: async () => [], select },
-    model
-  );
-  await choices.refresh();
-  expect(choices.magic).toBe('%ray_init');
-  await choices.pickProfile("Ann's $set");
-  expect(choices.magic).toBe(`%ray_init 'Ann'"'"'s $$set'`);
-  await choices.pickProfile('8xH100');
-  expect(select).toHaveBeenLastCalledWith({ profile: '8xH100', simulate: true });
-  expect(choices.magic).toBe('%ray_init 8xH100 --simulate');
-  expect(choices.request).toMatchObject({ profile: '8xH100', simulate: true });
-
-  // A cluster that a cell started takes over the picker, and restarts with its own options.
-  for (const state of ['starting', 'running']) {
-    sockets[0].deliver({ clusters: [{ state, profile: 'custom' } as Cluster] });
-  }
-  expect([choices.profile, choices.request]).toEqual(['custom', { kernel_name: null }]);
-
-  // Picking an existing cluster turns the panel to it, and leaves the local one alone.
-  await choices.pickProfile('team');
-  expect([choices.cluster, choices.request.simulate]).toEqual([null, false]);
-  await choices.pickProfile('8xH100');
-  expect(choices.cluster?.profile).toBe('custom');
-
-  const refusal = new Failure({ code: 'conflict', message: 'No.' });
-  expect(await choices.attempt(() => Promise.reject(refusal))).toBe(false);
-  expect(choices.state.problem?.message).toBe('No.');
-});
-
-test.each([
-  ['answer', 'failed'],
-  ['failed', 'answer'],
-  ['answer', 'starting', 'failed'],
-  ['starting', 'answer', 'failed'],
-  ['starting', 'failed', 'answer']
-])('a failed start is told once when it arrives as %s, %s', async (...order) => {
-  const { model, sockets } = connect();
-  const choices = new Choices({} as never, model);
-  const failure = new Failure({ code: 'version_mismatch', message: 'No.' });
-  for (const state of order) {
-    if (state === 'answer') {
-      await choices.attempt(() => Promise.reject(failure));
-    } else {
-      const error = state === 'failed' ? failure.problem : null;
-      sockets[0].deliver({ clusters: [{ state, error } as Cluster] });
-    }
-  }
-  expect([choices.state.problem, choices.cluster?.error]).toEqual([null, failure.problem]);
-  sockets[0].deliver({ clusters: [] });
-  expect(choices.state.problem).toBeNull();
-});
-
-test("a refusal is not hidden by a cluster that doesn't carry it", async () => {
-  const { model, sockets } = connect();
-  const choices = new Choices({} as never, model);
-  sockets[0].deliver({ clusters: [{ state: 'running', error: null } as Cluster] });
-  const failure = new Failure({ code: 'start_failed', message: 'No.' });
-  await choices.attempt(() => Promise.reject(failure));
-  expect(choices.state.problem).toEqual(failure.problem);
+  await vi.runAllTimersAsync();
+  expect(sockets).toHaveLength(1);
 });

@@ -1,4 +1,4 @@
-import type { Cell, Counts, Update } from '../../ui/wire';
+import type { Cell, Counts } from '../../ui/wire';
 
 export function counts(some: Partial<Counts> = {}): Counts {
   return { waiting: 0, running: 0, finished: 0, failed: 0, cancelled: 0, ...some };
@@ -26,18 +26,4 @@ export function cell(some: Partial<Cell> = {}): Cell {
     lost: null,
     ...some
   };
-}
-
-export class FakeSocket {
-  onmessage?: (event: { data: string }) => void;
-  onclose?: () => void;
-
-  deliver(update: Partial<Update>): void {
-    const blank = { type: 'change', now: 0, clusters: null, selection: null, nodes: null };
-    this.onmessage?.({ data: JSON.stringify({ ...blank, cells: [], removed: [], ...update }) });
-  }
-
-  close(): void {
-    this.onclose?.();
-  }
 }

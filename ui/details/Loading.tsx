@@ -1,7 +1,7 @@
 import * as React from 'react';
 
-import type { Loaded } from '../hooks';
 import { ProblemView } from '../parts';
+import type { Loaded } from '../polling';
 
 export function Loading<T>(props: {
   of: Loaded<T>;

@@ -1,0 +1,77 @@
+import { expect, test, vi } from 'vitest';
+
+import { Choices } from '../../src/choices';
+import { Failure } from '../../ui/failure';
+import type { Cluster, Profile } from '../../ui/wire';
+import { connect } from './socket';
+
+test('choices become a request and a magic', async () => {
+  const { model, sockets } = await connect();
+  const profiles = [
+    { name: 'auto', available: true, can_simulate: true },
+    { name: 'team', available: true, existing: true },
+    { name: '8xH100', available: false, can_simulate: true },
+    { name: "Ann's $set", available: true, can_simulate: true }
+  ] as Profile[];
+  const select = vi.fn();
+  const choices = new Choices(
+    { profiles: async () => profiles, environments: async () => [], select },
+    model
+  );
+  await choices.refresh();
+  expect(choices.magic).toBe('%ray_init');
+  await choices.pickProfile("Ann's $set");
+  expect(choices.magic).toBe(`%ray_init 'Ann'"'"'s $$set'`);
+  await choices.pickProfile('8xH100');
+  expect(select).toHaveBeenLastCalledWith({ profile: '8xH100', simulate: true });
+  expect(choices.magic).toBe('%ray_init 8xH100 --simulate');
+  expect(choices.request).toMatchObject({ profile: '8xH100', simulate: true });
+
+  // A cluster that a cell started takes over the picker, and restarts with its own options.
+  for (const state of ['starting', 'running']) {
+    sockets[0].deliver({ clusters: [{ state, profile: 'custom' } as Cluster] });
+  }
+  expect([choices.profile, choices.request]).toEqual(['custom', { kernel_name: null }]);
+
+  // Picking an existing cluster turns the panel to it, and leaves the local one alone.
+  await choices.pickProfile('team');
+  expect([choices.cluster, choices.request.simulate]).toEqual([null, false]);
+  await choices.pickProfile('8xH100');
+  expect(choices.cluster?.profile).toBe('custom');
+
+  const refusal = new Failure({ code: 'conflict', message: 'No.' });
+  expect(await choices.attempt(() => Promise.reject(refusal))).toBe(false);
+  expect(choices.state.problem?.message).toBe('No.');
+});
+
+test.each([
+  ['answer', 'failed'],
+  ['failed', 'answer'],
+  ['answer', 'starting', 'failed'],
+  ['starting', 'answer', 'failed'],
+  ['starting', 'failed', 'answer']
+])('a failed start is told once when it arrives as %s, %s', async (...order) => {
+  const { model, sockets } = await connect();
+  const choices = new Choices({} as never, model);
+  const failure = new Failure({ code: 'version_mismatch', message: 'No.' });
+  for (const state of order) {
+    if (state === 'answer') {
+      await choices.attempt(() => Promise.reject(failure));
+    } else {
+      const error = state === 'failed' ? failure.problem : null;
+      sockets[0].deliver({ clusters: [{ state, error } as Cluster] });
+    }
+  }
+  expect([choices.state.problem, choices.cluster?.error]).toEqual([null, failure.problem]);
+  sockets[0].deliver({ clusters: [] });
+  expect(choices.state.problem).toBeNull();
+});
+
+test("a refusal is not hidden by a cluster that doesn't carry it", async () => {
+  const { model, sockets } = await connect();
+  const choices = new Choices({} as never, model);
+  sockets[0].deliver({ clusters: [{ state: 'running', error: null } as Cluster] });
+  const failure = new Failure({ code: 'start_failed', message: 'No.' });
+  await choices.attempt(() => Promise.reject(failure));
+  expect(choices.state.problem).toEqual(failure.problem);
+});
