@@ -1,11 +1,12 @@
 import { Dialog, Notification, showDialog } from '@jupyterlab/apputils';
 import * as React from 'react';
 
-import { cellName, groupAlike, holderName, type Alike, type CellActions } from '../ui/cells';
+import type { CellActions, JobActions } from '../ui/actions';
 import { problemOf } from '../ui/failure';
-import type { JobActions } from '../ui/Jobs';
 import { LostWork } from '../ui/LostWork';
+import { groupHolders, type HolderGroup } from '../ui/records';
 import type { CellRef, Job } from '../ui/wire';
+import { cellName, holderName } from '../ui/wording';
 import type { Api } from './api';
 import type { Choices } from './choices';
 import type { RayModel } from './model';
@@ -43,7 +44,7 @@ export class Actions implements CellActions, JobActions {
       .catch(report);
   }
 
-  release(holders: Alike): void {
+  release(holders: HolderGroup): void {
     this._release(holders).catch(report);
   }
 
@@ -65,12 +66,12 @@ export class Actions implements CellActions, JobActions {
       const advice = 'A call that is running on an actor ends only with ray.kill(actor).';
       Notification.warning(advice, { autoClose: 8000 });
     }
-    for (const alike of groupAlike(actors)) {
-      await this._release(alike, ' Nothing else ends a call that is running on an actor.');
+    for (const group of groupHolders(actors)) {
+      await this._release(group, ' Nothing else ends a call that is running on an actor.');
     }
   }
 
-  private async _release(holders: Alike, why = ''): Promise<void> {
+  private async _release(holders: HolderGroup, why = ''): Promise<void> {
     const [{ kind, cell }] = holders;
     if (!cell) {
       return;

@@ -24,10 +24,12 @@ export class Choices {
     private readonly _model: RayModel
   ) {
     _model.changed.connect((_, { before, after }) => {
-      const [was, is] = [before, after].map(({ clusters }) => clusters[0]?.state === 'starting');
-      if (is && !was) {
+      const wasStarting = before.clusters[0]?.state === 'starting';
+      const isStarting = after.clusters[0]?.state === 'starting';
+      const { problem } = this._state;
+      if (isStarting && !wasStarting) {
         this._set({ profile: null, problem: null });
-      } else if (this._isCarried(this._state.problem)) {
+      } else if (problem && this._isShownByCluster(problem)) {
         this._set({ problem: null });
       }
     });
@@ -110,22 +112,36 @@ export class Choices {
     this._set({ environment, problem: null });
   }
 
-  /** Run a request, and keep its refusal for the panel. Returns whether it succeeded. */
+  /** Run a request and return whether it succeeded. If it fails, the panel shows the problem. */
   async attempt(request: () => Promise<unknown>): Promise<boolean> {
+    const { cluster } = this;
+    const alreadyFailed = cluster?.state === 'failed' ? cluster.lifetime_id : null;
     try {
       await request();
       return true;
     } catch (error) {
       const problem = problemOf(error);
-      const wasAskedFor = problem.code === 'start_cancelled';
-      this._set({ problem: wasAskedFor || this._isCarried(problem) ? null : problem });
+      this._lifetimeFailedBeforeRequest = alreadyFailed;
+      const isNew = problem.code !== 'start_cancelled' && !this._isShownByCluster(problem);
+      this._set({ problem: isNew ? problem : null });
       return false;
     }
   }
 
-  /** A failure comes both as the request's answer and over the socket, in either order. */
-  private _isCarried(problem: Problem | null): boolean {
-    return problem !== null && this.cluster?.error?.message === problem.message;
+  /**
+   * Whether the panel already shows this problem as the cluster's own error.
+   *
+   * A failed start arrives twice, in either order: as the response to the request, and as the
+   * cluster's state on the events socket. A cluster that had failed before the request was sent
+   * describes an earlier failure, even if the code is the same.
+   */
+  private _isShownByCluster(problem: Problem): boolean {
+    const { cluster } = this;
+    return (
+      cluster?.state === 'failed' &&
+      cluster.lifetime_id !== this._lifetimeFailedBeforeRequest &&
+      cluster.error?.code === problem.code
+    );
   }
 
   private _simulates(name: string): boolean {
@@ -148,4 +164,5 @@ export class Choices {
     environment: null,
     problem: null
   };
+  private _lifetimeFailedBeforeRequest: string | null = null;
 }

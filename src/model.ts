@@ -2,7 +2,7 @@ import type { IDisposable } from '@lumino/disposable';
 import { Poll } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
 
-import { cellKey } from '../ui/cells';
+import { cellKey } from '../ui/records';
 import type { Cell, Cluster, Job, NodeUsage, Selection, Update } from '../ui/wire';
 
 /** The server's latest state. Each field stays the same object until its content changes. */

@@ -1,6 +1,7 @@
-import { cellName, countsInWords, unfinished } from '../ui/cells';
 import { duration } from '../ui/format';
+import { unfinished } from '../ui/records';
 import type { Cell } from '../ui/wire';
+import { cellName, countsInWords } from '../ui/wording';
 
 export interface Notice {
   readonly cell: Cell;

@@ -5,8 +5,9 @@ import { Signal } from '@lumino/signaling';
 import type { PanelLayout } from '@lumino/widgets';
 import * as React from 'react';
 
-import { cellKey, type CellActions } from '../ui/cells';
+import type { CellActions } from '../ui/actions';
 import type { DetailSource } from '../ui/details/source';
+import { cellKey } from '../ui/records';
 import { Strip } from '../ui/Strip';
 import type { Cell } from '../ui/wire';
 import type { Api } from './api';

@@ -1,7 +1,7 @@
 import * as React from 'react';
 
-import { problemOf } from './failure';
 import { Loading } from './details/Loading';
+import { problemOf } from './failure';
 import { LinkButton } from './parts';
 import type { Loaded } from './polling';
 import type { Finding } from './wire';
@@ -25,8 +25,8 @@ export function Checks({ examine }: { examine: () => Promise<Finding[]> }): Reac
           <ul>
             {[...findings]
               .sort((a, b) => ORDER[a.status] - ORDER[b.status])
-              .map(({ check, status, message, fix }) => (
-                <li key={check + message} className="raylab-Entry">
+              .map(({ check, status, message, fix }, index) => (
+                <li key={index} className="raylab-Entry">
                   <p className="raylab-Row">
                     <strong className="raylab-Clipped">{check}</strong>
                     <span className={`raylab-Verdict raylab-mod-${status}`}>{status}</span>

@@ -5,6 +5,7 @@ import { duration, joined, plural, size } from './format';
 import { useNow } from './hooks';
 import { LinkButton, ProblemView, SimulatedBadge } from './parts';
 import type { Cluster, Environment, Problem, Profile } from './wire';
+import { clusterStateName } from './wording';
 
 export interface ControlsProps {
   profiles: readonly Profile[];
@@ -110,8 +111,8 @@ export function Controls(props: Props): React.JSX.Element {
       {props.problem && <ProblemView problem={props.problem} />}
       {cluster?.error && <ProblemView problem={cluster.error} />}
       {state === 'running' &&
-        cluster?.notes.map(note => (
-          <p key={note} className="raylab-Quiet">
+        cluster?.notes.map((note, index) => (
+          <p key={index} className="raylab-Quiet">
             {note}
           </p>
         ))}
@@ -122,7 +123,7 @@ export function Controls(props: Props): React.JSX.Element {
             {other.profile}
           </LinkButton>
           {other.simulated && ' (simulated)'}:{' '}
-          {stateName(other.state, other.existing).toLowerCase()}
+          {clusterStateName(other.state, other.existing).toLowerCase()}
         </p>
       ))}
       <p>
@@ -153,19 +154,6 @@ function Options(props: { label: string; profiles: Profile[] }): React.JSX.Eleme
   );
 }
 
-function stateName(state: Cluster['state'] | 'stopped', isExisting: boolean): string {
-  const [local, existing] = (
-    {
-      stopped: ['Not running', 'Not connected'],
-      starting: ['Starting', 'Connecting'],
-      running: ['Running', 'Connected'],
-      stopping: ['Stopping', 'Disconnecting'],
-      failed: ['Failed', 'Not reached']
-    } as const
-  )[state];
-  return isExisting ? existing : local;
-}
-
 function State({
   cluster,
   isExisting,
@@ -174,7 +162,7 @@ function State({
   const state = cluster?.state ?? 'stopped';
   const now = useNow(clock, state === 'running');
   const colon = cluster && (isExisting || state === 'failed') ? ':' : '';
-  const label = stateName(state, isExisting) + colon;
+  const label = clusterStateName(state, isExisting) + colon;
   return (
     <div className="raylab-State">
       <p role="status">

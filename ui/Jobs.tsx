@@ -1,18 +1,15 @@
 import { caretDownIcon, caretRightIcon } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
+import type { JobActions } from './actions';
 import { Loading } from './details/Loading';
 import { duration, joined, number } from './format';
 import { useLoad, useNow } from './hooks';
 import { LinkButton, SmallButton } from './parts';
+import { isActiveJob } from './records';
 import type { Job } from './wire';
 
 const RECENT = 3;
-
-export interface JobActions {
-  loadLog(job: Job): Promise<string>;
-  stopJob(job: Job): void;
-}
 
 interface Props {
   jobs: readonly Job[];
@@ -20,14 +17,10 @@ interface Props {
   actions: JobActions;
 }
 
-export function isActive(job: Job): boolean {
-  return job.state === 'pending' || job.state === 'running';
-}
-
 /** The active jobs, and the few that ended last. */
 export function Jobs({ jobs, clock, actions }: Props): React.JSX.Element {
   const [showsAll, setShowsAll] = React.useState(false);
-  const now = useNow(clock, jobs.some(isActive));
+  const now = useNow(clock, jobs.some(isActiveJob));
   if (!jobs.length) {
     return (
       <p className="raylab-Quiet">
@@ -36,7 +29,7 @@ export function Jobs({ jobs, clock, actions }: Props): React.JSX.Element {
       </p>
     );
   }
-  const shown = showsAll ? jobs : jobs.slice(0, jobs.filter(isActive).length + RECENT);
+  const shown = showsAll ? jobs : jobs.slice(0, jobs.filter(isActiveJob).length + RECENT);
   return (
     <>
       <ul>
@@ -71,7 +64,7 @@ function Entry(props: { job: Job; now: number; actions: JobActions }): React.JSX
           <Caret tag="span" />
           <span className="raylab-Clipped">{job.name}</span>
         </button>
-        {isActive(job) && (
+        {isActiveJob(job) && (
           <SmallButton aria-label={`Stop ${job.name}`} onClick={() => actions.stopJob(job)}>
             Stop
           </SmallButton>
@@ -90,7 +83,7 @@ function Log({ job, actions }: { job: Job; actions: JobActions }): React.JSX.Ele
   return (
     <>
       {(job.state === 'pending' || job.state === 'failed') && <p>{job.message}</p>}
-      <Loading of={useLoad(load, isActive(job))}>
+      <Loading of={useLoad(load, isActiveJob(job))}>
         {log =>
           log && (
             <div className="raylab-Job-log" tabIndex={0} role="log">

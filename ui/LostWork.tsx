@@ -1,9 +1,9 @@
 import * as React from 'react';
 
-import { cellKey, cellName, fileName, groupAlike, holderName, inFlight, title } from './cells';
 import { joined, plural } from './format';
-import { isActive } from './Jobs';
+import { cellKey, groupHolders, inFlight, isActiveJob } from './records';
 import type { Cell, Cluster, Job } from './wire';
+import { cellName, cellTitle, fileName, holderName } from './wording';
 
 /** What stopping a cluster, or disconnecting from it, would end. */
 export function LostWork(props: {
@@ -15,7 +15,7 @@ export function LostWork(props: {
   const alive = props.cells.filter(
     cell => cell.cluster_id === id && (inFlight(cell) || cell.held.length)
   );
-  const jobs = props.jobs.filter(job => !existing && job.cluster_id === id && isActive(job));
+  const jobs = props.jobs.filter(job => !existing && job.cluster_id === id && isActiveJob(job));
   return (
     <div className="raylab-LostWork">
       <p>
@@ -28,8 +28,9 @@ export function LostWork(props: {
           <li key={cellKey(cell)}>
             <strong>{cellName(cell)}</strong>:{' '}
             {joined([
-              inFlight(cell) && `${plural(inFlight(cell), 'unfinished task')} of ${title(cell)}`,
-              ...groupAlike(cell.held).map(holders => holderName(...holders))
+              inFlight(cell) &&
+                `${plural(inFlight(cell), 'unfinished task')} of ${cellTitle(cell)}`,
+              ...groupHolders(cell.held).map(holders => holderName(...holders))
             ])}
           </li>
         ))}

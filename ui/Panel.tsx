@@ -1,10 +1,10 @@
 import { caretRightIcon, launchIcon } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import type { CellActions } from './cells';
+import type { CellActions, JobActions } from './actions';
 import { Checks } from './Checks';
 import { Controls, type ControlsProps } from './Controls';
-import { Jobs, type JobActions } from './Jobs';
+import { Jobs } from './Jobs';
 import { Queue } from './Queue';
 import { Resources } from './Resources';
 import type { Cell, Cluster, Finding, Job, NodeUsage } from './wire';

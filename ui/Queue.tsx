@@ -1,21 +1,19 @@
 import * as React from 'react';
 
-import {
-  cellKey,
-  countsInWords,
-  fileName,
-  groupAlike,
-  holderName,
-  inFlight,
-  isInfeasible,
-  title,
-  total,
-  unfinished,
-  type CellActions
-} from './cells';
+import type { CellActions } from './actions';
 import { joined, number } from './format';
 import { Bar, CancelButton, LinkButton, ReleaseButton } from './parts';
+import {
+  cellKey,
+  groupHolders,
+  hasLiveWork,
+  hasRunningTasks,
+  inFlight,
+  total,
+  unfinished
+} from './records';
 import type { Cell } from './wire';
+import { cellTitle, countsInWords, fileName, holderName } from './wording';
 
 const RECENT = 3;
 const MOST_HELD = 5;
@@ -40,7 +38,7 @@ export function Queue({ cells, actions }: Props): React.ReactNode {
     byKernel.set(cell.kernel_id, [...(byKernel.get(cell.kernel_id) ?? []), cell]);
   }
   return [...byKernel].map(([kernelId, own]) => {
-    const old = new Set(own.filter(cell => !inFlight(cell) && !cell.held.length).slice(0, -RECENT));
+    const old = new Set(own.filter(cell => !hasLiveWork(cell)).slice(0, -RECENT));
     const { path } = own[0]!;
     return (
       <section key={kernelId} className="raylab-Notebook" aria-label={path}>
@@ -62,8 +60,10 @@ export function Queue({ cells, actions }: Props): React.ReactNode {
 
 function Entry({ cell, actions }: { cell: Cell; actions: CellActions }): React.JSX.Element {
   const { counts, earlier, nested } = cell;
-  const held = groupAlike(cell.held);
-  const name = (cell.execution_count === null ? '' : `[${cell.execution_count}] `) + title(cell);
+  const held = groupHolders(cell.held);
+  const infeasible = cell.waiting.find(({ reason }) => reason === 'infeasible');
+  const name =
+    (cell.execution_count === null ? '' : `[${cell.execution_count}] `) + cellTitle(cell);
   const facts = joined([
     countsInWords(counts),
     unfinished(nested) && `${number(unfinished(nested))} nested`,
@@ -83,16 +83,14 @@ function Entry({ cell, actions }: { cell: Cell; actions: CellActions }): React.J
         {inFlight(cell) > 0 && (
           <CancelButton
             what={name}
-            isRunning={counts.running + earlier.running + nested.running > 0}
+            isRunning={hasRunningTasks(cell)}
             onCancel={force => actions.cancel(cell, force)}
           />
         )}
       </p>
       {unfinished(counts) > 0 && <Bar counts={counts} label={name} />}
       <p className={counts.failed ? 'raylab-Failed' : 'raylab-Quiet'}>{facts}</p>
-      {isInfeasible(cell) && (
-        <p className="raylab-Callout raylab-mod-warn">{cell.waiting[0]?.message}</p>
-      )}
+      {infeasible && <p className="raylab-Callout raylab-mod-warn">{infeasible.message}</p>}
       {held.slice(0, MOST_HELD).map(holders => (
         <p key={holders[0].id} className="raylab-Row">
           <span className="raylab-Row-text">{holderName(...holders)}</span>

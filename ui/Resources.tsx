@@ -1,9 +1,11 @@
 import * as React from 'react';
 
-import { holderName, type CellActions } from './cells';
+import type { CellActions } from './actions';
 import { joined, number, size } from './format';
 import { CellLink, LinkButton } from './parts';
+import { gpuNumber } from './records';
 import type { GpuProcess, GpuReading, GpuUsage, Holder, NodeUsage } from './wire';
+import { fileName, gpuReservation, holderName } from './wording';
 
 const LABELS: Record<string, string | undefined> = {
   GPU: 'GPU',
@@ -57,8 +59,8 @@ function Nodes({ nodes, actions }: Props): React.ReactNode {
             ))}
           </div>
         ))}
-        {node.gpus.map(gpu => (
-          <Gpu key={gpu.id} gpu={gpu} actions={actions} />
+        {node.gpus.map((gpu, position) => (
+          <Gpu key={gpu.id} gpu={gpu} position={position} actions={actions} />
         ))}
       </section>
     );
@@ -92,17 +94,18 @@ function Meter({ name, node }: { name: string; node: NodeUsage }): React.JSX.Ele
   );
 }
 
-function Gpu({ gpu, actions }: { gpu: GpuUsage; actions: CellActions }): React.JSX.Element {
+function Gpu(props: { gpu: GpuUsage; position: number; actions: CellActions }): React.JSX.Element {
+  const { gpu, position, actions } = props;
   const { reading, reserved, memory } = gpu;
   const listed = new Set(reading?.processes.map(({ holder }) => holder?.id));
   return (
     <div className="raylab-Gpu" role="group" aria-label={`GPU ${gpu.label}`}>
       <p className="raylab-Row">
-        <strong title={gpu.id}>GPU {gpu.label.split(' ')[0]}</strong>
+        <strong title={gpu.id}>GPU {gpuNumber(gpu, position)}</strong>
         <span className="raylab-Clipped raylab-Quiet">
           {joined([gpu.model, memory && size(memory)])}
         </span>
-        <span className={reserved ? undefined : 'raylab-Quiet'}>{reservation(reserved)}</span>
+        <span className={reserved ? undefined : 'raylab-Quiet'}>{gpuReservation(reserved)}</span>
       </p>
       {reading && <Reading reading={reading} memory={memory} />}
       {gpu.holders
@@ -117,13 +120,6 @@ function Gpu({ gpu, actions }: { gpu: GpuUsage; actions: CellActions }): React.J
       ))}
     </div>
   );
-}
-
-function reservation(share: number | null): string {
-  if (!share) {
-    return share === null ? 'may be held' : 'free';
-  }
-  return share < 1 ? `${Math.round(100 * share)} % reserved` : 'reserved';
 }
 
 function Reading({ reading, memory }: { reading: GpuReading; memory: number | null }) {
@@ -166,7 +162,7 @@ function Process({ process, actions }: { process: GpuProcess; actions: CellActio
   const mark = is_ray === null ? 'owner unknown' : !is_ray && "not Ray's";
   return (
     <p className="raylab-Gpu-user" title={name}>
-      {holder ? <Owner holder={holder} actions={actions} /> : name.split('/').at(-1)}{' '}
+      {holder ? <Owner holder={holder} actions={actions} /> : fileName(name)}{' '}
       {mark && <span className="raylab-Badge">{mark}</span>}{' '}
       <span className="raylab-Quiet raylab-Unbroken">
         pid {pid} · {memory === null ? 'n/a' : size(memory)}

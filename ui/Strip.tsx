@@ -1,26 +1,24 @@
 import { caretDownIcon, caretRightIcon } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import {
-  STATES,
-  cellKey,
-  countsInWords,
-  gpuList,
-  groupAlike,
-  holderName,
-  inFlight,
-  title,
-  total,
-  unfinished,
-  type Alike,
-  type CellActions
-} from './cells';
+import type { CellActions } from './actions';
 import { Details } from './details/Details';
 import type { DetailSource } from './details/source';
 import { duration, exactDuration, joined, number, plural } from './format';
 import { useNow } from './hooks';
 import { Bar, CancelButton, CellLink, LinkButton, ReleaseButton } from './parts';
+import {
+  STATES,
+  cellKey,
+  groupHolders,
+  hasRunningTasks,
+  inFlight,
+  total,
+  unfinished,
+  type HolderGroup
+} from './records';
 import type { Cell, Waiting } from './wire';
+import { cellTitle, countsInWords, gpuList, holderName } from './wording';
 
 const MOST_REASONS = 4;
 const MOST_FUNCTIONS = 6;
@@ -55,21 +53,21 @@ export function Strip(props: Props): React.JSX.Element {
           type="button"
           className="raylab-Strip-toggle"
           aria-expanded={isOpen}
-          aria-label={`Details of ${title(cell)}`}
+          aria-label={`Details of ${cellTitle(cell)}`}
           disabled={!canOpen}
           onClick={props.onToggle}
         >
           <Caret tag="span" />
-          <span className="raylab-Strip-title">{title(cell)}</span>
+          <span className="raylab-Strip-title">{cellTitle(cell)}</span>
         </button>
-        {isBusy && <Bar counts={counts} label={title(cell)} />}
+        {isBusy && <Bar counts={counts} label={cellTitle(cell)} />}
         <span className="raylab-Strip-summary">
           {isBusy ? progress(cell, isStale ? null : now) : <Ending cell={cell} />}
         </span>
         {isLive && (
           <CancelButton
             what="this cell's tasks"
-            isRunning={counts.running + cell.earlier.running + cell.nested.running > 0}
+            isRunning={hasRunningTasks(cell)}
             onCancel={force => actions.cancel(cell, force)}
           />
         )}
@@ -81,7 +79,9 @@ export function Strip(props: Props): React.JSX.Element {
           cell.waiting
             .filter(({ reason }) => reason !== 'starting' || !counts.running)
             .slice(0, MOST_REASONS)
-            .map(waiting => <Reason key={waiting.message} {...{ waiting, cell, actions }} />)}
+            .map((waiting, index) => (
+              <Reason key={index} waiting={waiting} cell={cell} actions={actions} />
+            ))}
         {total(cell.nested) > 0 && <p>Nested tasks: {countsInWords(cell.nested)}</p>}
         {total(cell.earlier) > 0 && <p>From an earlier run: {countsInWords(cell.earlier)}</p>}
         {cell.held.length > 0 && !isStale && <Held cell={cell} actions={actions} />}
@@ -161,8 +161,8 @@ function Reason(props: { waiting: Waiting; cell: Cell; actions: CellActions }): 
   const others = waiting.holders.flatMap(({ cell: theirs }) =>
     theirs && cellKey(theirs) !== cellKey(cell) ? [[cellKey(theirs), theirs] as const] : []
   );
-  const needsName = waiting.name !== title(cell);
-  const kinds = groupAlike(waiting.holders);
+  const needsName = waiting.name !== cellTitle(cell);
+  const kinds = groupHolders(waiting.holders);
   return (
     <p
       className={`raylab-Reason ${isNever ? 'raylab-Callout raylab-mod-warn' : ''}`}
@@ -191,8 +191,8 @@ function Reason(props: { waiting: Waiting; cell: Cell; actions: CellActions }): 
 function Held({ cell, actions }: { cell: Cell; actions: CellActions }): React.JSX.Element {
   const [showsEach, setShowsEach] = React.useState(false);
   const shown = showsEach
-    ? cell.held.map((holder): Alike => [holder])
-    : groupAlike(cell.held).slice(0, MOST_HELD);
+    ? cell.held.map((holder): HolderGroup => [holder])
+    : groupHolders(cell.held).slice(0, MOST_HELD);
   return (
     <p className="raylab-Reason raylab-Held">
       <span>Keeps alive:</span>

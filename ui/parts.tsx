@@ -1,15 +1,9 @@
 import * as React from 'react';
 
-import {
-  STATES,
-  cellName,
-  countsInWords,
-  total,
-  unfinished,
-  type Alike,
-  type CellActions
-} from './cells';
+import type { CellActions } from './actions';
+import { STATES, total, unfinished, type HolderGroup } from './records';
 import type { CellRef, Counts, Problem } from './wire';
+import { cellName, countsInWords } from './wording';
 
 type ButtonProps = React.ButtonHTMLAttributes<HTMLButtonElement>;
 
@@ -83,7 +77,7 @@ export function CellLink(props: { cell: CellRef; actions: CellActions }): React.
 }
 
 export function ReleaseButton(props: {
-  holders: Alike;
+  holders: HolderGroup;
   actions: CellActions;
   isNamed?: boolean;
 }): React.JSX.Element | null {

@@ -1,8 +1,10 @@
+import { PromiseDelegate } from '@lumino/coreutils';
 import { expect, test, vi } from 'vitest';
 
 import { Choices } from '../../src/choices';
 import { Failure } from '../../ui/failure';
 import type { Cluster, Profile } from '../../ui/wire';
+import { cluster } from './records';
 import { connect } from './socket';
 
 test('choices become a request and a magic', async () => {
@@ -45,33 +47,47 @@ test('choices become a request and a magic', async () => {
 });
 
 test.each([
-  ['answer', 'failed'],
-  ['failed', 'answer'],
-  ['answer', 'starting', 'failed'],
-  ['starting', 'answer', 'failed'],
-  ['starting', 'failed', 'answer']
-])('a failed start is told once when it arrives as %s, %s', async (...order) => {
+  ['response', 'failed'],
+  ['failed', 'response'],
+  ['response', 'starting', 'failed'],
+  ['starting', 'response', 'failed'],
+  ['starting', 'failed', 'response']
+])('a failed start and its retry are each shown once: %s, then %s', async (...order) => {
   const { model, sockets } = await connect();
   const choices = new Choices({} as never, model);
   const failure = new Failure({ code: 'version_mismatch', message: 'No.' });
-  for (const state of order) {
-    if (state === 'answer') {
-      await choices.attempt(() => Promise.reject(failure));
-    } else {
-      const error = state === 'failed' ? failure.problem : null;
-      sockets[0].deliver({ clusters: [{ state, error } as Cluster] });
+  const error = { ...failure.problem, message: 'The same failure in other words.' };
+  for (const lifetime_id of ['first', 'retry']) {
+    const response = new PromiseDelegate<void>();
+    const attempt = choices.attempt(() => response.promise);
+    for (const event of order) {
+      if (event === 'response') {
+        response.reject(failure);
+        await attempt;
+      } else if (event === 'starting') {
+        sockets[0].deliver({ clusters: [cluster({ lifetime_id, state: 'starting' })] });
+      } else {
+        sockets[0].deliver({ clusters: [cluster({ lifetime_id, state: 'failed', error })] });
+      }
     }
+    expect([choices.state.problem, choices.cluster?.error]).toEqual([null, error]);
   }
-  expect([choices.state.problem, choices.cluster?.error]).toEqual([null, failure.problem]);
   sockets[0].deliver({ clusters: [] });
   expect(choices.state.problem).toBeNull();
 });
 
-test("a refusal is not hidden by a cluster that doesn't carry it", async () => {
+test.each([
+  ['running', null],
+  ['running', 'start_failed'],
+  ['failed', 'conflict'],
+  ['failed', 'start_failed']
+] as const)('a refusal is shown beside a cluster that was %s with %s', async (state, code) => {
   const { model, sockets } = await connect();
   const choices = new Choices({} as never, model);
-  sockets[0].deliver({ clusters: [{ state: 'running', error: null } as Cluster] });
+  const error = code && new Failure({ code, message: 'An earlier problem.' }).problem;
+  sockets[0].deliver({ clusters: [cluster({ state, error })] });
   const failure = new Failure({ code: 'start_failed', message: 'No.' });
   await choices.attempt(() => Promise.reject(failure));
+  sockets[0].deliver({});
   expect(choices.state.problem).toEqual(failure.problem);
 });

@@ -1,4 +1,4 @@
-import type { Cell, Counts } from '../../ui/wire';
+import type { Cell, Cluster, Counts, Holder } from '../../ui/wire';
 
 export function counts(some: Partial<Counts> = {}): Counts {
   return { waiting: 0, running: 0, finished: 0, failed: 0, cancelled: 0, ...some };
@@ -10,6 +10,7 @@ export function cell(some: Partial<Cell> = {}): Cell {
     path: 'a/demo.ipynb',
     cell_id: 'c',
     execution_count: 4,
+    id: 'run-1',
     cluster_id: 'local',
     run_id: 1,
     counts: counts(),
@@ -24,6 +25,50 @@ export function cell(some: Partial<Cell> = {}): Cell {
     expected_end: null,
     partial: null,
     lost: null,
+    ...some
+  };
+}
+
+export function cluster(some: Partial<Cluster> = {}): Cluster {
+  return {
+    id: 'local',
+    lifetime_id: 'lifetime-1',
+    state: 'running',
+    profile: 'auto',
+    simulated: false,
+    existing: false,
+    remote: false,
+    progress: '',
+    address: null,
+    dashboard_url: null,
+    resources: {},
+    nodes: 1,
+    notes: [],
+    error: null,
+    started_at: 0,
+    kernel_name: null,
+    python_version: '',
+    ray_version: '',
+    attached: [],
+    other_work: [],
+    work_is_known: true,
+    ...some
+  };
+}
+
+export function actor(label: string, some: Partial<Holder> = {}): Holder {
+  return {
+    kind: 'actor',
+    form: 'actor',
+    id: label,
+    label,
+    name: label,
+    count: 1,
+    idle: true,
+    pending: false,
+    releasable: true,
+    resources: {},
+    cell: null,
     ...some
   };
 }

@@ -1,18 +1,22 @@
 import { expect, test } from 'vitest';
 
 import { Notices } from '../../src/notices';
-import { groupAlike, holderName, title } from '../../ui/cells';
 import { layOut } from '../../ui/details/lanes';
 import { duration, exactDuration, size } from '../../ui/format';
-import type { Cell, Holder, Task } from '../../ui/wire';
-import { cell, counts } from './records';
+import { gpuNumber, groupHolders } from '../../ui/records';
+import type { Cell, GpuUsage, Task } from '../../ui/wire';
+import { cellTitle, holderName } from '../../ui/wording';
+import { actor, cell, counts } from './records';
 
 function task(start: number | null, end: number | null, gpus: string[] = []): Task {
   return { started_at: start, ended_at: end, gpus, pid: 7, state: 'running' } as Task;
 }
 
 function shape(tasks: Task[]) {
-  return layOut(tasks, 100).map(({ label, rows }) => [label, rows.map(row => row.length)]);
+  return layOut(tasks, 100).map(({ kind, id, rows }) => [
+    `${kind} ${id}`,
+    rows.map(row => row.length)
+  ]);
 }
 
 test('a lane for each GPU or worker', () => {
@@ -47,22 +51,46 @@ test('long work is announced at its first failure and at its end, and nothing el
   expect(at(51, ended)).toEqual([]);
 });
 
-test("a pool's actors are named together, and so are a class's methods", () => {
-  const actor = (name: string, some: Partial<Holder> = {}) =>
-    ({ kind: 'actor', name, count: 1, idle: true, cell: null, ...some }) as Holder;
+test("a pool's actors are named together", () => {
   const pending = { idle: false, pending: true };
   const holders = [...'AABB'].map(name => actor(name));
   holders.push(actor('B', pending), actor('C', pending));
-  expect(groupAlike(holders).map(alike => holderName(...alike))).toEqual([
+  expect(groupHolders(holders).map(group => holderName(...group))).toEqual([
     '2 idle A actors',
     '3 B actors, 1 pending',
     'pending actor C'
   ]);
-  const group = actor('placement group', { kind: 'placement_group', idle: false });
-  expect(holderName(group, group)).toBe('2 placement groups');
-  const of = (...names: string[]) =>
-    title(cell({ functions: names.map(name => ({ name, counts: counts() })) }));
-  expect([of('A.f'), of('A.f', 'A.g'), of('A.f', 'g')]).toEqual(['A.f', 'A', 'A.f, g']);
+});
+
+test.each([
+  ['placement_group', '', '2 placement groups'],
+  ['placement_group', 'my group', '2 placement groups my group'],
+  ['actor_group', 'Trainer', '2 actor groups Trainer'],
+  ['task', 'group_rows', 'group_rows × 2']
+] as const)('two holders of the form %s with the label "%s" are %s', (form, label, expected) => {
+  const kind = form === 'task' ? 'task' : 'placement_group';
+  const holder = actor(label, { kind, form, name: 'unused', idle: false });
+  expect(holderName(holder, holder)).toBe(expected);
+});
+
+test('a cell that called several methods of one class is named after the class', () => {
+  const title = (...functions: [string, string | null][]) =>
+    cellTitle(
+      cell({
+        functions: functions.map(([name, actor_class]) => ({ name, actor_class, counts: counts() }))
+      })
+    );
+  expect(title(['A.f', 'A'])).toBe('A.f');
+  expect(title(['A.f', 'A'], ['renamed', 'A'])).toBe('A');
+  expect(title(['A.f', 'A'], ['g', null])).toBe('A.f, g');
+  expect(title(['data.csv', null], ['data.json', null])).toBe('data.csv, data.json');
+  expect(title()).toBe('Earlier run');
+  expect(cellTitle(cell({ held: [...'AABC'].map(label => actor(label)) }))).toBe('A and 2 more');
+});
+
+test('a GPU is numbered by its id, or by its position if the id is a UUID', () => {
+  const ids = ['3', 'GPU-5e1f', 'MIG-77aa'];
+  expect(ids.map((id, position) => gpuNumber({ id } as GpuUsage, position))).toEqual([3, 1, 2]);
 });
 
 test('sizes and durations', () => {

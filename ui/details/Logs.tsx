@@ -2,6 +2,7 @@ import { HTMLSelect } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import { useLoad } from '../hooks';
+import { taskName } from '../wording';
 import { Loading } from './Loading';
 import type { TabProps } from './source';
 
@@ -28,7 +29,7 @@ export function Logs(props: TabProps): React.JSX.Element {
                 )}
                 {tasks.map(task => (
                   <option key={task.id} value={task.id}>
-                    {task.name} #{task.index + 1} ({task.state})
+                    {taskName(task)} ({task.state})
                   </option>
                 ))}
               </HTMLSelect>

@@ -1,9 +1,9 @@
 import * as React from 'react';
 
-import { STATES, total, type TaskState } from '../cells';
 import { duration, exactDuration, number } from '../format';
 import { useLoad } from '../hooks';
 import { CancelButton, LinkButton, SmallButton } from '../parts';
+import { STATES, total, type TaskState } from '../records';
 import type { Task } from '../wire';
 import { Loading } from './Loading';
 import type { TabProps } from './source';

@@ -3,6 +3,7 @@ import * as React from 'react';
 import { exactDuration, number } from '../format';
 import { useLoad } from '../hooks';
 import type { TaskPage } from '../wire';
+import { taskName } from '../wording';
 import { layOut } from './lanes';
 import { Loading } from './Loading';
 import type { TabProps } from './source';
@@ -24,14 +25,16 @@ function Chart({ page, now, onShowLog }: TabProps & { page: TaskPage }): React.J
   return (
     <>
       <div className="raylab-Timeline">
-        {lanes.map(({ label, rows }) => (
-          <React.Fragment key={label}>
-            <span className="raylab-Timeline-label">{label}</span>
-            <div role="group" aria-label={label}>
+        {lanes.map(({ kind, id, rows }) => (
+          <React.Fragment key={`${kind}/${id}`}>
+            <span className="raylab-Timeline-label">
+              {kind} {id}
+            </span>
+            <div role="group" aria-label={`${kind} ${id}`}>
               {rows.map((row, index) => (
                 <div key={index} className="raylab-Timeline-row">
                   {row.map(({ task, start: from, end }) => {
-                    const name = `${task.name} #${task.index + 1}`;
+                    const name = taskName(task);
                     const facts = `${name}: ${task.state}, ${exactDuration(end - from)}`;
                     return (
                       <button

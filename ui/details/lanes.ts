@@ -7,38 +7,43 @@ export interface Span {
 }
 
 export interface Lane {
-  readonly label: string;
-  /** A few tasks get a row each, like stairs. Many share rows, unless they overlap. */
+  readonly kind: 'GPU' | 'worker';
+  /** The GPU's label or the worker's process id. */
+  readonly id: string;
+  /** With few tasks, each has its own row. With many, those that don't overlap share a row. */
   readonly rows: Span[][];
 }
 
-// A task's end is recorded by its owner, a moment after the next may have started.
+// Ray records a task's end in the process that submitted it, so the recorded time can be slightly
+// later than the start of the next task. An overlap this short is ignored.
 const OVERLAP_SECONDS = 0.05;
-const MOST_STEPS = 16;
+const MAX_TASKS_WITH_OWN_ROW = 16;
 
-/** One lane per GPU, and one per worker for tasks without a GPU. */
+/** Returns one lane for each GPU, then one for each worker that ran tasks without a GPU. */
 export function layOut(tasks: readonly Task[], now: number): Lane[] {
   const spans = tasks.flatMap(task => {
     const start = task.started_at;
     const end = task.ended_at ?? (task.state === 'running' ? now : null);
     return start === null || end === null ? [] : [{ task, start, end: Math.max(start, end) }];
   });
-  const lanes = new Map<string, Span[][]>();
+  const sharesRows = spans.length > MAX_TASKS_WITH_OWN_ROW;
+  const lanes = { GPU: new Map<string, Span[][]>(), worker: new Map<string, Span[][]>() };
   for (const span of spans.sort((a, b) => a.start - b.start)) {
     const { gpus, pid } = span.task;
-    for (const label of gpus.length ? gpus.map(gpu => `GPU ${gpu}`) : [`worker ${pid}`]) {
-      const rows = lanes.get(label) ?? [];
-      const free =
-        spans.length > MOST_STEPS &&
-        rows.find(row => row.at(-1)!.end <= span.start + OVERLAP_SECONDS);
-      if (free) {
-        free.push(span);
+    const kind = gpus.length > 0 ? 'GPU' : 'worker';
+    for (const id of kind === 'GPU' ? gpus : [String(pid)]) {
+      const rows = lanes[kind].get(id) ?? [];
+      const freeRow = rows.find(row => row.at(-1)!.end <= span.start + OVERLAP_SECONDS);
+      if (sharesRows && freeRow) {
+        freeRow.push(span);
       } else {
-        lanes.set(label, [...rows, [span]]);
+        lanes[kind].set(id, [...rows, [span]]);
       }
     }
   }
-  return [...lanes]
-    .map(([label, rows]) => ({ label, rows }))
-    .sort((a, b) => a.label.localeCompare(b.label, 'en', { numeric: true }));
+  return (['GPU', 'worker'] as const).flatMap(kind =>
+    [...lanes[kind]]
+      .map(([id, rows]) => ({ kind, id, rows }))
+      .sort((a, b) => a.id.localeCompare(b.id, 'en', { numeric: true }))
+  );
 }

@@ -1,4 +1,5 @@
-import type { CellActions, TaskState } from '../cells';
+import type { CellActions } from '../actions';
+import type { TaskState } from '../records';
 import type { Cell, ErrorGroup, TaskLog, TaskPage } from '../wire';
 
 /** Where an opened strip gets the detail of its cell's latest run. */

@@ -1,0 +1,112 @@
+// Turns the server's records into the words that users read. The results are only for display:
+// code that needs a fact reads it from the record.
+
+import { number, plural } from './format';
+import { STATES, groupHolders, type HolderGroup } from './records';
+import type { Cell, CellRef, Cluster, Counts, Holder, Task } from './wire';
+
+const OWN_CLUSTER_STATES = {
+  stopped: 'Not running',
+  starting: 'Starting',
+  running: 'Running',
+  stopping: 'Stopping',
+  failed: 'Failed'
+};
+
+const EXISTING_CLUSTER_STATES = {
+  stopped: 'Not connected',
+  starting: 'Connecting',
+  running: 'Connected',
+  stopping: 'Disconnecting',
+  failed: 'Not reached'
+};
+
+export function clusterStateName(state: Cluster['state'] | 'stopped', isExisting: boolean): string {
+  return isExisting ? EXISTING_CLUSTER_STATES[state] : OWN_CLUSTER_STATES[state];
+}
+
+export function fileName(path: string): string {
+  return path.slice(path.lastIndexOf('/') + 1);
+}
+
+export function cellName(cell: CellRef): string {
+  const count = cell.execution_count;
+  return count === null ? fileName(cell.path) : `${fileName(cell.path)} [${count}]`;
+}
+
+/** Names a cell's work after the functions that it ran or, if there are none, what it created. */
+export function cellTitle({ functions, held }: Cell): string {
+  const actorClass = functions[0]?.actor_class;
+  if (actorClass && functions.length > 1 && functions.every(f => f.actor_class === actorClass)) {
+    return actorClass;
+  }
+  const names =
+    functions.length > 0
+      ? functions.map(({ name }) => name)
+      : groupHolders(held).map(([holder]) => holder.name);
+  if (names.length === 0) {
+    return 'Earlier run';
+  }
+  return names.length > 2 ? `${names[0]} and ${names.length - 1} more` : names.join(', ');
+}
+
+export function taskName(task: Task): string {
+  return `${task.name} #${task.index + 1}`;
+}
+
+export function countsInWords(counts: Counts): string {
+  return STATES.filter(state => counts[state])
+    .map(state => `${number(counts[state])} ${state}`)
+    .join(', ');
+}
+
+/** For example `idle actor Model`, `train × 4` or `3 Model actors, 2 pending`. */
+export function holderName(...holders: HolderGroup): string {
+  const [first] = holders;
+  const count = holders.reduce((sum, holder) => sum + holder.count, 0);
+  const pending = holders.filter(holder => holder.pending).length;
+  const areAllPending = pending === holders.length;
+  let state = '';
+  if (areAllPending) {
+    state = 'pending ';
+  } else if (holders.every(holder => holder.idle)) {
+    state = 'idle ';
+  }
+  if (count === 1) {
+    return first.kind === 'actor' ? `${state}actor ${first.name}` : `${state}${first.name}`;
+  }
+  if (first.form === 'task') {
+    return `${first.label} × ${number(count)}`;
+  }
+  const text = `${number(count)} ${state}${pluralHolderName(first)}`;
+  return pending > 0 && !areAllPending ? `${text}, ${number(pending)} pending` : text;
+}
+
+function pluralHolderName({ form, label, name }: Holder): string {
+  switch (form) {
+    case 'placement_group':
+      return label ? `placement groups ${label}` : 'placement groups';
+    case 'actor_group':
+      return `actor groups ${label}`;
+    default:
+      return `${name} actors`;
+  }
+}
+
+export function gpuList(labels: readonly string[]): string {
+  if (labels.length > 2) {
+    return plural(labels.length, 'GPU');
+  }
+  return labels.map(label => `GPU ${label}`).join(' and ');
+}
+
+/** Words `GpuUsage.reserved`. */
+export function gpuReservation(share: number | null): string {
+  if (share === null) {
+    return 'may be held';
+  }
+  if (share === 0) {
+    return 'free';
+  }
+  return share < 1 ? `${Math.round(100 * share)} % reserved` : 'reserved';
+}
