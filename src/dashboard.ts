@@ -2,7 +2,7 @@ import { MainAreaWidget, type IThemeManager } from '@jupyterlab/apputils';
 import { IFrame, ToolbarButton, launchIcon, refreshIcon } from '@jupyterlab/ui-components';
 
 import { rayIcon } from '../ui/icons';
-import type { RayModel } from './model';
+import type { RayModel, State } from './model';
 
 /** Ray's dashboard in a tab. It follows the theme, and reloads when the cluster is replaced. */
 export class DashboardWidget extends MainAreaWidget<IFrame> {
@@ -37,11 +37,9 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
     );
     _themes?.themeChanged.connect(this._load, this);
     model.changed.connect((_, { before, after }) => {
-      const [was, is] = [before, after].map(
-        ({ clusters }) =>
-          clusters.find(c => c.id === clusterId && c.state === 'running')?.started_at
-      );
-      if (before.connection !== 'connecting' && was !== is) {
+      // The first snapshot describes the cluster that the frame has already loaded.
+      const isFirstSnapshot = before.connection === 'connecting';
+      if (!isFirstSnapshot && this._runningLifetime(before) !== this._runningLifetime(after)) {
         this._load();
       }
     }, this);
@@ -50,6 +48,11 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
 
   private get _frame(): HTMLIFrameElement {
     return this.content.node.querySelector('iframe')!;
+  }
+
+  private _runningLifetime({ clusters }: State): string | undefined {
+    const cluster = clusters.find(({ id }) => id === this.clusterId);
+    return cluster?.state === 'running' ? cluster.lifetime_id : undefined;
   }
 
   private _address(): string {

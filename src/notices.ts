@@ -9,35 +9,41 @@ export interface Notice {
   readonly message: string;
 }
 
+interface UnfinishedRun {
+  readonly isLongWithFailure: boolean;
+}
+
 /**
- * Decides when long work is worth a notification: at its first failure, and at its end.
+ * Decides when to notify the user about a long run: at its first failure, and at its end.
  *
- * Only work that was seen unfinished counts, so a reload announces nothing old.
+ * Only runs that were once seen unfinished count, so reloading the page announces no old runs.
  */
 export class Notices {
-  next(cells: ReadonlyMap<string, Cell>, now: number, longSeconds: number): Notice[] {
+  /** Take the latest cells, and return the notifications that have become due. */
+  update(cells: Iterable<Cell>, now: number, minimumSeconds: number): Notice[] {
     const notices: Notice[] = [];
-    const watched = new Map<string, boolean>();
-    for (const [key, cell] of cells) {
-      const run = `${key}/${cell.run_id}`;
+    const unfinishedRuns = new Map<string, UnfinishedRun>();
+    for (const cell of cells) {
+      const previous = this._unfinishedRuns.get(cell.id);
       const elapsed = (cell.ended_at ?? now) - cell.started_at;
-      const isLong = elapsed >= longSeconds;
+      const isLong = elapsed >= minimumSeconds;
       const summary = `${cellName(cell)}: ${countsInWords(cell.counts)}`;
       if (unfinished(cell.counts)) {
-        const hasFailed = isLong && cell.counts.failed > 0;
-        if (hasFailed && this._failureIsTold.get(run) === false) {
+        const isLongWithFailure = isLong && cell.counts.failed > 0;
+        if (isLongWithFailure && previous && !previous.isLongWithFailure) {
           notices.push({ cell, type: 'error', message: `${summary}.` });
         }
-        watched.set(run, hasFailed);
-      } else if (this._failureIsTold.has(run) && isLong) {
+        unfinishedRuns.set(cell.id, { isLongWithFailure });
+      } else if (previous && isLong) {
         const type = cell.counts.failed || cell.lost ? 'error' : 'success';
         const message = `${summary} after ${duration(elapsed)}. ${cell.lost ?? ''}`.trim();
         notices.push({ cell, type, message });
       }
     }
-    this._failureIsTold = watched;
+    this._unfinishedRuns = unfinishedRuns;
     return notices;
   }
 
-  private _failureIsTold = new Map<string, boolean>();
+  /** The runs that were unfinished at the previous update, by id. */
+  private _unfinishedRuns = new Map<string, UnfinishedRun>();
 }

@@ -91,7 +91,7 @@ class StripWidget extends ReactWidget {
     if (cell === this._cell && isStale === this._isStale) {
       return;
     }
-    if (cell.run_id !== this._cell?.run_id || cell.kernel_id !== this._cell.kernel_id) {
+    if (cell.id !== this._cell?.id) {
       const { api } = this._context;
       this._source = {
         tasks: query => api.tasks(cell, query),
@@ -112,7 +112,7 @@ class StripWidget extends ReactWidget {
     }
     return (
       <Strip
-        key={this._cell.run_id}
+        key={this._cell.id}
         cell={this._cell}
         isStale={this._isStale}
         isOpen={this._isOpen}

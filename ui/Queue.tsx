@@ -3,15 +3,7 @@ import * as React from 'react';
 import type { CellActions } from './actions';
 import { joined, number } from './format';
 import { Bar, CancelButton, LinkButton, ReleaseButton } from './parts';
-import {
-  cellKey,
-  groupHolders,
-  hasLiveWork,
-  hasRunningTasks,
-  inFlight,
-  total,
-  unfinished
-} from './records';
+import { groupHolders, hasLiveWork, hasRunningTasks, inFlight, total, unfinished } from './records';
 import type { Cell } from './wire';
 import { cellTitle, countsInWords, fileName, holderName } from './wording';
 
@@ -49,7 +41,7 @@ export function Queue({ cells, actions }: Props): React.ReactNode {
           {own
             .filter(cell => !old.has(cell))
             .map(cell => (
-              <Entry key={`${cellKey(cell)}/${cell.run_id}`} cell={cell} actions={actions} />
+              <Entry key={cell.id} cell={cell} actions={actions} />
             ))}
         </ul>
         {old.size > 0 && <p className="raylab-Quiet">and {number(old.size)} that ended earlier</p>}

@@ -39,8 +39,11 @@ export const cellsPlugin: JupyterFrontEndPlugin<void> = {
 
     const notices = new Notices();
     model.changed.connect((_, { after }) => {
-      const due = notices.next(after.cells, model.now(), settings.notifyAfterSeconds);
-      for (const { cell, type, message } of settings.notify ? due : []) {
+      const due = notices.update(after.cells.values(), model.now(), settings.notifyAfterSeconds);
+      if (!settings.notify) {
+        return;
+      }
+      for (const { cell, type, message } of due) {
         const show = { label: 'Show', callback: () => actions.reveal(cell) };
         Notification.emit(message, type, { autoClose: false, actions: [show] });
       }

@@ -37,18 +37,25 @@ test('many tasks share a row, unless they overlap', () => {
 test('long work is announced at its first failure and at its end, and nothing else is', () => {
   const notices = new Notices();
   const at = (now: number, some: Partial<Cell>) =>
-    notices.next(new Map([['k/c', cell(some)]]), now, 30).map(({ message }) => message);
+    notices.update([cell(some)], now, 30).map(({ message }) => message);
   expect(at(90, { counts: counts({ finished: 1 }), ended_at: 80 })).toEqual([]);
-  expect(at(1, { run_id: 2, counts: counts({ running: 1 }) })).toEqual([]);
-  expect(at(2, { run_id: 2, counts: counts({ finished: 1 }), ended_at: 2 })).toEqual([]);
+  expect(at(1, { id: 'short', counts: counts({ running: 1 }) })).toEqual([]);
+  expect(at(2, { id: 'short', counts: counts({ finished: 1 }), ended_at: 2 })).toEqual([]);
 
-  expect(at(1, { run_id: 3, counts: counts({ running: 3 }) })).toEqual([]);
-  const failing = { run_id: 3, counts: counts({ running: 2, failed: 1 }) };
+  expect(at(1, { id: 'long', counts: counts({ running: 3 }) })).toEqual([]);
+  const failing = { id: 'long', counts: counts({ running: 2, failed: 1 }) };
   expect(at(40, failing)).toEqual(['demo.ipynb [4]: 1 failed, 2 running.']);
   expect(at(41, failing)).toEqual([]);
-  const ended = { run_id: 3, counts: counts({ finished: 2, failed: 1 }), ended_at: 50 };
+  const ended = { id: 'long', counts: counts({ finished: 2, failed: 1 }), ended_at: 50 };
   expect(at(50, ended)).toEqual(['demo.ipynb [4]: 2 finished, 1 failed after 50 s.']);
   expect(at(51, ended)).toEqual([]);
+});
+
+test('a run after a kernel restart is not mistaken for an earlier one with its number', () => {
+  const notices = new Notices();
+  notices.update([cell({ id: 'before', counts: counts({ running: 1 }) })], 1, 30);
+  const after = cell({ id: 'after', counts: counts({ finished: 1 }), ended_at: 50 });
+  expect(notices.update([after], 50, 30)).toEqual([]);
 });
 
 test("a pool's actors are named together", () => {
