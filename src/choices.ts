@@ -39,16 +39,23 @@ export class Choices {
     return this._state;
   }
 
-  /** The cluster that the panel is about: the picked profile's, or else the latest. */
+  /**
+   * The cluster that the panel shows. Until a profile is picked, this is the latest cluster.
+   *
+   * Otherwise it is the picked profile's cluster. If a local profile has none, it is the local
+   * cluster that starting the profile would replace.
+   */
   get cluster(): Cluster | null {
     const { clusters } = this._model.state;
-    const { profile, profiles } = this._state;
-    const isExisting = profiles.some(({ name, existing }) => name === profile && existing);
-    return (
-      clusters.find(cluster => profile === null || cluster.profile === profile) ??
-      clusters.find(cluster => !isExisting && !cluster.existing) ??
-      null
-    );
+    const { profile } = this._state;
+    if (profile === null) {
+      return clusters[0] ?? null;
+    }
+    const own = clusters.find(cluster => cluster.profile === profile);
+    if (own || this._findProfile(profile)?.remote) {
+      return own ?? null;
+    }
+    return clusters.find(cluster => !cluster.remote) ?? null;
   }
 
   get profile(): string {
@@ -64,7 +71,9 @@ export class Choices {
   /** A live cluster's own profile is left unnamed, so that it keeps the options it was given. */
   get request(): Partial<InitRequest> {
     const { cluster } = this;
-    const kernel_name = this._state.environment;
+    // The environments are on this machine, so the pick does not apply to a remote cluster.
+    const isRemote = cluster?.remote ?? this._findProfile(this.profile)?.remote;
+    const kernel_name = isRemote ? null : this._state.environment;
     if (cluster?.state === 'running' && cluster.profile === this.profile) {
       const isLatest = cluster === this._model.state.clusters[0];
       return isLatest
@@ -144,8 +153,12 @@ export class Choices {
     );
   }
 
+  private _findProfile(name: string): Profile | undefined {
+    return this._state.profiles.find(profile => profile.name === name);
+  }
+
   private _simulates(name: string): boolean {
-    const profile = this._state.profiles.find(profile => profile.name === name);
+    const profile = this._findProfile(name);
     const { selection } = this._model.state;
     return profile
       ? !profile.available && profile.can_simulate

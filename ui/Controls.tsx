@@ -35,8 +35,9 @@ export function Controls(props: Props): React.JSX.Element {
   const isCurrent = isLive && cluster?.profile === props.profile;
   const isChanging = state === 'starting' || state === 'stopping';
   const isExisting = cluster?.existing ?? profile?.existing ?? false;
+  const isRemote = cluster?.remote ?? profile?.remote ?? false;
   const isValid = !profile || profile.available || profile.can_simulate;
-  const canStart = isValid && (isExisting || environment?.available !== false);
+  const canStart = isValid && (isRemote || environment?.available !== false);
   const simulated = profile && !profile.available && profile.can_simulate ? ' simulated' : '';
   const own = profiles.filter(p => !p.existing);
   const id = React.useId();
@@ -61,7 +62,7 @@ export function Controls(props: Props): React.JSX.Element {
         </p>
       )}
 
-      {!isExisting && (
+      {!isRemote && (
         <>
           <label htmlFor={`${id}environment`}>Environment</label>
           <HTMLSelect

@@ -11,7 +11,7 @@ test('choices become a request and a magic', async () => {
   const { model, sockets } = await connect();
   const profiles = [
     { name: 'auto', available: true, can_simulate: true },
-    { name: 'team', available: true, existing: true },
+    { name: 'team', available: true, existing: true, remote: true },
     { name: '8xH100', available: false, can_simulate: true },
     { name: "Ann's $set", available: true, can_simulate: true }
   ] as Profile[];
@@ -44,6 +44,26 @@ test('choices become a request and a magic', async () => {
   const refusal = new Failure({ code: 'conflict', message: 'No.' });
   expect(await choices.attempt(() => Promise.reject(refusal))).toBe(false);
   expect(choices.state.problem?.message).toBe('No.');
+});
+
+test('a remote cluster that RayLab runs neither replaces the local one nor is replaced', async () => {
+  const { model, sockets } = await connect();
+  const profiles = [
+    { name: 'cpu', available: true, existing: false, remote: false },
+    { name: 'hpc', available: true, existing: false, remote: true }
+  ] as Profile[];
+  const api = { profiles: async () => profiles, environments: async () => [], select: vi.fn() };
+  const choices = new Choices(api, model);
+  await choices.refresh();
+  choices.pickEnvironment('torch');
+
+  sockets[0].deliver({ clusters: [cluster()] });
+  await choices.pickProfile('hpc');
+  expect([choices.cluster, choices.request.kernel_name]).toEqual([null, null]);
+
+  sockets[0].deliver({ clusters: [cluster({ id: 'hpc', profile: 'hpc', remote: true })] });
+  await choices.pickProfile('cpu');
+  expect([choices.cluster, choices.request.kernel_name]).toEqual([null, 'torch']);
 });
 
 test.each([
