@@ -1,4 +1,5 @@
 import { Dialog, Notification, showDialog } from '@jupyterlab/apputils';
+import { UseSignal } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import type { CellActions, JobActions } from '../ui/actions';
@@ -96,10 +97,20 @@ export class Actions implements CellActions, JobActions {
     if (!cluster || (cluster.state !== 'running' && !cluster.attached.length)) {
       return true;
     }
-    const { cells, jobs } = this._model.state;
+    const renderBody = () => {
+      const { clusters, cells, jobs, connection } = this._model.state;
+      return (
+        <LostWork
+          cluster={clusters.find(({ id }) => id === cluster.id)}
+          cells={[...cells.values()]}
+          jobs={jobs}
+          isStale={connection !== 'open'}
+        />
+      );
+    };
     return confirm(
       cluster.existing ? `${verb} from ${cluster.profile}?` : `${verb} Ray?`,
-      <LostWork cluster={cluster} cells={[...cells.values()]} jobs={jobs} />,
+      <UseSignal signal={this._model.changed}>{renderBody}</UseSignal>,
       verb
     );
   }

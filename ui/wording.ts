@@ -1,9 +1,9 @@
 // Turns the server's records into the words that users read. The results are only for display:
 // code that needs a fact reads it from the record.
 
-import { number, plural } from './format';
-import { STATES, groupHolders, type HolderGroup } from './records';
-import type { Cell, CellRef, Cluster, Counts, Holder, Task } from './wire';
+import { joined, number, plural } from './format';
+import { STATES, groupHolders, inFlight, type HolderGroup } from './records';
+import type { Cell, CellRef, Cluster, Counts, Holder, Job, OtherWork, Task } from './wire';
 
 const OWN_CLUSTER_STATES = {
   stopped: 'Not running',
@@ -91,6 +91,59 @@ function pluralHolderName({ form, label, name }: Holder): string {
     default:
       return `${name} actors`;
   }
+}
+
+/** One line of a list of work, such as `The script` `python train.py`: `1 GPU`. */
+export interface WorkInWords {
+  /** The words before the name. Any of the three fields may be empty. */
+  prefix: string;
+  name: string;
+  details: string;
+}
+
+/** Describes a cell's unfinished tasks, actors and placement groups. */
+export function cellWorkInWords(cell: Cell): WorkInWords {
+  const tasks = inFlight(cell);
+  const details = joined([
+    tasks > 0 && `${plural(tasks, 'unfinished task')} of ${cellTitle(cell)}`,
+    ...groupHolders(cell.held).map(holders => holderName(...holders))
+  ]);
+  return { prefix: '', name: cellName(cell), details };
+}
+
+export function jobInWords(job: Job): WorkInWords {
+  return { prefix: 'The job', name: job.name, details: '' };
+}
+
+export function otherWorkInWords(work: OtherWork): WorkInWords {
+  const { name } = work;
+  const tasks = pluralIfAny(work.tasks, 'running task');
+  const actors = pluralIfAny(work.actors, 'actor');
+  const groups = pluralIfAny(work.placement_groups, 'placement group');
+  const gpus = pluralIfAny(work.gpus, 'GPU');
+  switch (work.kind) {
+    case 'script':
+      return { prefix: 'The script', name, details: joined([tasks, actors, groups, gpus]) };
+    case 'serve_application': {
+      const replicas = pluralIfAny(work.actors, 'replica');
+      return { prefix: 'The Serve application', name, details: joined([replicas, gpus]) };
+    }
+    case 'detached': {
+      const noun = work.placement_groups > 0 && work.actors === 0 ? 'placement group' : 'actor';
+      const isSeveral = work.actors + work.placement_groups > 1;
+      const details = joined(isSeveral ? [tasks, actors, groups, gpus] : [tasks, gpus]);
+      return { prefix: `The detached ${noun}`, name, details };
+    }
+    case 'notebook': {
+      const created = [actors, groups].filter(Boolean).join(' and ');
+      const details = joined([tasks, created && `${created} that its tasks created`, gpus]);
+      return { prefix: '', name: fileName(name), details };
+    }
+  }
+}
+
+function pluralIfAny(count: number, noun: string): string {
+  return count > 0 ? plural(count, noun) : '';
 }
 
 export function gpuList(labels: readonly string[]): string {
