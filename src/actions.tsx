@@ -3,7 +3,7 @@ import { UseSignal } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import type { CellActions, JobActions } from '../ui/actions';
-import { problemOf } from '../ui/failure';
+import { toProblem } from '../ui/errors';
 import { LostWork } from '../ui/LostWork';
 import { groupHolders, type HolderGroup } from '../ui/records';
 import type { CellRef, Job } from '../ui/wire';
@@ -12,7 +12,7 @@ import type { Api } from './api';
 import type { Choices } from './choices';
 import type { RayModel } from './model';
 
-/** What a user can do to the cluster and its work. Whatever loses work asks first. */
+/** The user's actions on clusters and their work. Stopping and releasing ask for confirmation. */
 export class Actions implements CellActions, JobActions {
   constructor(
     private readonly _api: Api,
@@ -25,28 +25,33 @@ export class Actions implements CellActions, JobActions {
     return this._choices.attempt(() => this._api.init(this._choices.request));
   }
 
+  /** Returns false if the request failed, and true if it succeeded or the user declined. */
   async restart(): Promise<boolean> {
     const request = { ...this._choices.request, restart: true };
-    const confirmed = await this._confirmLoss('Restart');
-    return !confirmed || this._choices.attempt(() => this._api.init(request));
+    if (!(await this._confirmLoss('Restart'))) {
+      return true;
+    }
+    return this._choices.attempt(() => this._api.init(request));
   }
 
+  /** Returns false if the request failed, and true if it succeeded or the user declined. */
   async stop(): Promise<boolean> {
     const { cluster } = this._choices;
-    const confirmed =
-      cluster && (await this._confirmLoss(cluster.existing ? 'Disconnect' : 'Stop'));
-    return !confirmed || this._choices.attempt(() => this._api.stop(cluster.id));
+    if (!cluster || !(await this._confirmLoss(cluster.existing ? 'Disconnect' : 'Stop'))) {
+      return true;
+    }
+    return this._choices.attempt(() => this._api.stop(cluster.id));
   }
 
   cancel({ kernel_id, cell_id }: CellRef, force: boolean, taskId?: string): void {
     this._api
       .cancel({ kernel_id, cell_id, force, task_id: taskId ?? null })
       .then(({ actors }) => (force ? this._offerRelease(actors) : undefined))
-      .catch(report);
+      .catch(notifyOfError);
   }
 
   release(holders: HolderGroup): void {
-    this._release(holders).catch(report);
+    this._release(holders).catch(notifyOfError);
   }
 
   loadLog(job: Job): Promise<string> {
@@ -56,10 +61,10 @@ export class Actions implements CellActions, JobActions {
   stopJob(job: Job): void {
     confirm('Stop this job?', `${job.name} ends, with its tasks and actors.`, 'Stop')
       .then(confirmed => (confirmed ? this._api.stopJob(job) : undefined))
-      .catch(report);
+      .catch(notifyOfError);
   }
 
-  /** Force doesn't reach a call on an actor, since the actor's state would go with it. */
+  /** A forced cancellation does not end a call on an actor, so offer to release those actors. */
   private async _offerRelease(ids: readonly string[]): Promise<void> {
     const held = [...this._model.state.cells.values()].flatMap(cell => cell.held);
     const actors = held.filter(({ id }) => ids.includes(id));
@@ -72,20 +77,22 @@ export class Actions implements CellActions, JobActions {
     }
   }
 
-  private async _release(holders: HolderGroup, why = ''): Promise<void> {
+  private async _release(holders: HolderGroup, explanation = ''): Promise<void> {
     const [{ kind, cell }] = holders;
     if (!cell) {
       return;
     }
-    const [comes, its, it] =
+    const [itComes, its, it] =
       holders.length > 1 ? ['They come', 'Their', 'them'] : ['It comes', 'Its', 'it'];
     const loss =
       kind === 'actor'
         ? `${its} state is lost, and unfinished calls fail.`
         : `The tasks and actors in ${it} end.`;
     const title = `Release the ${holderName(...holders)}?`;
-    if (await confirm(title, `${comes} from ${cellName(cell)}. ${loss}${why}`, 'Release')) {
-      // The last first, or a pending one would start in the place of one that has gone.
+    if (
+      await confirm(title, `${itComes} from ${cellName(cell)}. ${loss}${explanation}`, 'Release')
+    ) {
+      // Release in reverse order. Otherwise a pending holder would start on the freed resources.
       for (const { id } of [...holders].reverse()) {
         await this._api.release({ kernel_id: cell.kernel_id, id });
       }
@@ -121,7 +128,7 @@ async function confirm(title: string, body: Dialog.Body<void>, verb: string): Pr
   return (await showDialog({ title, body, buttons, defaultButton: 0 })).button.accept;
 }
 
-function report(error: unknown): void {
-  const { message, hint } = problemOf(error);
+function notifyOfError(error: unknown): void {
+  const { message, hint } = toProblem(error);
   Notification.error(`${message} ${hint}`, { autoClose: 8000 });
 }

@@ -1,7 +1,7 @@
 import { URLExt } from '@jupyterlab/coreutils';
 import { ServerConnection } from '@jupyterlab/services';
 
-import { Failure } from '../ui/failure';
+import { RequestError } from '../ui/errors';
 import type * as wire from '../ui/wire';
 
 type Query = Record<string, string | number | undefined>;
@@ -10,7 +10,7 @@ function jobRoute({ cluster_id, id }: wire.Job): string {
   return `clusters/${encodeURIComponent(cluster_id)}/jobs/${encodeURIComponent(id)}`;
 }
 
-/** RayLab's routes on the Jupyter server. Every method rejects with a `Failure`. */
+/** RayLab's routes on the Jupyter server. Every method rejects with a `RequestError`. */
 export class Api {
   constructor(private readonly _settings: ServerConnection.ISettings) {}
 
@@ -44,19 +44,19 @@ export class Api {
   }
 
   tasks(cell: wire.CellRef, query: Query): Promise<wire.TaskPage> {
-    return this._about(cell, 'tasks', query);
+    return this._getForCell(cell, 'tasks', query);
   }
 
   timeline(cell: wire.CellRef): Promise<wire.TaskPage> {
-    return this._about(cell, 'timeline');
+    return this._getForCell(cell, 'timeline');
   }
 
   async errors(cell: wire.CellRef): Promise<wire.ErrorGroup[]> {
-    return (await this._about<{ errors: wire.ErrorGroup[] }>(cell, 'errors')).errors;
+    return (await this._getForCell<{ errors: wire.ErrorGroup[] }>(cell, 'errors')).errors;
   }
 
   log(cell: wire.CellRef, taskId: string): Promise<wire.TaskLog> {
-    return this._about(cell, 'log', { task_id: taskId });
+    return this._getForCell(cell, 'log', { task_id: taskId });
   }
 
   async jobLog(job: wire.Job): Promise<string> {
@@ -81,9 +81,9 @@ export class Api {
     return new WebSocket(URLExt.join(wsUrl, 'raylab/api/events') + query);
   }
 
-  private _about<T>(cell: wire.CellRef, route: string, more: Query = {}): Promise<T> {
+  private _getForCell<T>(cell: wire.CellRef, route: string, parameters: Query = {}): Promise<T> {
     const query = new URLSearchParams({ kernel_id: cell.kernel_id, cell_id: cell.cell_id });
-    for (const [name, value] of Object.entries(more)) {
+    for (const [name, value] of Object.entries(parameters)) {
       if (value !== undefined) {
         query.set(name, String(value));
       }
@@ -95,16 +95,19 @@ export class Api {
     const url = `${URLExt.join(this._settings.baseUrl, 'raylab/api')}/${route}`;
     const init = { method, body: body && JSON.stringify(body) };
     const response = await ServerConnection.makeRequest(url, init, this._settings).catch(() => {
-      throw new Failure({ code: 'unreachable', message: "The Jupyter server doesn't answer." });
+      throw new RequestError({
+        code: 'unreachable',
+        message: "The Jupyter server doesn't answer."
+      });
     });
     const content = await response.json().catch(() => undefined);
     if (response.ok) {
       return content;
     }
     if (content?.code) {
-      throw new Failure(content);
+      throw new RequestError(content);
     }
-    throw new Failure(
+    throw new RequestError(
       response.status === 404
         ? {
             code: 'not_enabled',

@@ -1,21 +1,22 @@
 import { Signal } from '@lumino/signaling';
 
-import { problemOf } from '../ui/failure';
+import { toProblem } from '../ui/errors';
 import type { Cluster, Environment, InitRequest, Problem, Profile } from '../ui/wire';
 import type { Api } from './api';
+import { initMagic, isGpuProfileName } from './magic';
 import type { RayModel } from './model';
 
 export interface ChoicesState {
   readonly profiles: readonly Profile[];
   readonly environments: readonly Environment[];
-  /** What was picked since the cluster last started. */
+  /** The profile that the user has picked since a cluster last started. */
   readonly profile: string | null;
   readonly environment: string | null;
-  /** Why the last request was refused, unless the cluster carries that error itself. */
+  /** Why the last request failed. Null if the cluster's own error already says so. */
   readonly problem: Problem | null;
 }
 
-/** What the panel's pickers offer, and what the next Start would ask for. */
+/** The options in the panel's pickers, the user's picks, and the start request that they make. */
 export class Choices {
   readonly changed = new Signal<this, void>(this);
 
@@ -68,7 +69,12 @@ export class Choices {
     return environment ?? this.cluster?.kernel_name ?? environments[0]?.name ?? null;
   }
 
-  /** A live cluster's own profile is left unnamed, so that it keeps the options it was given. */
+  /**
+   * The request that Start, Connect or Restart sends.
+   *
+   * It names no profile if the latest cluster already runs the picked one, so that a restart keeps
+   * the options that the cluster was started with.
+   */
   get request(): Partial<InitRequest> {
     const { cluster } = this;
     // The environments are on this machine, so the pick does not apply to a remote cluster.
@@ -80,26 +86,22 @@ export class Choices {
         ? { kernel_name }
         : { profile: cluster.profile, simulate: cluster.simulated, kernel_name };
     }
-    return { profile: this.profile, simulate: this._simulates(this.profile), kernel_name };
+    return { profile: this.profile, simulate: this._shouldSimulate(this.profile), kernel_name };
   }
 
-  /** The magic that would start the same. */
+  /** The `%ray_init` line that starts the same cluster as the Start button. */
   get magic(): string {
     const { profile } = this;
-    if (profile === 'auto' || !this._state.profiles.some(({ name }) => name === profile)) {
-      const { cluster } = this;
-      const isShape = /^\d+x[\w.-]+$/.test(profile);
-      return isShape
-        ? `%ray_init ${profile}${cluster?.simulated ? ' --simulate' : ''}`
-        : '%ray_init';
+    if (profile !== 'auto' && this._findProfile(profile)) {
+      return initMagic(profile, this._shouldSimulate(profile));
     }
-    // Quoted for the shell-like line, with `$` and braces doubled against IPython's expansion.
-    const quoted = `'${profile.replaceAll("'", `'"'"'`).replace(/[${}]/g, '$&$&')}'`;
-    const word = /^[\w.-]+$/.test(profile) ? profile : quoted;
-    return `%ray_init ${word}${this._simulates(profile) ? ' --simulate' : ''}`;
+    if (isGpuProfileName(profile)) {
+      return initMagic(profile, this.cluster?.simulated ?? false);
+    }
+    return '%ray_init';
   }
 
-  /** Asking for environments runs each kernel's Python, so this waits until the panel is shown. */
+  /** Load the pickers' options. This runs each kernel's Python, so call it only when needed. */
   async refresh(): Promise<void> {
     this._set({ problem: null });
     await this.attempt(() =>
@@ -112,8 +114,11 @@ export class Choices {
 
   async pickProfile(profile: string): Promise<void> {
     this._set({ profile, problem: null });
-    if (this._state.profiles.some(p => p.name === profile && (p.available || p.can_simulate))) {
-      await this.attempt(() => this._api.select({ profile, simulate: this._simulates(profile) }));
+    const picked = this._findProfile(profile);
+    if (picked?.available || picked?.can_simulate) {
+      await this.attempt(() =>
+        this._api.select({ profile, simulate: this._shouldSimulate(profile) })
+      );
     }
   }
 
@@ -129,7 +134,7 @@ export class Choices {
       await request();
       return true;
     } catch (error) {
-      const problem = problemOf(error);
+      const problem = toProblem(error);
       this._lifetimeFailedBeforeRequest = alreadyFailed;
       const isNew = problem.code !== 'start_cancelled' && !this._isShownByCluster(problem);
       this._set({ problem: isNew ? problem : null });
@@ -157,7 +162,7 @@ export class Choices {
     return this._state.profiles.find(profile => profile.name === name);
   }
 
-  private _simulates(name: string): boolean {
+  private _shouldSimulate(name: string): boolean {
     const profile = this._findProfile(name);
     const { selection } = this._model.state;
     return profile

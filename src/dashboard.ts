@@ -32,7 +32,7 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
       new ToolbarButton({
         icon: launchIcon,
         label: 'Open in a browser tab',
-        onClick: () => window.open(this._address(), '_blank', 'noopener')
+        onClick: () => window.open(this._currentUrl(), '_blank', 'noopener')
       })
     );
     _themes?.themeChanged.connect(this._load, this);
@@ -55,7 +55,7 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
     return cluster?.state === 'running' ? cluster.lifetime_id : undefined;
   }
 
-  private _address(): string {
+  private _currentUrl(): string {
     const theme = this._themes?.theme;
     const isLight = !theme || this._themes.isLight(theme);
     let page = '';
@@ -68,10 +68,10 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
   }
 
   private _load(): void {
-    const address = this._address();
-    // An address that differs at most in its fragment would not load anew.
+    const url = this._currentUrl();
+    // Replace the frame, because setting `src` does not reload it if only the fragment differs.
     const frame = this._frame.cloneNode() as HTMLIFrameElement;
-    frame.src = address;
+    frame.src = url;
     this._frame.replaceWith(frame);
   }
 }

@@ -28,7 +28,8 @@ export async function revealCell(commands: CommandRegistry, cell: CellRef): Prom
   notebook.deselectAll();
   notebook.activeCellIndex = index;
   await notebook.scrollToItem(index, 'center');
-  // In a long notebook that was an estimate: the cell may not have been drawn yet.
+  // A long notebook estimates the position of a cell that is not rendered yet, so scroll again
+  // once it has been rendered.
   await notebook.widgets[index]?.ready;
   if (notebook.activeCellIndex === index) {
     await notebook.scrollToItem(index, 'center');

@@ -12,7 +12,7 @@ interface Props {
   model: RayModel;
   choices: Choices;
   actions: Actions;
-  examine: () => Promise<Finding[]>;
+  runChecks: () => Promise<Finding[]>;
   openDashboard: () => void;
   insertMagic: () => void;
 }
@@ -25,7 +25,11 @@ export class PanelWidget extends ReactWidget {
     this.title.caption = 'Ray';
     this.node.setAttribute('role', 'region');
     this.node.setAttribute('aria-label', 'Ray');
-    const redraw = () => this.isVisible && this.update();
+    const redraw = () => {
+      if (this.isVisible) {
+        this.update();
+      }
+    };
     _props.choices.changed.connect(redraw, this);
     _props.model.changed.connect((_, { before, after }) => {
       redraw();
@@ -41,14 +45,14 @@ export class PanelWidget extends ReactWidget {
   }
 
   protected render(): React.JSX.Element {
-    const { model, choices, actions, examine, openDashboard, insertMagic } = this._props;
+    const { model, choices, actions, runChecks, openDashboard, insertMagic } = this._props;
     const { connection, clusters, nodes, cells, jobs } = model.state;
     return (
       <Panel
         connection={connection}
         cluster={choices.cluster}
         jobs={jobs}
-        examine={examine}
+        runChecks={runChecks}
         nodes={nodes}
         cells={[...cells.values()]}
         clock={model.now}

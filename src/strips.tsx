@@ -32,7 +32,7 @@ export class NotebookStrips {
   ) {
     const { model } = _context;
     model.changed.connect(this.sync, this);
-    // A new cell's widget is made after this signal.
+    // The notebook creates a new cell's widget after this signal, so wait for that.
     _panel.content.modelContentChanged.connect(() => queueMicrotask(() => this.sync()), this);
     _panel.sessionContext.kernelChanged.connect(this.sync, this);
     _panel.sessionContext.propertyChanged.connect(() => model.notebooksChanged(), this);
@@ -46,24 +46,25 @@ export class NotebookStrips {
     }
     const { model, isEnabled } = this._context;
     const kernel_id = this._panel.sessionContext.session?.kernel?.id;
-    const stale = new Map(this._strips);
-    for (const widget of kernel_id && isEnabled() ? this._panel.content.widgets : []) {
+    const unused = new Map(this._strips);
+    const widgets = kernel_id && isEnabled() ? this._panel.content.widgets : [];
+    for (const widget of widgets) {
       const cell = model.state.cells.get(cellKey({ kernel_id, cell_id: widget.model.id }));
       if (cell) {
-        stale.delete(widget);
-        this._stripOf(widget).present(cell, model.state.connection !== 'open');
+        unused.delete(widget);
+        this._getOrCreateStrip(widget).setCell(cell, model.state.connection !== 'open');
       }
     }
-    for (const [widget, strip] of stale) {
+    for (const [widget, strip] of unused) {
       strip.dispose();
       this._strips.delete(widget);
     }
   }
 
-  private _stripOf(widget: CellWidget): StripWidget {
-    const known = this._strips.get(widget);
-    if (known) {
-      return known;
+  private _getOrCreateStrip(widget: CellWidget): StripWidget {
+    const current = this._strips.get(widget);
+    if (current) {
+      return current;
     }
     const strip = new StripWidget(this._context);
     this._strips.set(widget, strip);
@@ -83,11 +84,11 @@ class StripWidget extends ReactWidget {
   constructor(private readonly _context: StripContext) {
     super();
     this.addClass('raylab-CellQueue');
-    // Keys pressed on the strip's controls are not the notebook's shortcuts.
+    // Keys that are pressed on the strip's controls must not trigger the notebook's shortcuts.
     this.node.dataset.lmSuppressShortcuts = 'true';
   }
 
-  present(cell: Cell, isStale: boolean): void {
+  setCell(cell: Cell, isStale: boolean): void {
     if (cell === this._cell && isStale === this._isStale) {
       return;
     }

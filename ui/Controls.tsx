@@ -1,7 +1,7 @@
 import { HTMLSelect } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import { duration, joined, plural, size } from './format';
+import { duration, joinWithDots, plural, size } from './format';
 import { useNow } from './hooks';
 import { LinkButton, ProblemView, SimulatedBadge } from './parts';
 import type { Cluster, Environment, Problem, Profile } from './wire';
@@ -36,10 +36,11 @@ export function Controls(props: Props): React.JSX.Element {
   const isChanging = state === 'starting' || state === 'stopping';
   const isExisting = cluster?.existing ?? profile?.existing ?? false;
   const isRemote = cluster?.remote ?? profile?.remote ?? false;
-  const isValid = !profile || profile.available || profile.can_simulate;
-  const canStart = isValid && (isRemote || environment?.available !== false);
-  const simulated = profile && !profile.available && profile.can_simulate ? ' simulated' : '';
-  const own = profiles.filter(p => !p.existing);
+  const isProfileUsable = !profile || profile.available || profile.can_simulate;
+  const canStart = isProfileUsable && (isRemote || environment?.available !== false);
+  const willSimulate = profile !== undefined && !profile.available && profile.can_simulate;
+  const labelSuffix = willSimulate ? ' simulated' : '';
+  const ownProfiles = profiles.filter(p => !p.existing);
   const id = React.useId();
   return (
     <div className="raylab-Controls raylab-Section-body">
@@ -51,14 +52,17 @@ export function Controls(props: Props): React.JSX.Element {
         onChange={event => props.onPickProfile(event.target.value)}
       >
         {!profile && <option>{props.profile}</option>}
-        <Options label="Available" profiles={own.filter(p => p.available)} />
-        <Options label="Existing clusters" profiles={profiles.filter(p => p.existing)} />
-        <Options label="Not on this machine" profiles={own.filter(p => !p.available)} />
+        <ProfileOptions label="Available" profiles={ownProfiles.filter(p => p.available)} />
+        <ProfileOptions label="Existing clusters" profiles={profiles.filter(p => p.existing)} />
+        <ProfileOptions
+          label="Not on this machine"
+          profiles={ownProfiles.filter(p => !p.available)}
+        />
       </HTMLSelect>
       {profile && !isCurrent && (
         <p className="raylab-Quiet">
           {profile.reason ?? profile.description}
-          {simulated && " You can simulate it: Ray schedules the GPUs, but CUDA can't use them."}
+          {willSimulate && " You can simulate it: Ray schedules the GPUs, but CUDA can't use them."}
         </p>
       )}
 
@@ -87,26 +91,24 @@ export function Controls(props: Props): React.JSX.Element {
         </>
       )}
 
-      <State cluster={cluster} isExisting={isExisting} clock={props.clock} />
+      <ClusterState cluster={cluster} isExisting={isExisting} clock={props.clock} />
       <div className="raylab-Buttons">
         {(!state || state === 'failed') && (
-          <Button isMain disabled={!canStart} onClick={props.onStart}>
-            {isExisting ? 'Connect' : `Start${simulated}`}
+          <Button isPrimary disabled={!canStart} onClick={props.onStart}>
+            {isExisting ? 'Connect' : `Start${labelSuffix}`}
           </Button>
         )}
         {state === 'running' && !isExisting && (
           <Button
-            isMain={!isCurrent || !!cluster?.error}
+            isPrimary={!isCurrent || !!cluster?.error}
             disabled={!canStart}
             onClick={props.onRestart}
           >
-            {isCurrent ? 'Restart' : `Restart as ${props.profile}${simulated}`}
+            {isCurrent ? 'Restart' : `Restart as ${props.profile}${labelSuffix}`}
           </Button>
         )}
         {(isLive || state === 'failed') && (
-          <Button onClick={props.onStop}>
-            {isExisting ? 'Disconnect' : isLive ? 'Stop' : 'Dismiss'}
-          </Button>
+          <Button onClick={props.onStop}>{stopLabel(isExisting, isLive)}</Button>
         )}
       </div>
       {props.problem && <ProblemView problem={props.problem} />}
@@ -136,7 +138,14 @@ export function Controls(props: Props): React.JSX.Element {
   );
 }
 
-function Options(props: { label: string; profiles: Profile[] }): React.JSX.Element | null {
+function stopLabel(isExisting: boolean, isLive: boolean): string {
+  if (isExisting) {
+    return 'Disconnect';
+  }
+  return isLive ? 'Stop' : 'Dismiss';
+}
+
+function ProfileOptions(props: { label: string; profiles: Profile[] }): React.JSX.Element | null {
   if (!props.profiles.length) {
     return null;
   }
@@ -144,7 +153,7 @@ function Options(props: { label: string; profiles: Profile[] }): React.JSX.Eleme
     <optgroup label={props.label}>
       {props.profiles.map(({ name, gpu_memory, available, simulated, can_simulate }) => (
         <option key={name} value={name}>
-          {joined([
+          {joinWithDots([
             name,
             gpu_memory && size(gpu_memory),
             (simulated || !available) && (can_simulate ? 'simulated' : 'unavailable')
@@ -155,7 +164,7 @@ function Options(props: { label: string; profiles: Profile[] }): React.JSX.Eleme
   );
 }
 
-function State({
+function ClusterState({
   cluster,
   isExisting,
   clock
@@ -176,7 +185,7 @@ function State({
       {cluster?.progress && <p className="raylab-Quiet">{cluster.progress}…</p>}
       {cluster?.state === 'running' && (
         <p className="raylab-Quiet" title={cluster.attached.join('\n')}>
-          {joined([
+          {joinWithDots([
             duration(now - cluster.started_at),
             plural(cluster.attached.length, 'notebook')
           ])}
@@ -187,9 +196,9 @@ function State({
 }
 
 function Button({
-  isMain,
+  isPrimary,
   ...props
-}: React.ButtonHTMLAttributes<HTMLButtonElement> & { isMain?: boolean }): React.JSX.Element {
-  const kind = isMain ? 'jp-mod-accept' : 'jp-mod-reject';
+}: React.ButtonHTMLAttributes<HTMLButtonElement> & { isPrimary?: boolean }): React.JSX.Element {
+  const kind = isPrimary ? 'jp-mod-accept' : 'jp-mod-reject';
   return <button type="button" className={`jp-mod-styled ${kind}`} {...props} />;
 }

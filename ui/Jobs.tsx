@@ -3,13 +3,13 @@ import * as React from 'react';
 
 import type { JobActions } from './actions';
 import { Loading } from './details/Loading';
-import { duration, joined, number } from './format';
+import { duration, joinWithDots, number } from './format';
 import { useLoad, useNow } from './hooks';
 import { LinkButton, SmallButton } from './parts';
 import { isActiveJob } from './records';
 import type { Job } from './wire';
 
-const RECENT = 3;
+const MAX_ENDED_JOBS = 3;
 
 interface Props {
   jobs: readonly Job[];
@@ -17,7 +17,7 @@ interface Props {
   actions: JobActions;
 }
 
-/** The active jobs, and the few that ended last. */
+/** Lists the active jobs and the most recently ended ones. */
 export function Jobs({ jobs, clock, actions }: Props): React.JSX.Element {
   const [showsAll, setShowsAll] = React.useState(false);
   const now = useNow(clock, jobs.some(isActiveJob));
@@ -29,7 +29,7 @@ export function Jobs({ jobs, clock, actions }: Props): React.JSX.Element {
       </p>
     );
   }
-  const shown = showsAll ? jobs : jobs.slice(0, jobs.filter(isActiveJob).length + RECENT);
+  const shown = showsAll ? jobs : jobs.slice(0, jobs.filter(isActiveJob).length + MAX_ENDED_JOBS);
   return (
     <>
       <ul>
@@ -71,7 +71,7 @@ function Entry(props: { job: Job; now: number; actions: JobActions }): React.JSX
         )}
       </p>
       <p className={job.state === 'failed' ? 'raylab-Failed' : 'raylab-Quiet'}>
-        {joined([job.state, duration((job.ended_at ?? props.now) - job.started_at)])}
+        {joinWithDots([job.state, duration((job.ended_at ?? props.now) - job.started_at)])}
       </p>
       {isOpen && <Log job={job} actions={actions} />}
     </li>

@@ -17,7 +17,7 @@ interface Props {
   clock: () => number;
   jobs: readonly Job[];
   actions: CellActions & JobActions;
-  examine: () => Promise<Finding[]>;
+  runChecks: () => Promise<Finding[]>;
   controls: ControlsProps;
   onOpenDashboard: () => void;
 }
@@ -50,7 +50,7 @@ export function Panel(props: Props): React.JSX.Element {
       )}
       {connection === 'open' && <Controls cluster={cluster} clock={props.clock} {...controls} />}
       {isRunning && (
-        <Section title="Resources" isBounded>
+        <Section title="Resources" hasMaxHeight>
           <Resources
             nodes={nodes.filter(node => node.cluster_id === cluster.id)}
             actions={actions}
@@ -73,21 +73,21 @@ export function Panel(props: Props): React.JSX.Element {
       )}
       {connection === 'open' && (
         <Section title="Checks" startsClosed>
-          <Checks examine={props.examine} />
+          <Checks runChecks={props.runChecks} />
         </Section>
       )}
     </div>
   );
 }
 
-/** A closed section's content is not drawn, and so loads nothing. */
+/** A collapsible section. While it is closed, its content is not rendered and sends no requests. */
 function Section(
-  props: React.PropsWithChildren<{ title: string; startsClosed?: boolean; isBounded?: boolean }>
+  props: React.PropsWithChildren<{ title: string; startsClosed?: boolean; hasMaxHeight?: boolean }>
 ): React.JSX.Element {
   const [isOpen, setIsOpen] = React.useState(!props.startsClosed);
   return (
     <details
-      className={`raylab-Section ${props.isBounded ? 'raylab-mod-bounded' : ''}`}
+      className={`raylab-Section ${props.hasMaxHeight ? 'raylab-mod-bounded' : ''}`}
       open={isOpen}
       onToggle={event => setIsOpen(event.currentTarget.open)}
     >

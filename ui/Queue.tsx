@@ -1,21 +1,21 @@
 import * as React from 'react';
 
 import type { CellActions } from './actions';
-import { joined, number } from './format';
+import { joinWithDots, number } from './format';
 import { Bar, CancelButton, LinkButton, ReleaseButton } from './parts';
 import { groupHolders, hasLiveWork, hasRunningTasks, inFlight, total, unfinished } from './records';
 import type { Cell } from './wire';
 import { cellTitle, countsInWords, fileName, holderName } from './wording';
 
-const RECENT = 3;
-const MOST_HELD = 5;
+const MAX_ENDED_CELLS = 3;
+const MAX_HOLDER_GROUPS = 5;
 
 interface Props {
   cells: readonly Cell[];
   actions: CellActions;
 }
 
-/** Each notebook's live cells, and the few that ended last. */
+/** Lists each notebook's cells that have live work, and the most recently ended ones. */
 export function Queue({ cells, actions }: Props): React.ReactNode {
   if (!cells.length) {
     return (
@@ -29,22 +29,26 @@ export function Queue({ cells, actions }: Props): React.ReactNode {
   for (const cell of [...cells].sort((a, b) => a.started_at - b.started_at)) {
     byKernel.set(cell.kernel_id, [...(byKernel.get(cell.kernel_id) ?? []), cell]);
   }
-  return [...byKernel].map(([kernelId, own]) => {
-    const old = new Set(own.filter(cell => !hasLiveWork(cell)).slice(0, -RECENT));
-    const { path } = own[0]!;
+  return [...byKernel].map(([kernelId, kernelCells]) => {
+    const hidden = new Set(
+      kernelCells.filter(cell => !hasLiveWork(cell)).slice(0, -MAX_ENDED_CELLS)
+    );
+    const { path } = kernelCells[0]!;
     return (
       <section key={kernelId} className="raylab-Notebook" aria-label={path}>
         <h4 className="raylab-Clipped" title={path}>
           {fileName(path)}
         </h4>
         <ul>
-          {own
-            .filter(cell => !old.has(cell))
+          {kernelCells
+            .filter(cell => !hidden.has(cell))
             .map(cell => (
               <Entry key={cell.id} cell={cell} actions={actions} />
             ))}
         </ul>
-        {old.size > 0 && <p className="raylab-Quiet">and {number(old.size)} that ended earlier</p>}
+        {hidden.size > 0 && (
+          <p className="raylab-Quiet">and {number(hidden.size)} that ended earlier</p>
+        )}
       </section>
     );
   });
@@ -56,7 +60,7 @@ function Entry({ cell, actions }: { cell: Cell; actions: CellActions }): React.J
   const infeasible = cell.waiting.find(({ reason }) => reason === 'infeasible');
   const name =
     (cell.execution_count === null ? '' : `[${cell.execution_count}] `) + cellTitle(cell);
-  const facts = joined([
+  const summary = joinWithDots([
     countsInWords(counts),
     unfinished(nested) && `${number(unfinished(nested))} nested`,
     total(earlier) && `${number(total(earlier))} from an earlier run`,
@@ -74,22 +78,22 @@ function Entry({ cell, actions }: { cell: Cell; actions: CellActions }): React.J
         </LinkButton>
         {inFlight(cell) > 0 && (
           <CancelButton
-            what={name}
+            target={name}
             isRunning={hasRunningTasks(cell)}
             onCancel={force => actions.cancel(cell, force)}
           />
         )}
       </p>
       {unfinished(counts) > 0 && <Bar counts={counts} label={name} />}
-      <p className={counts.failed ? 'raylab-Failed' : 'raylab-Quiet'}>{facts}</p>
+      <p className={counts.failed ? 'raylab-Failed' : 'raylab-Quiet'}>{summary}</p>
       {infeasible && <p className="raylab-Callout raylab-mod-warn">{infeasible.message}</p>}
-      {held.slice(0, MOST_HELD).map(holders => (
+      {held.slice(0, MAX_HOLDER_GROUPS).map(holders => (
         <p key={holders[0].id} className="raylab-Row">
           <span className="raylab-Row-text">{holderName(...holders)}</span>
           <ReleaseButton holders={holders} actions={actions} />
         </p>
       ))}
-      {held.length > MOST_HELD && <p>and {number(held.length - MOST_HELD)} more</p>}
+      {held.length > MAX_HOLDER_GROUPS && <p>and {number(held.length - MAX_HOLDER_GROUPS)} more</p>}
     </li>
   );
 }

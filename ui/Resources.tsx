@@ -1,7 +1,7 @@
 import * as React from 'react';
 
 import type { CellActions } from './actions';
-import { joined, number, size } from './format';
+import { joinWithDots, number, size } from './format';
 import { CellLink, LinkButton } from './parts';
 import { gpuNumber } from './records';
 import type { GpuProcess, GpuReading, GpuUsage, Holder, NodeUsage } from './wire';
@@ -13,8 +13,8 @@ const LABELS: Record<string, string | undefined> = {
   memory: 'Memory',
   object_store_memory: 'Objects'
 };
-const HISTORY = 30;
-const FIRST_NODES = 16;
+const HISTORY_LENGTH = 30;
+const MAX_NODES = 16;
 
 interface Props {
   nodes: readonly NodeUsage[];
@@ -23,7 +23,7 @@ interface Props {
 
 export function Resources({ nodes, actions }: Props): React.JSX.Element {
   const [showsAll, setShowsAll] = React.useState(false);
-  const shown = showsAll ? nodes : nodes.slice(0, FIRST_NODES);
+  const shown = showsAll ? nodes : nodes.slice(0, MAX_NODES);
   return (
     <>
       <Nodes nodes={shown} actions={actions} />
@@ -54,7 +54,7 @@ function Nodes({ nodes, actions }: Props): React.ReactNode {
             </strong>
             {holders.map(holder => (
               <p key={holder.id} className="raylab-Gpu-user">
-                <Owner holder={holder} actions={actions} />
+                <HolderLine holder={holder} actions={actions} />
               </p>
             ))}
           </div>
@@ -97,22 +97,22 @@ function Meter({ name, node }: { name: string; node: NodeUsage }): React.JSX.Ele
 function Gpu(props: { gpu: GpuUsage; position: number; actions: CellActions }): React.JSX.Element {
   const { gpu, position, actions } = props;
   const { reading, reserved, memory } = gpu;
-  const listed = new Set(reading?.processes.map(({ holder }) => holder?.id));
+  const holdersWithProcess = new Set(reading?.processes.map(({ holder }) => holder?.id));
   return (
     <div className="raylab-Gpu" role="group" aria-label={`GPU ${gpu.label}`}>
       <p className="raylab-Row">
         <strong title={gpu.id}>GPU {gpuNumber(gpu, position)}</strong>
         <span className="raylab-Clipped raylab-Quiet">
-          {joined([gpu.model, memory && size(memory)])}
+          {joinWithDots([gpu.model, memory && size(memory)])}
         </span>
         <span className={reserved ? undefined : 'raylab-Quiet'}>{gpuReservation(reserved)}</span>
       </p>
       {reading && <Reading reading={reading} memory={memory} />}
       {gpu.holders
-        .filter(holder => !listed.has(holder.id))
+        .filter(holder => !holdersWithProcess.has(holder.id))
         .map(holder => (
           <p key={holder.id} className="raylab-Gpu-user">
-            <Owner holder={holder} actions={actions} />
+            <HolderLine holder={holder} actions={actions} />
           </p>
         ))}
       {reading?.processes.map(process => (
@@ -123,35 +123,35 @@ function Gpu(props: { gpu: GpuUsage; position: number; actions: CellActions }): 
 }
 
 function Reading({ reading, memory }: { reading: GpuReading; memory: number | null }) {
-  const say = (value: number | null, format: (value: number) => string) =>
+  const formatIfKnown = (value: number | null, format: (value: number) => string) =>
     value === null ? 'n/a' : format(value);
   return (
     <div className="raylab-Meters raylab-Gpu-user">
       <span>Load</span>
-      <Sparkline values={reading.utilization_history} top={100} />
-      <span>{say(reading.utilization, percent => `${percent} %`)}</span>
+      <Sparkline values={reading.utilization_history} max={100} />
+      <span>{formatIfKnown(reading.utilization, percent => `${percent} %`)}</span>
       <span>Memory</span>
-      <Sparkline values={reading.memory_history} top={memory ?? Infinity} />
-      <span>{say(reading.memory_used, size)}</span>
+      <Sparkline values={reading.memory_history} max={memory ?? Infinity} />
+      <span>{formatIfKnown(reading.memory_used, size)}</span>
       <span className="raylab-Meters-wide raylab-Quiet">
-        Temperature {say(reading.temperature, degrees => `${degrees}\u00a0°C`)} · power{' '}
-        {say(reading.power, watts => `${Math.round(watts)}\u00a0W`)}
+        Temperature {formatIfKnown(reading.temperature, degrees => `${degrees}\u00a0°C`)} · power{' '}
+        {formatIfKnown(reading.power, watts => `${Math.round(watts)}\u00a0W`)}
       </span>
     </div>
   );
 }
 
-function Sparkline({ values, top }: { values: number[]; top: number }): React.JSX.Element {
-  const first = HISTORY - values.length;
+function Sparkline({ values, max }: { values: number[]; max: number }): React.JSX.Element {
+  const first = HISTORY_LENGTH - values.length;
   return (
     <svg
       className="raylab-Sparkline"
-      viewBox={`0 0 ${HISTORY} 1`}
+      viewBox={`0 0 ${HISTORY_LENGTH} 1`}
       preserveAspectRatio="none"
       aria-hidden="true"
     >
       {values.map((value, index) => (
-        <rect key={index} x={first + index} y={1 - value / top} width={1} height={value / top} />
+        <rect key={index} x={first + index} y={1 - value / max} width={1} height={value / max} />
       ))}
     </svg>
   );
@@ -159,19 +159,26 @@ function Sparkline({ values, top }: { values: number[]; top: number }): React.JS
 
 function Process({ process, actions }: { process: GpuProcess; actions: CellActions }) {
   const { holder, pid, name, memory, is_ray } = process;
-  const mark = is_ray === null ? 'owner unknown' : !is_ray && "not Ray's";
   return (
     <p className="raylab-Gpu-user" title={name}>
-      {holder ? <Owner holder={holder} actions={actions} /> : fileName(name)}{' '}
-      {mark && <span className="raylab-Badge">{mark}</span>}{' '}
-      <span className="raylab-Quiet raylab-Unbroken">
+      {holder ? <HolderLine holder={holder} actions={actions} /> : fileName(name)}{' '}
+      {!is_ray && (
+        <span className="raylab-Badge">{is_ray === null ? 'owner unknown' : "not Ray's"}</span>
+      )}{' '}
+      <span className="raylab-Quiet raylab-NoWrap">
         pid {pid} · {memory === null ? 'n/a' : size(memory)}
       </span>
     </p>
   );
 }
 
-function Owner({ holder, actions }: { holder: Holder; actions: CellActions }): React.JSX.Element {
+function HolderLine({
+  holder,
+  actions
+}: {
+  holder: Holder;
+  actions: CellActions;
+}): React.JSX.Element {
   return (
     <>
       {holderName(holder)} ·{' '}

@@ -1,6 +1,6 @@
 import * as React from 'react';
 
-import { joined, number } from './format';
+import { joinWithDots, number } from './format';
 import { rayIcon } from './icons';
 import type { Cell, Cluster } from './wire';
 
@@ -26,20 +26,24 @@ export function StatusItem(props: Props): React.JSX.Element {
 }
 
 function summary({ isStale, cluster, cells }: Props): string {
-  if (isStale || !cluster) {
-    return isStale ? 'disconnected' : 'off';
+  if (isStale) {
+    return 'disconnected';
+  }
+  if (!cluster) {
+    return 'off';
   }
   const counts = (['running', 'waiting'] as const).map(state => {
     const count = cells.reduce(
       (sum, { counts, nested, earlier }) => sum + counts[state] + nested[state] + earlier[state],
       0
     );
-    return count && `${number(count)} ${state}`;
+    return count > 0 && `${number(count)} ${state}`;
   });
   const name = cluster.profile + (cluster.simulated ? ' (simulated)' : '');
-  return joined([
+  return joinWithDots([
     name,
-    cluster.state !== 'running' ? cluster.state : cluster.error && 'needs attention',
+    cluster.state !== 'running' && cluster.state,
+    cluster.state === 'running' && cluster.error && 'needs attention',
     ...counts
   ]);
 }

@@ -4,7 +4,7 @@ import * as React from 'react';
 import type { CellActions } from './actions';
 import { Details } from './details/Details';
 import type { DetailSource } from './details/source';
-import { duration, exactDuration, joined, number, plural } from './format';
+import { duration, exactDuration, joinWithDots, number, plural } from './format';
 import { useNow } from './hooks';
 import { Bar, CancelButton, CellLink, LinkButton, ReleaseButton } from './parts';
 import {
@@ -17,12 +17,12 @@ import {
   unfinished,
   type HolderGroup
 } from './records';
-import type { Cell, Waiting } from './wire';
+import type { Cell, CellRef, Waiting } from './wire';
 import { cellTitle, countsInWords, gpuList, holderName } from './wording';
 
-const MOST_REASONS = 4;
-const MOST_FUNCTIONS = 6;
-const MOST_HELD = 5;
+const MAX_REASONS = 4;
+const MAX_FUNCTIONS = 6;
+const MAX_HOLDER_GROUPS = 5;
 
 interface Props {
   cell: Cell;
@@ -35,19 +35,19 @@ interface Props {
   source: DetailSource;
 }
 
-/** What a cell submitted: a live bar while it runs, one quiet line once it has ended. */
+/** Shows a cell's work: a progress bar while it runs, and a one-line summary afterwards. */
 export function Strip(props: Props): React.JSX.Element {
   const { cell, isStale, actions } = props;
   const { counts } = cell;
   const isLive = inFlight(cell) > 0 && !isStale;
-  const isBusy = unfinished(counts) > 0;
+  const hasUnfinishedTasks = unfinished(counts) > 0;
   const now = useNow(props.clock, isLive);
   const canOpen = total(counts) > 0 && !cell.lost && !isStale;
   const isOpen = canOpen && props.isOpen;
   const Caret = (isOpen ? caretDownIcon : caretRightIcon).react;
-  const mood = isLive || cell.waiting.length ? 'live' : 'quiet';
+  const appearance = isLive || cell.waiting.length ? 'live' : 'quiet';
   return (
-    <div className={`raylab-Strip raylab-mod-${mood}`} role="group" aria-label="Ray tasks">
+    <div className={`raylab-Strip raylab-mod-${appearance}`} role="group" aria-label="Ray tasks">
       <div className="raylab-Strip-head">
         <button
           type="button"
@@ -60,31 +60,31 @@ export function Strip(props: Props): React.JSX.Element {
           <Caret tag="span" />
           <span className="raylab-Strip-title">{cellTitle(cell)}</span>
         </button>
-        {isBusy && <Bar counts={counts} label={cellTitle(cell)} />}
+        {hasUnfinishedTasks && <Bar counts={counts} label={cellTitle(cell)} />}
         <span className="raylab-Strip-summary">
-          {isBusy ? progress(cell, isStale ? null : now) : <Ending cell={cell} />}
+          {hasUnfinishedTasks ? progress(cell, isStale ? null : now) : <FinalSummary cell={cell} />}
         </span>
         {isLive && (
           <CancelButton
-            what="this cell's tasks"
+            target="this cell's tasks"
             isRunning={hasRunningTasks(cell)}
             onCancel={force => actions.cancel(cell, force)}
           />
         )}
       </div>
       <div className="raylab-Strip-body">
-        {isBusy && <Legend cell={cell} />}
-        {(isBusy || isOpen) && cell.functions.length > 1 && <Functions cell={cell} />}
+        {hasUnfinishedTasks && <Legend cell={cell} />}
+        {(hasUnfinishedTasks || isOpen) && cell.functions.length > 1 && <Functions cell={cell} />}
         {!isStale &&
           cell.waiting
             .filter(({ reason }) => reason !== 'starting' || !counts.running)
-            .slice(0, MOST_REASONS)
+            .slice(0, MAX_REASONS)
             .map((waiting, index) => (
-              <Reason key={index} waiting={waiting} cell={cell} actions={actions} />
+              <WaitingReason key={index} waiting={waiting} cell={cell} actions={actions} />
             ))}
         {total(cell.nested) > 0 && <p>Nested tasks: {countsInWords(cell.nested)}</p>}
         {total(cell.earlier) > 0 && <p>From an earlier run: {countsInWords(cell.earlier)}</p>}
-        {cell.held.length > 0 && !isStale && <Held cell={cell} actions={actions} />}
+        {cell.held.length > 0 && !isStale && <HeldResources cell={cell} actions={actions} />}
         {cell.partial && <p className="raylab-Quiet">{cell.partial}</p>}
         {cell.lost && <p role="status">{cell.lost} This work ended with it.</p>}
         {isStale && inFlight(cell) > 0 && (
@@ -101,21 +101,21 @@ export function Strip(props: Props): React.JSX.Element {
 function progress(cell: Cell, now: number | null): string {
   const all = total(cell.counts);
   const left = now && cell.expected_end ? cell.expected_end - now : 0;
-  return joined([
+  return joinWithDots([
     `${number(all - unfinished(cell.counts))} of ${number(all)}`,
     now && duration(now - cell.started_at),
     left >= 1 && `about ${duration(left)} left`
   ]);
 }
 
-function Ending({ cell }: { cell: Cell }): React.JSX.Element | null {
+function FinalSummary({ cell }: { cell: Cell }): React.JSX.Element | null {
   const { counts, ended_at, started_at } = cell;
   if (!total(counts)) {
     return null;
   }
   return (
     <span className={counts.failed ? 'raylab-Failed' : undefined}>
-      {joined([countsInWords(counts), ended_at && exactDuration(ended_at - started_at)])}
+      {joinWithDots([countsInWords(counts), ended_at && exactDuration(ended_at - started_at)])}
     </span>
   );
 }
@@ -135,13 +135,13 @@ function Legend({ cell }: { cell: Cell }): React.JSX.Element {
 }
 
 function Functions({ cell }: { cell: Cell }): React.JSX.Element {
-  const busyFirst = [...cell.functions].sort(
-    (a, b) => Math.sign(unfinished(b.counts)) - Math.sign(unfinished(a.counts))
+  const unfinishedFirst = [...cell.functions].sort(
+    (a, b) => Number(unfinished(b.counts) > 0) - Number(unfinished(a.counts) > 0)
   );
-  const hidden = busyFirst.length - MOST_FUNCTIONS;
+  const hidden = unfinishedFirst.length - MAX_FUNCTIONS;
   return (
     <div className="raylab-Functions">
-      {busyFirst.slice(0, MOST_FUNCTIONS).map(({ name, counts }) => (
+      {unfinishedFirst.slice(0, MAX_FUNCTIONS).map(({ name, counts }) => (
         <React.Fragment key={name}>
           <span className="raylab-Clipped">{name}</span>
           <Bar counts={counts} label={name} />
@@ -155,44 +155,51 @@ function Functions({ cell }: { cell: Cell }): React.JSX.Element {
   );
 }
 
-function Reason(props: { waiting: Waiting; cell: Cell; actions: CellActions }): React.JSX.Element {
+function WaitingReason(props: {
+  waiting: Waiting;
+  cell: Cell;
+  actions: CellActions;
+}): React.JSX.Element {
   const { waiting, cell, actions } = props;
-  const isNever = waiting.reason === 'infeasible';
-  const others = waiting.holders.flatMap(({ cell: theirs }) =>
-    theirs && cellKey(theirs) !== cellKey(cell) ? [[cellKey(theirs), theirs] as const] : []
-  );
+  const isInfeasible = waiting.reason === 'infeasible';
+  const otherCells = new Map<string, CellRef>();
+  for (const holder of waiting.holders) {
+    if (holder.cell && cellKey(holder.cell) !== cellKey(cell)) {
+      otherCells.set(cellKey(holder.cell), holder.cell);
+    }
+  }
   const needsName = waiting.name !== cellTitle(cell);
-  const kinds = groupHolders(waiting.holders);
+  const holderGroups = groupHolders(waiting.holders);
   return (
     <p
-      className={`raylab-Reason ${isNever ? 'raylab-Callout raylab-mod-warn' : ''}`}
+      className={`raylab-Reason ${isInfeasible ? 'raylab-Callout raylab-mod-warn' : ''}`}
       data-reason={waiting.reason}
-      role={isNever ? 'alert' : undefined}
+      role={isInfeasible ? 'alert' : undefined}
     >
       <span>
         {needsName && `${waiting.name}: `}
         {waiting.message}
       </span>
-      {[...new Map(others)].map(([key, theirs]) => (
-        <CellLink key={key} cell={theirs} actions={actions} />
+      {[...otherCells].map(([key, otherCell]) => (
+        <CellLink key={key} cell={otherCell} actions={actions} />
       ))}
-      {kinds.map(([first]) => (
+      {holderGroups.map(([first]) => (
         <ReleaseButton
           key={first.id}
           holders={[first]}
           actions={actions}
-          isNamed={kinds.length > 1}
+          showsName={holderGroups.length > 1}
         />
       ))}
     </p>
   );
 }
 
-function Held({ cell, actions }: { cell: Cell; actions: CellActions }): React.JSX.Element {
+function HeldResources({ cell, actions }: { cell: Cell; actions: CellActions }): React.JSX.Element {
   const [showsEach, setShowsEach] = React.useState(false);
   const shown = showsEach
     ? cell.held.map((holder): HolderGroup => [holder])
-    : groupHolders(cell.held).slice(0, MOST_HELD);
+    : groupHolders(cell.held).slice(0, MAX_HOLDER_GROUPS);
   return (
     <p className="raylab-Reason raylab-Held">
       <span>Keeps alive:</span>

@@ -12,7 +12,7 @@ export function size(bytes: number): string {
   return `${Number(value.toFixed(value < 10 ? 1 : 0))} ${['B', 'KB', 'MB', 'GB', 'TB'][power]}`;
 }
 
-/** Whole seconds, for a clock that ticks. */
+/** Rounds to whole seconds or minutes, which suits a time that is still changing. */
 export function duration(seconds: number): string {
   if (seconds < 99.5) {
     return `${Math.max(0, Math.round(seconds))} s`;
@@ -21,7 +21,7 @@ export function duration(seconds: number): string {
   return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
-/** For something that has ended. */
+/** More precise than `duration`, for work that has ended. */
 export function exactDuration(seconds: number): string {
   if (seconds < 1) {
     return `${Math.max(0, Math.round(seconds * 1000))} ms`;
@@ -33,6 +33,7 @@ export function exactDuration(seconds: number): string {
   return whole < 3600 ? `${Math.floor(whole / 60)} min ${whole % 60} s` : duration(seconds);
 }
 
-export function joined(parts: readonly (string | false | 0 | null | undefined)[]): string {
+/** Joins the parts with a middle dot, and leaves out those that are empty or false. */
+export function joinWithDots(parts: readonly (string | false | 0 | null | undefined)[]): string {
   return parts.filter(Boolean).join(' · ');
 }

@@ -1,6 +1,6 @@
 import { LabIcon } from '@jupyterlab/ui-components';
 
-/** One source fanning out to three workers. */
+/** RayLab's icon: a circle that is connected to three workers. */
 export const rayIcon = new LabIcon({
   name: 'raylab:ray',
   svgstr: `<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">

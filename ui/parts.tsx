@@ -38,28 +38,28 @@ export function Bar({ counts, label }: { counts: Counts; label: string }): React
   );
 }
 
-/** Asks tasks to stop. If some go on running, the same button offers to end their processes. */
+/** Cancels tasks. If some keep running, the button then offers to end their processes. */
 export function CancelButton(props: {
-  what: string;
+  target: string;
   isRunning: boolean;
   onCancel: (force: boolean) => void;
 }): React.JSX.Element {
-  const [wasAsked, setWasAsked] = React.useState(false);
-  const force = wasAsked && props.isRunning;
+  const [wasClicked, setWasClicked] = React.useState(false);
+  const force = wasClicked && props.isRunning;
   return (
     <SmallButton
       className={force ? 'raylab-mod-warn' : ''}
-      aria-label={`${force ? 'Force stop' : 'Cancel'} ${props.what}`}
+      aria-label={`${force ? 'Force stop' : 'Cancel'} ${props.target}`}
       title={
         force
           ? 'End the worker processes, and ask before ending an actor'
           : 'Drop what waits, and interrupt what runs'
       }
       onClick={event => {
-        // The second click of a double click is not a second decision.
+        // Ignore the second click of a double click, which would otherwise force the stop.
         if (event.detail < 2) {
           props.onCancel(force);
-          setWasAsked(true);
+          setWasClicked(true);
         }
       }}
     >
@@ -79,9 +79,9 @@ export function CellLink(props: { cell: CellRef; actions: CellActions }): React.
 export function ReleaseButton(props: {
   holders: HolderGroup;
   actions: CellActions;
-  isNamed?: boolean;
+  showsName?: boolean;
 }): React.JSX.Element | null {
-  const { holders, actions, isNamed } = props;
+  const { holders, actions, showsName } = props;
   const [holder] = holders;
   if (!holder.releasable) {
     return null;
@@ -89,7 +89,7 @@ export function ReleaseButton(props: {
   const verb = holders.length > 1 ? 'Release all' : 'Release';
   return (
     <SmallButton aria-label={`${verb} ${holder.name}`} onClick={() => actions.release(holders)}>
-      {isNamed ? `${verb} ${holder.name}` : verb}
+      {showsName ? `${verb} ${holder.name}` : verb}
     </SmallButton>
   );
 }

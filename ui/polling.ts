@@ -1,6 +1,6 @@
 import { Poll } from '@lumino/polling';
 
-import { problemOf } from './failure';
+import { toProblem } from './errors';
 import type { Problem } from './wire';
 
 /** The outcome of a request. Both fields are missing until the request has been answered. */
@@ -28,7 +28,7 @@ export function pollLoad<T>(
   const poll = pollEverySecond('load', async () => {
     const loaded = await load().then(
       value => ({ value }),
-      error => ({ problem: problemOf(error) })
+      error => ({ problem: toProblem(error) })
     );
     if (poll.isDisposed) {
       return;

@@ -1,7 +1,7 @@
 // Turns the server's records into the words that users read. The results are only for display:
 // code that needs a fact reads it from the record.
 
-import { joined, number, plural } from './format';
+import { joinWithDots, number, plural } from './format';
 import { STATES, groupHolders, inFlight, type HolderGroup } from './records';
 import type { Cell, CellRef, Cluster, Counts, Holder, Job, OtherWork, Task } from './wire';
 
@@ -104,7 +104,7 @@ export interface WorkInWords {
 /** Describes a cell's unfinished tasks, actors and placement groups. */
 export function cellWorkInWords(cell: Cell): WorkInWords {
   const tasks = inFlight(cell);
-  const details = joined([
+  const details = joinWithDots([
     tasks > 0 && `${plural(tasks, 'unfinished task')} of ${cellTitle(cell)}`,
     ...groupHolders(cell.held).map(holders => holderName(...holders))
   ]);
@@ -123,20 +123,20 @@ export function otherWorkInWords(work: OtherWork): WorkInWords {
   const gpus = pluralIfAny(work.gpus, 'GPU');
   switch (work.kind) {
     case 'script':
-      return { prefix: 'The script', name, details: joined([tasks, actors, groups, gpus]) };
+      return { prefix: 'The script', name, details: joinWithDots([tasks, actors, groups, gpus]) };
     case 'serve_application': {
       const replicas = pluralIfAny(work.actors, 'replica');
-      return { prefix: 'The Serve application', name, details: joined([replicas, gpus]) };
+      return { prefix: 'The Serve application', name, details: joinWithDots([replicas, gpus]) };
     }
     case 'detached': {
       const noun = work.placement_groups > 0 && work.actors === 0 ? 'placement group' : 'actor';
       const isSeveral = work.actors + work.placement_groups > 1;
-      const details = joined(isSeveral ? [tasks, actors, groups, gpus] : [tasks, gpus]);
+      const details = joinWithDots(isSeveral ? [tasks, actors, groups, gpus] : [tasks, gpus]);
       return { prefix: `The detached ${noun}`, name, details };
     }
     case 'notebook': {
       const created = [actors, groups].filter(Boolean).join(' and ');
-      const details = joined([tasks, created && `${created} that its tasks created`, gpus]);
+      const details = joinWithDots([tasks, created && `${created} that its tasks created`, gpus]);
       return { prefix: '', name: fileName(name), details };
     }
   }

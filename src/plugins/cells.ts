@@ -24,17 +24,18 @@ export const cellsPlugin: JupyterFrontEndPlugin<void> = {
     let settings = { showStrips: false, notify: false, notifyAfterSeconds: 0 };
     const strips = new WeakMap<NotebookPanel, NotebookStrips>();
     const context = { api, model, actions, isEnabled: () => settings.showStrips };
-    const follow = (panel: NotebookPanel) => strips.set(panel, new NotebookStrips(panel, context));
-    notebooks.forEach(follow);
-    notebooks.widgetAdded.connect((_, panel) => follow(panel));
+    const addStrips = (panel: NotebookPanel) =>
+      strips.set(panel, new NotebookStrips(panel, context));
+    notebooks.forEach(addStrips);
+    notebooks.widgetAdded.connect((_, panel) => addStrips(panel));
 
-    const apply = ({ composite }: ISettingRegistry.ISettings) => {
+    const applySettings = ({ composite }: ISettingRegistry.ISettings) => {
       settings = composite as typeof settings;
       notebooks.forEach(panel => strips.get(panel)?.sync());
     };
     void registry.load(ID).then(loaded => {
-      apply(loaded);
-      loaded.changed.connect(apply);
+      applySettings(loaded);
+      loaded.changed.connect(applySettings);
     });
 
     const notices = new Notices();

@@ -24,7 +24,7 @@ export const dashboardPlugin: JupyterFrontEndPlugin<void> = {
       execute: async args => {
         const id = typeof args.id === 'string' ? args.id : (choices.cluster?.id ?? 'local');
         if (!shell) {
-          // Jupyter Notebook's page has room for one document.
+          // Jupyter Notebook shows one document per page, so the dashboard gets a browser tab.
           window.open(api.dashboardUrl(id), '_blank', 'noopener');
           return;
         }

@@ -26,38 +26,48 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
       model,
       choices,
       actions,
-      examine: api.doctor,
+      runChecks: api.doctor,
       openDashboard: () => void commands.execute(Commands.openDashboard),
       insertMagic: () => void commands.execute(Commands.insertInit)
     });
     shell.add(panel, 'left', { rank: 250 });
     restorer?.add(panel, panel.id);
 
-    const show = () => panel.isVisible || shell.activateById(panel.id);
+    const showPanel = () => {
+      if (!panel.isVisible) {
+        shell.activateById(panel.id);
+      }
+    };
+    // The panel is where the error of a failed request appears.
+    const showPanelOnFailure = (succeeded: boolean) => {
+      if (!succeeded) {
+        showPanel();
+      }
+    };
     const state = () => choices.cluster?.state;
     commands.addCommand(Commands.showPanel, {
       label: args => (args.isLauncher ? 'Ray' : 'Show Ray Panel'),
       caption: 'Pick an accelerator, start Ray and watch its queue',
       icon: args => (args.isLauncher ? rayIcon : undefined),
-      execute: show
+      execute: showPanel
     });
     commands.addCommand(Commands.start, {
       label: 'Start Ray',
       isEnabled: () => state() === undefined || state() === 'failed',
       execute: () => {
-        show();
+        showPanel();
         return actions.start();
       }
     });
     commands.addCommand(Commands.stop, {
       label: 'Stop Ray…',
       isEnabled: () => state() === 'starting' || state() === 'running',
-      execute: async () => (await actions.stop()) || show()
+      execute: () => actions.stop().then(showPanelOnFailure)
     });
     commands.addCommand(Commands.restart, {
       label: 'Restart Ray…',
       isEnabled: () => state() === 'running' && !choices.cluster?.existing,
-      execute: async () => (await actions.restart()) || show()
+      execute: () => actions.restart().then(showPanelOnFailure)
     });
     commands.addCommand(Commands.insertInit, {
       label: 'Insert %ray_init',

@@ -2,7 +2,7 @@ import { PromiseDelegate } from '@lumino/coreutils';
 import { expect, test, vi } from 'vitest';
 
 import { Choices } from '../../src/choices';
-import { Failure } from '../../ui/failure';
+import { RequestError } from '../../ui/errors';
 import type { Cluster, Profile } from '../../ui/wire';
 import { cluster } from './records';
 import { connect } from './socket';
@@ -41,7 +41,7 @@ test('choices become a request and a magic', async () => {
   await choices.pickProfile('8xH100');
   expect(choices.cluster?.profile).toBe('custom');
 
-  const refusal = new Failure({ code: 'conflict', message: 'No.' });
+  const refusal = new RequestError({ code: 'conflict', message: 'No.' });
   expect(await choices.attempt(() => Promise.reject(refusal))).toBe(false);
   expect(choices.state.problem?.message).toBe('No.');
 });
@@ -75,7 +75,7 @@ test.each([
 ])('a failed start and its retry are each shown once: %s, then %s', async (...order) => {
   const { model, sockets } = await connect();
   const choices = new Choices({} as never, model);
-  const failure = new Failure({ code: 'version_mismatch', message: 'No.' });
+  const failure = new RequestError({ code: 'version_mismatch', message: 'No.' });
   const error = { ...failure.problem, message: 'The same failure in other words.' };
   for (const lifetime_id of ['first', 'retry']) {
     const response = new PromiseDelegate<void>();
@@ -104,9 +104,9 @@ test.each([
 ] as const)('a refusal is shown beside a cluster that was %s with %s', async (state, code) => {
   const { model, sockets } = await connect();
   const choices = new Choices({} as never, model);
-  const error = code && new Failure({ code, message: 'An earlier problem.' }).problem;
+  const error = code && new RequestError({ code, message: 'An earlier problem.' }).problem;
   sockets[0].deliver({ clusters: [cluster({ state, error })] });
-  const failure = new Failure({ code: 'start_failed', message: 'No.' });
+  const failure = new RequestError({ code: 'start_failed', message: 'No.' });
   await choices.attempt(() => Promise.reject(failure));
   sockets[0].deliver({});
   expect(choices.state.problem).toEqual(failure.problem);

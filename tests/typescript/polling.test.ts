@@ -1,13 +1,13 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 
-import { Failure } from '../../ui/failure';
+import { RequestError } from '../../ui/errors';
 import { pollLoad } from '../../ui/polling';
 
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());
 
 test('live work is loaded each second, even after a failure, until disposal', async () => {
-  const failure = new Failure({ code: 'unreachable', message: 'No.' });
+  const failure = new RequestError({ code: 'unreachable', message: 'No.' });
   const load = vi.fn().mockRejectedValueOnce(failure).mockResolvedValue('log');
   const onLoaded = vi.fn();
   const poll = pollLoad(load, true, onLoaded);

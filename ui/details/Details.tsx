@@ -8,27 +8,27 @@ import { Tasks } from './Tasks';
 import { Timeline } from './Timeline';
 
 const TABS = { Tasks, Timeline, Logs, Errors };
-const NAMES = Object.keys(TABS) as (keyof typeof TABS)[];
+const TAB_NAMES = Object.keys(TABS) as (keyof typeof TABS)[];
 
-export function Details(props: Omit<TabProps, 'logged' | 'onShowLog'>): React.JSX.Element {
+export function Details(props: Omit<TabProps, 'logTaskId' | 'onShowLog'>): React.JSX.Element {
   const { failed } = props.cell.counts;
   const [current, setCurrent] = React.useState<keyof typeof TABS>(failed ? 'Errors' : 'Tasks');
-  const [logged, setLogged] = React.useState<string | null>(null);
+  const [logTaskId, setLogTaskId] = React.useState<string | null>(null);
   const id = React.useId();
   const Tab = TABS[current];
 
   const onKeyDown = (event: React.KeyboardEvent) => {
     const step = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
     if (step) {
-      const index = (NAMES.indexOf(current) + step + NAMES.length) % NAMES.length;
-      setCurrent(NAMES[index]!);
+      const index = (TAB_NAMES.indexOf(current) + step + TAB_NAMES.length) % TAB_NAMES.length;
+      setCurrent(TAB_NAMES[index]!);
       (event.currentTarget.children[index] as HTMLElement).focus();
     }
   };
   return (
     <div className="raylab-Details">
       <div className="raylab-Tabs" role="tablist" aria-label="Details" onKeyDown={onKeyDown}>
-        {NAMES.map(name => (
+        {TAB_NAMES.map(name => (
           <button
             key={name}
             id={`${id}${name}`}
@@ -46,9 +46,9 @@ export function Details(props: Omit<TabProps, 'logged' | 'onShowLog'>): React.JS
       <div className="raylab-TabPanel" role="tabpanel" aria-labelledby={`${id}${current}`}>
         <Tab
           {...props}
-          logged={logged}
+          logTaskId={logTaskId}
           onShowLog={taskId => {
-            setLogged(taskId);
+            setLogTaskId(taskId);
             setCurrent('Logs');
           }}
         />

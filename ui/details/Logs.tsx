@@ -12,7 +12,7 @@ export function Logs(props: TabProps): React.JSX.Element {
     <Loading of={loaded}>
       {page => {
         const tasks = page.tasks.filter(task => task.started_at);
-        const taskId = props.logged ?? tasks[0]?.id;
+        const taskId = props.logTaskId ?? tasks[0]?.id;
         if (!taskId) {
           return <p className="raylab-Quiet">No task has started.</p>;
         }

@@ -8,26 +8,26 @@ import type { Task } from '../wire';
 import { Loading } from './Loading';
 import type { TabProps } from './source';
 
-const PAGE = 10;
+const PAGE_SIZE = 10;
 
 export function Tasks(props: TabProps): React.JSX.Element {
   const { cell, source, isLive } = props;
   const [state, setState] = React.useState<TaskState>();
   const [page, setPage] = React.useState(0);
   const matching = state ? cell.counts[state] : total(cell.counts);
-  const last = Math.max(0, Math.ceil(matching / PAGE) - 1);
-  const shown = Math.min(page, last);
-  const offset = shown * PAGE;
+  const lastPage = Math.max(0, Math.ceil(matching / PAGE_SIZE) - 1);
+  const currentPage = Math.min(page, lastPage);
+  const offset = currentPage * PAGE_SIZE;
   const load = React.useCallback(
-    () => source.tasks({ state, offset, limit: PAGE }),
+    () => source.tasks({ state, offset, limit: PAGE_SIZE }),
     [source, state, offset]
   );
   const loaded = useLoad(load, isLive);
-  const turns = [
+  const pageButtons = [
     ['First page', '«', 0],
-    ['Previous page', '‹', Math.max(0, shown - 1)],
-    ['Next page', '›', Math.min(last, shown + 1)],
-    ['Last page', '»', last]
+    ['Previous page', '‹', Math.max(0, currentPage - 1)],
+    ['Next page', '›', Math.min(lastPage, currentPage + 1)],
+    ['Last page', '»', lastPage]
   ] as const;
   return (
     <>
@@ -46,17 +46,18 @@ export function Tasks(props: TabProps): React.JSX.Element {
             </SmallButton>
           ))}
         </span>
-        {last > 0 && (
+        {lastPage > 0 && (
           <span role="group" aria-label="Pages">
-            {number(offset + 1)}–{number(Math.min(matching, offset + PAGE))} of {number(matching)}
-            {turns.map(([label, sign, to]) => (
+            {number(offset + 1)}–{number(Math.min(matching, offset + PAGE_SIZE))} of{' '}
+            {number(matching)}
+            {pageButtons.map(([label, symbol, targetPage]) => (
               <SmallButton
                 key={label}
                 aria-label={label}
-                disabled={to === shown}
-                onClick={() => setPage(to)}
+                disabled={targetPage === currentPage}
+                onClick={() => setPage(targetPage)}
               >
-                {sign}
+                {symbol}
               </SmallButton>
             ))}
           </span>
@@ -122,7 +123,7 @@ function Row({ task, cell, now, actions, source, onShowLog }: TabProps & { task:
         {task.stack_url && link('Stack', task.stack_url)}
         {(state === 'waiting' || state === 'running') && (
           <CancelButton
-            what={`task ${task.index + 1}`}
+            target={`task ${task.index + 1}`}
             isRunning={state === 'running'}
             onCancel={force => actions.cancel(cell, force, task.id)}
           />

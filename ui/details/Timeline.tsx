@@ -21,7 +21,7 @@ function Chart({ page, now, onShowLog }: TabProps & { page: TaskPage }): React.J
   }
   const start = Math.min(...spans.map(span => span.start));
   const length = Math.max(...spans.map(span => span.end)) - start || 0.001;
-  const share = (seconds: number) => `${(100 * seconds) / length}%`;
+  const percentOfChart = (seconds: number) => `${(100 * seconds) / length}%`;
   return (
     <>
       <div className="raylab-Timeline">
@@ -35,15 +35,18 @@ function Chart({ page, now, onShowLog }: TabProps & { page: TaskPage }): React.J
                 <div key={index} className="raylab-Timeline-row">
                   {row.map(({ task, start: from, end }) => {
                     const name = taskName(task);
-                    const facts = `${name}: ${task.state}, ${exactDuration(end - from)}`;
+                    const description = `${name}: ${task.state}, ${exactDuration(end - from)}`;
                     return (
                       <button
                         key={task.id}
                         type="button"
                         className={`raylab-Span raylab-mod-${task.state}`}
-                        style={{ left: share(from - start), width: share(end - from) }}
-                        title={facts}
-                        aria-label={facts}
+                        style={{
+                          left: percentOfChart(from - start),
+                          width: percentOfChart(end - from)
+                        }}
+                        title={description}
+                        aria-label={description}
                         onClick={() => onShowLog(task.id)}
                       >
                         {task.state === 'finished' ? name : `${name} ${task.state}`}

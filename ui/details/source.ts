@@ -2,7 +2,7 @@ import type { CellActions } from '../actions';
 import type { TaskState } from '../records';
 import type { Cell, ErrorGroup, TaskLog, TaskPage } from '../wire';
 
-/** Where an opened strip gets the detail of its cell's latest run. */
+/** The requests with which an expanded strip loads the details of its cell's latest run. */
 export interface DetailSource {
   tasks(query: { state?: TaskState; offset: number; limit: number }): Promise<TaskPage>;
   timeline: () => Promise<TaskPage>;
@@ -17,7 +17,7 @@ export interface TabProps {
   isLive: boolean;
   actions: CellActions;
   source: DetailSource;
-  /** The task whose log is shown. */
-  logged: string | null;
+  /** The id of the task whose log is shown. */
+  logTaskId: string | null;
   onShowLog: (taskId: string) => void;
 }

@@ -1,0 +1,20 @@
+/** The `%ray_init` line that starts a profile. */
+export function initMagic(profile: string, simulate: boolean): string {
+  const line = `%ray_init ${quoteArgument(profile)}`;
+  return simulate ? `${line} --simulate` : line;
+}
+
+/** Whether a profile's name is a GPU count and model, such as `8xH100`. */
+export function isGpuProfileName(profile: string): boolean {
+  return /^\d+x[\w.-]+$/.test(profile);
+}
+
+function quoteArgument(text: string): string {
+  if (/^[\w.-]+$/.test(text)) {
+    return text;
+  }
+  // A magic's arguments are split as a shell would split them.
+  const quoted = `'${text.replaceAll("'", `'"'"'`)}'`;
+  // IPython expands `$name` and `{name}` in a magic's line, unless these characters are doubled.
+  return quoted.replace(/[${}]/g, '$&$&');
+}
