@@ -73,7 +73,7 @@ export function holderName(...holders: HolderGroup): string {
     state = 'idle ';
   }
   if (count === 1) {
-    return first.kind === 'actor' ? `${state}actor ${first.name}` : `${state}${first.name}`;
+    return first.form === 'actor' ? `${state}actor ${first.name}` : `${state}${first.name}`;
   }
   if (first.form === 'task') {
     return `${first.label} × ${number(count)}`;

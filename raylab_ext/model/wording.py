@@ -32,11 +32,11 @@ def _holders(group: facts.HolderGroup) -> str:
     form, label, count = group.subject.form, group.subject.label, group.count
     if form == "task":
         return label if count == 1 else f"{count} {label} tasks"
-    if form in ("actor", "job"):
+    if form == "actor":
         idle = "idle" if group.is_idle else ""
         if count == 1:
-            return _words("the", idle, "actor", name(group.subject))
-        return _words(str(count), idle, name(group.subject), "actors")
+            return _words("the", idle, "actor", label)
+        return _words(str(count), idle, label, "actors")
     if count == 1:
         return f"the {name(group.subject)}"
     return _words(f"{count} {_NOUNS[form]}s", label)

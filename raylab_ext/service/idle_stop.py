@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.5, 30
+
 
 class IdleStop:
     """Counts from the first poll that found the cluster idle.
@@ -14,7 +16,7 @@ class IdleStop:
     def __init__(
         self, timeout: float, stop: Callable[[], None], clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.poll_interval = min(30, max(0.5, timeout / 10))
+        self.poll_interval = min(_LONGEST_INTERVAL, max(_SHORTEST_INTERVAL, timeout / 10))
         self._timeout = timeout
         self._stop = stop
         self._clock = clock

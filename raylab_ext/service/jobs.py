@@ -11,6 +11,7 @@ import aiohttp
 
 from ..clusters.dashboard import Row, unavailable
 from ..clusters.provider import Provider
+from ..model import wording
 from ..model.errors import RayLabError
 from ..model.feasibility import could_run, why_impossible
 from ..model.jobs import Submission
@@ -90,7 +91,7 @@ class Jobs:
         if any(could_run(demand, node) for node in self._provider.facts.addable):
             return
         if verdict := why_impossible(demand, await self._provider.read_nodes()):
-            raise RayLabError("infeasible", verdict)
+            raise RayLabError("infeasible", wording.impossible(verdict))
 
     async def _upload(self, submission: Submission) -> dict[str, Any]:
         """Upload the working directory, and return the runtime environment that uses it."""

@@ -124,6 +124,8 @@ class Kernel:
 
     def receive(self):
         message = json.loads(self._socket.recv())
+        if message["content"].get("execution_state") in ("restarting", "dead"):
+            raise RuntimeError(f"The kernel died.\n{self.server.log.read_text()[-5000:]}")
         self.messages[message["parent_header"].get("msg_id")].append(message)
 
     def drain(self):

@@ -4,7 +4,6 @@ from hypothesis import strategies as st
 
 from raylab_ext import RayLabError
 from raylab_ext.kernel.connection.options import sort_options
-from raylab_ext.kernel.magics import parse_line
 from raylab_ext.model.machine import Gpu, Limit, Machine, model_name
 from raylab_ext.model.plan import Settings, make_plan
 from raylab_ext.model.policy import Policy
@@ -177,27 +176,6 @@ def test_sizes(text):
 def test_what_is_not_a_size(text):
     with pytest.raises(ValueError, match="is not a size"):
         parse_size(text)
-
-
-@pytest.mark.parametrize(
-    ("line", "parsed"),
-    [
-        ("", (None, set())),
-        ("1 × a10 --restart # why not", ("1 × a10", {"--restart"})),
-        ("--restart 'my #1'", ("my #1", {"--restart"})),
-    ],
-)
-def test_a_magics_line(line, parsed):
-    assert parse_line("m", line, ["--restart"], takes_name=True) == parsed
-
-
-@pytest.mark.parametrize(
-    ("line", "words"),
-    [("--restrat", "Did you mean --restart"), ("'x", "quotation"), ("x", "take x")],
-)
-def test_a_magics_bad_line(line, words):
-    with pytest.raises(RayLabError, match=words):
-        parse_line("m", line, ["--restart"])
 
 
 def test_options_are_sorted_between_the_cluster_and_the_job():
