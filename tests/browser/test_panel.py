@@ -28,7 +28,7 @@ PAGES = {
     "jobs/01000000": "Running: 1",
     "cluster": "127.0.0.1 (Head)",
     "actors": "ALIVE x",
-    "serve": "status code 501",  # Ray's own answer without ray[serve].
+    "serve": "Serve not started",
     "metrics": "Prometheus",
     "logs": "Select a node to view logs",
 }
@@ -90,7 +90,15 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     expect(lab.dialog).to_contain_text(
         "work.ipynb [1]: 1 unfinished task of train · idle actor Model"
     )
-    lab.screenshot("panel-confirm")
+    script = "import ray, time; ray.init(); held = ray.util.placement_group([{'CPU': 1}]); input()"
+    (lab.server.root / "train.py").write_text(script)
+    with lab.server.kernel("other.ipynb") as other:
+        other.run("%ray_init\nimport sys\nfrom subprocess import PIPE, Popen")
+        other.run("script = Popen([sys.executable, 'train.py'], stdin=PIPE)")
+        expect(lab.dialog).to_contain_text(re.compile(r"The script .*train.py: 1 placement group"))
+        lab.screenshot("panel-confirm")
+        other.run("script.communicate(b'\\n')")
+        expect(lab.dialog).not_to_contain_text("The script")
     lab.dialog.get_by_role("button", name="Stop").click()
     expect(lab.panel.get_by_role("status")).to_have_text("Not running")
     expect(lab.panel).to_contain_text("The cluster was stopped.")

@@ -1,6 +1,7 @@
 """What `raylab_ext.compat` relies on in Ray's private parts. Run this first on a new Ray.
 
-Those of Ray Client are in `test_existing.py`, which has a cluster to be a client of.
+Those of Ray Client are in `test_existing.py`, which has a cluster to be a client of. Those of
+`forced_shutdown` are in `test_losing_work.py`.
 """
 
 import pytest
@@ -70,6 +71,15 @@ CONTRACTS = {
         "group.bundles, group.strategy, soon(lambda: not tasks.placement_group(id_))",
         ([{"GPU": 1}], "SPREAD", True),
     ),
+    "core_calls: the GCS lists live placement groups as the State API does": (
+        "made = ray.util.placement_group([{'GPU': 1}], name='g'); made.wait(120)\n"
+        "from ray.util.state import get_placement_group\n"
+        "(ours,), theirs = cluster_state.read_placement_groups(), get_placement_group(made.id.hex())\n"
+        "ray.util.remove_placement_group(made)\n"
+        "[key for key in ours if key != 'bundles' and ours[key] != theirs[key]], "
+        "ours['bundles'][0].items() <= theirs['bundles'][0].items()",
+        ([], True),
+    ),
     "slots: a worker knows its units": (
         "task = lambda: [raylab_ext.assigned(name) for name in ('panel', 'CPU')]\n"
         "ray.get(ray.remote(num_cpus=2, resources={'panel': 2})(task).remote())",
@@ -126,6 +136,31 @@ refs = [actor.ping.remote(), ray.remote(lambda: time.sleep(1) or print("said")).
         "placement_group",
     ]
     until(lambda: "said" in cell.printed)
+
+
+def test_a_shutdown_undoes_every_patch(kernel):
+    assert kernel.value("""
+import concurrent.futures, sys, threading
+
+def attributes():
+    names = [name for name in list(sys.modules) if name.partition(".")[0] == "ray"]
+    owners = [sys, threading, concurrent.futures.thread, *map(sys.modules.get, names)]
+    owners += [v for owner in owners for v in vars(owner).values() if isinstance(v, type)]
+    return [(owner, *item) for owner in owners for item in list(vars(owner).items())]
+
+def is_ours(value):
+    code = value.__code__ if type(value) is type(is_ours) else None
+    return "raylab_ext" in (code.co_filename if code else str(type(value)))
+
+def patched():
+    return sorted({name for _, name, value in attributes() if is_ours(value)})
+
+ray.get(raylab_ext.remote(whole_node=True)(lambda: 1).remote())
+before = patched()
+ray.shutdown()
+{"cancel", "_remote", "disconnect", "profile", "start"} <= set(before), patched()
+""") == (True, [])
+    kernel.run("%ray_init")
 
 
 def test_driver_shutdown_calls_back_and_auto_init_can_be_refused(kernel, server):

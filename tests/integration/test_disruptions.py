@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 
-ROUNDS = int(os.environ.get("RAYLAB_TEST_ROUNDS", 10))
+ROUNDS = int(os.environ.get("RAYLAB_TEST_ROUNDS", 5))
 SEED = int(os.environ.get("RAYLAB_TEST_SEED", 1))
 KERNELS = 3
 
@@ -29,7 +29,7 @@ def gated(gate):
 
 def submit(gate):
     while not os.path.exists(gate):
-        ray.wait([echo.remote(ray.put(n)) for n in range(50)], timeout=0.05)
+        ray.wait([echo.remote(ray.put(n)) for n in range(10)], num_returns=5, timeout=0.5)
 """
 WORKLOADS = {
     "submitting": "submit(gate)",

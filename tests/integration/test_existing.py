@@ -211,6 +211,33 @@ def test_a_gcs_address_with_and_without_a_node_here(server, outside):
             remove_node()
 
 
+def test_a_client_that_waits_is_told_the_cause_and_moving_ends_nothing_else(server, outside):
+    profile = {"address": f"ray://{HOST}", "token_file": str(outside.token_file)}
+    with server.kernel("mover.ipynb") as mover, server.kernel("local.ipynb") as local:
+        work = local.run("%ray_init cpu\nimport ray; held = ray.remote(type('A', (), {})).remote()")
+        mover.run(f"""
+import ray, raylab_ext
+from concurrent.futures import ThreadPoolExecutor
+from raylab_ext.compat.cluster_state import read_placement_groups
+raylab_ext.ray_init({profile!r})
+never = ray.remote(num_gpus=9)(lambda: None).remote()
+group = ray.util.placement_group([{{"GPU": 9}}])
+ways = (ray.get, lambda ref: ray.wait([ref]), lambda ref: ref.future().result())
+waiting = [ThreadPoolExecutor().submit(way, never) for way in ways]
+""").until_counts(waiting=1)
+        assert mover.value("group.id.hex() in str(read_placement_groups())")
+        assert "add --restart" in mover.fail("%ray_init cpu")
+        mover.run("%ray_init cpu --restart")
+        causes = mover.value("[str(call.exception(60)).splitlines()[0] for call in waiting]")
+        assert causes == ["The kernel attached anew."] * 3
+
+        mover.run(f"raylab_ext.ray_init({profile!r}, restart=True)\n%ray_shutdown --cluster")
+        assert "Nothing was stopped" in mover.run("%ray_shutdown --cluster").printed
+        assert server.get("clusters/local")["attached"] == ["local.ipynb"]
+        assert work.cell["held"]
+    server.stop_cluster()
+
+
 def test_a_client_server_that_fails_to_start_is_tried_again(server):
     with server.kernel("retry.ipynb") as kernel:
         kernel.run("""

@@ -51,15 +51,22 @@ def test_a_kubeflow_prefix_a_password_events_gauges_and_an_idle_stop(new_server)
         assert dashboard == "/notebook/ns/nb/raylab/dashboard/local/"
         assert server.http.get(f"{server.origin}{dashboard}api/version").ok
 
-        # Twice the timeout passes with only an actor, then with only a task, then only a job.
-        kernel.run("import time; time.sleep(6); del actor")
-        task = kernel.begin("ray.get(ray.remote(lambda: time.sleep(6)).remote())")
+        # The actor is let go only once the task is there, so the cluster is never idle before.
+        task = kernel.run("""
+import os, time
+def gated():
+    while not os.path.exists("gate"):
+        time.sleep(0.05)
+ref = ray.remote(gated).remote()
+del actor
+""")
         task.until_counts(running=1)
         gauges = server.http.get(f"{server.url}metrics").text
         assert 'raylab_clusters{state="running"} 1.0' in gauges
         assert 'raylab_unfinished_tasks{cluster="local"} 1.0' in gauges
-        assert task.wait().reply["status"] == "ok"
-        kernel.run("%%ray_job\nimport time; time.sleep(6)")
+        kernel.run("time.sleep(6)  # Twice the timeout passes with only the task.")
+        kernel.run("%%ray_job --no-wait\npass")
+        (server.root / "gate").touch()
         until(lambda: server.cluster is None)
         assert "without work" in kernel.fail(PING)
 
