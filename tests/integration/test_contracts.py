@@ -74,7 +74,8 @@ CONTRACTS = {
     "core_calls: the GCS lists live placement groups as the State API does": (
         "made = ray.util.placement_group([{'GPU': 1}], name='g'); made.wait(120)\n"
         "from ray.util.state import get_placement_group\n"
-        "(ours,), theirs = cluster_state.read_placement_groups(), get_placement_group(made.id.hex())\n"
+        "(ours,) = cluster_state.read_placement_groups()\n"
+        "theirs = get_placement_group(made.id.hex())\n"
         "ray.util.remove_placement_group(made)\n"
         "[key for key in ours if key != 'bundles' and ours[key] != theirs[key]], "
         "ours['bundles'][0].items() <= theirs['bundles'][0].items()",
