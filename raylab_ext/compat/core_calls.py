@@ -4,9 +4,13 @@ Over `ray://` the driver is a process in the cluster, which may not have RayLab.
 pickled by value, imports none of RayLab, and returns plain data.
 """
 
+import gc
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgpack
@@ -15,6 +19,9 @@ from ray.core.generated import common_pb2, gcs_pb2
 
 _LARGEST_INLINE = 2**20
 _HEADER_SIZE = 9
+_IO_SLICE = 0.02
+"""Seconds for which cancelling may keep Ray's I/O thread from its other work."""
+_IO_TIMEOUT = 30
 
 Ending = tuple[str, str]
 """`finished`, `unverified` or the name of Ray's `ErrorType`; and a failure's text."""
@@ -64,8 +71,96 @@ def _ending(stored: Any) -> Ending:
 
 
 def cancel(requests: Sequence[tuple[Any, bool]]) -> None:
-    for ref, force in requests:
-        _core().cancel_task(ref, force, True)
+    """Cancel tasks in the order given. Each request is a ref and whether to use force.
+
+    Ray's I/O thread handles a task's reply in two steps, and holds no lock between them. If another
+    thread cancels the task at that moment, Ray aborts the process with "Tried to complete task that
+    was not pending". So the tasks are cancelled on the I/O thread itself, which is also where Ray
+    cancels a task when another process asks it to.
+    """
+    core, remaining = _core(), deque(requests)
+
+    def cancel_some() -> None:
+        deadline = time.monotonic() + _IO_SLICE
+        while remaining and time.monotonic() < deadline:
+            ref, force = remaining.popleft()
+            core.cancel_task(ref, force, True)
+
+    with io_thread() as run:
+        while remaining:
+            run(cancel_some)
+
+
+@contextmanager
+def io_thread() -> Iterator[Callable[[Callable[[], Any]], Any]]:
+    """Yield a function that runs a callable on Ray's I/O thread and returns its result.
+
+    The callable must not wait for Ray. Only one thread at a time may be inside this block.
+    """
+    # Ray runs the completion callbacks of a ref on its I/O thread.
+    ref = _ready_ref()
+
+    def run(function: Callable[[], Any]) -> Any:
+        future: Future[Any] = Future()
+
+        def callback(_: object) -> None:
+            try:
+                future.set_result(function())
+            except Exception as error:  # noqa: BLE001 - raised again in the calling thread
+                future.set_exception(error)
+
+        ref._on_completed(callback)
+        return future.result(_IO_TIMEOUT)
+
+    with _no_deserialization(ref), _no_garbage_collection():
+        yield run
+
+
+def _ready_ref() -> Any:
+    """Make a ref that is ready at once, without a worker and without room in the object store.
+
+    It belongs to a cancelled task. No node can run that task, so no reply can race with its cancel.
+    """
+
+    def _raylab_never_runs() -> None:
+        pass
+
+    options = {"num_cpus": 0, "resources": {"raylab_never_runs": 1}, "enable_task_events": False}
+    ref = ray.remote(**options)(_raylab_never_runs).remote()
+    _core().cancel_task(ref, False, False)
+    return ref
+
+
+@contextmanager
+def _no_deserialization(ref: Any) -> Iterator[None]:
+    """Give the callbacks of this one ref None in place of its value.
+
+    Ray deserializes values under a lock. The user's `ray.get` may hold that lock while it unpickles
+    something that calls Ray, and the I/O thread would then wait for the lock forever.
+    """
+    worker = ray._private.worker.global_worker
+    original = worker.deserialize_objects
+
+    def deserialize(objects: Any, refs: Any, *args: Any, **kwargs: Any) -> Any:
+        return [None] if refs == [ref] else original(objects, refs, *args, **kwargs)
+
+    worker.deserialize_objects = deserialize
+    try:
+        yield
+    finally:
+        del worker.deserialize_objects
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A collection on the I/O thread could run a `__del__` that waits for that same thread."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def value_if_ready(ref: Any) -> Any:

@@ -58,6 +58,20 @@ CONTRACTS = {
         "core_calls.endings([ref]), tasks.cancel([ref], force=False), ending(ref)[0]",
         ({}, None, "TASK_CANCELLED"),
     ),
+    "core_calls: a ready ref's callback runs on the thread that handles tasks' replies": (
+        "name = lambda: Path('/proc/thread-self/comm').read_text().strip()\n"
+        "with core_calls.io_thread() as run:\n"
+        "    found = run(name)\n"
+        "found",
+        "worker.io",
+    ),
+    "core_calls: that callback doesn't wait for Ray's deserialization lock": (
+        "lock = ray._private.worker.global_worker.function_actor_manager.lock\n"
+        "with lock, core_calls.io_thread() as run:\n"
+        "    found = run(lambda: 1)\n"
+        "found",
+        1,
+    ),
     "core_calls: an actor is killed by its id": (
         "actor = Actor.remote(); id_ = actor._actor_id.hex(); ray.get(actor.ping.remote())\n"
         "before = brokered.actor_state(id_); tasks.kill_actor(id_)\n"

@@ -1,6 +1,5 @@
 """Answer the service's questions about a kernel's work. `link.messages` describes each."""
 
-import time
 from typing import Any
 
 from ...compat import cluster_state, tasks
@@ -9,12 +8,10 @@ from ...model.errors import RayLabError
 from ...model.failures import Failure
 from ...model.wire import CancelResult, ErrorGroup, Task, TaskPage, TaskState
 from ...model.work import Owner, Spec
+from .cancelling import cancel_cell
 from .ledger import Ledger
-from .runs import RUNNING, STATES, WAITING, Pending, Run
+from .runs import RUNNING, STATES, WAITING, Run
 from .tracker import Tracker
-
-_CANCEL_BATCH = 2000
-_FRONT = 200
 
 
 class Controls:
@@ -69,27 +66,7 @@ class Controls:
         """Cancel the unfinished tasks of all a cell's runs."""
         with self._tracker.open() as ledger:
             _latest(ledger, cell_id)
-            runs = [run for run in ledger.busy_runs if run.execution.cell_id == cell_id]
-            entries = [
-                entry
-                for run in runs
-                for id_, entry in run.pending.items()
-                if task_id is None or id_.hex() == ledger.parts.call(task_id)
-            ]
-            specs = [e.run.group(e.index).spec for e in entries if e.run.state(e.index) == RUNNING]
-        actors = {spec.actor_id for spec in specs if spec.actor_id and spec.kind == "plain"}
-        # Oldest first: Ray searches its queue from the front for each task.
-        for start in range(_FRONT, len(entries), _CANCEL_BATCH):
-            self._cancel(entries[start : start + _CANCEL_BATCH], force)
-        # Ray may crash the owner of a task that is cancelled just as it ends. So the front of the
-        # queue comes last, once those of its tasks that are very short have ended by themselves.
-        time.sleep(0.1)
-        self._cancel(entries[:_FRONT], force)
-        return CancelResult(requested=len(entries), actors=sorted(actors))
-
-    def _cancel(self, entries: list[Pending], force: bool) -> None:
-        with self._tracker.open():
-            tasks.cancel([entry.ref for entry in entries if entry.ref is not None], force=force)
+        return cancel_cell(self._tracker, cell_id, task_id, force=force)
 
     def release(self, message: messages.Release) -> None:
         id_ = message.id
