@@ -1,9 +1,11 @@
 """See each submission over `ray://`, where its id arrives a moment after the call returns."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
+from cachetools import FIFOCache
 from ray.util.client import common
 
 from ..model.work import Spec, is_helper
@@ -14,7 +16,9 @@ _MAX_ACTOR_NAMES = 10_000
 
 
 def watch(patches: Patches, listener: Listener) -> None:
-    names: dict[str, str] = {}
+    # The submitting threads and Ray Client's own thread both use this cache.
+    actor_names: FIFOCache[str, str] = FIFOCache(_MAX_ACTOR_NAMES)
+    names_lock = threading.Lock()
 
     def note(stub: Any, arguments: Sequence[Any], result: Any) -> None:
         execution = listener.execution()
@@ -25,8 +29,11 @@ def watch(patches: Patches, listener: Listener) -> None:
             actor = stub._actor_handle.actor_ref
 
             def describe_call() -> Spec:
-                name = f"{names.get(actor.hex(), 'actor')}.{stub._method_name}"
-                return Spec(options.get("name") or name, name, actor_id=actor.hex())
+                actor_id = actor.hex()
+                with names_lock:
+                    class_name = actor_names.get(actor_id, "actor")
+                name = f"{class_name}.{stub._method_name}"
+                return Spec(options.get("name") or name, name, actor_id=actor_id)
 
             announce(listener, describe_call, result, arguments)
             return
@@ -34,9 +41,9 @@ def watch(patches: Patches, listener: Listener) -> None:
         if isinstance(stub, common.ClientActorClass):
 
             def created() -> None:
-                names[actor_id := result.actor_ref.hex()] = name
-                if len(names) > _MAX_ACTOR_NAMES:
-                    del names[next(iter(names))]
+                actor_id = result.actor_ref.hex()
+                with names_lock:
+                    actor_names[actor_id] = name
                 if not is_helper(name):
                     listener.actor(execution, spec_of(name, name, options), actor_id)
 

@@ -1,6 +1,6 @@
 """Which of the broker's tasks, actors and placement groups work for which of the user's calls."""
 
-from collections import OrderedDict
+from cachetools import FIFOCache
 
 _REMEMBERED = 50_000
 
@@ -9,8 +9,8 @@ class BrokerTaskMap:
     """A body is a task that runs the user's code. Any other part prepares or supports one."""
 
     def __init__(self) -> None:
-        self._calls: OrderedDict[str, tuple[str, bool]] = OrderedDict()
-        self._bodies: OrderedDict[str, str] = OrderedDict()
+        self._calls: FIFOCache[str, tuple[str, bool]] = FIFOCache(_REMEMBERED)
+        self._bodies: FIFOCache[str, str] = FIFOCache(_REMEMBERED)
 
     def add(self, part_id: str, call_id: str, *, is_body: bool) -> None:
         self._calls[part_id] = call_id, is_body
@@ -18,9 +18,6 @@ class BrokerTaskMap:
             self._bodies.setdefault(call_id, part_id)
         else:  # A new attempt has begun.
             self._bodies.pop(call_id, None)
-        for table in (self._calls, self._bodies):
-            if len(table) > _REMEMBERED:
-                table.popitem(last=False)
 
     def call(self, id_: str) -> str:
         """The call that a part works for. Any other id stands for itself."""

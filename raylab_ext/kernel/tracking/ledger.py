@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from cachetools import FIFOCache
+
 from ...model.failures import Failure, Outcome
 from ...model.work import Actor, PlacementGroup, Report, Spec
 from .broker_tasks import BrokerTaskMap
@@ -29,7 +31,7 @@ class Ledger:
         self._busy: dict[int, Run] = {}
         self._latest: dict[str, Run] = {}
         self._running: dict[bytes, Pending] = {}
-        self._actor_users: dict[bytes, Run] = {}
+        self._actor_users: FIFOCache[bytes, Run] = FIFOCache(_MAX_CALLED_ACTORS)
         self._changed: set[Run] = set()
         self._unverified = 0
 
@@ -63,7 +65,7 @@ class Ledger:
         entry = run.add(spec, task_id, ref, is_stream)
         self._busy[execution.serial] = run
         if spec.actor_id:
-            self._use_actor(task_id[_ACTOR_ID], run)
+            self._actor_users[task_id[_ACTOR_ID]] = run
         for dependency in dependencies:
             # What a generator has yielded is ready while its task still runs.
             if (source := self.find(dependency)) and not source.is_stream:
@@ -75,8 +77,9 @@ class Ledger:
 
     def add_actor(self, execution: CellExecution, actor: Actor) -> None:
         if not self.holder_of(actor.id):
-            self._run(execution).actors[actor.id] = actor
-            self._use_actor(bytes.fromhex(actor.id), self._run(execution))
+            run = self._run(execution)
+            run.actors[actor.id] = actor
+            self._actor_users[bytes.fromhex(actor.id)] = run
 
     def add_placement_group(self, execution: CellExecution, group: PlacementGroup) -> None:
         if not self.holder_of(group.id):
@@ -181,11 +184,6 @@ class Ledger:
         self._changed.add(run)
         return run
 
-    def _use_actor(self, actor_id: bytes, run: Run) -> None:
-        self._actor_users[actor_id] = run
-        if len(self._actor_users) > _MAX_CALLED_ACTORS:
-            del self._actor_users[next(iter(self._actor_users))]
-
     def _unblock(self, entry: Pending, blockers: int) -> None:
         if entry.blockers:
             entry.blockers -= blockers
@@ -203,5 +201,7 @@ class Ledger:
             del self._latest[run.execution.cell_id]
         gone = {*dropped, *excess}
         if gone:
-            self._actor_users = {a: r for a, r in self._actor_users.items() if r not in gone}
+            for actor_id, run in list(self._actor_users.items()):
+                if run in gone:
+                    del self._actor_users[actor_id]
         return [self.runs.pop(run.execution.serial).execution.serial for run in gone]
