@@ -1,4 +1,4 @@
-"""See each submission over `ray://`, where its id arrives a moment after the call returns."""
+"""Tell a listener of each submission over `ray://`, where ids arrive after the call returns."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ def watch(patches: Patches, listener: Listener) -> None:
     actor_names: FIFOCache[str, str] = FIFOCache(_MAX_ACTOR_NAMES)
     names_lock = threading.Lock()
 
-    def note(stub: Any, arguments: Sequence[Any], result: Any) -> None:
+    def record(stub: Any, arguments: Sequence[Any], result: Any) -> None:
         execution = listener.execution()
         options: dict[str, Any] = {}
         if isinstance(stub, common.OptionWrapper):
@@ -40,71 +40,75 @@ def watch(patches: Patches, listener: Listener) -> None:
         name, options = stub._name, {**(stub._options or {}), **options}
         if isinstance(stub, common.ClientActorClass):
 
-            def created() -> None:
+            def on_created() -> None:
                 actor_id = result.actor_ref.hex()
                 with names_lock:
                     actor_names[actor_id] = name
                 if not is_helper(name):
                     listener.actor(execution, spec_of(name, name, options), actor_id)
 
-            _once_known(result.actor_ref, created)
+            _when_id_known(result.actor_ref, on_created)
         elif not stub._func.__module__.startswith("ray.util."):
             spec = spec_of(options.get("name") or name, name, options)
             announce(listener, lambda: spec, result, arguments)
-        elif name == "placement_group":  # A client has a task of Ray's own make the group.
-            result._on_completed(lambda group: _reserved(listener, execution, group))
+        elif name == "placement_group":  # Ray Client creates a placement group through a task.
+            result._on_completed(lambda group: _on_group_created(listener, execution, group))
 
-    def make(original: Any) -> Any:
+    def wrap(original: Any) -> Any:
         def remote(self: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(self, *args, **kwargs)
             with optional(FEATURE):
-                note(self, [*args, *kwargs.values()], result)
+                record(self, [*args, *kwargs.values()], result)
             return result
 
         return remote
 
     with optional(FEATURE):
         for stub in ("RemoteFunc", "RemoteMethod", "ActorClass"):
-            patches.wrap(getattr(common, f"Client{stub}"), "remote", make)
-        patches.wrap(common.OptionWrapper, "remote", make)
-        patches.wrap(common.ActorOptionWrapper, "remote", make)
+            patches.wrap(getattr(common, f"Client{stub}"), "remote", wrap)
+        patches.wrap(common.OptionWrapper, "remote", wrap)
+        patches.wrap(common.ActorOptionWrapper, "remote", wrap)
 
 
 def announce(
     listener: Listener, describe: Callable[[], Spec], result: Any, arguments: Sequence[Any]
 ) -> None:
-    """It takes ordinary refs too."""
-    execution, ref = listener.execution(), result[0] if isinstance(result, list) else result
+    """Tell the listener of a task once its id is known. This also works without Ray Client."""
+    execution = listener.execution()
+    ref = result[0] if isinstance(result, list) else result
     dependencies = [value for value in arguments if isinstance(value, ray.ObjectRef)]
 
-    def submitted() -> None:
+    def on_submitted() -> None:
         if not is_helper((spec := describe()).function):
             listener.task(
                 execution, spec, task_id(ref), ref, list(map(task_id, dependencies)), False
             )
 
     if ref is not None:
-        _once_known(ref, submitted)
+        _when_id_known(ref, on_submitted)
 
 
-def _reserved(listener: Listener, execution: Any, group: Any) -> None:
+def _on_group_created(listener: Listener, execution: Any, group: Any) -> None:
     if not isinstance(group, Exception):
         listener.placement_group(execution, group.id.hex())
 
 
-def _once_known(ref: Any, act: Callable[[], None]) -> None:
-    """Ids arrive in the order of submission, so those of a call's arguments are known by then."""
-    pending = [(ref, act)]
+def _when_id_known(ref: Any, callback: Callable[[], None]) -> None:
+    """Call `callback` once the ref has its id.
 
-    def known(future: Any = None) -> None:
-        # A future keeps its callbacks, and this one must not keep a ref or an actor alive.
-        ref, act = pending.pop()
+    Ids arrive in the order of submission, so the ids of a call's arguments are known by then too.
+    """
+    pending = [(ref, callback)]
+
+    def on_id(future: Any = None) -> None:
+        # A future keeps its callbacks. Emptying the list stops this one keeping the ref alive.
+        ref, callback = pending.pop()
         if not (future and future.exception()):
             with optional(FEATURE):
                 ref.binary()
-                act()
+                callback()
 
     if future := getattr(ref, "_id_future", None):
-        future.add_done_callback(known)
+        future.add_done_callback(on_id)
     else:
-        known()
+        on_id()

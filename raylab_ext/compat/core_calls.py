@@ -33,7 +33,10 @@ def _core() -> Any:
 
 
 def endings(refs: Sequence[Any]) -> dict[int, Ending]:
-    """By position, for each ref whose task has ended. No result is fetched or unpickled."""
+    """Return how each ended task ended, keyed by the position of its ref.
+
+    No result is fetched or unpickled.
+    """
     core = _core()
     done, _ = core.wait(list(refs), len(refs), 0, False)
     if not done:

@@ -1,4 +1,4 @@
-"""See each task, actor call, actor and placement group as this driver submits it."""
+"""Tell a listener of each task, actor call, actor and placement group that this driver submits."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
@@ -16,10 +16,10 @@ _TASK_ID_SIZE = 24  # An object's id begins with the id of the task that returns
 
 
 class Listener(Protocol):
-    """Called in the submitting thread, so each method must be quick."""
+    """These methods are called in the thread that submits, so each must be quick."""
 
     def execution(self) -> Any:
-        """What the calling code belongs to."""
+        """Return the cell execution that the calling code belongs to."""
 
     def task(
         self,
@@ -36,12 +36,12 @@ class Listener(Protocol):
 
 
 current: Listener | None = None
-"""Set while this process is attached."""
+"""The listener while this process is attached to a cluster, and otherwise None."""
 
 
 def watch(patches: Patches, listener: Listener) -> None:
-    def submitting(describe: Callable[..., Spec]) -> Callable[[Any], Any]:
-        def make(original: Any) -> Any:
+    def wrap_submit(describe: Callable[..., Spec]) -> Callable[[Any], Any]:
+        def wrap(original: Any) -> Any:
             def submit(self: Any, *positional: Any, **options: Any) -> Any:
                 # Without a ref there is no way to learn that the task ended.
                 returns_nothing = options.get("num_returns") == 0
@@ -52,7 +52,8 @@ def watch(patches: Patches, listener: Listener) -> None:
                     spec = describe(self, positional, options)
                     if not is_helper(spec.function):
                         ref = result[0] if type(result) is list else result
-                        if is_stream := type(ref) is not ray.ObjectRef:
+                        is_stream = type(ref) is not ray.ObjectRef
+                        if is_stream:
                             ref = ref.completed()
                         listener.task(
                             listener.execution(),
@@ -62,15 +63,15 @@ def watch(patches: Patches, listener: Listener) -> None:
                             _dependencies(options),
                             is_stream,
                         )
-                except Exception as error:  # noqa: BLE001 - as in `optional`, which is slower
+                except Exception as error:  # noqa: BLE001 - `optional` is too slow for this path
                     warn_once(FEATURE, error)
                 return None if returns_nothing else result
 
             return submit
 
-        return make
+        return wrap
 
-    def creating(original: Any) -> Any:
+    def wrap_create_actor(original: Any) -> Any:
         def create(self: Any, *positional: Any, **options: Any) -> Any:
             handle = original(self, *positional, **options)
             with optional(FEATURE):
@@ -83,20 +84,20 @@ def watch(patches: Patches, listener: Listener) -> None:
 
         return create
 
-    def reserving(original: Any) -> Any:
-        def reserve(self: Any, *positional: Any, **options: Any) -> None:
+    def wrap_placement_group(original: Any) -> Any:
+        def init(self: Any, *positional: Any, **options: Any) -> None:
             original(self, *positional, **options)
             with optional(FEATURE):
                 if not self.is_empty:
                     listener.placement_group(listener.execution(), self.id.hex())
 
-        return reserve
+        return init
 
     with optional(FEATURE):
-        patches.wrap(RemoteFunction, "_remote", submitting(_task_spec))
-        patches.wrap(ActorHandle, "_actor_method_call", submitting(_call_spec))
-        patches.wrap(ActorClass, "_remote", creating)
-        patches.wrap(PlacementGroup, "__init__", reserving)
+        patches.wrap(RemoteFunction, "_remote", wrap_submit(_task_spec))
+        patches.wrap(ActorHandle, "_actor_method_call", wrap_submit(_call_spec))
+        patches.wrap(ActorClass, "_remote", wrap_create_actor)
+        patches.wrap(PlacementGroup, "__init__", wrap_placement_group)
 
 
 def task_id(ref: Any) -> bytes:
@@ -105,7 +106,7 @@ def task_id(ref: Any) -> bytes:
 
 def _dependencies(options: Mapping[str, Any]) -> Sequence[bytes]:
     arguments = (*(options.get("args") or ()), *(options.get("kwargs") or {}).values())
-    return [task_id(value) for value in arguments if type(value) is ray.ObjectRef] or ()
+    return tuple(task_id(value) for value in arguments if type(value) is ray.ObjectRef)
 
 
 def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> Spec:
@@ -130,12 +131,13 @@ def spec_of(name: str, function: str, options: Mapping[str, Any]) -> Spec:
     if accelerator := options.get("accelerator_type"):
         resources[ACCELERATOR_PREFIX + accelerator] = 0.001
     selectors = [options.get("label_selector") or {}]
-    selectors += [way.get("label_selector") or {} for way in options.get("fallback_strategy") or ()]
+    if fallbacks := options.get("fallback_strategy"):
+        selectors += [fallback.get("label_selector") or {} for fallback in fallbacks]
     strategy: Any = options.get("scheduling_strategy")
     group: Any = getattr(strategy, "placement_group", None) or options.get("placement_group")
     in_group = isinstance(group, PlacementGroup) and not group.is_empty
     bundle_index = options.get("placement_group_bundle_index", -1)
-    if getattr(strategy, "soft", None) is False:
+    if getattr(strategy, "soft", None) is False:  # The task must run on one particular node.
         selectors = [{**selector, NODE_ID_LABEL: strategy.node_id} for selector in selectors]
     return Spec(
         name,

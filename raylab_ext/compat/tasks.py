@@ -1,4 +1,4 @@
-"""Learn how tasks ended without fetching or unpickling their results, and end them."""
+"""Read how tasks ended without fetching their results, and end tasks, actors and groups."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +9,11 @@ from . import core_calls
 from .brokered import pass_on_force
 from .client import in_driver
 
-_NO_ACTOR = "f" * 24
+_NO_ACTOR = "f" * 24  # The actor id of an ordinary task begins with this.
 
 
 def outcomes(refs: Sequence[Any]) -> dict[int, Outcome]:
-    """By position, for each ref whose task has ended."""
+    """Return the outcome of each task that has ended, keyed by the position of its ref."""
     endings = in_driver(core_calls.endings, refs)
     return {position: _outcome(*ending) for position, ending in endings.items()}
 
@@ -26,18 +26,29 @@ def _outcome(kind: Any, text: str) -> Outcome:
 
 
 def cancel(refs: Sequence[Any], *, force: bool) -> None:
-    """Force doesn't apply to a call on an actor: it would take the actor's state too."""
+    """Cancel the tasks in the order given.
+
+    Ray can't cancel a call on an actor by force, since killing the worker would lose the actor's
+    state. Such a call is cancelled normally. If it is a call on the broker, the broker is also
+    asked to kill the workers that run it.
+    """
     requests = []
     for ref in refs:
-        is_forced_call = force and not ref.task_id().actor_id().hex().startswith(_NO_ACTOR)
-        if is_forced_call:
+        if force and _is_actor_call(ref):
             pass_on_force(ref)
-        requests.append((ref, force and not is_forced_call))
-    in_driver(core_calls.cancel, requests)
+            requests.append((ref, False))
+        else:
+            requests.append((ref, force))
+    if requests:
+        in_driver(core_calls.cancel, requests)
+
+
+def _is_actor_call(ref: Any) -> bool:
+    return not ref.task_id().actor_id().hex().startswith(_NO_ACTOR)
 
 
 def news(ref: Any) -> list[tuple[str, str, str]] | None:
-    """The value of a call on a broker, if it is ready."""
+    """Return the result of a call of the broker's `news` method, or None if it is not ready."""
     return in_driver(core_calls.value_if_ready, ref)  # type: ignore[no-any-return]
 
 

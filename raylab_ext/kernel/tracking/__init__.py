@@ -1,1 +1,1 @@
-"""The count of the tasks that each cell submitted, and the means to cancel them."""
+"""Count the tasks that each cell submitted, and cancel them."""

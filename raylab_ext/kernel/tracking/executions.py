@@ -1,4 +1,4 @@
-"""Which execution of which cell the current code belongs to."""
+"""Find the cell execution that the current code belongs to."""
 
 import itertools
 import sys
@@ -20,18 +20,21 @@ class CellExecution:
     cell_id: str
     execution_count: int | None = None
     request: Any = None
-    """The header of the execute request, if its front end keeps listening after the cell ends."""
+    """The header of the execute request, or None if the front end would ignore late output."""
     serial: int = field(default_factory=lambda: next(_serials))
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 def ipython() -> Any:
-    """The running IPython shell, if there is one."""
+    """Return the running IPython shell, or None."""
     return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
 class CellExecutions:
-    """A context variable covers cells and asyncio; threads and pools have theirs handed over."""
+    """Keeps the current execution in a context variable, which asyncio tasks inherit.
+
+    Threads and thread pools don't inherit it, so their `start` and `submit` are wrapped to pass it.
+    """
 
     def __init__(self, patches: Patches, on_cell: Callable[[CellExecution], None]) -> None:
         self._shell = ipython()
@@ -41,11 +44,11 @@ class CellExecutions:
         )
         self.latest = CellExecution("main")
         if self._shell:
-            # The cell that attaches is already running, and has been counted.
-            self._enter(None, self._shell.execution_count - 1)
+            # The cell that attaches is already running, so IPython has advanced its counter.
+            self._begin_execution(None, self._shell.execution_count - 1)
             self._shell.events.register("pre_run_cell", self._before_cell)
-            patches.wrap(threading.Thread, "start", self._starting)
-            patches.wrap(ThreadPoolExecutor, "submit", self._submitting)
+            patches.wrap(threading.Thread, "start", self._wrap_thread_start)
+            patches.wrap(ThreadPoolExecutor, "submit", self._wrap_pool_submit)
 
     def current(self) -> CellExecution:
         return (
@@ -59,11 +62,12 @@ class CellExecutions:
             self._shell.events.unregister("pre_run_cell", self._before_cell)
 
     def _before_cell(self, info: Any) -> None:
-        if info.store_history:  # Else it is `%%capture`, `%run` or the like, within a cell.
-            self._enter(getattr(info, "cell_id", None), self._shell.execution_count - 1)
+        # Code that a magic such as `%%capture` runs within a cell stores no history.
+        if info.store_history:
+            self._begin_execution(getattr(info, "cell_id", None), self._shell.execution_count - 1)
             self._on_cell(self.latest)
 
-    def _enter(self, cell_id: str | None, count: int) -> None:
+    def _begin_execution(self, cell_id: str | None, count: int) -> None:
         kernel = getattr(self._shell, "kernel", None)
         request = kernel.get_parent() if kernel else {}
         cell_id = cell_id or request.get("metadata", {}).get("cellId")
@@ -71,16 +75,16 @@ class CellExecutions:
         self.latest = CellExecution(cell_id or f"cell-{count}", count, header)
         self._context.set(self.latest)
 
-    def _starting(self, original: Any) -> Any:
+    def _wrap_thread_start(self, original: Any) -> Any:
         def start(thread: Any) -> Any:
-            # Threads that libraries keep for later cells, such as a pool's, belong to none.
+            # A multiprocessing pool's threads also serve later cells, so they get no execution.
             if not type(thread).__module__.startswith("multiprocessing"):
                 thread._raylab_execution = self.current()
             return original(thread)
 
         return start
 
-    def _submitting(self, original: Any) -> Any:
+    def _wrap_pool_submit(self, original: Any) -> Any:
         def submit(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
             execution = self.current()
 

@@ -1,4 +1,4 @@
-"""The exact count of what a kernel submitted, by cell.
+"""Count exactly what a kernel submitted, by cell.
 
 Ray's own totals are wrong past 10,000 tasks and know nothing of cells, so the kernel keeps them.
 The ledger does no I/O and is not thread-safe.
@@ -17,10 +17,10 @@ from .executions import CellExecution
 from .runs import CANCELLED, FAILED, FINISHED, RUNNING, WAITING, Pending, Run
 
 MAX_RUNS = 1000
-"""Beyond this, the oldest runs that have nothing alive are forgotten."""
+"""Above this number, the oldest runs with no task, actor or placement group left are dropped."""
 _MAX_CALLED_ACTORS = 10_000
-_ACTOR_ID = slice(8, None)  # Where an actor's id sits in the ids of its tasks.
-_CREATION = b"\xff" * 8
+_ACTOR_ID = slice(8, None)  # The id of an actor's task ends with the id of the actor.
+_CONSTRUCTOR_PREFIX = b"\xff" * 8  # The id of the task that constructs an actor begins with this.
 
 
 class Ledger:
@@ -31,7 +31,7 @@ class Ledger:
         self._busy: dict[int, Run] = {}
         self._latest: dict[str, Run] = {}
         self._running: dict[bytes, Pending] = {}
-        self._actor_users: FIFOCache[bytes, Run] = FIFOCache(_MAX_CALLED_ACTORS)
+        self._last_run_by_actor: FIFOCache[bytes, Run] = FIFOCache(_MAX_CALLED_ACTORS)
         self._changed: set[Run] = set()
         self._unverified = 0
 
@@ -48,7 +48,7 @@ class Ledger:
         return self._latest.get(cell_id)
 
     def begin(self, execution: CellExecution) -> None:
-        """A cell starts. If it had a count, that starts again, even if nothing is submitted."""
+        """Reset the counts of a cell that is run again, even if it submits nothing this time."""
         if execution.cell_id in self._latest:
             self._run(execution)
 
@@ -65,33 +65,34 @@ class Ledger:
         entry = run.add(spec, task_id, ref, is_stream)
         self._busy[execution.serial] = run
         if spec.actor_id:
-            self._actor_users[task_id[_ACTOR_ID]] = run
+            self._last_run_by_actor[task_id[_ACTOR_ID]] = run
         for dependency in dependencies:
-            # What a generator has yielded is ready while its task still runs.
+            # A generator doesn't block its dependents: its items are ready while it still runs.
             if (source := self.find(dependency)) and not source.is_stream:
                 if source.dependents is None:
                     source.dependents = []
                 source.dependents.append(entry)
                 entry.blockers += 1
-        run.group(entry.index).blocked += entry.blockers > 0
+        if entry.blockers:
+            run.group(entry.index).blocked += 1
 
     def add_actor(self, execution: CellExecution, actor: Actor) -> None:
         if not self.holder_of(actor.id):
             run = self._run(execution)
             run.actors[actor.id] = actor
-            self._actor_users[bytes.fromhex(actor.id)] = run
+            self._last_run_by_actor[bytes.fromhex(actor.id)] = run
 
     def add_placement_group(self, execution: CellExecution, group: PlacementGroup) -> None:
         if not self.holder_of(group.id):
             self._run(execution).placement_groups[group.id] = group
 
     def holder_of(self, id_: str) -> Run | None:
-        """The run that created an actor or a placement group."""
+        """Return the run that created an actor or a placement group."""
         runs = self.runs.values()
         return next((r for r in runs if id_ in r.actors or id_ in r.placement_groups), None)
 
     def forget(self, id_: str) -> None:
-        """An actor or a placement group is gone."""
+        """Remove an actor or a placement group that no longer exists."""
         if run := self.holder_of(id_):
             run.actors.pop(id_, None)
             run.placement_groups.pop(id_, None)
@@ -104,7 +105,7 @@ class Ledger:
         return None
 
     def locate(self, task_id: bytes) -> tuple[Run, int] | None:
-        """The run and index of any task, ended or not."""
+        """Return the run of a task and its index in that run, whether or not it has ended."""
         if entry := self.find(task_id):
             return entry.run, entry.index
         for run in reversed(self.runs.values()):
@@ -113,16 +114,18 @@ class Ledger:
         return None
 
     def run_of(self, task_id: bytes) -> Run | None:
-        """Like `locate`, but an actor's constructor stands for the run that last used the actor.
+        """Return the run of a task. For an actor's constructor, it is the actor's latest caller.
 
-        Ray names the constructor as the parent of what an async or threaded actor submits.
+        Ray reports the constructor as the parent of every task that an async or threaded actor
+        submits, whichever call submitted it.
         """
-        if task_id.startswith(_CREATION):
-            return self._actor_users.get(task_id[_ACTOR_ID])
-        place = self.locate(bytes.fromhex(self.parts.call(task_id.hex())))
-        return place[0] if place else None
+        if task_id.startswith(_CONSTRUCTOR_PREFIX):
+            return self._last_run_by_actor.get(task_id[_ACTOR_ID])
+        location = self.locate(bytes.fromhex(self.parts.call(task_id.hex())))
+        return location[0] if location else None
 
     def settle(self, entry: Pending, outcome: Outcome) -> None:
+        """Record how a task ended. Nothing changes if that has been recorded already."""
         run = entry.run
         if run.state(entry.index) not in (WAITING, RUNNING):
             return
@@ -133,40 +136,45 @@ class Ledger:
         if isinstance(outcome, Failure) and not outcome.is_success_of(function):
             state = FAILED
             run.note_failure(entry.index, outcome)
-        # A generator's exception is its last item, and its task looks finished.
-        self._unverified += outcome == "unverified" or (entry.is_stream and state == FINISHED)
+        # A generator that raises looks finished, because Ray makes the exception its last item.
+        if outcome == "unverified" or (entry.is_stream and state == FINISHED):
+            self._unverified += 1
         run.end(task_id, state, self._clock())
         self._running.pop(task_id, None)
-        for dependent in entry.dependents or ():
-            self._unblock(dependent, 1)
+        if entry.dependents:
+            for dependent in entry.dependents:
+                self._unblock(dependent, 1)
         entry.ref = entry.dependents = None
         if not run.pending:
             del self._busy[run.execution.serial]
         self._changed.add(run)
 
     def correct(self, task_id: bytes, failure: Failure) -> None:
-        """A task that was counted as finished turns out to have failed."""
-        if (place := self.locate(task_id)) and place[0].state(place[1]) == FINISHED:
-            run, index = place
+        """Record that a task which was counted as finished had failed or been cancelled."""
+        if (location := self.locate(task_id)) and location[0].state(location[1]) == FINISHED:
+            run, index = location
             run.move(index, CANCELLED if failure.is_cancellation else FAILED)
             if run.state(index) == FAILED:
                 run.note_failure(index, failure)
             self._changed.add(run)
 
     def set_running(self, task_ids: Iterable[bytes]) -> None:
-        """Ids that aren't of unfinished tasks are ignored. One that stops running is retrying."""
-        now = {task_id: entry for task_id in task_ids if (entry := self.find(task_id))}
-        for task_id in self._running.keys() ^ now.keys():
-            entry = now.get(task_id) or self._running[task_id]
+        """Record which tasks are running. Ids of unknown or ended tasks are ignored.
+
+        An unfinished task that is no longer listed is waiting for a retry.
+        """
+        running = {task_id: entry for task_id in task_ids if (entry := self.find(task_id))}
+        for task_id in self._running.keys() ^ running.keys():
+            entry = running.get(task_id) or self._running[task_id]
             self._unblock(entry, entry.blockers)
-            entry.run.move(entry.index, RUNNING if task_id in now else WAITING)
+            entry.run.move(entry.index, RUNNING if task_id in running else WAITING)
             self._changed.add(entry.run)
-        self._running = now
-        for run in {entry.run for entry in now.values()}:
+        self._running = running
+        for run in {entry.run for entry in running.values()}:
             run.note_running(self._clock())
 
     def take_report(self) -> Report | None:
-        """What changed since the last report."""
+        """Return what has changed since the last report, or None if nothing has."""
         if not self._changed:
             return None
         dropped = self._prune()
@@ -187,21 +195,27 @@ class Ledger:
     def _unblock(self, entry: Pending, blockers: int) -> None:
         if entry.blockers:
             entry.blockers -= blockers
-            entry.run.group(entry.index).blocked -= not entry.blockers
+            if not entry.blockers:
+                entry.run.group(entry.index).blocked -= 1
             self._changed.add(entry.run)
 
     def _prune(self) -> list[int]:
-        """Drop the runs that have nothing alive and are superseded, or too many."""
-        spent = [run for run in self.runs.values() if not run.is_alive]
-        dropped = {run for run in spent if self._latest[run.execution.cell_id] is not run}
-        needed = {run.execution.cell_id for run in self.runs.values() if run.is_alive}
-        spare = [run for run in spent if run not in dropped and run.execution.cell_id not in needed]
-        excess = spare[: max(0, len(self.runs) - len(dropped) - MAX_RUNS)]
+        """Drop the ended runs that a newer run has replaced or that exceed `MAX_RUNS`.
+
+        Returns the serial numbers of the dropped runs.
+        """
+        ended = [run for run in self.runs.values() if not run.is_alive]
+        replaced = {run for run in ended if self._latest[run.execution.cell_id] is not run}
+        live_cells = {run.execution.cell_id for run in self.runs.values() if run.is_alive}
+        droppable = [
+            run for run in ended if run not in replaced and run.execution.cell_id not in live_cells
+        ]
+        excess = droppable[: max(0, len(self.runs) - len(replaced) - MAX_RUNS)]
         for run in excess:
             del self._latest[run.execution.cell_id]
-        gone = {*dropped, *excess}
-        if gone:
-            for actor_id, run in list(self._actor_users.items()):
-                if run in gone:
-                    del self._actor_users[actor_id]
-        return [self.runs.pop(run.execution.serial).execution.serial for run in gone]
+        dropped = {*replaced, *excess}
+        if dropped:
+            for actor_id, run in list(self._last_run_by_actor.items()):
+                if run in dropped:
+                    del self._last_run_by_actor[actor_id]
+        return [self.runs.pop(run.execution.serial).execution.serial for run in dropped]

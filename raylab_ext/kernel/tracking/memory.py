@@ -1,12 +1,13 @@
-"""Give the system back the memory that a long queue of tasks took."""
+"""Return the memory that a long queue of tasks used to the operating system."""
 
 import ctypes
 import threading
 from contextlib import suppress
 
-_MANY_TASKS, _FEW_TASKS = 5000, 100
+_MANY_TASKS = 5000
+_FEW_TASKS = 100
 _PAUSES = (1, 2, 4, 4, 4, 4, 8, 32)
-"""Seconds before each try. The caller has yet to read the results and drop their refs."""
+"""Seconds before each trim. There are several, as the user's code drops its refs only later."""
 
 
 class Trimmer:
@@ -22,7 +23,8 @@ class Trimmer:
     def note_unfinished(self, count: int) -> None:
         if self._ended >= _MANY_TASKS and count <= _FEW_TASKS:
             self._superseded.set()
-            self._ended, self._superseded = 0, threading.Event()
+            self._superseded = threading.Event()
+            self._ended = 0
             threading.Thread(
                 target=_trim, args=[self._superseded], name="raylab-trimmer", daemon=True
             ).start()
@@ -32,5 +34,5 @@ def _trim(superseded: threading.Event) -> None:
     for pause in _PAUSES:
         if superseded.wait(pause):
             return
-        with suppress(AttributeError):  # Other C libraries lack it.
+        with suppress(AttributeError):  # Only glibc has `malloc_trim`.
             ctypes.CDLL(None).malloc_trim(0)

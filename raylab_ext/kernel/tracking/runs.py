@@ -37,7 +37,7 @@ class Cause:
 
 
 class Pending:
-    """An unfinished task. Its ref is let go as soon as it ends."""
+    """An unfinished task. Its ref is dropped when it ends, so that Ray can free the result."""
 
     __slots__ = ("blockers", "dependents", "index", "is_stream", "ref", "run")
 
@@ -51,7 +51,10 @@ class Pending:
 
 
 class Run:
-    """A task that has ended costs 27 bytes: its id, its state and its group."""
+    """The tasks, actors and placement groups that one execution of a cell created.
+
+    Tasks are stored in arrays, so one that has ended costs 27 bytes: its id, state and group.
+    """
 
     def __init__(self, execution: CellExecution, now: float) -> None:
         self.execution = execution
@@ -67,8 +70,11 @@ class Run:
         self._positions: dict[Spec, int] = {}
         self._names: set[str] = set()
         self._peak_running = 0
-        self._ended_when_fed = 0
-        """How many tasks had ended at the last submission that followed the end of its like."""
+        self._ended_at_refill = 0
+        """How many tasks had ended at the latest refill, or 0 if there has been none.
+
+        A refill is the submission of a task to a group in which another has already finished.
+        """
 
     @property
     def size(self) -> int:
@@ -81,9 +87,9 @@ class Run:
     def add(self, spec: Spec, task_id: bytes, ref: Any, is_stream: bool) -> Pending:
         position = self._positions.get(spec)
         if position is None:
-            position = self._place(spec)
+            position = self._group_position(spec)
         if self.groups[position].counts[FINISHED]:
-            self._ended_when_fed = self.size - len(self.pending)
+            self._ended_at_refill = self.size - len(self.pending)
         self.pending[task_id] = entry = Pending(self, self.size, ref, is_stream)
         self._ids += task_id
         self._states.append(WAITING)
@@ -103,13 +109,17 @@ class Run:
     def index(self, task_id: bytes) -> int | None:
         if entry := self.pending.get(task_id):
             return entry.index
+        # A match that is not aligned with the start of an id spans two ids, and is skipped.
         end = len(self._ids)
         while (offset := self._ids.rfind(task_id, 0, end)) >= 0 and offset % _ID_SIZE:
             end = offset + _ID_SIZE - 1
         return offset // _ID_SIZE if offset >= 0 else None
 
     def indices(self, states: Collection[int], offset: int, limit: int) -> tuple[list[int], int]:
-        """A page of the tasks in those states, and their number. Offsets may count from the end."""
+        """Return one page of the indices of the tasks in those states, and their total number.
+
+        A negative offset counts from the end.
+        """
         total = sum(group.counts[state] for group in self.groups for state in states)
         start = offset if offset >= 0 else max(0, total + offset)
         matches: Iterator[int] = (i for i, state in enumerate(self._states) if state in states)
@@ -125,7 +135,7 @@ class Run:
         self.move(self.pending.pop(task_id).index, state)
         self._last_end = now
         if not self.pending:
-            self.pending = {}  # A dict keeps its largest size.
+            self.pending = {}  # An emptied dict would keep the memory of its largest size.
 
     def note_running(self, now: float) -> None:
         running = sum(group.counts[RUNNING] for group in self.groups)
@@ -167,19 +177,25 @@ class Run:
         )
 
     def _expected_end(self) -> float | None:
-        """Tasks run in waves as wide as the most that were seen running at once."""
+        """Estimate the end, assuming equal rounds of as many tasks as have ever run at once."""
         done = sum(group.counts[FINISHED] + group.counts[FAILED] for group in self.groups)
         if not (done and self.pending):
             return None
-        width = max(1, self._peak_running)
+        concurrency = max(1, self._peak_running)
         # A pool submits a task whenever one ends, so its total is unknown until it stops doing so.
-        if self._ended_when_fed and self.size - len(self.pending) - self._ended_when_fed <= width:
+        ended_since_refill = self.size - len(self.pending) - self._ended_at_refill
+        if self._ended_at_refill and ended_since_refill <= concurrency:
             return None
-        wave = (self._last_end - self._working_since) / math.ceil(done / width)
-        return self._working_since + wave * math.ceil((done + len(self.pending)) / width)
+        round_time = (self._last_end - self._working_since) / math.ceil(done / concurrency)
+        return self._working_since + round_time * math.ceil(
+            (done + len(self.pending)) / concurrency
+        )
 
-    def _place(self, spec: Spec) -> int:
-        """Keep the groups few, even if every task has a name or a demand of its own."""
+    def _group_position(self, spec: Spec) -> int:
+        """Return the position of the group for this spec, adding a group if needed.
+
+        Specs share a group once there are too many different names or demands.
+        """
         if len(self._names) < _MAX_NAMES:
             self._names.add(spec.name)
         if spec.name not in self._names:
