@@ -36,6 +36,7 @@ def count_ended(refs):
     return len(ray.wait(refs, num_returns=len(refs), timeout=0)[0])
 
 worker = Worker.remote()
+small = empty.options(num_cpus=2)
 never_ready = empty.options(resources={"missing": 1}).remote()
 blocked = ray.remote(lambda _: None)
 """
@@ -52,7 +53,8 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "empty": Workload("[empty.remote() for _ in range(1000)]", 2),
-    "behind_blocked": Workload("[empty.remote() for _ in range(400)]", 15, blocked=200),
+    # With many workers and the oldest tasks stuck, a cancel most often meets an ending task.
+    "behind_blocked": Workload("[small.remote() for _ in range(400)]", 15, blocked=200),
     "actor": Workload("[worker.short.remote() for _ in range(200)]", 2),
     "retries": Workload("[retried.remote() for _ in range(200)]", 1),
     "generators": Workload("[stream.remote().completed() for _ in range(200)]", 1),
@@ -61,7 +63,8 @@ WORKLOADS = {
 
 
 @pytest.fixture(scope="module")
-def shared_kernel(server):
+def kernel(server):
+    """These tests share one kernel, because starting its workers takes most of their time."""
     with server.kernel() as kernel:
         kernel.run(PRELUDE)
         yield kernel
@@ -81,8 +84,8 @@ def final_counts(execution):
 
 @pytest.mark.timeout(0 if "RAYLAB_TEST_PRESSES" in os.environ else 900)
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_the_kernel_survives_a_cancel_while_tasks_end(shared_kernel, name):
-    kernel, workload = shared_kernel, WORKLOADS[name]
+def test_the_kernel_survives_a_cancel_while_tasks_end(kernel, name):
+    workload = WORKLOADS[name]
     wanted = int(os.environ.get("RAYLAB_TEST_PRESSES", workload.presses))
     code = f"""
 first = [blocked.remote(never_ready) for _ in range({workload.blocked})]
@@ -110,7 +113,12 @@ count_ended(refs)
 def test_cancel_reaches_a_kernel_that_waits_inside_a_deserialization(kernel):
     """Every CPU and GPU is held, and the kernel holds Ray's deserialization lock."""
     blocked = kernel.begin("""
-refs = [gated.options(num_gpus=8).remote("never") for _ in range(3)]
+@ray.remote(num_cpus=8, num_gpus=8)
+def hold_node():
+    while True:
+        time.sleep(0.02)
+
+refs = [hold_node.remote() for _ in range(3)]
 
 def wait_for_last():
     import __main__
