@@ -32,9 +32,7 @@ class Handlers:
         control(messages.LocateTasks, lambda controls, message: controls.locate(message))
         control(messages.GetTaskStates, lambda controls, message: controls.states(message))
         control(messages.MarkFailed, lambda controls, message: controls.mark_failed(message))
-        control(
-            messages.CancelTasks, lambda controls, m: controls.cancel(m.cell_id, m.task_id, m.force)
-        )
+        control(messages.CancelTasks, lambda controls, message: controls.cancel(message))
         control(messages.Release, lambda controls, message: controls.release(message))
         control(messages.ListTasks, lambda controls, message: controls.tasks(message))
         control(messages.ListErrors, lambda controls, message: controls.errors(message))

@@ -23,7 +23,7 @@ def cancel_cell(
             for entry in run.pending.values()
         ]
         if task_id is not None:
-            call_id = ledger.parts.call(task_id)
+            call_id = ledger.broker_tasks.call(task_id)
             entries = [e for e in entries if e.run.task_id(e.index).hex() == call_id]
         running = [entry for entry in entries if entry.run.state(entry.index) == RUNNING]
         specs = [entry.run.group(entry.index).spec for entry in running]

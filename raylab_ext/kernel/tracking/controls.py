@@ -25,19 +25,21 @@ class Controls:
         with self._tracker.open() as ledger:
             # A task that no longer runs has most likely ended, and must not flicker to waiting.
             self._tracker.settle(ledger.running)
-            parts = ledger.parts
+            broker_tasks = ledger.broker_tasks
             ledger.set_running(
-                bytes.fromhex(parts.call(id_)) for id_ in running if not parts.is_support(id_)
+                bytes.fromhex(broker_tasks.call(id_))
+                for id_ in running
+                if not broker_tasks.is_support(id_)
             )
             for id_ in message.gone:
                 ledger.forget(id_)
             owners: dict[str, Owner | None] = {}
-            for id_ in [*running, *filter(parts.is_support, others)]:
-                if place := ledger.locate(bytes.fromhex(parts.call(id_))):
+            for id_ in [*running, *filter(broker_tasks.is_support, others)]:
+                if place := ledger.locate(bytes.fromhex(broker_tasks.call(id_))):
                     run, index = place
                     owner = Owner(
                         run_id=run.execution.serial,
-                        task_id=parts.call(id_),
+                        task_id=broker_tasks.call(id_),
                         name=run.group(index).spec.name,
                         is_running=run.state(index) != WAITING,
                     )
@@ -62,11 +64,10 @@ class Controls:
         with self._tracker.open() as ledger:
             ledger.correct(bytes.fromhex(message.task_id), Failure(message.kind, message.text))
 
-    def cancel(self, cell_id: str, task_id: str | None, force: bool) -> CancelResult:
-        """Cancel the unfinished tasks of all a cell's runs."""
+    def cancel(self, message: messages.CancelTasks) -> CancelResult:
         with self._tracker.open() as ledger:
-            _latest(ledger, cell_id)
-        return cancel_cell(self._tracker, cell_id, task_id, force=force)
+            _latest(ledger, message.cell_id)
+        return cancel_cell(self._tracker, message.cell_id, message.task_id, force=message.force)
 
     def release(self, message: messages.Release) -> None:
         id_ = message.id
@@ -91,7 +92,7 @@ class Controls:
             indices, total = run.indices(wanted, message.offset, message.limit)
             page = [
                 Task(
-                    id=ledger.parts.body(run.task_id(index).hex()),
+                    id=ledger.broker_tasks.body(run.task_id(index).hex()),
                     index=index,
                     name=run.group(index).spec.name,
                     state=STATES[run.state(index)],
@@ -111,7 +112,7 @@ class Controls:
                     cause=cause.first.cause,
                     function=cause.spec.function,
                     count=cause.count,
-                    task_id=ledger.parts.body(cause.task_id.hex()),
+                    task_id=ledger.broker_tasks.body(cause.task_id.hex()),
                     traceback=cause.first.traceback,
                     hint=cause.first.hint(_gpus(ledger, cause.spec), self._simulated),
                 )

@@ -26,7 +26,7 @@ _CONSTRUCTOR_PREFIX = b"\xff" * 8  # The id of the task that constructs an actor
 class Ledger:
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.runs: dict[int, Run] = {}
-        self.parts = BrokerTaskMap()
+        self.broker_tasks = BrokerTaskMap()
         self._clock = clock
         self._busy: dict[int, Run] = {}
         self._latest: dict[str, Run] = {}
@@ -121,7 +121,7 @@ class Ledger:
         """
         if task_id.startswith(_CONSTRUCTOR_PREFIX):
             return self._last_run_by_actor.get(task_id[_ACTOR_ID])
-        location = self.locate(bytes.fromhex(self.parts.call(task_id.hex())))
+        location = self.locate(bytes.fromhex(self.broker_tasks.call(task_id.hex())))
         return location[0] if location else None
 
     def settle(self, entry: Pending, outcome: Outcome) -> None:

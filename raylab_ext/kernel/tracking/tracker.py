@@ -194,7 +194,7 @@ class Tracker:
                         name = run.group(index).spec.function.partition(".")[0]
                         self._add_placement_group(run.execution, created_id, name)
                     else:
-                        self._ledger.parts.add(created_id, task_id, is_body=role == "body")
+                        self._ledger.broker_tasks.add(created_id, task_id, is_body=role == "body")
 
     def _apply_queued(self) -> None:
         remaining = len(self._queue)
