@@ -13,6 +13,7 @@ export type WireRecord =
   | Holder
   | Waiting
   | FunctionProgress
+  | Advice
   | Cell
   | CancelRequest
   | CancelResult
@@ -170,6 +171,10 @@ export interface Cluster {
    */
   remote: boolean;
   /**
+   * Whether it is there for particular notebooks' `ray.init()`, so that no other joins it.
+   */
+  private: boolean;
+  /**
    * The step that a start has reached.
    */
   progress: string;
@@ -311,6 +316,13 @@ export interface FunctionProgress {
   counts: Counts;
 }
 /**
+ * Something about a cell's work that the user may want to change.
+ */
+export interface Advice {
+  code: 'old_code';
+  message: string;
+}
+/**
  * The work of a cell's latest run, and what its earlier runs left alive.
  */
 export interface Cell {
@@ -352,6 +364,7 @@ export interface Cell {
    */
   ended_at: number | null;
   expected_end: number | null;
+  advice: Advice[];
   /**
    * Which detail is incomplete.
    */
@@ -548,6 +561,10 @@ export interface Job {
    * Its script or cell, or else its command.
    */
   name: string;
+  /**
+   * The cell that submitted it, if one did.
+   */
+  cell: CellRef | null;
   state: 'pending' | 'running' | 'succeeded' | 'failed' | 'stopped';
   /**
    * Ray's word on that state.
@@ -581,7 +598,14 @@ export interface Update {
    * The one that was last started or connected to comes first.
    */
   clusters: Cluster[] | null;
+  /**
+   * The profile that was last picked or used.
+   */
   selection: Selection | null;
+  /**
+   * The id of the cluster that a bare `%ray_init` means. That cluster may not be running.
+   */
+  current: string | null;
   nodes: NodeUsage[] | null;
   jobs: Job[] | null;
   /**

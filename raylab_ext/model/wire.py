@@ -118,6 +118,8 @@ class Cluster(Record):
     """Whether someone else runs it, so that RayLab connects and disconnects but never stops it."""
     remote: bool = False
     """Whether its nodes have their own files and Python, apart from the server's."""
+    private: bool = False
+    """Whether it is there for particular notebooks' `ray.init()`, so that no other joins it."""
     progress: str = ""
     """The step that a start has reached."""
     address: str | None = None
@@ -221,6 +223,13 @@ class FunctionProgress(Record):
     counts: Counts
 
 
+class Advice(Record):
+    """Something about a cell's work that the user may want to change."""
+
+    code: Literal["old_code"]
+    message: str
+
+
 class Cell(CellRef):
     """The work of a cell's latest run, and what its earlier runs left alive."""
 
@@ -245,6 +254,7 @@ class Cell(CellRef):
     ended_at: float | None
     """When the latest run's last task ended."""
     expected_end: float | None
+    advice: list[Advice] = []
     partial: str | None
     """Which detail is incomplete."""
     lost: str | None
@@ -395,6 +405,8 @@ class Job(Record):
     cluster_id: str
     name: str
     """Its script or cell, or else its command."""
+    cell: CellRef | None = None
+    """The cell that submitted it, if one did."""
     state: Literal["pending", "running", "succeeded", "failed", "stopped"]
     message: str
     """Ray's word on that state."""
@@ -425,6 +437,9 @@ class Update(Record):
     clusters: list[Cluster] | None = None
     """The one that was last started or connected to comes first."""
     selection: Selection | None = None
+    """The profile that was last picked or used."""
+    current: str | None = None
+    """The id of the cluster that a bare `%ray_init` means. That cluster may not be running."""
     nodes: list[NodeUsage] | None = None
     jobs: list[Job] | None = None
     cells: list[Cell] = []
