@@ -40,7 +40,7 @@ class ProfilesHandler(JsonHandler):
     async def get(self) -> None:
         manager = self.service.manager
         machine = await asyncio.to_thread(detect, dict(os.environ))
-        chosen = manager.picked.profile or "auto"
+        chosen = manager.selection.profile or "auto"
         self.answer({"profiles": list_profiles(machine, manager.policy, chosen)})
 
 
@@ -61,7 +61,7 @@ class SelectionHandler(JsonHandler):
             # A profile that the machine lacks may be picked. The panel offers to simulate it.
             provider_for(name, manager.policy.profiles).validate(name, manager.policy)
         self.service.select(selection)
-        self.answer(manager.picked)
+        self.answer(manager.selection)
 
 
 class InitHandler(JsonHandler):

@@ -58,7 +58,7 @@ def difference(old: Update, new: Update) -> Update | None:
     removed = [CellRef.model_validate(dict(cell)) for cell in before.values()]
     parts = {
         name: getattr(new, name)
-        for name in ("clusters", "selection", "nodes", "jobs")
+        for name in ("clusters", "selection", "current", "nodes", "jobs")
         if getattr(new, name) != getattr(old, name)
     }
     if not (cells or removed or parts):

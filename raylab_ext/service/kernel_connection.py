@@ -10,7 +10,7 @@ from ..model.errors import RayLabError
 from ..model.plan import Settings
 from ..model.wire import Cluster, Job, Update
 from ..watching.kernel import AttachedKernel
-from .managed_cluster import ManagedCluster
+from .managed_cluster import ManagedCluster, Requester
 from .manager import ClusterManager
 from .overview import Overview
 
@@ -105,6 +105,7 @@ class KernelConnection:
         settings: Settings,
         interpreter: messages.Interpreter,
         *,
+        requester: Requester = "user",
         restart: bool = False,
         is_move: bool = False,
     ) -> ManagedCluster:
@@ -113,7 +114,12 @@ class KernelConnection:
         progress = asyncio.create_task(self._send_progress(target_id))
         try:
             cluster, _ = await self._manager.obtain(
-                settings, restart=restart, is_move=is_move, own=own, interpreter=interpreter
+                settings,
+                requester=requester,
+                restart=restart,
+                is_move=is_move,
+                own=own,
+                interpreter=interpreter,
             )
         finally:
             progress.cancel()
@@ -182,7 +188,9 @@ class KernelConnection:
         return (await nested_tasks.runs_of([row]))[message.task_id]
 
     async def _get_job_cluster(self, message: messages.GetJobCluster) -> Cluster:
-        cluster = await self._obtain(Settings(profile=message.profile), message.interpreter)
+        cluster = await self._obtain(
+            Settings(profile=message.profile), message.interpreter, requester="job"
+        )
         self._last_used.setdefault(message.kernel_id, cluster.lifetime_id)
         return cluster.record
 

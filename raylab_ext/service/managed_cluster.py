@@ -20,6 +20,9 @@ from ..model.work import is_shown
 from ..watching.kernel import AttachedKernel
 from .cluster_services import ClusterServices, ServiceOptions
 
+Requester = Literal["user", "job", "ray.init"]
+"""Who asked for a cluster. The user does so in the panel, with `ray_init`, or in the config."""
+
 DETACH_TIMEOUT = 8
 """Seconds for which a stop waits for the kernels to leave, before it ends their work instead."""
 
@@ -44,6 +47,9 @@ class ManagedCluster:
         self.lifetime_id = uuid.uuid4().hex
         self.provider = provider
         self.kernels: list[AttachedKernel] = []
+        self.requesters: set[Requester] = set()
+        self.is_private = False
+        """Whether it is there for particular kernels, so that a bare request never means it."""
         self.stop_reason = ""
         self._context = context
         self._services: ClusterServices | None = None
@@ -103,6 +109,7 @@ class ManagedCluster:
             simulated=facts.simulated,
             existing=not provider.is_owned,
             remote=provider.is_remote,
+            private=self.is_private,
             progress=self._progress if self.is_starting else "",
             address=facts.address,
             dashboard_url=None if self._phase == "ended" else self._dashboard_url,
@@ -122,12 +129,23 @@ class ManagedCluster:
             record.work_is_known = self._services.is_work_known
         return record
 
+    @property
+    def _has_no_purpose(self) -> bool:
+        """Like Ray's own, a cluster that only `ray.init()` asked for ends with its drivers."""
+        return self.requesters == {"ray.init"} and not self.kernels
+
     def _state(self) -> Literal["starting", "running", "stopping", "failed"]:
         if self._phase == "ended":
             return "failed" if self._failure else "stopping"
         if self._phase == "running" and not self._health.takes_work:
             return "failed"
         return self._phase
+
+    async def is_unused(self) -> bool:
+        """Whether replacing it would surely end no work and detach no kernel."""
+        if self.kernels or not self._services or not await self._services.is_idle_now():
+            return False
+        return not self.kernels
 
     # Starting and stopping
 
@@ -137,12 +155,14 @@ class ManagedCluster:
         self._waiters += 1
         try:
             await self._start_settled.wait()
+            if was_running:  # A caller that joins is told how it is now, not at the last poll.
+                await self._poll_health(is_thorough=True)
+        except asyncio.CancelledError:
+            if self._waiters == 1 and (self.is_starting or self._has_no_purpose):
+                self._request_stop("The start was interrupted.")
+            raise
         finally:
             self._waiters -= 1
-            if self.is_starting and not self._waiters:
-                self._request_stop("The start was interrupted.")
-        if was_running:  # A caller that joins is told how it is now, and not at the last poll.
-            await self._poll_health(is_thorough=True)
         if not self.is_live:
             await self._ended.wait()
             raise self._failure or RayLabError("start_cancelled", self.stop_reason)
@@ -280,10 +300,11 @@ class ManagedCluster:
             if self._services:
                 self._services.note_use()
             self._announce()
+            if self._has_no_purpose and not self._waiters:
+                self._request_stop("The last notebook that used the cluster has left it.")
 
     def detach(self, kernel: AttachedKernel, reason: str, *, is_cluster_alive: bool = True) -> None:
         """Have a kernel leave. The request has no timeout, since a kernel may be busy for hours."""
-        self.remove_kernel(kernel, reason)
         message = Detach(
             attachment_id=kernel.attachment_id, reason=reason, is_cluster_alive=is_cluster_alive
         )
@@ -296,6 +317,7 @@ class ManagedCluster:
                 self._leaving.discard(task)
 
         self._leaving.add(task := asyncio.create_task(request()))
+        self.remove_kernel(kernel, reason)
 
     def _detach_all(self, reason: str, *, is_cluster_alive: bool) -> None:
         for kernel in list(self.kernels):

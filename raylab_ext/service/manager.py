@@ -15,7 +15,7 @@ from ..model.plan import Settings
 from ..model.policy import Policy
 from ..model.profiles import Overrides, find_configured
 from ..model.wire import Selection
-from .managed_cluster import ClusterContext, ManagedCluster, not_running
+from .managed_cluster import ClusterContext, ManagedCluster, Requester, not_running
 
 
 class Target(NamedTuple):
@@ -25,6 +25,7 @@ class Target(NamedTuple):
     kind: type[Provider]
     settings: Settings
     """The request's settings, with those that it left open filled in."""
+    policy: Policy
 
 
 async def own_interpreter() -> Interpreter:
@@ -32,7 +33,7 @@ async def own_interpreter() -> Interpreter:
 
 
 class ClusterManager:
-    """Keeps at most one cluster for each id. A lock makes requests decide one after the other."""
+    """Keeps at most one cluster for each id, and knows which of them a bare request means."""
 
     def __init__(
         self,
@@ -41,12 +42,15 @@ class ClusterManager:
         default_interpreter: Callable[[], Awaitable[Interpreter]] = own_interpreter,
     ) -> None:
         self.policy = policy
-        self.selection = Selection()
+        self.lock = asyncio.Lock()
+        """Held while a request decides what to join or start, and not while it waits for that."""
         self._context = context
         self._default_interpreter = default_interpreter
         self._clusters: dict[str, ManagedCluster] = {}
         self._unreleased: set[asyncio.Task[None]] = set()
-        self._lock = asyncio.Lock()
+        self._pick = Selection()
+        self._last_used: Selection | None = None
+        self._pick_is_latest = False
 
     @property
     def clusters(self) -> list[ManagedCluster]:
@@ -54,10 +58,27 @@ class ClusterManager:
         return [c for c in reversed(self._clusters.values()) if not c.has_stopped]
 
     @property
-    def picked(self) -> Selection:
+    def pick(self) -> Selection:
         """The panel's pick, or else the default profile."""
-        profile = self.selection.profile or self.policy.default
-        return Selection(profile=profile, simulate=self.selection.simulate)
+        profile = self._pick.profile or self.policy.default
+        return Selection(profile=profile, simulate=self._pick.simulate)
+
+    @property
+    def selection(self) -> Selection:
+        """The pick, unless a profile has been started or joined by name since."""
+        return self._last_used or self.pick
+
+    @property
+    def current_id(self) -> str:
+        """The id of the cluster that the panel shows and a bare request means. It may not run."""
+        public = [cluster.id for cluster in self.clusters if not cluster.is_private]
+        if public and not self._pick_is_latest:
+            return public[0]
+        return self.target(Settings(**dict(self.selection))).cluster_id
+
+    def select(self, pick: Selection) -> None:
+        self._pick, self._last_used = pick, None
+        self._pick_is_latest = pick.profile is not None
 
     def get(self, cluster_id: str) -> ManagedCluster:
         cluster = self._clusters.get(cluster_id)
@@ -65,26 +86,32 @@ class ClusterManager:
             raise not_running(cluster_id)
         return cluster
 
+    def live(self, cluster_id: str) -> ManagedCluster | None:
+        cluster = self._clusters.get(cluster_id)
+        return cluster if cluster and cluster.is_live else None
+
     def target(self, asked: Settings, own: ManagedCluster | None = None) -> Target:
         """`own` is the cluster that the asking kernel uses, if there is one."""
-        settings = asked if asked.profile is not None else self._complete(asked, own)
-        profile, configured = settings.profile, self.policy.profiles
-        name = (
-            (find_configured(profile, configured) or profile) if isinstance(profile, str) else None
-        )
+        if asked.profile is None:
+            return self._complete(asked, own)
+        profile, configured = asked.profile, self.policy.profiles
+        name = "custom"
+        if isinstance(profile, str):
+            name = find_configured(profile, configured) or profile
         kind = provider_for(profile, configured)
-        return Target(kind.cluster_id(name or "custom"), kind, settings)
+        return Target(kind.cluster_id(name), kind, asked, self.policy)
 
     async def obtain(
         self,
         asked: Settings,
         *,
+        requester: Requester = "user",
         restart: bool = False,
         is_move: bool = False,
         own: ManagedCluster | None = None,
         interpreter: Interpreter | None = None,
     ) -> tuple[ManagedCluster, bool]:
-        """Return the cluster once it takes work, and whether this call started or connected it.
+        """Return the cluster once it takes work, and whether this call started it or connected.
 
         Args:
             restart: Replace the running cluster, if it is RayLab's own.
@@ -93,22 +120,41 @@ class ClusterManager:
         """
         if sys.platform == "win32":
             raise unsupported_platform()
-        async with self._lock:
+        is_named_choice = requester == "user" and asked.profile is not None
+        async with self.lock:
             target = self.target(asked, own)
+            before = self.live(target.cluster_id)
             provider = await self._provider_to_start(target, asked, restart, is_move, interpreter)
             if provider:
-                await self.stop(target.cluster_id, "The cluster was restarted.")
-                cluster = ManagedCluster(target.cluster_id, provider, self._context)
-                self._unreleased.add(cluster.released)
-                cluster.released.add_done_callback(self._unreleased.discard)
+                cluster = await self.start(target.cluster_id, provider)
+                cluster.is_private = before is not None and before.is_private
             else:
                 cluster = self._clusters[target.cluster_id]
-            if provider or asked.profile is not None:
-                self._clusters.pop(cluster.id, None)
-                self._clusters[cluster.id] = cluster
-                self._context.on_change(cluster)
+            cluster.requesters.add(requester)
+            if is_named_choice:
+                cluster.is_private = False
+            if is_named_choice or (provider and requester == "user"):
+                self.make_current(cluster)
         await cluster.wait_until_ready()
+        if is_named_choice and isinstance(asked.profile, str):
+            self._last_used = Selection(profile=cluster.record.profile, simulate=asked.simulate)
+            self._context.on_change(cluster)
         return cluster, provider is not None
+
+    async def start(self, cluster_id: str, provider: Provider) -> ManagedCluster:
+        """Begin to start a checked provider, in place of any cluster with that id. Hold `lock`."""
+        await self.stop(cluster_id, "The cluster was restarted.")
+        cluster = ManagedCluster(cluster_id, provider, self._context)
+        self._clusters = {cluster_id: cluster, **self._clusters}
+        self._unreleased.add(cluster.released)
+        cluster.released.add_done_callback(self._unreleased.discard)
+        return cluster
+
+    def make_current(self, cluster: ManagedCluster) -> None:
+        if not cluster.is_private:
+            self._clusters[cluster.id] = self._clusters.pop(cluster.id)
+            self._pick_is_latest = False
+            self._context.on_change(cluster)
 
     async def stop(self, cluster_id: str, reason: str) -> None:
         """Stop a cluster, disconnect from one, or dismiss one that has failed."""
@@ -122,23 +168,25 @@ class ClusterManager:
         """Wait for the stopped clusters that live on until a busy kernel has left."""
         await asyncio.gather(*self._unreleased)
 
-    def _live(self, cluster_id: str) -> ManagedCluster | None:
-        cluster = self._clusters.get(cluster_id)
-        return cluster if cluster and cluster.is_live else None
-
-    def _complete(self, asked: Settings, own: ManagedCluster | None) -> Settings:
-        """Take the profile of the kernel's cluster, of the latest cluster, or of the pick."""
-        running = [c.provider.request.settings for c in (own, *self.clusters) if c and c.is_live]
-        for base in (*running, Settings(**dict(self.picked)), Settings(profile="auto")):
-            is_remote = provider_for(base.profile, self.policy.profiles).is_remote
-            if not (asked.simulate and is_remote):
-                break
-        overrides = {**dict(base.overrides), **asked.overrides.model_dump(exclude_none=True)}
-        return Settings(
-            profile=base.profile,
-            simulate=asked.simulate or (base.simulate and not is_remote),
-            overrides=Overrides(**overrides),
+    def _complete(self, asked: Settings, own: ManagedCluster | None) -> Target:
+        """Take the profile of the kernel's own cluster, of the current one, or of the selection."""
+        automatic = self.target(Settings(profile="auto"))
+        selected = self.target(Settings(**dict(self.selection)))
+        candidates = [own, self.live(self.current_id)]
+        if asked.simulate:
+            candidates.append(self.live(automatic.cluster_id))
+        bases = [_target_of(cluster) for cluster in candidates if cluster and cluster.is_live]
+        # Only a cluster on this machine can be simulated.
+        base = next(
+            b for b in (*bases, selected, automatic) if not (asked.simulate and b.kind.is_remote)
         )
+        overrides = {
+            **dict(base.settings.overrides),
+            **asked.overrides.model_dump(exclude_none=True),
+        }
+        simulate = asked.simulate or (base.settings.simulate and not base.kind.is_remote)
+        changes = {"simulate": simulate, "overrides": Overrides(**overrides)}
+        return base._replace(settings=base.settings.model_copy(update=changes))
 
     async def _provider_to_start(
         self,
@@ -149,7 +197,7 @@ class ClusterManager:
         interpreter: Interpreter | None,
     ) -> Provider | None:
         """A checked provider for the request, or None if it joins the cluster that is running."""
-        live = self._live(target.cluster_id)
+        live = self.live(target.cluster_id)
         if interpreter is None:
             if live:
                 interpreter = live.provider.request.interpreter
@@ -160,7 +208,7 @@ class ClusterManager:
         replaces = restart and target.kind.is_owned and not is_move
         if live and not replaces and asked == Settings() and live.provider.suits(interpreter):
             return None
-        wanted = target.kind(ClusterRequest(target.settings, self.policy, interpreter))
+        wanted = target.kind(ClusterRequest(target.settings, target.policy, interpreter))
         await wanted.check()
         if not (live and live.is_live):
             return wanted
@@ -174,9 +222,14 @@ class ClusterManager:
             if live.kernels:
                 raise _name_in_use(live)
             return wanted
-        if is_move and live.is_serving and not live.kernels and await live.services.is_idle_now():
+        if is_move and await live.is_unused():
             return wanted
         raise _conflict(live, wanted, asked, differences, is_move=is_move)
+
+
+def _target_of(cluster: ManagedCluster) -> Target:
+    request = cluster.provider.request
+    return Target(cluster.id, type(cluster.provider), request.settings, request.policy)
 
 
 def _name_in_use(live: ManagedCluster) -> RayLabError:

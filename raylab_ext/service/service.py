@@ -104,7 +104,7 @@ class Service:
         )
 
     def select(self, selection: Selection) -> None:
-        self.manager.selection = selection
+        self.manager.select(selection)
         self.overview.changes.announce()
 
     async def cancel(self, request: CancelRequest) -> CancelResult:

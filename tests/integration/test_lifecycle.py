@@ -25,6 +25,7 @@ int(ray.get(ray.remote(start).remote()))
 def _no_cluster_afterwards(server):
     yield
     server.stop_cluster()
+    server.request("PUT", "selection", json={})
 
 
 def test_the_endpoint_and_the_magic_are_one_operation(server):

@@ -46,6 +46,26 @@ async def test_a_request_without_a_profile_takes_its_own_the_latest_or_the_pick(
     assert (await service.manager.obtain(Settings()))[0].id == "theirs"
 
 
+async def test_a_bare_request_and_the_panel_follow_the_last_choice(service, kernels):
+    def shown():
+        update = service.overview.snapshot()
+        return update.current, update.selection.profile
+
+    await kernels[0].join("large")
+    await service.manager.obtain(Settings(profile="team"), requester="job")
+    assert shown() == ("own", "large")
+    service.select(Selection(profile="team"))
+    assert shown() == ("theirs", "team")
+    assert (await kernels[1].join()).profile == "team"
+    service.select(Selection(profile="small"))
+    assert (await service.manager.obtain(Settings()))[0].record.profile == "large"
+
+    await kernels[0].join("large", restart=True)
+    for cluster_id in ("own", "theirs"):
+        await service.manager.stop(cluster_id, "")
+    assert shown() == ("own", "large")
+
+
 async def test_other_settings_conflict_and_a_restart_replaces(service, kernels):
     a, b = kernels
     first = await a.join("small")
