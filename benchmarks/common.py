@@ -13,6 +13,8 @@ import websocket
 from tests.support.server import Server
 
 MB = 2**20
+STOCK_RAY = {"RayLab": {"serve_ray_init": False}}
+"""The config of a server whose kernels run Ray's own `ray.init`."""
 
 
 class Row(NamedTuple):

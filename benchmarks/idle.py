@@ -15,9 +15,10 @@ from .common import Row, medians, panel
 _SECONDS = 30
 # All that RayLab adds to a kernel's start is this file. A whole start varies by more than that.
 _STARTUP_FILE = """
-import sys, time
+import os, sys, time
 from IPython import InteractiveShell
 shell = InteractiveShell.instance()
+shell.kernel = os.environ["RAYLAB_SERVE_RAY_INIT"] = os.environ["JPY_PARENT_PID"] = "1"
 file = f"{sys.prefix}/etc/ipython/startup/50-raylab.py"
 began = time.perf_counter()
 shell.safe_execfile(file, shell.user_ns, raise_exceptions=True)

@@ -10,7 +10,7 @@ from tests.support.server import Server
 from tests.support.waiting import until
 
 from .browser import open_lab
-from .common import Row, medians, megabytes, panel
+from .common import STOCK_RAY, Row, medians, megabytes, panel
 
 _DEFINE = """
 import os, time, ray
@@ -39,7 +39,7 @@ def _untracked(server: Server, tracked: Kernel) -> Kernel:
 
 
 def throughput(directory: Path) -> Iterator[Row]:
-    with Server(directory) as server:
+    with Server(directory, config=STOCK_RAY) as server:
         tracked = server.kernel()
         tracked.run(f"%ray_init\n{_DEFINE}")
         plain = _untracked(server, tracked)
@@ -53,7 +53,7 @@ def throughput(directory: Path) -> Iterator[Row]:
 
 
 def scale(directory: Path) -> Iterator[Row]:
-    with Server(directory) as server, open_lab(server) as lab:
+    with Server(directory, config=STOCK_RAY) as server, open_lab(server) as lab:
         cells = {"small": "small = run(20_000)", "large": "large = run(200_000)"}
         lab.open_new("demo.ipynb", init=f"%ray_init\n{_DEFINE}", **cells)
         lab.show_panel()

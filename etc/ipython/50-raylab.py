@@ -1,12 +1,60 @@
-"""Make RayLab's magics known to IPython. Nothing is imported until one of them is used."""
+"""Make RayLab's magics known to IPython, and have a RayLab server's kernels serve `ray.init()`.
+
+Nothing of RayLab is imported until a magic is used or Ray is imported.
+"""
 
 
-def _register_raylab_magics() -> None:
+def _set_up_raylab() -> None:
+    import importlib.util
+    import os
+    import sys
+
     from IPython import get_ipython
 
+    shell = get_ipython()
     for name in ("ray_init", "ray_status", "ray_shutdown", "ray_job", "ray_submit"):
-        get_ipython().magics_manager.register_lazy(name, "raylab_ext")
+        shell.magics_manager.register_lazy(name, "raylab_ext")
+
+    # The variable holds the server's pid, which leaves out kernels that something else started.
+    server = os.environ.get("RAYLAB_SERVE_RAY_INIT")
+    if not (server and server == os.environ.get("JPY_PARENT_PID") and hasattr(shell, "kernel")):
+        return
+
+    def install_hook() -> None:
+        try:
+            importlib.import_module("raylab_ext.kernel.init_hook").install()
+        except Exception as error:  # noqa: BLE001 - importing Ray must not fail because of RayLab
+            print(
+                f"[RayLab] ray.init() is left to Ray, since RayLab failed: {error!r}.",
+                file=sys.stderr,
+            )
+
+    class RayFinder:
+        """Lets Python find Ray as usual, and installs the hook once Ray's module has run."""
+
+        def find_spec(self, name, path=None, target=None):
+            if name != "ray":
+                return None
+            others = [finder for finder in sys.meta_path if finder is not self]
+            specs = (finder.find_spec(name, path, target) for finder in others)
+            spec = next(filter(None, specs), None)
+            if spec and spec.loader:
+                execute = spec.loader.exec_module
+
+                def execute_and_hook(module):
+                    execute(module)
+                    if module.__name__ == "ray":
+                        sys.meta_path.remove(self)
+                        install_hook()
+
+                spec.loader.exec_module = execute_and_hook
+            return spec
+
+    if "ray" in sys.modules:
+        install_hook()
+    else:
+        sys.meta_path.insert(0, RayFinder())
 
 
-_register_raylab_magics()
-del _register_raylab_magics
+_set_up_raylab()
+del _set_up_raylab

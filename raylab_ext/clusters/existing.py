@@ -101,7 +101,7 @@ class ExistingProvider(Provider):
         if shaping:
             message = f"{name} is an existing cluster, which {', '.join(shaping)} can't change."
             raise RayLabError("bad_request", message, "Leave that out, or name a local profile.")
-        self._config.read_token()
+        self._config.read_token(self.request.environ)
         self._config.tls_context()
 
     def differences(self, wanted: Self) -> list[str]:
@@ -115,7 +115,7 @@ class ExistingProvider(Provider):
     async def start(self, callbacks: ClusterCallbacks) -> None:
         callbacks.on_progress("Connecting")
         self._callbacks = callbacks
-        self._token = self._config.read_token()
+        self._token = self._config.read_token(self.request.environ)
         self._directory = PrivateDirectory(os.environ)
         self._acquired.callback(self._directory.remove)
         self._write_token_copy()
@@ -171,7 +171,7 @@ class ExistingProvider(Provider):
 
     def _current_token(self) -> str | None:
         with suppress(RayLabError):  # The file may be in the middle of being replaced.
-            if (token := self._config.read_token()) != self._token:
+            if (token := self._config.read_token(self.request.environ)) != self._token:
                 self._token = token
                 self._write_token_copy()
                 self._callbacks.on_token_changed()

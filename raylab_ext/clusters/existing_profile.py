@@ -1,6 +1,5 @@
 """Profiles of clusters that someone else runs."""
 
-import os
 import re
 import ssl
 from collections.abc import Mapping
@@ -45,13 +44,13 @@ class ExistingConfig(Strict):
     def addable(self) -> list[Node]:
         return [_kind_of_node(number, node) for number, node in enumerate(self.scales_to)]
 
-    def read_token(self) -> str | None:
+    def read_token(self, environ: Mapping[str, str]) -> str | None:
         try:
             if self.token_file:
                 with Path(self.token_file).expanduser().open("rb") as file:
                     return parse_token(file.read(2**16))
             if self.token_variable:
-                return parse_token(os.environ.get(self.token_variable, "").encode())
+                return parse_token(environ.get(self.token_variable, "").encode())
         except (OSError, ValueError) as error:
             key = "token_file" if self.token_file else "token_variable"
             message = f"The {key} {getattr(self, key)} can't be used: {describe(error)}."

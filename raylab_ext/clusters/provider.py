@@ -1,7 +1,8 @@
 """The contract that every kind of cluster fulfils."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
@@ -23,6 +24,8 @@ class ClusterRequest:
     settings: Settings
     policy: Policy
     interpreter: Interpreter
+    environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    """The environment variables that the profile may refer to."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,10 @@ class Provider(ABC):
     def suits(self, interpreter: Interpreter) -> bool:
         """Whether a kernel that asks for no particular settings may join without a comparison."""
         return True
+
+    def notes_for(self, interpreter: Interpreter) -> list[str]:
+        """What a joining kernel has set in its environment, and the cluster doesn't follow."""
+        return []
 
     @abstractmethod
     async def start(self, callbacks: ClusterCallbacks) -> None:

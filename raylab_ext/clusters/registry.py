@@ -1,11 +1,14 @@
 """The kinds of cluster, and which of them a profile names."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
+from ..model.address import parse_address
+from ..model.errors import RayLabError
 from ..model.policy import INHERITED_PROFILE
 from ..model.profiles import find_configured
 from .existing import ExistingProvider
-from .existing_profile import inherited_profile
+from .existing_profile import inherited_profile, is_existing, parse_existing
 from .local.provider import LocalProvider
 from .provider import Provider
 
@@ -19,6 +22,24 @@ def provider_for(profile: object, configured: Mapping[str, object]) -> type[Prov
         name = find_configured(profile, configured)
         profile = configured[name] if name else None
     return next(provider for provider in PROVIDERS if provider.accepts(profile))
+
+
+def profile_for_driver(
+    address: str, dashboard_url: str, environ: Mapping[str, str], configured: Mapping[str, object]
+) -> tuple[str, object | None]:
+    """The name of the cluster that a driver is connected to, and a profile unless it has one.
+
+    `environ` is the driver's environment, in which Ray has found the cluster's token.
+    """
+    wanted = parse_address(address)
+    for name in configured:
+        with suppress(RayLabError):
+            if is_existing(configured[name]) and parse_existing(name, configured)[1].address == str(
+                wanted
+            ):
+                return name, None
+    variables = {**environ, "RAY_ADDRESS": address, "RAY_API_SERVER_ADDRESS": dashboard_url}
+    return f"{wanted.host}:{wanted.port}", inherited_profile(variables)
 
 
 def implicit_profiles(environ: Mapping[str, str]) -> dict[str, object]:

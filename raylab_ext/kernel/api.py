@@ -86,11 +86,11 @@ def ray_init(
     options = sort_options(profile, simulate, ray_init_options)
     output = display.UpdatingOutput()
     try:
-        cluster, ray_context = session.init(options, restart, output.show_progress)
+        cluster, ray_context, notes = session.init(options, restart, output.show_progress)
     except BaseException:
         output.clear()
         raise
-    cluster.notes += options.notes
+    cluster.notes += [*notes, *options.notes]
     if not session.has_server:
         ending = "" if cluster.existing else ", and this cluster ends with this process"
         cluster.notes.append(f"No RayLab panel is attached{ending}.")

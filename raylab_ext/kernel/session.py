@@ -1,5 +1,6 @@
 """What `ray_init`, the magics and jobs ask of the service, on the thread of the user's code."""
 
+import importlib
 import os
 import queue
 import sys
@@ -17,11 +18,13 @@ from .connection.attachment import Attachment, Phase
 from .connection.handlers import Handlers
 from .connection.identity import identity, interpreter
 from .connection.link_client import LinkClient
-from .connection.options import InitOptions
+from .connection.options import InitOptions, sort_options
 from .connection.ray_import import importing_ray
 
 if TYPE_CHECKING:
     from .connection.driver import RayDriver
+
+    Connect = Callable[[RayDriver], None]
 
 Show = Callable[[str], None]
 
@@ -32,6 +35,7 @@ class Joined(NamedTuple):
     cluster: Cluster
     ray_context: Any
     """What `ray.init` returned, or None if the cluster has no address to attach to."""
+    notes: list[str]
 
 
 class Session:
@@ -55,18 +59,28 @@ class Session:
             has_own_ray = phase is Phase.DETACHED and ray is not None and ray.is_initialized()
             if not restart:
                 _check_compatible(options, driver, has_own_ray)
-            join = messages.Join(
-                settings=options.settings,
-                restart=restart,
-                interpreter=interpreter(options.environ),
-                identity=identity(),
-                has_own_ray=has_own_ray,
-            )
-            try:
-                return self._join(join, options, show)
-            except BaseException:
-                self._link.post(self._attachment.abandon)
-                raise
+            join = _join_message(options, restart=restart, has_own_ray=has_own_ray)
+            return self._join(join, show, lambda driver: driver.connect(options.job))
+
+    def serve(
+        self, options: InitOptions, call: messages.RayInitCall, show: Show, init: Callable[..., Any]
+    ) -> Joined:
+        """Attach for a plain `ray.init()`. `init` is the function to connect with."""
+        if not self.has_server:
+            raise RayLabError("link_closed", "RayLab's server does not answer.")
+        with self._init_lock:
+            join = _join_message(options, ray_init=call)
+            return self._join(join, show, lambda driver: driver.connect(options.job, init))
+
+    def adopt(self, call: messages.RayInitCall, ray_context: Any) -> Joined:
+        """Have the connection that Ray's own `ray.init` has just made be watched."""
+        with self._init_lock:
+            join = _join_message(sort_options(None, False, {}), ray_init=call)
+            return self._join(join, lambda _: None, lambda driver: driver.adopt(ray_context))
+
+    def wait_until_settled(self) -> None:
+        """Wait while this process is leaving a cluster."""
+        _wait_for(self._link.submit(self._attachment.until_settled()))
 
     def status(self) -> Update:
         if driver := self._state()[1]:
@@ -109,43 +123,58 @@ class Session:
     def _state(self) -> "tuple[Phase, RayDriver | None]":
         return self._link.run(lambda: (self._attachment.phase, self._attachment.driver))
 
-    def _join(self, join: messages.Join, options: InitOptions, show: Show) -> Joined:
+    def _join(self, join: messages.Join, show: Show, connect: "Connect") -> Joined:
+        try:
+            reply = self._reserve(join, show)
+            return self._attach(reply, show, connect)
+        except BaseException:
+            self._link.post(self._attachment.abandon)
+            raise
+
+    def _reserve(self, join: messages.Join, show: Show) -> messages.JoinReply:
         answer = self._request_cluster(join, show)
         try:
             with importing_ray():  # The head process imports it at the same time.
-                from ..compat.forced_shutdown import refuse_calls
-                from .connection.driver import RayDriver
+                importlib.import_module(".connection.driver", __package__)
             reply = _wait_for(answer, lambda: show(self._handlers.progress))
         finally:
             answer.cancel()
         if join.has_own_ray:
             sys.modules["ray"].shutdown()
-        cluster, attachment_id = reply.cluster, reply.attachment_id
-        must_connect = _wait_for(self._link.submit(self._attachment.begin(attachment_id)))
-        if attachment_id is None:
-            reason = f"The profile {cluster.profile} has no address to attach to."
+        return reply
+
+    def _attach(self, reply: messages.JoinReply, show: Show, connect: "Connect") -> Joined:
+        from ..compat.forced_shutdown import refuse_calls
+
+        must_connect = _wait_for(self._link.submit(self._attachment.begin(reply.attachment_id)))
+        if reply.attachment_id is None:
+            reason = f"The profile {reply.cluster.profile} has no address to attach to."
             refuse_calls(reason, "Submit a job with %%ray_job.")
         elif must_connect:
             show("Attaching")
-            self._connect(RayDriver(self._link, reply, attachment_id, options.job), reply)
-        driver = self._state()[1]
-        if driver:
-            cluster.notes += driver.notes
-        return Joined(cluster, driver.ray_context if driver else None)
+            self._connect(reply, reply.attachment_id, connect)
+        if driver := self._state()[1]:
+            return Joined(reply.cluster, driver.ray_context, [*driver.notes, *reply.notes])
+        if reply.attachment_id:
+            raise RayLabError("start_cancelled", "The cluster was stopped as this kernel attached.")
+        return Joined(reply.cluster, None, reply.notes)
 
-    def _connect(self, driver: "RayDriver", reply: messages.JoinReply) -> None:
-        link, attachment, attachment_id = self._link, self._attachment, reply.attachment_id
-        assert attachment_id
+    def _connect(self, reply: messages.JoinReply, attachment_id: str, connect: "Connect") -> None:
+        from .connection.driver import RayDriver
+
+        link, attachment = self._link, self._attachment
+
+        def on_shutdown() -> None:
+            link.post(lambda: attachment.note_shutdown(attachment_id))
 
         def on_lost() -> None:
             reason = f"The connection to {reply.cluster.id} was lost."
             link.notify(messages.Detached(attachment_id=attachment_id, reason=reason))
             link.submit(attachment.leave(attachment_id, reason, is_cluster_alive=False))
 
+        driver = RayDriver(link, reply, attachment_id, on_shutdown, on_lost)
         try:
-            driver.connect(
-                lambda: link.post(lambda: attachment.note_shutdown(attachment_id)), on_lost
-            )
+            connect(driver)
             link.run(lambda: attachment.finish(attachment_id, driver))
         except BaseException:
             driver.abort()
@@ -164,6 +193,16 @@ class Session:
         self._handlers.progress = "Looking for the cluster"
         show(self._handlers.progress)
         return self._link.request(message)
+
+
+def _join_message(options: InitOptions, *, restart: bool = False, **fields: Any) -> messages.Join:
+    return messages.Join(
+        settings=options.settings,
+        restart=restart,
+        interpreter=interpreter(options.environ),
+        identity=identity(),
+        **fields,
+    )
 
 
 def _wait_for(answer: Future[Reply], on_tick: Callable[[], None] = lambda: None) -> Reply:

@@ -4,7 +4,7 @@ Each is a `Message[T]`, where `T` is the type of its reply. The two ends may run
 of RayLab, so a change to a released message needs a new `link.VERSION`.
 """
 
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from ..model.jobs import Submission
 from ..model.plan import Settings
@@ -57,12 +57,25 @@ class ConnectionInfo(Record):
     """The kinds of node that the profile says an autoscaler can add."""
 
 
+class RayInitCall(Record):
+    """What a plain `ray.init()` asks for."""
+
+    wants: Literal["any", "own", "running", "watching"]
+    """Any suitable cluster, one of its own, one that RayLab runs already, or only to be watched on
+    the cluster that Ray has connected it to."""
+    address: str | None = None
+    dashboard_urls: list[str] = []
+    """Where that cluster's dashboard may be, the likeliest first."""
+
+
 class JoinReply(Record):
     attachment_id: str | None
     """Names this attachment in later messages. None if the cluster has no address to attach to."""
     cluster: Cluster
     connection: ConnectionInfo
     has_panel: bool
+    notes: list[str] = []
+    """What this kernel should know about joining that cluster."""
 
 
 # From a kernel to the service
@@ -77,6 +90,8 @@ class Join(Message[JoinReply]):
     identity: KernelIdentity
     has_own_ray: bool = False
     """Whether the kernel is giving up a plain `ray.init()` for this."""
+    ray_init: RayInitCall | None = None
+    """Given if the request comes from a plain `ray.init()`."""
 
 
 class Attached(Message[None]):

@@ -1,5 +1,6 @@
 """The environment variables that tie a process to a cluster."""
 
+import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
@@ -7,6 +8,11 @@ from .address import Address
 
 LINK_VARIABLE = "RAYLAB_LINK"
 """Names the socket on which a RayLab server answers its kernels."""
+SERVE_VARIABLE = "RAYLAB_SERVE_RAY_INIT"
+"""Holds the pid of a server whose kernels serve `ray.init()`. IPython's startup file reads it."""
+
+# Ray's system settings are in lower case. Its dashboard and object store have a few in capitals.
+_CLUSTER_SETTING = re.compile(r"RAY_([a-z]|DASHBOARD_|OBJECT_STORE_|DEFAULT_OBJECT_STORE_)")
 
 # If a shell or a platform has set these, they would send a process to another cluster, lock it out
 # of this one, or give the nodes other resources than the profile says.
@@ -73,6 +79,14 @@ def _proxy_exemptions(environ: Mapping[str, str], *exempt: str) -> dict[str, str
             if hosts != ["*"]:
                 changes[name] = ",".join(dict.fromkeys([*hosts, *exempt]))
     return changes
+
+
+def cluster_settings_that_differ(
+    kernel: Mapping[str, str], cluster: Mapping[str, str]
+) -> list[str]:
+    """The variables that a kernel has set and that Ray reads only when a cluster starts."""
+    names = (name for name in kernel if _CLUSTER_SETTING.match(name) and name not in REDIRECTING)
+    return sorted(name for name in names if kernel[name] != cluster.get(name))
 
 
 def with_changes(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:

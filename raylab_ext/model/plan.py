@@ -34,6 +34,8 @@ class Settings(BaseModel):
     profile: str | dict[str, Any] | None = None
     simulate: bool = False
     overrides: Overrides = Overrides()
+    like_ray: bool = False
+    """Start the one node that a plain `ray.init` with these overrides would start."""
 
 
 class Device(BaseModel):
@@ -136,7 +138,11 @@ def make_plan(settings: Settings, machine: Machine, configured: Mapping[str, obj
     if overrides.num_gpus is not None:
         wanted = [node.model_copy(update={"gpus": overrides.num_gpus}) for node in wanted]
     simulated = settings.simulate or config.simulate
-    if simulated:
+    like_ray = settings.like_ray and not simulated
+    if like_ray:
+        wanted, cards = wanted[:1], [_gpus_like_ray(overrides.num_gpus, machine)]
+        simulated = bool(cards[0][1]) and not machine.gpus
+    elif simulated:
         cards = [_simulate(node, machine) for node in wanted]
     else:
         cards = _assign_gpus(name, wanted, machine, settings)
@@ -147,10 +153,12 @@ def make_plan(settings: Settings, machine: Machine, configured: Mapping[str, obj
     for position, (node, (gpu_type, devices)) in enumerate(zip(wanted, cards, strict=True)):
         share = (machine.cpus.amount + len(wanted) - 1 - position) // len(wanted)
         cpus = node.cpus if overrides.num_cpus is None else overrides.num_cpus
+        if like_ray and cpus is None:
+            cpus = share
         nodes.append(
             NodePlan(
                 cpus=max(share, len(devices), 1) if cpus is None else cpus,
-                gpu_type=gpu_type if devices else None,
+                gpu_type=(gpu_type or None) if devices else None,
                 devices=devices,
                 resources={**node.resources, **(overrides.resources or {})},
                 unit_resources=node.unit_resources,
@@ -223,27 +231,38 @@ def _simulate(node: NodeConfig, machine: Machine) -> tuple[str, list[Device]]:
     return model, [Device(id=str(first + n), memory=memory) for n in range(node.gpus)]
 
 
+def _gpus_like_ray(count: int | None, machine: Machine) -> tuple[str, list[Device]]:
+    """Ray takes the first GPUs whatever their models, and makes up any that the machine lacks."""
+    gpus = machine.gpus[:count]
+    missing = (count or 0) - len(gpus)
+    if missing > 0 and machine.visible_devices is not None:
+        message = f"num_gpus={count} is more than CUDA_VISIBLE_DEVICES leaves."
+        raise RayLabError("profile_unavailable", f"{message} {machine.describe_gpus()}")
+    devices = [_device(gpu, machine) for gpu in gpus]
+    devices += [Device(id=str(number)) for number in range(len(gpus), len(gpus) + missing)]
+    return gpus[0].model if gpus else "", devices
+
+
+def _device(gpu: Gpu, machine: Machine) -> Device:
+    # Users' code often parses GPU ids as integers, so UUIDs are used only where an index could name
+    # the wrong device: with mixed models, or with MIG slices.
+    is_mixed = len({installed.model for installed in machine.installed}) > 1
+    by_uuid = is_mixed or any(installed.is_slice for installed in machine.installed)
+    return Device(id=gpu.uuid if by_uuid else str(gpu.index), uuid=gpu.uuid, memory=gpu.memory)
+
+
 def _assign_gpus(
     name: str, wanted: Sequence[NodeConfig], machine: Machine, settings: Settings
 ) -> list[tuple[str, list[Device]]]:
     """Give each node attached GPUs of one model. Nodes that name a model choose first."""
     free = machine.gpus_by_model()
-    # Users' code often parses GPU ids as integers, so UUIDs are used only where an index could name
-    # the wrong device: with mixed models, or with MIG slices.
-    by_uuid = len({gpu.model for gpu in machine.installed}) > 1 or any(
-        gpu.is_slice for gpu in machine.installed
-    )
     assigned: dict[int, tuple[str, list[Device]]] = {}
     for position, node in sorted(enumerate(wanted), key=lambda pair: pair[1].gpu_type is None):
         model, taken = _take_gpus(node, free)
         if len(taken) < node.gpus:
             total = sum(other.gpus for other in wanted if other.gpu_type == node.gpu_type)
             raise _unavailable(name, _missing_gpus(name, node, total), settings, machine)
-        devices = [
-            Device(id=gpu.uuid if by_uuid else str(gpu.index), uuid=gpu.uuid, memory=gpu.memory)
-            for gpu in taken
-        ]
-        assigned[position] = model, devices
+        assigned[position] = model, [_device(gpu, machine) for gpu in taken]
     return [assigned[position] for position in range(len(wanted))]
 
 

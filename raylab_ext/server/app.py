@@ -9,7 +9,7 @@ from jupyter_server.extension.application import ExtensionApp
 from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
 
-from ..model.environ import LINK_VARIABLE
+from ..model.environ import LINK_VARIABLE, SERVE_VARIABLE
 from ..model.errors import RayLabError
 from ..model.plan import Settings
 from ..service.cluster_services import ServiceOptions
@@ -60,9 +60,11 @@ class RayLab(Options, ExtensionApp):
     async def _start_jupyter_server_extension(self, serverapp: ServerApp) -> None:
         if sys.platform == "win32":
             return
-        # Kernels and terminals inherit the variable.
+        # Kernels and terminals inherit the variables.
         try:
             os.environ[LINK_VARIABLE] = await self._service.listen()
+            if self.serve_ray_init:
+                os.environ[SERVE_VARIABLE] = str(os.getpid())
         except RayLabError as error:
             self.log.warning("Kernels will start clusters of their own. %s", error)
         if self.autostart:

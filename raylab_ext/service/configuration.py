@@ -34,6 +34,9 @@ class Options(Configurable):
     ).tag(config=True)
     allow_local = Bool(True, help="Allow a cluster on the server's machine.").tag(config=True)
     allow_simulation = Bool(True, help="Allow simulated GPUs and nodes.").tag(config=True)
+    serve_ray_init = Bool(
+        True, help="Serve a plain ray.init() in this server's kernels, with the panel and strips."
+    ).tag(config=True)
     idle_timeout = Float(
         0,
         min=0,

@@ -1,7 +1,8 @@
 """The service's end of one kernel's link."""
 
 import asyncio
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
 
 from ..link import messages
 from ..link.peer import Peer
@@ -10,9 +11,10 @@ from ..model.errors import RayLabError
 from ..model.plan import Settings
 from ..model.wire import Cluster, Job, Update
 from ..watching.kernel import AttachedKernel
-from .managed_cluster import ManagedCluster, Requester
+from .managed_cluster import ManagedCluster
 from .manager import ClusterManager
 from .overview import Overview
+from .ray_init_calls import RayInitCalls
 
 
 class KernelConnection:
@@ -60,22 +62,15 @@ class KernelConnection:
         return None
 
     async def _join(self, join: messages.Join) -> messages.JoinReply:
-        current = self._attachment()
-        target_id = self._manager.target(join.settings, self._cluster).cluster_id
-        is_elsewhere = current is not None and current[0].id != target_id
-        if current and is_elsewhere and not join.restart:
-            raise RayLabError(
-                "conflict",
-                f"This kernel is attached to {current[0].record.profile}, another cluster.",
-                "To move it, which ends only this kernel's tasks and actors, add --restart or run "
-                "%ray_shutdown first.",
-            )
-        cluster = await self._obtain(
-            join.settings,
-            join.interpreter,
-            restart=join.restart,
-            is_move=is_elsewhere or join.has_own_ray,
-        )
+        notes = []
+        if join.ray_init:
+            calls = RayInitCalls(self._manager, join.settings.overrides, join.interpreter)
+            with self._sending_progress():
+                cluster, is_beside_another = await calls.serve(join.ray_init)
+            if is_beside_another:
+                notes.append(_sharing_note(cluster))
+        else:
+            cluster = await self._obtain_or_move(join)
         # The attachment may have ended while the cluster was starting.
         if current := self._attachment():
             reattaches = join.restart and not cluster.provider.is_owned
@@ -91,7 +86,29 @@ class KernelConnection:
             cluster=cluster.record,
             connection=cluster.provider.connection_info(),
             has_panel=self._overview.has_panel,
+            notes=notes + cluster.provider.notes_for(join.interpreter),
         )
+
+    async def _obtain_or_move(self, join: messages.Join) -> ManagedCluster:
+        current = self._attachment()
+        target_id = self._manager.target(join.settings, self._cluster).cluster_id
+        is_elsewhere = current is not None and current[0].id != target_id
+        if current and is_elsewhere and not join.restart:
+            raise RayLabError(
+                "conflict",
+                f"This kernel is attached to {current[0].record.profile}, another cluster.",
+                "To move it, which ends only this kernel's tasks and actors, add --restart or run "
+                "%ray_shutdown first.",
+            )
+        with self._sending_progress():
+            cluster, _ = await self._manager.obtain(
+                join.settings,
+                restart=join.restart,
+                is_move=is_elsewhere or join.has_own_ray,
+                own=self._cluster,
+                interpreter=join.interpreter,
+            )
+        return cluster
 
     async def _add_kernel(self, cluster: ManagedCluster, identity: messages.KernelIdentity) -> None:
         work = KernelWork(identity.kernel_id, identity.name, cluster.id)
@@ -100,38 +117,25 @@ class KernelConnection:
         cluster.add_kernel(self._kernel)
         await self._overview.refresh_paths()
 
-    async def _obtain(
-        self,
-        settings: Settings,
-        interpreter: messages.Interpreter,
-        *,
-        requester: Requester = "user",
-        restart: bool = False,
-        is_move: bool = False,
-    ) -> ManagedCluster:
-        own = self._cluster
-        target_id = self._manager.target(settings, own).cluster_id
-        progress = asyncio.create_task(self._send_progress(target_id))
-        try:
-            cluster, _ = await self._manager.obtain(
-                settings,
-                requester=requester,
-                restart=restart,
-                is_move=is_move,
-                own=own,
-                interpreter=interpreter,
-            )
-        finally:
-            progress.cancel()
-        return cluster
+    @contextmanager
+    def _sending_progress(self) -> Iterator[None]:
+        """While the kernel waits for a cluster, tell it of those that start or stop."""
 
-    async def _send_progress(self, cluster_id: str) -> None:
-        version = -1
-        while True:
-            version = await self._overview.changes.after(version)
-            for cluster in self._manager.clusters:
-                if cluster.id == cluster_id:
-                    self.peer.notify(messages.ClusterProgress(cluster=cluster.record))
+        async def send() -> None:
+            version = -1
+            while True:
+                version = await self._overview.changes.after(version)
+                records = (cluster.record for cluster in self._manager.clusters)
+                for record in records:
+                    if record.state in ("starting", "stopping"):
+                        self.peer.notify(messages.ClusterProgress(cluster=record))
+                        break
+
+        sending = asyncio.create_task(send())
+        try:
+            yield
+        finally:
+            sending.cancel()
 
     async def _attached(self, message: messages.Attached) -> None:
         if current := self._attachment(message.attachment_id):
@@ -188,9 +192,13 @@ class KernelConnection:
         return (await nested_tasks.runs_of([row]))[message.task_id]
 
     async def _get_job_cluster(self, message: messages.GetJobCluster) -> Cluster:
-        cluster = await self._obtain(
-            Settings(profile=message.profile), message.interpreter, requester="job"
-        )
+        with self._sending_progress():
+            cluster, _ = await self._manager.obtain(
+                Settings(profile=message.profile),
+                requester="job",
+                own=self._cluster,
+                interpreter=message.interpreter,
+            )
         self._last_used.setdefault(message.kernel_id, cluster.lifetime_id)
         return cluster.record
 
@@ -202,3 +210,12 @@ class KernelConnection:
         return await jobs.follow(
             message.job_id, lambda text: self.peer.call(messages.JobOutput(text=text))
         )
+
+
+def _sharing_note(cluster: ManagedCluster) -> str:
+    record = cluster.record
+    what = "GPUs" if "GPU" in record.resources and not record.simulated else "CPUs"
+    return (
+        f"This notebook has a cluster of its own. It shares this machine's {what} with another "
+        "cluster, and neither knows what the other uses."
+    )

@@ -159,10 +159,14 @@ class ClusterManager:
     async def stop(self, cluster_id: str, reason: str) -> None:
         """Stop a cluster, disconnect from one, or dismiss one that has failed."""
         if cluster := self._clusters.get(cluster_id):
-            await cluster.stop(reason)
-            if self._clusters.get(cluster_id) is cluster:
-                del self._clusters[cluster_id]
-                self._context.on_change(cluster)
+            await self.dismiss(cluster, reason)
+
+    async def dismiss(self, cluster: ManagedCluster, reason: str = "") -> None:
+        """Like `stop`, but this can't reach another cluster that has taken the id since."""
+        await cluster.stop(reason)
+        if self._clusters.get(cluster.id) is cluster:
+            del self._clusters[cluster.id]
+            self._context.on_change(cluster)
 
     async def wait_until_released(self) -> None:
         """Wait for the stopped clusters that live on until a busy kernel has left."""

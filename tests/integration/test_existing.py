@@ -252,6 +252,32 @@ Worker._server_init = fail_once
         kernel.run("import ray; ray.get(ray.remote(lambda: 1).remote())").until_counts(finished=1)
 
 
+def test_a_plain_ray_init_with_an_address_is_watched_if_its_dashboard_answers(server, outside):
+    token = f"os.environ.update(RAY_AUTH_MODE='token', RAY_AUTH_TOKEN={outside.token!r})"
+    ping = "ray.get(ray.remote(lambda: 'pong').remote())"
+    with server.kernel("plain.ipynb") as kernel:
+        kernel.run(f"import os; del os.environ['http_proxy']; {token}\nimport ray")
+        cell = kernel.run(f"type(ray.init('ray://{HOST}:10001')).__name__")
+        assert cell.result == "'ClientContext'"
+        assert cell.displays()[-2].startswith("Ray cluster: team")
+        assert kernel.run(ping).until_counts(finished=1)["cluster_id"] == "team"
+
+        # No profile has this spelling of the address.
+        alias = f"[::ffff:{HOST}]:10001"
+        kernel.run(f"ray.shutdown(); ray.init('ray://{alias}');")
+        assert kernel.run(ping).until_counts(finished=1)["cluster_id"] == alias
+        assert server.get(f"clusters/{alias}")["private"]
+        kernel.run("ray.shutdown()")
+        until(lambda: server.request("GET", f"clusters/{alias}").status_code == 404)
+
+        unreachable = "import raylab_ext.kernel.served_init as served\n"
+        unreachable += f"served.dashboard_candidates = lambda *_: ['http://{HOST}:9']\n"
+        cell = kernel.run(f"{unreachable}ray.init('ray://{alias}');")
+        assert "RayLab can't watch that cluster" in cell.printed
+        assert kernel.value(ping) == "pong"
+        assert server.request("GET", f"clusters/{alias}").status_code == 404
+
+
 def test_ray_address_is_offered_and_is_the_default(new_server, outside):
     server = new_server({"RAY_ADDRESS": outside.url, "RAY_AUTH_TOKEN": outside.token})
     assert server.init()["id"] == "RAY_ADDRESS"

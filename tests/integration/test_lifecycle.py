@@ -154,23 +154,6 @@ def test_a_failed_start_shows_its_cause_and_leaves_nothing(server):
         assert not any("RAY_RAYLAB_HEAD" in environ for environ in ours)
 
 
-def test_a_plain_ray_init_is_replaced_only_on_request(server):
-    with server.kernel() as kernel:
-        kernel.run("import ray; ray.init(num_cpus=1, include_dashboard=False)")
-        error = kernel.fail("%ray_init")
-        assert "plain ray.init() is already active" in error
-        assert "--restart" in error
-        assert server.cluster is None
-        kernel.run("%ray_init --restart")
-        assert kernel.value("ray.get_runtime_context().gcs_address") == server.cluster["address"]
-        assert kernel.value(PING) == "pong"
-
-        kernel.run("ray.shutdown(); ray.init(num_cpus=1, include_dashboard=False)")
-        assert kernel.value("ray.get_runtime_context().gcs_address") != server.cluster["address"]
-        assert kernel.value(PING) == "pong"
-        kernel.run("ray.shutdown()")
-
-
 def test_the_panels_pick_is_what_a_bare_init_starts(server):
     picked = {"profile": "2xT4", "simulate": True}
     assert server.request("PUT", "selection", json=picked).json() == picked

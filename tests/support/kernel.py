@@ -37,6 +37,13 @@ class Execution:
         self.kernel.drain()
         return "".join(content["text"] for content in self._of("stream"))
 
+    @property
+    def result(self):
+        """The text of the cell's last expression, or None."""
+        return next(
+            (content["data"]["text/plain"] for content in self.wait()._of("execute_result")), None
+        )
+
     def displays(self, mime="text/plain"):
         self.kernel.drain()
         shown = self._of("display_data", "update_display_data", "execute_result")

@@ -13,6 +13,7 @@ from raylab_ext.link.peer import Peer
 from raylab_ext.model.errors import RayLabError
 from raylab_ext.model.plan import Settings
 from raylab_ext.model.policy import Policy
+from raylab_ext.model.profiles import Overrides
 from raylab_ext.model.wire import Profile
 from raylab_ext.model.work import Node
 from raylab_ext.service.service import Service
@@ -105,7 +106,7 @@ class OwnProvider(Provider):
 
     @classmethod
     def accepts(cls, config):
-        return isinstance(config, dict) and config.get("kind") == cls.kind
+        return (config or {"kind": "own"}).get("kind") == cls.kind
 
     @classmethod
     def cluster_id(cls, profile_name):
@@ -125,7 +126,7 @@ class OwnProvider(Provider):
         self.facts = ClusterFacts(profile=self.request.settings.profile)
 
     def differences(self, wanted):
-        return [] if wanted.facts.profile == self.facts.profile else ["The size differs."]
+        return [] if wanted.request.settings == self.request.settings else ["The size differs."]
 
     async def start(self, callbacks):
         self.steps.append("start")
@@ -182,27 +183,36 @@ class StandInKernel:
         self.peer = Peer(*ours, "kernel")
         self.peer.handle(messages.Detach, self._detach)
         self.peer.handle(messages.Observe, lambda _: asyncio.sleep(0, {}))
-        self._serving = asyncio.gather(self.peer.run(), self._service.serve(*theirs))
+        self._serving = list(
+            map(asyncio.create_task, [self.peer.run(), self._service.serve(*theirs)])
+        )
         return self
 
-    async def join(self, profile=None, *, attach=True, restart=False, has_own_ray=False):
+    async def ray_init(self, wants="any", address=None, **shape):
+        call = messages.RayInitCall(wants=wants, address=address)
+        return await self.join(overrides=Overrides(**shape), ray_init=call)
+
+    async def join(self, profile=None, *, attach=True, restart=False, overrides=None, **more):
         reply = await self.peer.call(
             messages.Join(
-                settings=Settings(profile=profile),
+                settings=Settings(profile=profile, overrides=overrides or Overrides()),
                 restart=restart,
-                has_own_ray=has_own_ray,
+                **more,
                 interpreter=messages.Interpreter(python="python", environ={}),
                 identity=messages.KernelIdentity(kernel_id=self.name, name=self.name, pid=1),
             )
         )
-        self.attachment_id = reply.attachment_id
+        self.attachment_id, self.notes = reply.attachment_id, reply.notes
         if attach:
             attached = messages.Attached(attachment_id=reply.attachment_id, job_id="01", addable=[])
             await self.peer.call(attached)
         return reply.cluster
 
-    async def shut_down_cluster(self):
+    async def shut_down(self):
         await self.peer.call(messages.Detached(attachment_id=self.attachment_id, reason=""))
+
+    async def shut_down_cluster(self):
+        await self.shut_down()
         return await self.peer.call(messages.StopCluster(kernel_id=self.name))
 
     async def _detach(self, message):

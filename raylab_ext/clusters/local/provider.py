@@ -10,6 +10,7 @@ import psutil
 from ...hardware.checks import shared_memory_fix
 from ...hardware.detect import detect
 from ...link.messages import ConnectionInfo, Interpreter
+from ...model.environ import cluster_settings_that_differ
 from ...model.errors import RayLabError
 from ...model.machine import Limit, Machine
 from ...model.plan import Plan, Settings, make_plan
@@ -97,6 +98,15 @@ class LocalProvider(Provider):
         """A kernel that has chosen other GPUs than the cluster has must be told so."""
         ours = self.request.interpreter.environ.get("CUDA_VISIBLE_DEVICES")
         return interpreter.environ.get("CUDA_VISIBLE_DEVICES") in (None, ours)
+
+    def notes_for(self, interpreter: Interpreter) -> list[str]:
+        names = cluster_settings_that_differ(interpreter.environ, self.request.interpreter.environ)
+        if not names:
+            return []
+        return [
+            f"The running cluster started without this kernel's {', '.join(names)}. For Ray's own "
+            "processes to follow that, restart it with %ray_init --restart."
+        ]
 
     async def start(self, callbacks: ClusterCallbacks) -> None:
         callbacks.on_progress("Starting Python")

@@ -93,6 +93,9 @@ class Attachment(Generic[D]):
             )
         await self._until(lambda: self.id != attachment_id)
 
+    async def until_settled(self) -> None:
+        await self._until(lambda: self.phase is not Phase.LEAVING)
+
     async def _leave(self, attachment_id: str, reason: str, is_cluster_alive: bool) -> None:
         await self._until(lambda: self.phase is not Phase.ATTACHING)
         if self.id == attachment_id and (driver := self.driver):

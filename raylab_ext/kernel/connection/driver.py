@@ -1,24 +1,27 @@
 """This process's time as a driver of a RayLab cluster, from `ray.init` to `ray.shutdown`."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import ray
 
-from ...compat import client, cluster_state, driver, forced_shutdown, prints
+from ...compat import client, cluster_state, driver, forced_shutdown, init_hook, prints
 from ...compat.patches import Patches, optional
 from ...link.messages import Attached, FindAncestorRun, JoinReply, ReportWork
 from ...model.errors import RayLabError
 from ..output.infeasible import InfeasibleWarner
 from ..output.prints import Prints
 from ..tracking.controls import Controls
+from ..tracking.executions import ipython
 from ..tracking.tracker import Tracker
+from .identity import identity
 from .link_client import LinkClient
 from .preflight import plan_connection
 
-_REATTACH = "Run %ray_init, or ray_init(), to attach again."
+_REATTACH = "Run %ray_init, or ray.init(), to attach again."
 _ANCESTOR_TIMEOUT = 2
 
 
@@ -26,9 +29,20 @@ class RayDriver:
     """Connects to Ray, tracks what is submitted, and undoes every patch when Ray is shut down."""
 
     def __init__(
-        self, link: LinkClient, reply: JoinReply, attachment_id: str, options: dict[str, Any]
+        self,
+        link: LinkClient,
+        reply: JoinReply,
+        attachment_id: str,
+        on_shutdown: Callable[[], None],
+        on_lost: Callable[[], None],
     ) -> None:
-        self.options = options
+        """Call `connect` or `adopt` next, and `abort` if that raises.
+
+        Args:
+            on_shutdown: Called at the end of `ray.shutdown()`, whoever calls that.
+            on_lost: Called if the connection to Ray ends by itself.
+        """
+        self.options: dict[str, Any] = {}
         """The options that were passed to `ray.init`."""
         self.notes: list[str] = []
         self.ray_context: Any = None
@@ -37,46 +51,42 @@ class RayDriver:
         self._link = link
         self._reply = reply
         self._attachment_id = attachment_id
+        self._on_shutdown, self._on_lost = on_shutdown, on_lost
+        self._is_adopted = False
         self._patches = Patches()
         self._tracker: Tracker | None = None
         self._warner: InfeasibleWarner | None = None
 
-    def connect(self, on_shutdown: Callable[[], None], on_lost: Callable[[], None]) -> None:
-        """Call `abort` if this raises.
-
-        Args:
-            on_shutdown: Called at the end of `ray.shutdown()`, whoever calls that.
-            on_lost: Called if the connection to Ray ends by itself.
-        """
-        patches, connection = self._patches, self._reply.connection
+    def connect(
+        self, options: dict[str, Any], served_init: Callable[..., Any] | None = None
+    ) -> None:
+        """Become a driver. For a plain `ray.init()`, `served_init` is the function to call."""
+        self.options, connection = options, self._reply.connection
         address, variables, self.notes = plan_connection(self._reply.cluster, connection)
+        if served_init:
+            # With this set, a subprocess's `ray.init()` would join, and not start its own cluster.
+            variables["RAY_ADDRESS"] = os.environ.get("RAY_ADDRESS")
         forced_shutdown.allow_calls()
-        driver.apply_settings(patches, variables, is_loopback=connection.is_loopback)
-        patches.set(cluster_state, "declared", connection.addable)
-        with _without_greeting(), _explaining_failure(address), driver.outliving_the_gcs():
-            self.ray_context = _init(address, self.options)
-        self._forced_shutdown = forced_shutdown.ForcedShutdown(patches)
-        marks_output = False
-        with optional("follow tasks"):
-            marks_output = self._start_tracking()
-        if connection.worker_directory:
-            driver.describe_to_workers(connection.worker_directory, marks_output=marks_output)
+        driver.apply_settings(self._patches, variables, is_loopback=connection.is_loopback)
+        with ExitStack() as connecting:
+            for manager in (_without_greeting(), _explaining_failure(address)):
+                connecting.enter_context(manager)
+            connecting.enter_context(driver.outliving_the_gcs())
+            if ipython():
+                connecting.enter_context(init_hook.named_entrypoint(identity().name))
+            self.ray_context = _init(served_init or init_hook.init_without_hook, address, options)
+        self._begin_watching()
 
-        def after_shutdown() -> None:
-            patches.undo()
-            on_shutdown()
-
-        driver.on_shutdown(patches, self._stop_tracking, after_shutdown)
-        client.on_lost(patches, on_lost)
-        addable = cluster_state.addable_nodes() if self._reply.cluster.remote else []
-        self._link.notify(
-            Attached(attachment_id=self._attachment_id, job_id=driver.job_id(), addable=addable)
-        )
+    def adopt(self, ray_context: Any) -> None:
+        """Take up a connection that Ray's own `ray.init` has made."""
+        self.ray_context, self._is_adopted = ray_context, True
+        self._begin_watching()
 
     def abort(self) -> None:
-        """Undo a `connect` that failed or was interrupted."""
+        """Undo a `connect` or an `adopt` that failed or was interrupted."""
         self._stop_tracking()
-        ray.shutdown()
+        if not self._is_adopted:
+            ray.shutdown()
         self._patches.undo()
 
     def leave(self, reason: str, *, is_cluster_alive: bool) -> None:
@@ -92,6 +102,29 @@ class RayDriver:
     def set_has_panel(self, has_panel: bool) -> None:
         if self._warner:
             self._warner.watched = has_panel
+
+    def _begin_watching(self) -> None:
+        patches, cluster, connection = self._patches, self._reply.cluster, self._reply.connection
+        patches.set(cluster_state, "declared", connection.addable)
+        self._forced_shutdown = forced_shutdown.ForcedShutdown(patches)
+        with optional("correct the dashboard link in Ray's own output"):
+            init_hook.link_dashboard(patches, cluster.dashboard_url or "")
+        marks_output = False
+        with optional("follow tasks"):
+            marks_output = self._start_tracking()
+        if connection.worker_directory:
+            driver.describe_to_workers(connection.worker_directory, marks_output=marks_output)
+
+        def after_shutdown() -> None:
+            patches.undo()
+            self._on_shutdown()
+
+        driver.on_shutdown(patches, self._stop_tracking, after_shutdown)
+        client.on_lost(patches, self._on_lost)
+        addable = cluster_state.addable_nodes() if cluster.remote else []
+        self._link.notify(
+            Attached(attachment_id=self._attachment_id, job_id=driver.job_id(), addable=addable)
+        )
 
     def _start_tracking(self) -> bool:
         """Returns whether workers should mark what they print with its task's id."""
@@ -119,16 +152,16 @@ class RayDriver:
                 tracker.stop()
 
 
-def _init(address: str, options: Mapping[str, Any]) -> Any:
+def _init(init: Callable[..., Any], address: str, options: Mapping[str, Any]) -> Any:
     """Try up to three times, since a busy head may fail to start the process for a Ray Client."""
     for _ in range(2):
         try:
-            return ray.init(address, **options)
+            return init(address, **options)
         except ConnectionAbortedError as error:
             if "Starting Ray client server failed" not in str(error):
                 raise
             ray.util.disconnect()
-    return ray.init(address, **options)
+    return init(address, **options)
 
 
 @contextmanager

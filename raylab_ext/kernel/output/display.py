@@ -36,6 +36,15 @@ class UpdatingOutput:
     def show_cluster(self, cluster: Cluster) -> None:
         self._show(cluster_text(cluster), cluster_html(cluster))
 
+    def show_served(self, cluster: Cluster, notes: Sequence[str]) -> None:
+        """The one line that says which cluster a plain `ray.init()` is on."""
+        name = f"{cluster.profile} (simulated)" if cluster.simulated else cluster.profile
+        line = f"Ray cluster: {name} · {_resources(cluster)}"
+        html = escape(line) + _link(cluster.dashboard_url or "", "Open dashboard")
+        remarks = [f'<span style="{_QUIET}">{escape(note)}</span>' for note in notes]
+        text = "\n".join([f"{line} · {cluster.dashboard_url}", *notes])
+        self._show(text, _card("<br>".join([html, *remarks])))
+
     def show_job(self, job: Job, cluster: Cluster) -> None:
         simulated = " (simulated)" if cluster.simulated else ""
         title = f"Job {job.id} on {cluster.profile}{simulated}: {job.state}"
