@@ -85,6 +85,12 @@ export interface Profile {
    * Bytes on its smallest GPU.
    */
   gpu_memory: number | null;
+  /**
+   * How many GPUs it has of each model.
+   */
+  gpu_models: {
+    [k: string]: number;
+  };
 }
 /**
  * A kernel spec that the cluster could run in.
@@ -512,6 +518,14 @@ export interface GpuUsage {
    * Short and unique in the cluster; `Cell.gpus` and `Task.gpus` use it.
    */
   label: string;
+  /**
+   * Its card's number in `nvidia-smi` on its machine. For a simulated GPU, its id.
+   */
+  index: number;
+  /**
+   * A MIG slice's device number on that card.
+   */
+  mig_index: number | null;
   model: string;
   memory: number | null;
   /**

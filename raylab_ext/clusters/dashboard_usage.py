@@ -8,7 +8,7 @@ from ..model.diagnosis import ClusterSnapshot, merge_holders
 from ..model.feasibility import sum_amounts
 from ..model.machine import model_name
 from ..model.wire import GpuProcess, GpuUsage, NodeUsage
-from ..model.work import Holding, Node, is_shown
+from ..model.work import ACCELERATOR_PREFIX, Holding, Node, is_shown
 from .dashboard import Dashboard, Row
 from .usage import HISTORY_LENGTH, Usage, reading, reservation
 
@@ -71,7 +71,7 @@ class DashboardUsage(Usage):
         held["object_store_memory"] = raylet.get("objectStoreUsedMemory", 0)
         total = {name: node.total[name] for name in sorted(node.total) if is_shown(name)}
         reserved = {name: round(min(n, held.get(name, 0)), 4) for name, n in total.items()}
-        cards = self._cards.get(node.id, {}) if "GPU" in total else {}
+        cards = _own_cards(node, self._cards.get(node.id, {})) if "GPU" in total else {}
         is_full = reserved.get("GPU") == total.get("GPU")
         return NodeUsage(
             id=node.id,
@@ -98,12 +98,21 @@ class DashboardUsage(Usage):
         return GpuUsage(
             id=uuid,
             label=self._label(node_id, card),
+            index=card.index,
             model=card.model,
             memory=card.memory,
             reserved=reservation(self._label(node_id, card), on_node, is_full),
             holders=merge_holders(holders),
             reading=reading(card.history, processes),
         )
+
+
+def _own_cards(node: Node, cards: dict[str, _Card]) -> dict[str, _Card]:
+    """Each node reports every card of its machine, even if it was given those of only one model."""
+    of_its_model = {
+        uuid: card for uuid, card in cards.items() if ACCELERATOR_PREFIX + card.model in node.total
+    }
+    return of_its_model if len(of_its_model) == node.total["GPU"] else cards
 
 
 def _sample(gpu: Row) -> Sample:

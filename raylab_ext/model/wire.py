@@ -59,6 +59,8 @@ class Profile(Record):
     """Over all nodes."""
     gpu_memory: int | None = None
     """Bytes on its smallest GPU."""
+    gpu_models: dict[str, int] = {}
+    """How many GPUs it has of each model."""
 
 
 class Environment(Record):
@@ -368,6 +370,10 @@ class GpuUsage(Record):
     """As in a task's CUDA_VISIBLE_DEVICES."""
     label: str
     """Short and unique in the cluster; `Cell.gpus` and `Task.gpus` use it."""
+    index: int = 0
+    """Its card's number in `nvidia-smi` on its machine. For a simulated GPU, its id."""
+    mig_index: int | None = None
+    """A MIG slice's device number on that card."""
     model: str
     memory: int | None
     reserved: float | None

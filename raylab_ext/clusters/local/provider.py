@@ -1,6 +1,7 @@
 """The cluster that RayLab runs on the server's own machine."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Self
@@ -22,6 +23,7 @@ from ..dashboard import Dashboard, Row
 from ..provider import ClusterCallbacks, ClusterFacts, ClusterRequest, Health, Provider
 from . import health
 from .failure_logs import keep_logs
+from .gpu_numbers import read_gpu_numbers
 from .head_process import HeadProcess
 from .usage import LocalUsage
 
@@ -65,7 +67,8 @@ class LocalProvider(Provider):
                 break
             except RayLabError as error:
                 reason = reason or error.message
-        devices = [device for node in plan.nodes for device in node.devices] if plan else []
+        nodes = plan.nodes if plan else []
+        devices = [device for node in nodes for device in node.devices]
         description = plan.description if plan else ""
         return Profile(
             name=profile_name,
@@ -74,9 +77,10 @@ class LocalProvider(Provider):
             reason=reason,
             simulated=bool(plan and plan.simulated and not reason),
             can_simulate=plan is not None and policy.allow_simulation,
-            nodes=len(plan.nodes) if plan else 0,
+            nodes=len(nodes),
             gpus=len(devices),
             gpu_memory=min((device.memory for device in devices if device.memory), default=None),
+            gpu_models=Counter(node.gpu_type or "GPU" for node in nodes for _ in node.devices),
         )
 
     async def check(self) -> None:
@@ -110,12 +114,13 @@ class LocalProvider(Provider):
 
     async def start(self, callbacks: ClusterCallbacks) -> None:
         callbacks.on_progress("Starting Python")
+        gpu_numbers = await asyncio.to_thread(read_gpu_numbers) if self._machine.gpus else {}
         self._head = head = HeadProcess(self._plan, self.request.interpreter)
         self._acquired.push_async_callback(head.stop)
         self.dashboard = Dashboard(head.dashboard_url, lambda: head.token)
         self._acquired.push_async_callback(self.dashboard.close)
         ready = await head.start(callbacks.on_progress, callbacks.poll_now)
-        self.usage = LocalUsage(self._plan, ready.nodes, head)
+        self.usage = LocalUsage(self._plan, ready.nodes, head, gpu_numbers)
         self.facts.nodes = ready.nodes
         self.facts.address = ready.address
         self.facts.python_version = ready.python_version

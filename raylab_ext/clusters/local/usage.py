@@ -3,25 +3,30 @@
 import asyncio
 import os
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 
 import psutil
 
 from ...hardware import nvml
 from ...model.diagnosis import ClusterSnapshot, merge_holders
-from ...model.plan import Device, Plan
+from ...model.plan import Plan
 from ...model.wire import GpuProcess, GpuUsage, NodeUsage, UnitUsage
 from ...model.work import POSITION_LABEL, Holding, Node, is_shown
 from ..usage import HISTORY_LENGTH, Usage, reading, reservation
 from .gpu_assignments import GpuAssignments
+from .gpu_numbers import GpuNumber
 from .head_process import HeadProcess
 
 
 class LocalUsage(Usage):
     interval = 1
 
-    def __init__(self, plan: Plan, nodes: list[Node], head: HeadProcess) -> None:
+    def __init__(
+        self, plan: Plan, nodes: list[Node], head: HeadProcess, numbers: Mapping[str, GpuNumber]
+    ) -> None:
         self._plan = plan
+        self._numbers = numbers
         self._session = head.pid
         self._assignments = GpuAssignments(head.directory)
         self._positions = {node.id: int(node.labels[POSITION_LABEL]) for node in nodes}
@@ -62,12 +67,19 @@ class LocalUsage(Usage):
             self._node(n, snapshot, cluster_id) for n in snapshot.nodes if n.id in self._positions
         ]
 
+    def _number(self, node_id: str, slot: int) -> GpuNumber:
+        device = self._plan.nodes[self._positions[node_id]].devices[slot]
+        if device.uuid in self._numbers:
+            return self._numbers[device.uuid]
+        return GpuNumber(int(device.id) if device.id.isdigit() else slot)
+
     def _label(self, node_id: str, slot: int) -> str:
-        nodes = self._plan.nodes
-        devices = nodes[self._positions[node_id]].devices
-        number = devices[slot].id if devices and devices[slot].id.isdigit() else str(slot)
-        several = sum(bool(node.devices) for node in nodes) > 1
-        return f"{number} of {self.node_name(node_id)}" if several else number
+        """Real GPUs are all on one machine, so only simulated nodes repeat each other's numbers."""
+        if not self._plan.nodes[self._positions[node_id]].devices:
+            return str(slot)  # Ray found another vendor's GPUs by itself.
+        label = self._number(node_id, slot).label
+        repeats = self._plan.simulated and sum(bool(n.devices) for n in self._plan.nodes) > 1
+        return f"{label} of {self.node_name(node_id)}" if repeats else label
 
     def _node(self, node: Node, snapshot: ClusterSnapshot, cluster_id: str) -> NodeUsage:
         plan = self._plan.nodes[self._positions[node.id]]
@@ -80,10 +92,7 @@ class LocalUsage(Usage):
             name=self.node_name(node.id) or "",
             total=total,
             reserved={name: round(n - node.free.get(name, 0), 4) for name, n in total.items()},
-            gpus=[
-                self._gpu(device, self._label(node.id, slot), plan.gpu_type or "", on_node, is_full)
-                for slot, device in enumerate(plan.devices)
-            ],
+            gpus=[self._gpu(node.id, slot, on_node, is_full) for slot in range(len(plan.devices))],
             units=[
                 UnitUsage(
                     resource=name,
@@ -97,9 +106,10 @@ class LocalUsage(Usage):
             ],
         )
 
-    def _gpu(
-        self, device: Device, label: str, model: str, on_node: list[Holding], is_full: bool
-    ) -> GpuUsage:
+    def _gpu(self, node_id: str, slot: int, on_node: list[Holding], is_full: bool) -> GpuUsage:
+        plan = self._plan.nodes[self._positions[node_id]]
+        device = plan.devices[slot]
+        number, label = self._number(node_id, slot), self._label(node_id, slot)
         holders = [holding.holder for holding in on_node if label in holding.gpus]
         history = self._history.get(device.uuid or "")
         used = history[-1].processes if history else {}
@@ -107,7 +117,9 @@ class LocalUsage(Usage):
         return GpuUsage(
             id=device.id,
             label=label,
-            model=model,
+            index=number.card,
+            mig_index=number.mig_device,
+            model=plan.gpu_type or "",
             memory=device.memory,
             reserved=reservation(label, on_node, is_full),
             holders=merge_holders(holders),
