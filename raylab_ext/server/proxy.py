@@ -7,7 +7,6 @@ each request, and Jupyter's credentials are removed from it.
 import asyncio
 import json
 from contextlib import suppress
-from html import escape
 from typing import Any
 
 import aiohttp
@@ -19,10 +18,11 @@ from tornado.websocket import WebSocketClosedError, WebSocketHandler
 from yarl import URL
 
 from ..clusters.dashboard import Dashboard, unavailable
+from ..clusters.registry import provider_for
 from ..model.errors import RayLabError
-from ..service.managed_cluster import not_running
 from . import forwarding
 from .base import RayLabHandler, status_of
+from .error_page import error_page
 
 
 class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
@@ -105,12 +105,23 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
         return self.request.method == "GET" and upgrade.lower() == "websocket"
 
     def _dashboard(self, cluster_id: str) -> Dashboard:
-        cluster = self.service.manager.get(cluster_id)
+        cluster = next((c for c in self.service.manager.clusters if c.id == cluster_id), None)
+        if not (cluster and cluster.is_live):
+            raise self._not_running(cluster_id)
         if cluster.is_starting:
             raise RayLabError("dashboard_unavailable", "Ray is still starting.", "Reload soon.")
-        if not cluster.is_live:
-            raise not_running(cluster_id)
         return cluster.provider.dashboard
+
+    def _not_running(self, cluster_id: str) -> RayLabError:
+        """Names the cluster only if its id is a profile's name, which the user knows it by."""
+        profiles = self.service.manager.policy.profiles
+        if cluster_id in profiles and not provider_for(cluster_id, profiles).is_owned:
+            message = f"RayLab is not connected to {cluster_id}."
+            return RayLabError("not_found", message, "Connect to it in the Ray panel.")
+        if cluster_id == provider_for("auto", profiles).cluster_id("auto"):
+            return RayLabError("not_found", "Ray is not running.", "Start it in the Ray panel.")
+        message = f"The cluster {cluster_id[:80]} is not running or not connected."
+        return RayLabError("not_found", message, "The Ray panel shows the clusters in use.")
 
     def _upstream_headers(self, dashboard: Dashboard) -> list[tuple[str, str]]:
         return forwarding.upstream_headers(self.request.headers.get_all()) + dashboard.credentials()
@@ -183,10 +194,8 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
         error = kwargs.get("exc_info", (None, None))[1]
         if isinstance(error, RayLabError) and "text/html" in self.request.headers.get("Accept", ""):
             self.set_status(status_of(error))
-            self.finish(
-                '<!doctype html><meta name="color-scheme" content="light dark"><title>Ray</title>'
-                '<body style="font-family:system-ui;text-align:center;margin-top:20vh">'
-                f"<h2>{escape(error.message)}</h2><p>{escape(error.hint)}</p>"
-            )
+            # Tornado's own accessor would raise for a value that is not UTF-8.
+            theme = self.request.query_arguments.get("theme", [b""])[-1].decode(errors="replace")
+            self.finish(error_page(error, theme))
         else:
             super().write_error(status_code, **kwargs)
