@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 from jupyter_server.base.handlers import APIHandler, JupyterHandler
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
 from tornado import web
 
 from ..model.errors import RayLabError, explain, to_problem
 from ..model.wire import Problem
 from ..service.jobs import Jobs
 from ..service.service import Service
+from .encoding import encode_json
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -75,7 +75,7 @@ class RayLabHandler(JupyterHandler):
                 message = f"Your account may not {'watch' if self.is_read else 'change'} Ray here."
             problem = Problem(code=status.name.lower(), message=message)
         self.set_header("Content-Type", "application/json")
-        self.finish(problem.model_dump_json())
+        self.finish(encode_json(problem))
 
 
 class JsonHandler(RayLabHandler, APIHandler):
@@ -101,7 +101,7 @@ class JsonHandler(RayLabHandler, APIHandler):
 
     def answer(self, content: object, status: int = 200) -> None:
         self.set_status(status)
-        self.finish(to_json(content))
+        self.finish(encode_json(content))
 
 
 def _bad_request(error: ValidationError, model: type[BaseModel]) -> RayLabError:

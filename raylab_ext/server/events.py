@@ -1,7 +1,6 @@
 """The events socket: a snapshot, then changes."""
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 from jupyter_server.auth.decorator import authorized, ws_authenticated
@@ -10,8 +9,11 @@ from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
 from ..model.wire import CellRef, Update
 from .base import RayLabHandler
+from .encoding import encode_json
 
 _INTERVAL = 0.05
+_INTERNAL_ERROR = 1011
+"""The WebSocket close code."""
 
 
 class EventsHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
@@ -30,7 +32,7 @@ class EventsHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
 
     def open(self, *args: str, **kwargs: str) -> None:
         super().open(*args, **kwargs)
-        self._sender = asyncio.create_task(self._send_changes())
+        self._sender = asyncio.create_task(self._send_until_closed())
 
     async def on_message(self, message: str | bytes) -> None:
         """Any message means that a notebook was renamed or shut down."""
@@ -40,15 +42,25 @@ class EventsHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
         if self._sender:
             self._sender.cancel()
 
+    async def _send_until_closed(self) -> None:
+        try:
+            await self._send_changes()
+        except WebSocketClosedError:
+            pass
+        except Exception:
+            # On an open and silent socket, the client would show old records as if they were live.
+            self.log.exception("Sending RayLab's events failed")
+            self.close(_INTERNAL_ERROR)
+
     async def _send_changes(self) -> None:
         overview, version, sent = self.service.overview, -1, None
-        with overview.panel(), suppress(WebSocketClosedError):
+        with overview.panel():
             while True:
                 version = await overview.changes.after(version)
                 await asyncio.sleep(_INTERVAL)  # What changes together is sent together.
                 snapshot = overview.snapshot()
                 if update := difference(sent, snapshot) if sent else snapshot:
-                    await self.write_message(update.model_dump_json())
+                    await self.write_message(encode_json(update))
                 sent = snapshot
 
 
