@@ -1,13 +1,15 @@
 import { Dialog, Notification, showDialog } from '@jupyterlab/apputils';
+import type { NotebookPanel } from '@jupyterlab/notebook';
 import { UseSignal } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import type { CellActions, JobActions } from '../ui/actions';
+import { KernelSwitch } from '../ui/EnvironmentPicker';
 import { toProblem } from '../ui/errors';
 import { LostWork } from '../ui/LostWork';
 import { groupHolders, type HolderGroup } from '../ui/records';
-import type { CellRef, Job } from '../ui/wire';
-import { cellName, holderName } from '../ui/wording';
+import type { CellRef, Environment, Job } from '../ui/wire';
+import { cellName, clusterName, holderName } from '../ui/wording';
 import type { Api } from './api';
 import type { Choices } from './choices';
 import type { RayModel } from './model';
@@ -22,16 +24,19 @@ export class Actions implements CellActions, JobActions {
   ) {}
 
   start(): Promise<boolean> {
-    return this._choices.attempt(() => this._api.init(this._choices.request));
+    this._choices.showCurrent();
+    return this._choices.attempt(async () => this._api.init(await this._choices.request()));
   }
 
   /** Returns false if the request failed, and true if it succeeded or the user declined. */
   async restart(): Promise<boolean> {
-    const request = { ...this._choices.request, restart: true };
-    if (!(await this._confirmLoss('Restart'))) {
-      return true;
-    }
-    return this._choices.attempt(() => this._api.init(request));
+    return this._choices.attempt(async () => {
+      // The request is made first, so that a change while the dialog is open can't redirect it.
+      const request = { ...(await this._choices.request()), restart: true };
+      if (await this._confirmLoss('Restart')) {
+        await this._api.init(request);
+      }
+    });
   }
 
   /** Returns false if the request failed, and true if it succeeded or the user declined. */
@@ -41,6 +46,18 @@ export class Actions implements CellActions, JobActions {
       return true;
     }
     return this._choices.attempt(() => this._api.stop(cluster.id));
+  }
+
+  /** Offer to give a notebook a new kernel. JupyterLab itself reports one that fails to start. */
+  async switchKernel(panel: NotebookPanel, environment: Environment): Promise<void> {
+    const { sessionContext } = panel;
+    const hasKernel = !!sessionContext.session?.kernel;
+    const body = (
+      <KernelSwitch path={sessionContext.path} hasKernel={hasKernel} environment={environment} />
+    );
+    if (await confirm('Switch the kernel?', body, 'Switch')) {
+      await sessionContext.changeKernel({ name: environment.name }).catch(() => undefined);
+    }
   }
 
   cancel({ kernel_id, cell_id }: CellRef, force: boolean, taskId?: string): void {
@@ -115,8 +132,10 @@ export class Actions implements CellActions, JobActions {
         />
       );
     };
+    const isOnly = this._model.state.clusters.length === 1;
+    const name = clusterName(cluster);
     return confirm(
-      cluster.existing ? `${verb} from ${cluster.profile}?` : `${verb} Ray?`,
+      cluster.existing ? `${verb} from ${name}?` : `${verb} ${isOnly ? 'Ray' : name}?`,
       <UseSignal signal={this._model.changed}>{renderBody}</UseSignal>,
       verb
     );

@@ -1,129 +1,145 @@
 import { Signal } from '@lumino/signaling';
 
 import { toProblem } from '../ui/errors';
-import type { Cluster, Environment, InitRequest, Problem, Profile } from '../ui/wire';
+import { INLINE_PROFILE, isSelected, type Selected } from '../ui/records';
+import type { Cluster, InitRequest, Problem, Selection } from '../ui/wire';
+import { clusterName } from '../ui/wording';
 import type { Api } from './api';
-import { initMagic, isGpuProfileName } from './magic';
-import type { RayModel } from './model';
+import type { Catalog } from './catalog';
+import type { CurrentNotebook } from './current-notebook';
+import { initMagic } from './magic';
+import type { RayModel, State } from './model';
 
-export interface ChoicesState {
-  readonly profiles: readonly Profile[];
-  readonly environments: readonly Environment[];
-  /** The profile that the user has picked since a cluster last started. */
-  readonly profile: string | null;
-  readonly environment: string | null;
-  /** Why the last request failed. Null if the cluster's own error already says so. */
-  readonly problem: Problem | null;
-}
-
-/** The options in the panel's pickers, the user's picks, and the start request that they make. */
+/**
+ * Which profile and cluster the panel, the status bar and the commands mean.
+ *
+ * The server keeps the selection, so that notebooks and other browser tabs agree with this one.
+ */
 export class Choices {
+  /** Also emitted whenever the model, the catalog or the current notebook changes. */
   readonly changed = new Signal<this, void>(this);
 
   constructor(
-    private readonly _api: Pick<Api, 'profiles' | 'environments' | 'select'>,
-    private readonly _model: RayModel
+    private readonly _api: Pick<Api, 'select'>,
+    private readonly _model: RayModel,
+    private readonly _catalog: Catalog,
+    private readonly _notebook: Pick<CurrentNotebook, 'facts' | 'changed'>
   ) {
-    _model.changed.connect((_, { before, after }) => {
-      const wasStarting = before.clusters[0]?.state === 'starting';
-      const isStarting = after.clusters[0]?.state === 'starting';
-      const { problem } = this._state;
-      if (isStarting && !wasStarting) {
-        this._set({ profile: null, problem: null });
-      } else if (problem && this._isShownByCluster(problem)) {
-        this._set({ problem: null });
-      }
+    _model.changed.connect((_, { before, after }) => this._onModelChanged(before, after));
+    _catalog.changed.connect(() => this.changed.emit());
+    _notebook.changed.connect(() => {
+      this._shownId = null;
+      this.changed.emit();
     });
   }
 
-  get state(): ChoicesState {
-    return this._state;
+  /** Why the last request failed. Null if the cluster's own error already says so. */
+  get problem(): Problem | null {
+    return this._problem;
   }
 
-  /**
-   * The cluster that the panel shows. Until a profile is picked, this is the latest cluster.
-   *
-   * Otherwise it is the picked profile's cluster. If a local profile has none, it is the local
-   * cluster that starting the profile would replace.
-   */
+  /** The cluster that the panel shows. Null stands for the current one while it is not running. */
   get cluster(): Cluster | null {
-    const { clusters } = this._model.state;
-    const { profile } = this._state;
-    if (profile === null) {
-      return clusters[0] ?? null;
+    const { clusters, current } = this._model.state;
+    const asked = this._findCluster(this._shownId);
+    if (asked || (this._shownId !== null && this._shownId === current)) {
+      return asked;
     }
-    const own = clusters.find(cluster => cluster.profile === profile);
-    if (own || this._findProfile(profile)?.remote) {
-      return own ?? null;
-    }
-    return clusters.find(cluster => !cluster.remote) ?? null;
+    const only = clusters.length === 1 ? clusters[0] : null;
+    const privateCluster = [this.notebookCluster, only].find(cluster => cluster?.private);
+    return privateCluster ?? this.currentCluster;
   }
 
-  get profile(): string {
-    const { selection } = this._model.state;
-    return this._state.profile ?? this.cluster?.profile ?? selection.profile ?? 'auto';
+  /** The cluster that a bare `%ray_init` means, unless it is not running. */
+  get currentCluster(): Cluster | null {
+    return this._findCluster(this._model.state.current);
   }
 
-  get environment(): string | null {
-    const { environment, environments } = this._state;
-    return environment ?? this.cluster?.kernel_name ?? environments[0]?.name ?? null;
+  /** The cluster that the current notebook is attached to. */
+  get notebookCluster(): Cluster | null {
+    return this._clusterOfNotebook(this._model.state.clusters) ?? null;
   }
 
-  /**
-   * The request that Start, Connect or Restart sends.
-   *
-   * It names no profile if the latest cluster already runs the picked one, so that a restart keeps
-   * the options that the cluster was started with.
-   */
-  get request(): Partial<InitRequest> {
-    const { cluster } = this;
-    // The environments are on this machine, so the pick does not apply to a remote cluster.
-    const isRemote = cluster?.remote ?? this._findProfile(this.profile)?.remote;
-    const kernel_name = isRemote ? null : this._state.environment;
-    if (cluster?.state === 'running' && cluster.profile === this.profile) {
-      const isLatest = cluster === this._model.state.clusters[0];
-      return isLatest
-        ? { kernel_name }
-        : { profile: cluster.profile, simulate: cluster.simulated, kernel_name };
+  /** The Accelerator picker's profile, and whether starting it asks for simulation. */
+  get selected(): Selected {
+    const selection = this._unconfirmedPick ?? this._selectionOfCurrentCluster();
+    const name = selection.profile ?? 'auto';
+    return { profile: name, simulate: selection.simulate || this._needsSimulation(name) };
+  }
+
+  /** The name of the cluster that the notebook uses or would use, if that cluster is remote. */
+  get remoteCluster(): string | null {
+    const cluster = this.notebookCluster ?? this.cluster;
+    if (cluster) {
+      return cluster.remote ? clusterName(cluster) : null;
     }
-    return { profile: this.profile, simulate: this._shouldSimulate(this.profile), kernel_name };
+    const { profile } = this.selected;
+    return this._catalog.profile(profile)?.remote ? profile : null;
+  }
+
+  /** The request that Start, Connect or Restart sends. */
+  async request(): Promise<Partial<InitRequest>> {
+    await this._loadSelectedProfile();
+    const { selected, currentCluster } = this;
+    const profile = this._catalog.profile(selected.profile);
+    const isRunning =
+      !this._unconfirmedPick &&
+      currentCluster?.state === 'running' &&
+      isSelected(currentCluster, selected, profile);
+    // Kernel specs are on this machine, so they don't apply to a remote cluster.
+    const kernel_name = profile?.remote ? null : await this._kernelWithRayLab();
+    // A restart that names no profile keeps the options that the cluster was started with.
+    return isRunning ? { kernel_name } : { ...selected, kernel_name };
   }
 
   /** The `%ray_init` line that starts the same cluster as the Start button. */
-  get magic(): string {
-    const { profile } = this;
-    if (profile !== 'auto' && this._findProfile(profile)) {
-      return initMagic(profile, this._shouldSimulate(profile));
-    }
-    if (isGpuProfileName(profile)) {
-      return initMagic(profile, this.cluster?.simulated ?? false);
-    }
-    return '%ray_init';
+  async magic(): Promise<string> {
+    await this.attempt(() => this._loadSelectedProfile());
+    const { profile, simulate } = this.selected;
+    const isBare = (profile === 'auto' && !simulate) || this._isInline(profile);
+    return isBare ? '%ray_init' : initMagic(profile, simulate);
   }
 
   /** Load the pickers' options. This runs each kernel's Python, so call it only when needed. */
   async refresh(): Promise<void> {
-    this._set({ problem: null });
+    this._setProblem(null);
     await this.attempt(() =>
-      Promise.all([
-        this._api.profiles().then(profiles => this._set({ profiles })),
-        this._api.environments().then(environments => this._set({ environments }))
-      ])
+      Promise.all([this._catalog.loadProfiles(), this._catalog.loadEnvironments()])
     );
   }
 
-  async pickProfile(profile: string): Promise<void> {
-    this._set({ profile, problem: null });
-    const picked = this._findProfile(profile);
-    if (picked?.available || picked?.can_simulate) {
-      await this.attempt(() =>
-        this._api.select({ profile, simulate: this._shouldSimulate(profile) })
-      );
+  async pickProfile(profile: string, simulate = this._needsSimulation(profile)): Promise<void> {
+    const pick = { profile, simulate };
+    this._unconfirmedPick = pick;
+    this.showCurrent();
+    // The model's selection changes its identity when the server sends another.
+    const before = this._model.state.selection;
+    const succeeded = await this.attempt(() => this._api.select(pick));
+    if (this._unconfirmedPick !== pick) {
+      return;
+    }
+    const { selection } = this._model.state;
+    if (!succeeded || selection !== before || isSameSelection(selection, pick)) {
+      this._unconfirmedPick = null;
+      this.changed.emit();
     }
   }
 
-  pickEnvironment(environment: string): void {
-    this._set({ environment, problem: null });
+  /** Turn the panel to a cluster. It becomes the current one if a profile's name stands for it. */
+  async show(id: string): Promise<void> {
+    const cluster = this._findCluster(id);
+    const isCurrent = id === this._model.state.current;
+    if (cluster && !isCurrent && !cluster.private && !this._isInline(cluster.profile)) {
+      return this.pickProfile(cluster.profile, cluster.simulated);
+    }
+    this._shownId = id;
+    this._setProblem(null);
+  }
+
+  /** Turn the panel from a private cluster to the current one, even if that is not running. */
+  showCurrent(): void {
+    this._shownId = this._model.state.current;
+    this._setProblem(null);
   }
 
   /** Run a request and return whether it succeeded. If it fails, the panel shows the problem. */
@@ -137,9 +153,68 @@ export class Choices {
       const problem = toProblem(error);
       this._lifetimeFailedBeforeRequest = alreadyFailed;
       const isNew = problem.code !== 'start_cancelled' && !this._isShownByCluster(problem);
-      this._set({ problem: isNew ? problem : null });
+      this._setProblem(isNew ? problem : null);
       return false;
     }
+  }
+
+  private _onModelChanged(before: State, after: State): void {
+    if (before.current !== after.current && this._shownId !== null) {
+      this._shownId = after.current;
+    }
+    if (before.selection !== after.selection) {
+      this._unconfirmedPick = null;
+    }
+    const attached = ({ clusters }: State) => this._clusterOfNotebook(clusters)?.id;
+    if (attached(after) !== undefined && attached(after) !== attached(before)) {
+      this._shownId = null;
+    }
+    const { cluster, problem } = this;
+    const previous = before.clusters.find(({ id }) => id === cluster?.id);
+    const hasBegunToStart = cluster?.state === 'starting' && previous?.state !== 'starting';
+    if (hasBegunToStart || (problem && this._isShownByCluster(problem))) {
+      this._problem = null;
+    }
+    this.changed.emit();
+  }
+
+  /**
+   * The server's selection, unless that would misname the current cluster.
+   *
+   * A cluster can be current without being selected: while a cell starts it, or after the selected
+   * one was stopped. Only a profile on this machine can replace another.
+   */
+  private _selectionOfCurrentCluster(): Selection {
+    const { selection } = this._model.state;
+    const cluster = this.currentCluster;
+    if (!cluster || cluster.profile === selection.profile) {
+      return selection;
+    }
+    const sides = [cluster, this._catalog.profile(selection.profile ?? 'auto')];
+    const wouldReplace = sides.every(side => !side?.remote && !side?.existing);
+    return wouldReplace && cluster.state !== 'starting'
+      ? selection
+      : { profile: cluster.profile, simulate: cluster.simulated };
+  }
+
+  /** A command can run before the panel has been opened, and so before any profile is known. */
+  private async _loadSelectedProfile(): Promise<void> {
+    await this._model.settled;
+    if (!this._catalog.profiles.length) {
+      await this._catalog.loadProfiles();
+    }
+  }
+
+  /** The current notebook's kernel spec if Ray can run in it. Null leaves it to the server. */
+  private async _kernelWithRayLab(): Promise<string | null> {
+    const kernel = this._notebook.facts?.kernel;
+    if (!kernel || kernel.isPython === false) {
+      return null;
+    }
+    if (!this._catalog.environment(kernel.name)?.available) {
+      await this._catalog.loadEnvironments(); // RayLab may have been installed there since.
+    }
+    return this._catalog.environment(kernel.name)?.available ? kernel.name : null;
   }
 
   /**
@@ -158,29 +233,39 @@ export class Choices {
     );
   }
 
-  private _findProfile(name: string): Profile | undefined {
-    return this._state.profiles.find(profile => profile.name === name);
+  private _findCluster(id: string | null): Cluster | null {
+    return this._model.state.clusters.find(cluster => cluster.id === id) ?? null;
   }
 
-  private _shouldSimulate(name: string): boolean {
-    const profile = this._findProfile(name);
-    const { selection } = this._model.state;
-    return profile
-      ? !profile.available && profile.can_simulate
-      : (this.cluster?.simulated ?? selection.simulate);
+  private _clusterOfNotebook(clusters: readonly Cluster[]): Cluster | undefined {
+    const notebook = this._notebook.facts;
+    return clusters.find(({ attached }) => notebook && attached.includes(notebook.path));
   }
 
-  private _set(changes: Partial<ChoicesState>): void {
-    this._state = { ...this._state, ...changes };
+  private _needsSimulation(name: string): boolean {
+    const profile = this._catalog.profile(name);
+    return profile !== undefined && !profile.available && profile.can_simulate;
+  }
+
+  /** A configured profile may have the same name as those that are given as a dict. */
+  private _isInline(name: string): boolean {
+    const profile = this._catalog.profile(name);
+    return name === INLINE_PROFILE && !profile?.available && !profile?.can_simulate;
+  }
+
+  private _setProblem(problem: Problem | null): void {
+    this._problem = problem;
     this.changed.emit();
   }
 
-  private _state: ChoicesState = {
-    profiles: [],
-    environments: [],
-    profile: null,
-    environment: null,
-    problem: null
-  };
+  private _problem: Problem | null = null;
+  /** A pick that the events socket has yet to report back. */
+  private _unconfirmedPick: Selection | null = null;
+  /** The cluster that the user turned the panel to. It lasts until the notebook changes or attaches. */
+  private _shownId: string | null = null;
   private _lifetimeFailedBeforeRequest: string | null = null;
+}
+
+function isSameSelection(a: Selection, b: Selection): boolean {
+  return a.profile === b.profile && a.simulate === b.simulate;
 }

@@ -2,9 +2,15 @@ import { MainAreaWidget, type IThemeManager } from '@jupyterlab/apputils';
 import { IFrame, ToolbarButton, launchIcon, refreshIcon } from '@jupyterlab/ui-components';
 
 import { rayIcon } from '../ui/icons';
+import { clusterName } from '../ui/wording';
 import type { RayModel, State } from './model';
 
-/** Ray's dashboard in a tab. It follows the theme, and reloads when the cluster is replaced. */
+/**
+ * Ray's dashboard in a tab.
+ *
+ * It follows the theme and reloads when the cluster is replaced. It stays on the same page through
+ * both, and through a reload of JupyterLab.
+ */
 export class DashboardWidget extends MainAreaWidget<IFrame> {
   constructor(
     readonly clusterId: string,
@@ -19,7 +25,7 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
     });
     this.id = `raylab-dashboard-${encodeURIComponent(clusterId)}`;
     this.addClass('raylab-Dashboard');
-    this.title.label = clusterId === 'local' ? 'Ray Dashboard' : `Ray Dashboard: ${clusterId}`;
+    this._setLabel(model.state);
     this.title.icon = rayIcon;
     this.title.closable = true;
     this._frame.title = 'Ray dashboard';
@@ -37,17 +43,37 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
     );
     _themes?.themeChanged.connect(this._load, this);
     model.changed.connect((_, { before, after }) => {
+      this._setLabel(after);
       // The first snapshot describes the cluster that the frame has already loaded.
       const isFirstSnapshot = before.connection === 'connecting';
       if (!isFirstSnapshot && this._runningLifetime(before) !== this._runningLifetime(after)) {
         this._load();
       }
     }, this);
+    // Ray changes pages without an event that can be heard here, so the page is read at the end.
+    this._page = sessionStorage.getItem(this._url) ?? '';
+    sessionStorage.removeItem(this._url);
+    window.addEventListener('beforeunload', this._savePage);
     this._load();
+  }
+
+  dispose(): void {
+    window.removeEventListener('beforeunload', this._savePage);
+    super.dispose();
   }
 
   private get _frame(): HTMLIFrameElement {
     return this.content.node.querySelector('iframe')!;
+  }
+
+  /** A cluster that has gone keeps the name that it last had. */
+  private _setLabel({ clusters }: State): void {
+    const cluster = clusters.find(({ id }) => id === this.clusterId);
+    if (this.clusterId === 'local' && !cluster?.private) {
+      this.title.label = 'Ray Dashboard';
+    } else if (cluster || !this.title.label) {
+      this.title.label = `Ray Dashboard: ${cluster ? clusterName(cluster) : this.clusterId}`;
+    }
   }
 
   private _runningLifetime({ clusters }: State): string | undefined {
@@ -58,13 +84,20 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
   private _currentUrl(): string {
     const theme = this._themes?.theme;
     const isLight = !theme || this._themes.isLight(theme);
-    let page = '';
+    return `${this._url}?theme=${isLight ? 'light' : 'dark'}${this._currentPage()}`;
+  }
+
+  private _currentPage(): string {
     try {
-      page = this._frame.contentWindow?.location.hash ?? '';
+      const location = this._frame.contentWindow?.location;
+      // A frame is blank until its document has arrived.
+      if (location && location.href !== 'about:blank') {
+        this._page = location.hash;
+      }
     } catch {
       // The frame shows the browser's own error page, which can't be read.
     }
-    return `${this._url}?theme=${isLight ? 'light' : 'dark'}${page}`;
+    return this._page;
   }
 
   private _load(): void {
@@ -74,4 +107,8 @@ export class DashboardWidget extends MainAreaWidget<IFrame> {
     frame.src = url;
     this._frame.replaceWith(frame);
   }
+
+  private readonly _savePage = () => sessionStorage.setItem(this._url, this._currentPage());
+  /** The fragment that the frame was last seen with. */
+  private _page: string;
 }

@@ -4,11 +4,6 @@ export function initMagic(profile: string, simulate: boolean): string {
   return simulate ? `${line} --simulate` : line;
 }
 
-/** Whether a profile's name is a GPU count and model, such as `8xH100`. */
-export function isGpuProfileName(profile: string): boolean {
-  return /^\d+x[\w.-]+$/.test(profile);
-}
-
 function quoteArgument(text: string): string {
   if (/^[\w.-]+$/.test(text)) {
     return text;

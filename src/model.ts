@@ -1,3 +1,4 @@
+import { PromiseDelegate } from '@lumino/coreutils';
 import type { IDisposable } from '@lumino/disposable';
 import { Poll } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
@@ -12,6 +13,8 @@ export interface State {
   readonly clusters: readonly Cluster[];
   readonly jobs: readonly Job[];
   readonly selection: Selection;
+  /** The id of the cluster that a bare `%ray_init` means. That cluster may not be running. */
+  readonly current: string | null;
   readonly nodes: readonly NodeUsage[];
   readonly cells: ReadonlyMap<string, Cell>;
 }
@@ -40,6 +43,11 @@ export class RayModel implements IDisposable {
 
   get state(): State {
     return this._state;
+  }
+
+  /** Resolves once the first snapshot has arrived, or the first attempt to get one has failed. */
+  get settled(): Promise<void> {
+    return this._settled.promise;
   }
 
   /** The time in seconds on the server's clock, which the browser's may not match. */
@@ -92,6 +100,7 @@ export class RayModel implements IDisposable {
       clusters: update.clusters ?? before.clusters,
       jobs: update.jobs ?? before.jobs,
       selection: update.selection ?? before.selection,
+      current: update.current ?? before.current,
       nodes: update.nodes ?? before.nodes,
       cells
     });
@@ -100,6 +109,7 @@ export class RayModel implements IDisposable {
   private _set(changes: Partial<State>): void {
     const before = this._state;
     this._state = { ...before, ...changes };
+    this._settled.resolve();
     this.changed.emit({ before, after: this._state });
   }
 
@@ -108,10 +118,12 @@ export class RayModel implements IDisposable {
     clusters: [],
     jobs: [],
     selection: { profile: null, simulate: false },
+    current: null,
     nodes: [],
     cells: new Map()
   };
   private _socket: WebSocket | undefined;
   private readonly _reconnection: Poll;
+  private readonly _settled = new PromiseDelegate<void>();
   private _clockOffset = 0;
 }

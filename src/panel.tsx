@@ -5,11 +5,15 @@ import { rayIcon } from '../ui/icons';
 import { Panel } from '../ui/Panel';
 import type { Finding } from '../ui/wire';
 import type { Actions } from './actions';
+import type { Catalog } from './catalog';
 import type { Choices } from './choices';
+import type { CurrentNotebook } from './current-notebook';
 import type { RayModel } from './model';
 
 interface Props {
   model: RayModel;
+  catalog: Catalog;
+  notebook: CurrentNotebook;
   choices: Choices;
   actions: Actions;
   runChecks: () => Promise<Finding[]>;
@@ -25,16 +29,30 @@ export class PanelWidget extends ReactWidget {
     this.title.caption = 'Ray';
     this.node.setAttribute('role', 'region');
     this.node.setAttribute('aria-label', 'Ray');
-    const redraw = () => {
+    const { model, catalog, notebook, choices } = _props;
+    choices.changed.connect(() => {
       if (this.isVisible) {
         this.update();
       }
-    };
-    _props.choices.changed.connect(redraw, this);
-    _props.model.changed.connect((_, { before, after }) => {
-      redraw();
-      if (this.isVisible && before.connection === 'lost' && after.connection === 'open') {
-        void _props.choices.refresh();
+    }, this);
+    model.changed.connect((_, { before, after }) => {
+      if (!this.isVisible) {
+        return;
+      }
+      const { profile } = after.selection;
+      if (before.connection === 'lost' && after.connection === 'open') {
+        void choices.refresh();
+      } else if (profile && before.selection !== after.selection && !catalog.profile(profile)) {
+        // A cell can use a profile that is not listed, and the server then adds it to the list.
+        void choices.attempt(() => catalog.loadProfiles());
+      }
+    }, this);
+    notebook.changed.connect(() => {
+      // The kernel spec may be new, or RayLab may have been installed there since it was checked.
+      const kernel = notebook.facts?.kernel;
+      const mayBePython = kernel && kernel.isPython !== false;
+      if (this.isVisible && mayBePython && !catalog.environment(kernel.name)?.available) {
+        void choices.attempt(() => catalog.loadEnvironments());
       }
     }, this);
   }
@@ -45,12 +63,14 @@ export class PanelWidget extends ReactWidget {
   }
 
   protected render(): React.JSX.Element {
-    const { model, choices, actions, runChecks, openDashboard, insertMagic } = this._props;
-    const { connection, clusters, nodes, cells, jobs } = model.state;
+    const { model, catalog, notebook, choices, actions } = this._props;
+    const { runChecks, openDashboard, insertMagic } = this._props;
+    const { connection, clusters, current, nodes, cells, jobs } = model.state;
     return (
       <Panel
         connection={connection}
         cluster={choices.cluster}
+        clusters={clusters}
         jobs={jobs}
         runChecks={runChecks}
         nodes={nodes}
@@ -59,12 +79,18 @@ export class PanelWidget extends ReactWidget {
         actions={actions}
         onOpenDashboard={openDashboard}
         controls={{
-          ...choices.state,
-          others: clusters.filter(cluster => cluster !== choices.cluster),
-          profile: choices.profile,
-          environment: choices.environment,
+          profiles: catalog.profiles,
+          selected: choices.selected,
+          currentId: current,
+          problem: choices.problem,
+          environment: {
+            notebook: notebook.facts,
+            environments: catalog.environments,
+            remoteCluster: choices.remoteCluster,
+            onPick: picked => notebook.panel && void actions.switchKernel(notebook.panel, picked)
+          },
           onPickProfile: name => void choices.pickProfile(name),
-          onPickEnvironment: name => choices.pickEnvironment(name),
+          onShow: id => void choices.show(id),
           onStart: () => void actions.start(),
           onStop: () => void actions.stop(),
           onRestart: () => void actions.restart(),

@@ -2,13 +2,17 @@ import { Token } from '@lumino/coreutils';
 
 import type { Actions } from './actions';
 import type { Api } from './api';
+import type { Catalog } from './catalog';
 import type { Choices } from './choices';
+import type { CurrentNotebook } from './current-notebook';
 import type { RayModel } from './model';
 
 /** What RayLab's plugins share. It is not exported from the package. */
 export interface IRayLab {
   readonly api: Api;
   readonly model: RayModel;
+  readonly catalog: Catalog;
+  readonly notebook: CurrentNotebook;
   readonly choices: Choices;
   readonly actions: Actions;
 }

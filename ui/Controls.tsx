@@ -1,110 +1,72 @@
-import { HTMLSelect } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import { duration, joinWithDots, plural, size } from './format';
+import { EnvironmentPicker, type EnvironmentPickerProps } from './EnvironmentPicker';
+import { duration, joinWithDots, plural } from './format';
 import { useNow } from './hooks';
 import { LinkButton, ProblemView, SimulatedBadge } from './parts';
-import type { Cluster, Environment, Problem, Profile } from './wire';
-import { clusterStateName } from './wording';
+import { ProfilePicker } from './ProfilePicker';
+import { isSelected, type Selected } from './records';
+import type { Cluster, Problem, Profile } from './wire';
+import { clusterName, clusterStateName, profileDescription } from './wording';
 
 export interface ControlsProps {
   profiles: readonly Profile[];
-  environments: readonly Environment[];
-  profile: string;
-  environment: string | null;
+  selected: Selected;
+  /** The id of the cluster that the selected profile starts or replaces. */
+  currentId: string | null;
+  environment: EnvironmentPickerProps;
   problem: Problem | null;
-  /** The clusters that the panel is not showing. */
-  others: readonly Cluster[];
   onPickProfile: (name: string) => void;
-  onPickEnvironment: (name: string) => void;
+  onShow: (clusterId: string) => void;
   onStart: () => void;
   onStop: () => void;
   onRestart: () => void;
   onInsert: () => void;
 }
 
-type Props = ControlsProps & { cluster: Cluster | null; clock: () => number };
+type Props = ControlsProps & {
+  cluster: Cluster | null;
+  clusters: readonly Cluster[];
+  clock: () => number;
+};
 
 /** The pickers, the cluster's state, and the buttons that change it. */
 export function Controls(props: Props): React.JSX.Element {
-  const { cluster, profiles, environments } = props;
+  const { cluster, clusters, profiles, selected, currentId } = props;
   const state = cluster?.state;
-  const profile = profiles.find(({ name }) => name === props.profile);
-  const environment = environments.find(({ name }) => name === props.environment);
+  const profile = profiles.find(({ name }) => name === selected.profile);
   const isLive = state === 'starting' || state === 'running';
-  const isCurrent = isLive && cluster?.profile === props.profile;
-  const isChanging = state === 'starting' || state === 'stopping';
+  // The Accelerator picker, Start and Restart apply only to the current cluster.
+  const showsCurrent = !cluster || cluster.id === currentId;
+  const runsSelected = isLive && !!cluster && isSelected(cluster, selected, profile);
   const isExisting = cluster?.existing ?? profile?.existing ?? false;
-  const isRemote = cluster?.remote ?? profile?.remote ?? false;
-  const isProfileUsable = !profile || profile.available || profile.can_simulate;
-  const canStart = isProfileUsable && (isRemote || environment?.available !== false);
-  const willSimulate = profile !== undefined && !profile.available && profile.can_simulate;
-  const labelSuffix = willSimulate ? ' simulated' : '';
-  const ownProfiles = profiles.filter(p => !p.existing);
-  const id = React.useId();
+  const canStart = runsSelected || !profile || profile.available || profile.can_simulate;
+  const labelSuffix = selected.simulate ? ' simulated' : '';
   return (
     <div className="raylab-Controls raylab-Section-body">
-      <label htmlFor={`${id}profile`}>Accelerator</label>
-      <HTMLSelect
-        id={`${id}profile`}
-        value={props.profile}
-        disabled={isChanging}
-        onChange={event => props.onPickProfile(event.target.value)}
-      >
-        {!profile && <option>{props.profile}</option>}
-        <ProfileOptions label="Available" profiles={ownProfiles.filter(p => p.available)} />
-        <ProfileOptions label="Existing clusters" profiles={profiles.filter(p => p.existing)} />
-        <ProfileOptions
-          label="Not on this machine"
-          profiles={ownProfiles.filter(p => !p.available)}
-        />
-      </HTMLSelect>
-      {profile && !isCurrent && (
-        <p className="raylab-Quiet">
-          {profile.reason ?? profile.description}
-          {willSimulate && " You can simulate it: Ray schedules the GPUs, but CUDA can't use them."}
-        </p>
-      )}
-
-      {!isRemote && (
-        <>
-          <label htmlFor={`${id}environment`}>Environment</label>
-          <HTMLSelect
-            id={`${id}environment`}
-            value={props.environment ?? ''}
-            disabled={isChanging}
-            onChange={event => props.onPickEnvironment(event.target.value)}
-          >
-            {environments.map(({ name, display_name, available }) => (
-              <option key={name} value={name}>
-                {display_name}
-                {!available && ' (unavailable)'}
-              </option>
-            ))}
-          </HTMLSelect>
-          {environment?.reason && (
-            <div className="raylab-Callout raylab-mod-warn">
-              <p>{environment.reason}</p>
-              {environment.install && <pre className="raylab-Pre">{environment.install}</pre>}
-            </div>
-          )}
-        </>
-      )}
+      <ProfilePicker
+        profiles={profiles}
+        value={selected.profile}
+        description={profile && showsCurrent && !runsSelected ? profileDescription(profile) : ''}
+        isDisabled={showsCurrent && (state === 'starting' || state === 'stopping')}
+        onPick={props.onPickProfile}
+      />
+      <EnvironmentPicker {...props.environment} />
 
       <ClusterState cluster={cluster} isExisting={isExisting} clock={props.clock} />
       <div className="raylab-Buttons">
-        {(!state || state === 'failed') && (
+        {showsCurrent && (!state || state === 'failed') && (
           <Button isPrimary disabled={!canStart} onClick={props.onStart}>
             {isExisting ? 'Connect' : `Start${labelSuffix}`}
           </Button>
         )}
-        {state === 'running' && !isExisting && (
+        {showsCurrent && state === 'running' && !isExisting && (
           <Button
-            isPrimary={!isCurrent || !!cluster?.error}
+            isPrimary={!runsSelected || !!cluster?.error}
             disabled={!canStart}
             onClick={props.onRestart}
           >
-            {isCurrent ? 'Restart' : `Restart as ${props.profile}${labelSuffix}`}
+            {runsSelected ? 'Restart' : `Restart as ${selected.profile}${labelSuffix}`}
           </Button>
         )}
         {(isLive || state === 'failed') && (
@@ -119,16 +81,25 @@ export function Controls(props: Props): React.JSX.Element {
             {note}
           </p>
         ))}
-      {props.others.map(other => (
-        <p key={other.id} className="raylab-Quiet">
-          Also{' '}
-          <LinkButton onClick={() => props.onPickProfile(other.profile)}>
-            {other.profile}
-          </LinkButton>
-          {other.simulated && ' (simulated)'}:{' '}
-          {clusterStateName(other.state, other.existing).toLowerCase()}
-        </p>
-      ))}
+      {clusters
+        .filter(other => other !== cluster)
+        .map(other => (
+          <OtherCluster
+            key={other.id}
+            name={clusterName(other)}
+            isSimulated={other.simulated}
+            state={clusterStateName(other.state, other.existing)}
+            onShow={() => props.onShow(other.id)}
+          />
+        ))}
+      {!showsCurrent && currentId !== null && !clusters.some(({ id }) => id === currentId) && (
+        <OtherCluster
+          name={selected.profile}
+          isSimulated={selected.simulate}
+          state={clusterStateName('stopped', profile?.existing ?? false)}
+          onShow={() => props.onShow(currentId)}
+        />
+      )}
       <p>
         <LinkButton onClick={props.onInsert}>
           Insert <code>%ray_init</code> in the notebook
@@ -138,30 +109,34 @@ export function Controls(props: Props): React.JSX.Element {
   );
 }
 
+function OtherCluster(props: {
+  name: string;
+  isSimulated: boolean;
+  state: string;
+  onShow: () => void;
+}): React.JSX.Element {
+  const onClick = (event: React.MouseEvent<HTMLElement>) => {
+    // The link is about to be removed, which would otherwise drop the keyboard's focus.
+    const controls = event.currentTarget.closest('.raylab-Controls');
+    controls?.querySelector<HTMLElement>('[role=status]')?.focus();
+    props.onShow();
+  };
+  return (
+    <p className="raylab-Quiet">
+      Also{' '}
+      <LinkButton title="Show this cluster" onClick={onClick}>
+        {props.name}
+      </LinkButton>
+      {props.isSimulated && ' (simulated)'}: {props.state.toLowerCase()}
+    </p>
+  );
+}
+
 function stopLabel(isExisting: boolean, isLive: boolean): string {
   if (isExisting) {
     return 'Disconnect';
   }
   return isLive ? 'Stop' : 'Dismiss';
-}
-
-function ProfileOptions(props: { label: string; profiles: Profile[] }): React.JSX.Element | null {
-  if (!props.profiles.length) {
-    return null;
-  }
-  return (
-    <optgroup label={props.label}>
-      {props.profiles.map(({ name, gpu_memory, available, simulated, can_simulate }) => (
-        <option key={name} value={name}>
-          {joinWithDots([
-            name,
-            gpu_memory && size(gpu_memory),
-            (simulated || !available) && (can_simulate ? 'simulated' : 'unavailable')
-          ])}
-        </option>
-      ))}
-    </optgroup>
-  );
 }
 
 function ClusterState({
@@ -175,10 +150,10 @@ function ClusterState({
   const label = clusterStateName(state, isExisting) + colon;
   return (
     <div className="raylab-State">
-      <p role="status">
+      <p role="status" tabIndex={-1}>
         <span className={`raylab-Dot raylab-mod-${state}`} />
         <strong>
-          {label} {cluster?.profile}
+          {label} {cluster && clusterName(cluster)}
         </strong>{' '}
         {cluster?.simulated && <SimulatedBadge />}
       </p>
@@ -187,7 +162,8 @@ function ClusterState({
         <p className="raylab-Quiet" title={cluster.attached.join('\n')}>
           {joinWithDots([
             duration(now - cluster.started_at),
-            plural(cluster.attached.length, 'notebook')
+            plural(cluster.attached.length, 'notebook'),
+            cluster.private && cluster.existing && cluster.address
           ])}
         </p>
       )}

@@ -66,7 +66,7 @@ function Losses({
         Results that are still in Ray are lost too.
         {existing && ' The cluster and its jobs go on.'}
         {attached.length > 0 &&
-          ` ${attached.map(fileName).join(', ')} will need %ray_init again; variables are kept.`}
+          ` ${attached.map(fileName).join(', ')} will need ray.init() or %ray_init again; variables are kept.`}
       </p>
     </>
   );

@@ -11,7 +11,9 @@ import type { Cell, Cluster, Finding, Job, NodeUsage } from './wire';
 
 interface Props {
   connection: 'connecting' | 'open' | 'lost';
+  /** The one that the panel shows. */
   cluster: Cluster | null;
+  clusters: readonly Cluster[];
   nodes: readonly NodeUsage[];
   cells: readonly Cell[];
   clock: () => number;
@@ -23,7 +25,7 @@ interface Props {
 }
 
 export function Panel(props: Props): React.JSX.Element {
-  const { connection, cluster, nodes, cells, actions, controls } = props;
+  const { connection, cluster, clusters, nodes, cells, actions, controls } = props;
   const isRunning = connection === 'open' && cluster?.state === 'running';
   const notEnabled = controls.problem?.code === 'not_enabled' ? controls.problem : null;
   return (
@@ -48,7 +50,9 @@ export function Panel(props: Props): React.JSX.Element {
           </div>
         </div>
       )}
-      {connection === 'open' && <Controls cluster={cluster} clock={props.clock} {...controls} />}
+      {connection === 'open' && (
+        <Controls cluster={cluster} clusters={clusters} clock={props.clock} {...controls} />
+      )}
       {isRunning && (
         <Section title="Resources" hasMaxHeight>
           <Resources
@@ -59,7 +63,7 @@ export function Panel(props: Props): React.JSX.Element {
       )}
       {connection === 'open' && (isRunning || cells.length > 0) && (
         <Section title="Queue">
-          <Queue cells={cells} actions={actions} />
+          <Queue cells={cells} clusters={clusters} actions={actions} />
         </Section>
       )}
       {isRunning && (

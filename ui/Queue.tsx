@@ -4,24 +4,31 @@ import type { CellActions } from './actions';
 import { joinWithDots, number } from './format';
 import { Bar, CancelButton, LinkButton, ReleaseButton } from './parts';
 import { groupHolders, hasLiveWork, hasRunningTasks, inFlight, total, unfinished } from './records';
-import type { Cell } from './wire';
-import { cellTitle, countsInWords, fileName, holderName } from './wording';
+import type { Cell, Cluster } from './wire';
+import {
+  cellTitle,
+  clusterNameUnderNotebook,
+  countsInWords,
+  fileName,
+  holderName
+} from './wording';
 
 const MAX_ENDED_CELLS = 3;
 const MAX_HOLDER_GROUPS = 5;
 
 interface Props {
   cells: readonly Cell[];
+  clusters: readonly Cluster[];
   actions: CellActions;
 }
 
 /** Lists each notebook's cells that have live work, and the most recently ended ones. */
-export function Queue({ cells, actions }: Props): React.ReactNode {
+export function Queue({ cells, clusters, actions }: Props): React.ReactNode {
   if (!cells.length) {
     return (
       <p className="raylab-Quiet">
-        Nothing yet. After <code>%ray_init</code>, each cell that calls <code>.remote()</code>{' '}
-        appears here.
+        Nothing yet. After <code>ray.init()</code> or <code>%ray_init</code>, each cell that calls{' '}
+        <code>.remote()</code> appears here.
       </p>
     );
   }
@@ -33,12 +40,15 @@ export function Queue({ cells, actions }: Props): React.ReactNode {
     const hidden = new Set(
       kernelCells.filter(cell => !hasLiveWork(cell)).slice(0, -MAX_ENDED_CELLS)
     );
-    const { path } = kernelCells[0]!;
+    const { path, cluster_id, lost } = kernelCells.at(-1)!;
+    // Lost work ran on a cluster that may since have been replaced by another with the same id.
+    const cluster = clusters.length > 1 && !lost && clusters.find(({ id }) => id === cluster_id);
     return (
       <section key={kernelId} className="raylab-Notebook" aria-label={path}>
         <h4 className="raylab-Clipped" title={path}>
           {fileName(path)}
         </h4>
+        {cluster && <p className="raylab-Quiet">on {clusterNameUnderNotebook(cluster)}</p>}
         <ul>
           {kernelCells
             .filter(cell => !hidden.has(cell))

@@ -3,9 +3,8 @@ import * as React from 'react';
 import type { CellActions } from './actions';
 import { joinWithDots, number, size } from './format';
 import { CellLink, LinkButton } from './parts';
-import { gpuNumber } from './records';
 import type { GpuProcess, GpuReading, GpuUsage, Holder, NodeUsage } from './wire';
-import { fileName, gpuReservation, holderName } from './wording';
+import { fileName, gpuName, gpuReservation, holderName } from './wording';
 
 const LABELS: Record<string, string | undefined> = {
   GPU: 'GPU',
@@ -59,8 +58,8 @@ function Nodes({ nodes, actions }: Props): React.ReactNode {
             ))}
           </div>
         ))}
-        {node.gpus.map((gpu, position) => (
-          <Gpu key={gpu.id} gpu={gpu} position={position} actions={actions} />
+        {node.gpus.map(gpu => (
+          <Gpu key={gpu.id} gpu={gpu} actions={actions} />
         ))}
       </section>
     );
@@ -94,14 +93,13 @@ function Meter({ name, node }: { name: string; node: NodeUsage }): React.JSX.Ele
   );
 }
 
-function Gpu(props: { gpu: GpuUsage; position: number; actions: CellActions }): React.JSX.Element {
-  const { gpu, position, actions } = props;
+function Gpu({ gpu, actions }: { gpu: GpuUsage; actions: CellActions }): React.JSX.Element {
   const { reading, reserved, memory } = gpu;
   const holdersWithProcess = new Set(reading?.processes.map(({ holder }) => holder?.id));
   return (
     <div className="raylab-Gpu" role="group" aria-label={`GPU ${gpu.label}`}>
       <p className="raylab-Row">
-        <strong title={gpu.id}>GPU {gpuNumber(gpu, position)}</strong>
+        <strong title={gpu.id}>{gpuName(gpu)}</strong>
         <span className="raylab-Clipped raylab-Quiet">
           {joinWithDots([gpu.model, memory && size(memory)])}
         </span>

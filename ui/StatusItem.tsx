@@ -1,12 +1,17 @@
 import * as React from 'react';
 
-import { joinWithDots, number } from './format';
+import { joinWithDots, number, plural } from './format';
 import { rayIcon } from './icons';
 import type { Cell, Cluster } from './wire';
+import { clusterName } from './wording';
 
 interface Props {
   isStale: boolean;
+  /** The one that the panel shows. */
   cluster: Cluster | null;
+  clusters: readonly Cluster[];
+  /** The selected profile, which names that cluster while it is not running. */
+  profile: string;
   cells: readonly Cell[];
   onClick: () => void;
 }
@@ -25,25 +30,29 @@ export function StatusItem(props: Props): React.JSX.Element {
   );
 }
 
-function summary({ isStale, cluster, cells }: Props): string {
+function summary({ isStale, cluster, clusters, profile, cells }: Props): string {
   if (isStale) {
     return 'disconnected';
   }
+  const otherCount = clusters.filter(other => other !== cluster && other.state !== 'failed').length;
+  const others = otherCount > 0 && plural(otherCount, 'other cluster');
   if (!cluster) {
-    return 'off';
+    return others ? joinWithDots([profile, 'off', others]) : 'off';
   }
+  const ownCells = cells.filter(cell => cell.cluster_id === cluster.id);
   const counts = (['running', 'waiting'] as const).map(state => {
-    const count = cells.reduce(
+    const count = ownCells.reduce(
       (sum, { counts, nested, earlier }) => sum + counts[state] + nested[state] + earlier[state],
       0
     );
     return count > 0 && `${number(count)} ${state}`;
   });
-  const name = cluster.profile + (cluster.simulated ? ' (simulated)' : '');
+  const name = clusterName(cluster) + (cluster.simulated ? ' (simulated)' : '');
   return joinWithDots([
     name,
     cluster.state !== 'running' && cluster.state,
     cluster.state === 'running' && cluster.error && 'needs attention',
-    ...counts
+    ...counts,
+    others
   ]);
 }

@@ -1,6 +1,6 @@
 // Facts that are computed from the server's records. Their wording is in `wording.ts`.
 
-import type { Cell, Counts, GpuUsage, Holder, Job } from './wire';
+import type { Cell, Cluster, Counts, Holder, Job, Profile } from './wire';
 
 export type TaskState = keyof Counts;
 
@@ -15,6 +15,26 @@ export const STATES: readonly TaskState[] = [
 
 /** Holders with the same form, label and cell, such as the actors of a pool. */
 export type HolderGroup = readonly [Holder, ...Holder[]];
+
+/** `Cluster.profile` of a cluster that was started from a dict. No request can name it. */
+export const INLINE_PROFILE = 'custom';
+
+/** A `Selection` with its default filled in. */
+export interface Selected {
+  readonly profile: string;
+  readonly simulate: boolean;
+}
+
+export interface NotebookFacts {
+  readonly path: string;
+  readonly kernel: {
+    /** Its kernel spec's name. */
+    readonly name: string;
+    readonly displayName: string;
+    /** Null if JupyterLab doesn't know the kernel spec. */
+    readonly isPython: boolean | null;
+  } | null;
+}
 
 export function cellKey(cell: { kernel_id: string | undefined; cell_id: string }): string {
   return `${cell.kernel_id}/${cell.cell_id}`;
@@ -61,8 +81,9 @@ export function groupHolders(holders: readonly Holder[]): HolderGroup[] {
   return [...groups.values()];
 }
 
-/** A GPU's number on its node. A GPU whose id is a UUID is numbered by its position there. */
-export function gpuNumber(gpu: GpuUsage, position: number): number {
-  const id = Number(gpu.id);
-  return Number.isInteger(id) ? id : position;
+/** Whether a cluster is what the selection starts. `profile` is the selected one, if it is known. */
+export function isSelected(cluster: Cluster, selected: Selected, profile?: Profile): boolean {
+  const simulated =
+    selected.simulate || (profile?.available ? profile.simulated : cluster.simulated);
+  return cluster.profile === selected.profile && cluster.simulated === simulated;
 }

@@ -1,9 +1,20 @@
 // Turns the server's records into the words that users read. The results are only for display:
 // code that needs a fact reads it from the record.
 
-import { joinWithDots, number, plural } from './format';
+import { joinWithDots, number, plural, size } from './format';
 import { STATES, groupHolders, inFlight, type HolderGroup } from './records';
-import type { Cell, CellRef, Cluster, Counts, Holder, Job, OtherWork, Task } from './wire';
+import type {
+  Cell,
+  CellRef,
+  Cluster,
+  Counts,
+  GpuUsage,
+  Holder,
+  Job,
+  OtherWork,
+  Profile,
+  Task
+} from './wire';
 
 const OWN_CLUSTER_STATES = {
   stopped: 'Not running',
@@ -23,6 +34,43 @@ const EXISTING_CLUSTER_STATES = {
 
 export function clusterStateName(state: Cluster['state'] | 'stopped', isExisting: boolean): string {
   return isExisting ? EXISTING_CLUSTER_STATES[state] : OWN_CLUSTER_STATES[state];
+}
+
+/** A private cluster has no profile that the user chose, so it is named after its notebook. */
+export function clusterName(cluster: Cluster): string {
+  if (!cluster.private) {
+    return cluster.profile;
+  }
+  const [path] = cluster.attached;
+  return path === undefined ? cluster.id : `${fileName(path)}'s cluster`;
+}
+
+/** Like `clusterName`, for a place where the notebook has just been named. */
+export function clusterNameUnderNotebook(cluster: Cluster): string {
+  if (!cluster.private) {
+    return cluster.profile;
+  }
+  return cluster.existing ? cluster.id : 'its own cluster';
+}
+
+/** For example `1xA10 · 24 GB · simulated` or `auto · 2xA10 + 2xT4`. */
+export function profileLabel(profile: Profile): string {
+  const { name, gpu_memory, available, simulated, can_simulate } = profile;
+  const models = Object.entries(profile.gpu_models).map(([model, count]) => `${count}x${model}`);
+  // One size would be true of only some of the GPUs, and the name `auto` says nothing about them.
+  const showsModels = models.length > 1 || name === 'auto';
+  return joinWithDots([
+    name,
+    showsModels ? models.join(' + ') : gpu_memory && size(gpu_memory),
+    (simulated || !available) && (can_simulate ? 'simulated' : 'unavailable')
+  ]);
+}
+
+export function profileDescription(profile: Profile): string {
+  const text = profile.reason ?? profile.description;
+  return !profile.available && profile.can_simulate
+    ? `${text} You can simulate it: Ray schedules the GPUs, but CUDA can't use them.`
+    : text;
 }
 
 export function fileName(path: string): string {
@@ -144,6 +192,11 @@ export function otherWorkInWords(work: OtherWork): WorkInWords {
 
 function pluralIfAny(count: number, noun: string): string {
   return count > 0 ? plural(count, noun) : '';
+}
+
+/** Names a GPU within its node. */
+export function gpuName({ index, mig_index }: GpuUsage): string {
+  return mig_index === null ? `GPU ${index}` : `GPU ${index} MIG ${mig_index}`;
 }
 
 export function gpuList(labels: readonly string[]): string {

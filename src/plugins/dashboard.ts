@@ -22,7 +22,8 @@ export const dashboardPlugin: JupyterFrontEndPlugin<void> = {
     commands.addCommand(Commands.openDashboard, {
       label: 'Open Ray Dashboard',
       execute: async args => {
-        const id = typeof args.id === 'string' ? args.id : (choices.cluster?.id ?? 'local');
+        const shownId = choices.cluster?.id ?? model.state.current ?? 'local';
+        const id = typeof args.id === 'string' ? args.id : shownId;
         if (!shell) {
           // Jupyter Notebook shows one document per page, so the dashboard gets a browser tab.
           window.open(api.dashboardUrl(id), '_blank', 'noopener');

@@ -16,7 +16,7 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
   optional: [ILayoutRestorer, ICommandPalette, ILauncher],
   activate: (
     { commands, shell, serviceManager },
-    { api, model, choices, actions }: IRayLab,
+    { api, model, catalog, notebook, choices, actions }: IRayLab,
     notebooks: INotebookTracker,
     restorer: ILayoutRestorer | null,
     palette: ICommandPalette | null,
@@ -24,6 +24,8 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
   ) => {
     const panel = new PanelWidget({
       model,
+      catalog,
+      notebook,
       choices,
       actions,
       runChecks: api.doctor,
@@ -53,7 +55,7 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
     });
     commands.addCommand(Commands.start, {
       label: 'Start Ray',
-      isEnabled: () => state() === undefined || state() === 'failed',
+      isEnabled: () => !choices.currentCluster || choices.currentCluster.state === 'failed',
       execute: () => {
         showPanel();
         return actions.start();
@@ -66,18 +68,21 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
     });
     commands.addCommand(Commands.restart, {
       label: 'Restart Ray…',
-      isEnabled: () => state() === 'running' && !choices.cluster?.existing,
+      isEnabled: () =>
+        state() === 'running' &&
+        choices.cluster === choices.currentCluster &&
+        !choices.cluster?.existing,
       execute: () => actions.restart().then(showPanelOnFailure)
     });
     commands.addCommand(Commands.insertInit, {
       label: 'Insert %ray_init',
-      execute: () =>
-        insertCode(
-          commands,
-          notebooks,
-          choices.magic,
-          choices.environment ?? serviceManager.kernelspecs.specs?.default ?? null
-        )
+      execute: async () => {
+        const kernelOfNewNotebook =
+          catalog.environments.find(({ available }) => available)?.name ??
+          serviceManager.kernelspecs.specs?.default ??
+          null;
+        await insertCode(commands, notebooks, await choices.magic(), kernelOfNewNotebook);
+      }
     });
     for (const name of ['showPanel', 'start', 'stop', 'restart', 'insertInit'] as const) {
       palette?.addItem({ command: Commands[name], category: 'Ray' });

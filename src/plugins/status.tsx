@@ -14,13 +14,15 @@ export const statusPlugin: JupyterFrontEndPlugin<void> = {
   autoStart: true,
   requires: [IRayLab],
   optional: [IStatusBar],
-  activate: ({ commands }, { model }: IRayLab, statusBar: IStatusBar | null) => {
+  activate: ({ commands }, { model, choices }: IRayLab, statusBar: IStatusBar | null) => {
     const item = ReactWidget.create(
-      <UseSignal signal={model.changed}>
+      <UseSignal signal={choices.changed}>
         {() => (
           <StatusItem
             isStale={model.state.connection === 'lost'}
-            cluster={model.state.clusters[0] ?? null}
+            cluster={choices.cluster}
+            clusters={model.state.clusters}
+            profile={choices.selected.profile}
             cells={[...model.state.cells.values()]}
             onClick={() => void commands.execute(Commands.showPanel)}
           />

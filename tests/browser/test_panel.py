@@ -2,10 +2,11 @@
 
 import os
 import re
+import sys
 
 from playwright.sync_api import expect
 
-from tests.support.driver import A10
+from tests.support.driver import A10, T4
 from tests.support.lab import Lab
 from tests.support.server import BASE_URL, Server
 
@@ -14,6 +15,8 @@ import ray, time
 class Model: pass
 model = ray.remote(Model).remote()
 ref = ray.remote(name="train", num_gpus=1)(lambda: time.sleep(600)).remote()"""
+MARK = """import os
+ray.get(ray.remote(num_cpus=0)(lambda: "in " + os.environ["KERNEL_MARK"]).remote())"""
 KEEP_SOCKETS = """
 window.eventSockets = [];
 window.WebSocket = class extends WebSocket {
@@ -38,6 +41,8 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     lab.open()
     lab.page.locator(".jp-LauncherCard", has_text="Ray").click()
     expect(lab.panel.get_by_role("status")).to_have_text("Not running")
+    expect(lab.panel.get_by_label("Environment")).to_have_text("No notebook is open")
+    lab.screenshot("panel-empty")
     lab.panel.get_by_label("Accelerator").select_option("1xT4")
     lab.panel.get_by_role("button", name="Insert %ray_init").click()
     expect(lab.cell("%ray_init 1xT4 --simulate")).to_be_visible()
@@ -80,9 +85,15 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     )
     expect(frame.locator("body")).to_contain_text(PAGES["actors"])
     lab.screenshot("dashboard-dark")
+    frame.get_by_role("link", name="Serve").click()
+    lab.command("application:toggle-left-area")
     lab.reload()
-    expect(frame.get_by_text(PAGES["overview"])).to_be_visible()
-    lab.set_theme("Light")
+    expect(frame.locator("body")).to_contain_text(PAGES["serve"])
+    # The panel has not been shown since the reload.
+    lab.command("raylab:insert-init")
+    expect(lab.cell("%ray_init 1xT4 --simulate")).to_be_visible()
+    lab.command("raylab:open-dashboard")
+    lab.show_panel()
 
     lab.command("apputils:activate-command-palette")
     lab.page.locator(".lm-CommandPalette-input").fill("Stop Ray")
@@ -102,24 +113,54 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     lab.dialog.get_by_role("button", name="Stop").click()
     expect(lab.panel.get_by_role("status")).to_have_text("Not running")
     expect(lab.panel).to_contain_text("The cluster was stopped.")
-    expect(frame.locator("body")).to_contain_text("No cluster named 'local' is running.")
+    expect(frame.locator("body")).to_contain_text("Ray is not running.")
+    expect(frame.locator("body")).to_have_css("color", "rgb(255, 255, 255)")
+    lab.screenshot("dashboard-stopped")
+    lab.set_theme("Light")
+    expect(frame.locator("body")).to_have_css("color", "rgb(0, 0, 0)")
+
+
+def switch_to_the_other_kernel(lab):
+    """Checks on the way that the Environment picker names only the current notebook's kernel."""
+    picker = lab.panel.get_by_label("Environment")
+    expect(picker).to_have_value("python3")
+    picker.select_option("gone")
+    expect(lab.dialog).to_contain_text("Its Python did not run")
+    lab.screenshot("panel-switch")
+    lab.dialog.get_by_role("button", name="Cancel").click()
+    expect(picker).to_have_value("python3")
+
+    lab.command("notebook:create-new", kernelName="other")
+    expect(picker).to_have_value("other")
+    lab.until_kernel_is_idle()
+    lab.command("notebook:change-kernel")
+    lab.dialog.get_by_role("combobox").select_option(label="No Kernel")
+    lab.dialog.get_by_role("button", name="Select").click()
+    expect(picker).to_have_accessible_description("Untitled.ipynb has no kernel.")
+    lab.page.get_by_role("tab", name="work.ipynb").click()
+    expect(picker).to_have_value("python3")
+
+    picker.select_option("other")
+    expect(lab.dialog).to_contain_text("work.ipynb gets a new other kernel. Its variables will be")
+    lab.dialog.get_by_role("button", name="Switch").click()
+    expect(picker).to_have_value("other")
+    lab.until_kernel_is_idle()
 
 
 def test_readings_a_failed_start_and_a_lost_server(browser, driver, tmp_path):
-    driver.install(A10, f"NVIDIA A10 Mute;23028;0;{os.getpid()}")
+    driver.install(A10, f"NVIDIA A10 Mute;23028;0;{os.getpid()}", T4, T4)
     broken = {
         "nodes": [{"labels": {"not a label": "x"}, "resources": {"node:__internal_head__": 1}}]
     }
     config = {"RayLab": {"profiles": {"broken": broken}}}
     with Server(tmp_path, env=driver.env, config=config) as server:
+        on_a10 = WORK.replace("num_gpus=1", "num_gpus=1, accelerator_type='A10'")
         server.add_kernel_spec("gone", "/no/such/python")
+        server.add_kernel_spec("other", sys.executable, {"KERNEL_MARK": "other"})
         lab = Lab(browser, server)
-        lab.open_new("work.ipynb", work=WORK, after="'ran on'")
-        lab.page.locator(".raylab-StatusItem").click()
-        lab.panel.get_by_label("Environment").select_option("gone")
-        expect(lab.panel).to_contain_text("Its Python did not run")
-        expect(lab.panel.get_by_role("button", name="Start")).to_be_disabled()
-        lab.panel.get_by_label("Environment").select_option("python3")
+        lab.open_new("work.ipynb", work=on_a10, after="'ran on'", mark=MARK)
+        lab.status_item.click()
+        switch_to_the_other_kernel(lab)
 
         lab.panel.get_by_label("Accelerator").select_option("broken")
         lab.command("notebook:run-all-cells")
@@ -131,7 +172,11 @@ def test_readings_a_failed_start_and_a_lost_server(browser, driver, tmp_path):
         lab.panel.get_by_label("Accelerator").select_option("auto")
         lab.panel.get_by_role("button", name="Start", exact=True).click()
         expect(lab.panel.get_by_role("status")).to_have_text("Running auto")
-        lab.run("work")
+        assert server.cluster["kernel_name"] == "other"
+        lab.run("work", "mark")
+        expect(lab.output("KERNEL_MARK")).to_contain_text("in other")
+        expect(lab.panel.get_by_label("Accelerator")).to_contain_text("auto · 2xA10 + 2xT4")
+        expect(lab.panel.get_by_label("GPU 3", exact=True)).to_contain_text("GPU 3T4")
         expect(lab.panel.get_by_label("GPU 0")).to_contain_text("91 %")
         expect(lab.panel.get_by_label("GPU 0")).to_contain_text("train · work.ipynb")
         expect(lab.panel.get_by_label("GPU 1")).to_contain_text("Temperature n/a")
@@ -160,16 +205,19 @@ def test_an_existing_cluster_its_jobs_and_the_checks(browser, server, tmp_path):
         lab.page.add_init_script(KEEP_SOCKETS)
         job = "%%ray_job --gpus 1\nimport time\n"
         job += "for n in range(600): print('step', n); time.sleep(1)"
-        lab.open_new("jobs.ipynb", job=job)
+        local = WORK.replace("%ray_init", "%ray_init 2xA10 --simulate")
+        lab.open_new("jobs.ipynb", job=job, local=local)
         lab.command("raylab:show-panel")
         lab.panel.get_by_label("Accelerator").select_option("gone")
         lab.panel.get_by_role("button", name="Connect", exact=True).click()
         expect(lab.panel.get_by_role("status")).to_have_text("Not reached: gone")
         expect(lab.panel.get_by_role("alert")).to_contain_text("connection refused")
+        lab.panel.get_by_role("button", name="Disconnect").click()
         lab.panel.get_by_label("Accelerator").select_option("team")
         expect(lab.panel.get_by_role("status")).to_have_text("Not connected")
         lab.panel.get_by_role("button", name="Connect", exact=True).click()
         expect(lab.panel.get_by_role("status")).to_have_text("Connected: team")
+        expect(lab.panel.get_by_label("Environment")).to_have_text("The cluster's own Python")
 
         lab.run("job")
         expect(lab.output("%%ray_job")).to_contain_text("step 1")
@@ -184,9 +232,28 @@ def test_an_existing_cluster_its_jobs_and_the_checks(browser, server, tmp_path):
         lab.dialog.get_by_role("button", name="Stop").click()
         expect(lab.output("%%ray_job")).to_contain_text("was stopped")
 
+        # With a local cluster as well, everything follows the one that was last used or picked.
+        lab.run("local")
+        expect(lab.status_item).to_have_text("Ray: 2xA10 (simulated) · 1 running · 1 other cluster")
+        expect(lab.panel.get_by_label("Accelerator")).to_have_value("2xA10")
+        expect(lab.panel.get_by_role("region", name="jobs.ipynb")).to_contain_text("on 2xA10")
+        lab.screenshot("panel-two-clusters")
+        lab.panel.get_by_role("button", name="team", exact=True).press("Enter")
+        expect(lab.status_item).to_have_text("Ray: team · 1 other cluster")
+        expect(lab.panel.get_by_label("Accelerator")).to_have_value("team")
+        expect(lab.panel.get_by_role("status")).to_be_focused()
+
         lab.panel.get_by_role("button", name="Disconnect").click()
         expect(lab.dialog).to_contain_text("The cluster and its jobs go on.")
         lab.dialog.get_by_role("button", name="Disconnect").click()
+        expect(lab.status_item).to_have_text("Ray: team · off · 1 other cluster")
+
+        # After a stop the picker keeps what was last used, and not the older pick.
+        own.init(profile="2xA10", simulate=True)
+        lab.panel.get_by_role("button", name="Stop", exact=True).click()
+        lab.dialog.get_by_role("button", name="Stop").click()
+        expect(lab.panel.get_by_role("button", name="Start simulated")).to_be_visible()
+        expect(lab.panel.get_by_label("Accelerator")).to_have_value("2xA10")
         lab.panel.get_by_role("heading", name="Checks").click()
         expect(lab.panel.get_by_role("listitem").first).to_contain_text("Cluster goneerror")
         lab.set_theme("Dark")

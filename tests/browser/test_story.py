@@ -72,7 +72,7 @@ def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
 
     lab.panel.get_by_label("Accelerator").select_option("8xH100")
     lab.panel.get_by_role("button", name="Restart as 8xH100 simulated").click()
-    expect(lab.dialog).to_contain_text("hello_ray.ipynb will need %ray_init again")
+    expect(lab.dialog).to_contain_text("hello_ray.ipynb will need ray.init() or %ray_init again")
     lab.dialog.get_by_role("button", name="Restart").click()
     expect(lab.panel.get_by_role("status")).to_have_text("Running 8xH100 simulated")
     lab.command("notebook:clear-all-cell-outputs")

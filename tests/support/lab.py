@@ -18,6 +18,7 @@ class Lab:
         self.errors = []
         self.page.on("pageerror", self._on_error)
         self.panel = self.page.locator("#raylab-panel")
+        self.status_item = self.page.locator(".raylab-StatusItem")
         self.dialog = self.page.locator(".jp-Dialog")
         self.notebook = self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
 
@@ -94,7 +95,7 @@ class Lab:
 
     def show_panel(self):
         self.command("raylab:show-panel")
-        expect(self.panel.get_by_label("Environment")).to_contain_text("Python 3")
+        expect(self.panel.get_by_label("Accelerator")).to_contain_text("cpu")
 
     def set_theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")

@@ -1,69 +1,135 @@
 import { PromiseDelegate } from '@lumino/coreutils';
+import { Signal } from '@lumino/signaling';
 import { expect, test, vi } from 'vitest';
 
+import { Catalog } from '../../src/catalog';
 import { Choices } from '../../src/choices';
 import { RequestError } from '../../ui/errors';
-import type { Cluster, Profile } from '../../ui/wire';
-import { cluster } from './records';
+import type { NotebookFacts } from '../../ui/records';
+import { cluster, environment, profile } from './records';
 import { connect } from './socket';
 
-test('choices become a request and a magic', async () => {
+const PROFILES = [
+  profile('auto'),
+  profile('1xA10'),
+  profile('8xH100', { available: false }),
+  profile("Ann's $set"),
+  profile('team', { existing: true, remote: true, can_simulate: false })
+];
+const TEAM = cluster({ id: 'team', profile: 'team', existing: true, remote: true });
+const PRIVATE = cluster({ id: 'local-2', private: true, attached: ['own.ipynb'] });
+
+/** Returns choices as they are after a reload, before the panel has been opened. */
+async function setUp(selected = 'auto', simulate = false) {
   const { model, sockets } = await connect();
-  const profiles = [
-    { name: 'auto', available: true, can_simulate: true },
-    { name: 'team', available: true, existing: true, remote: true },
-    { name: '8xH100', available: false, can_simulate: true },
-    { name: "Ann's $set", available: true, can_simulate: true }
-  ] as Profile[];
   const select = vi.fn();
-  const choices = new Choices(
-    { profiles: async () => profiles, environments: async () => [], select },
-    model
-  );
-  await choices.refresh();
-  expect(choices.magic).toBe('%ray_init');
-  await choices.pickProfile("Ann's $set");
-  expect(choices.magic).toBe(`%ray_init 'Ann'"'"'s $$set'`);
-  await choices.pickProfile('8xH100');
-  expect(select).toHaveBeenLastCalledWith({ profile: '8xH100', simulate: true });
-  expect(choices.magic).toBe('%ray_init 8xH100 --simulate');
-  expect(choices.request).toMatchObject({ profile: '8xH100', simulate: true });
+  const catalog = new Catalog({
+    profiles: async () => PROFILES,
+    environments: async () => [environment('torch'), environment('bare', 'Not installed.')]
+  });
+  const notebook = {
+    facts: null as NotebookFacts | null,
+    changed: new Signal<never, void>({} as never)
+  };
+  const choices = new Choices({ select }, model, catalog, notebook);
+  const open = (path: string, name = 'torch', isPython = true) => {
+    notebook.facts = { path, kernel: { name, displayName: name, isPython } };
+    notebook.changed.emit();
+  };
+  sockets[0].deliver({ selection: { profile: selected, simulate }, current: 'local' });
+  return { choices, select, open, socket: sockets[0] };
+}
 
-  // A cluster that a cell started takes over the picker, and restarts with its own options.
-  for (const state of ['starting', 'running']) {
-    sockets[0].deliver({ clusters: [{ state, profile: 'custom' } as Cluster] });
-  }
-  expect([choices.profile, choices.request]).toEqual(['custom', { kernel_name: null }]);
-
-  // Picking an existing cluster turns the panel to it, and leaves the local one alone.
-  await choices.pickProfile('team');
-  expect([choices.cluster, choices.request.simulate]).toEqual([null, false]);
-  await choices.pickProfile('8xH100');
-  expect(choices.cluster?.profile).toBe('custom');
-
-  const refusal = new RequestError({ code: 'conflict', message: 'No.' });
-  expect(await choices.attempt(() => Promise.reject(refusal))).toBe(false);
-  expect(choices.state.problem?.message).toBe('No.');
+test.each([
+  ['auto', false, '%ray_init'],
+  ['auto', true, '%ray_init auto --simulate'],
+  ['1xA10', false, '%ray_init 1xA10'],
+  ['1xA10', true, '%ray_init 1xA10 --simulate'],
+  ['2x4xT4', true, '%ray_init 2x4xT4 --simulate'],
+  ['8xH100', false, '%ray_init 8xH100 --simulate'],
+  ['team', false, '%ray_init team'],
+  ['custom', true, '%ray_init'],
+  ["Ann's $set", false, `%ray_init 'Ann'"'"'s $$set'`]
+])('after a reload, %s with simulate=%s is inserted as %s', async (name, simulate, magic) => {
+  const { choices } = await setUp(name, simulate);
+  expect(await choices.magic()).toBe(magic);
 });
 
-test('a remote cluster that RayLab runs neither replaces the local one nor is replaced', async () => {
-  const { model, sockets } = await connect();
-  const profiles = [
-    { name: 'cpu', available: true, existing: false, remote: false },
-    { name: 'hpc', available: true, existing: false, remote: true }
-  ] as Profile[];
-  const api = { profiles: async () => profiles, environments: async () => [], select: vi.fn() };
-  const choices = new Choices(api, model);
+test('a pick shows at once, and then gives way to what a cell uses', async () => {
+  const { choices, select, socket } = await setUp();
   await choices.refresh();
-  choices.pickEnvironment('torch');
+  await choices.pickProfile('8xH100');
+  const pick = { profile: '8xH100', simulate: true };
+  expect(select).toHaveBeenLastCalledWith(pick);
+  expect(await choices.request()).toEqual({ ...pick, kernel_name: null });
+  socket.deliver({ selection: pick });
 
-  sockets[0].deliver({ clusters: [cluster()] });
-  await choices.pickProfile('hpc');
-  expect([choices.cluster, choices.request.kernel_name]).toEqual([null, null]);
+  const used = { profile: '2xA10', simulate: true };
+  const started = { profile: '2xA10', simulated: true };
+  socket.deliver({ clusters: [cluster({ ...started, state: 'starting' })] });
+  expect(choices.selected).toEqual(used);
+  socket.deliver({ clusters: [cluster(started)], selection: used });
+  expect(await choices.request()).toEqual({ kernel_name: null });
+  socket.deliver({ clusters: [] });
+  expect(await choices.request()).toEqual({ ...used, kernel_name: null });
+});
 
-  sockets[0].deliver({ clusters: [cluster({ id: 'hpc', profile: 'hpc', remote: true })] });
-  await choices.pickProfile('cpu');
-  expect([choices.cluster, choices.request.kernel_name]).toEqual([null, 'torch']);
+test('a pick that the server refuses is taken back', async () => {
+  const { choices, select } = await setUp();
+  select.mockRejectedValue(new RequestError({ code: 'bad_profile', message: 'No.' }));
+  await choices.pickProfile('1xA10');
+  expect([choices.selected.profile, choices.problem?.message]).toEqual(['auto', 'No.']);
+});
+
+test.each([
+  ['auto', 'torch', true, 'torch'],
+  ['auto', 'bare', true, null],
+  ['auto', 'ir', false, null],
+  ['team', 'torch', true, null]
+])('starting %s from a %s kernel', async (name, kernel, isPython, expected) => {
+  const { choices, open } = await setUp(name);
+  open('a.ipynb', kernel, isPython);
+  expect((await choices.request()).kernel_name).toBe(expected);
+});
+
+test("the panel shows the server's current cluster", async () => {
+  const { choices, select, socket, open } = await setUp();
+  await choices.refresh();
+  const local = cluster({ profile: '2xA10', simulated: true, attached: ['a.ipynb'] });
+  const selection = { profile: 'team', simulate: false };
+  socket.deliver({ clusters: [local], selection, current: 'team' });
+  expect([choices.cluster, choices.remoteCluster]).toEqual([null, 'team']);
+  socket.deliver({ clusters: [local, TEAM] });
+  expect(choices.cluster?.id).toBe('team');
+  open('a.ipynb');
+  expect([choices.cluster?.id, choices.remoteCluster]).toEqual(['team', null]);
+
+  // The local cluster becomes the current one while `team` is still the last profile used.
+  socket.deliver({ clusters: [local], current: 'local' });
+  expect([choices.cluster?.id, choices.selected.profile]).toEqual(['local', '2xA10']);
+
+  socket.deliver({ clusters: [local, TEAM], current: 'team' });
+  await choices.show('local');
+  expect(select).toHaveBeenLastCalledWith({ profile: '2xA10', simulate: true });
+});
+
+test('a private cluster is shown alone, with its notebook, or on request', async () => {
+  const { choices, select, socket, open } = await setUp('1xA10');
+  socket.deliver({ clusters: [PRIVATE] });
+  expect([choices.cluster?.id, choices.selected.profile]).toEqual(['local-2', '1xA10']);
+  await choices.show('local');
+  expect(choices.cluster).toBeNull();
+
+  socket.deliver({ clusters: [PRIVATE, cluster({ profile: '1xA10' })] });
+  open('own.ipynb');
+  expect(choices.cluster?.id).toBe('local-2');
+  open('other.ipynb');
+  expect(choices.cluster?.id).toBe('local');
+  await choices.show('local-2');
+  expect([choices.cluster?.id, choices.selected.profile]).toEqual(['local-2', '1xA10']);
+  socket.deliver({ clusters: [cluster({ profile: '1xA10' })] });
+  expect(choices.cluster?.id).toBe('local');
+  expect(select).not.toHaveBeenCalled();
 });
 
 test.each([
@@ -73,8 +139,7 @@ test.each([
   ['starting', 'response', 'failed'],
   ['starting', 'failed', 'response']
 ])('a failed start and its retry are each shown once: %s, then %s', async (...order) => {
-  const { model, sockets } = await connect();
-  const choices = new Choices({} as never, model);
+  const { choices, socket } = await setUp();
   const failure = new RequestError({ code: 'version_mismatch', message: 'No.' });
   const error = { ...failure.problem, message: 'The same failure in other words.' };
   for (const lifetime_id of ['first', 'retry']) {
@@ -85,15 +150,15 @@ test.each([
         response.reject(failure);
         await attempt;
       } else if (event === 'starting') {
-        sockets[0].deliver({ clusters: [cluster({ lifetime_id, state: 'starting' })] });
+        socket.deliver({ clusters: [cluster({ lifetime_id, state: 'starting' })] });
       } else {
-        sockets[0].deliver({ clusters: [cluster({ lifetime_id, state: 'failed', error })] });
+        socket.deliver({ clusters: [cluster({ lifetime_id, state: 'failed', error })] });
       }
     }
-    expect([choices.state.problem, choices.cluster?.error]).toEqual([null, error]);
+    expect([choices.problem, choices.cluster?.error]).toEqual([null, error]);
   }
-  sockets[0].deliver({ clusters: [] });
-  expect(choices.state.problem).toBeNull();
+  socket.deliver({ clusters: [] });
+  expect(choices.problem).toBeNull();
 });
 
 test.each([
@@ -102,12 +167,11 @@ test.each([
   ['failed', 'conflict'],
   ['failed', 'start_failed']
 ] as const)('a refusal is shown beside a cluster that was %s with %s', async (state, code) => {
-  const { model, sockets } = await connect();
-  const choices = new Choices({} as never, model);
+  const { choices, socket } = await setUp();
   const error = code && new RequestError({ code, message: 'An earlier problem.' }).problem;
-  sockets[0].deliver({ clusters: [cluster({ state, error })] });
+  socket.deliver({ clusters: [cluster({ state, error })] });
   const failure = new RequestError({ code: 'start_failed', message: 'No.' });
   await choices.attempt(() => Promise.reject(failure));
-  sockets[0].deliver({});
-  expect(choices.state.problem).toEqual(failure.problem);
+  socket.deliver({});
+  expect(choices.problem).toEqual(failure.problem);
 });

@@ -74,7 +74,7 @@ test("only the cluster's own live cells and active jobs are listed", () => {
     LOST,
     '<strong>demo.ipynb [4]</strong>: 1 unfinished task of train · idle actor Model',
     'The job <strong>a.py</strong>',
-    `${RESULTS} demo.ipynb will need %ray_init again; variables are kept.`
+    `${RESULTS} demo.ipynb will need ray.init() or %ray_init again; variables are kept.`
   ]);
 });
 

@@ -1,4 +1,4 @@
-import type { Cell, Cluster, Counts, Holder } from '../../ui/wire';
+import type { Cell, Cluster, Counts, Environment, Holder, Profile } from '../../ui/wire';
 
 export function counts(some: Partial<Counts> = {}): Counts {
   return { waiting: 0, running: 0, finished: 0, failed: 0, cancelled: 0, ...some };
@@ -38,6 +38,7 @@ export function cluster(some: Partial<Cluster> = {}): Cluster {
     simulated: false,
     existing: false,
     remote: false,
+    private: false,
     progress: '',
     address: null,
     dashboard_url: null,
@@ -54,6 +55,28 @@ export function cluster(some: Partial<Cluster> = {}): Cluster {
     work_is_known: true,
     ...some
   };
+}
+
+export function profile(name: string, some: Partial<Profile> = {}): Profile {
+  return {
+    name,
+    description: '',
+    available: true,
+    reason: null,
+    existing: false,
+    remote: false,
+    simulated: false,
+    can_simulate: true,
+    nodes: 1,
+    gpus: 0,
+    gpu_memory: null,
+    gpu_models: {},
+    ...some
+  };
+}
+
+export function environment(name: string, reason: string | null = null): Environment {
+  return { name, display_name: name.toUpperCase(), available: !reason, reason, install: null };
 }
 
 export function actor(label: string, some: Partial<Holder> = {}): Holder {

@@ -3,10 +3,10 @@ import { expect, test } from 'vitest';
 import { Notices } from '../../src/notices';
 import { layOut } from '../../ui/details/lanes';
 import { duration, exactDuration, size } from '../../ui/format';
-import { gpuNumber, groupHolders } from '../../ui/records';
+import { groupHolders } from '../../ui/records';
 import type { Cell, GpuUsage, Task } from '../../ui/wire';
-import { cellTitle, holderName } from '../../ui/wording';
-import { actor, cell, counts } from './records';
+import { cellTitle, gpuName, holderName, profileLabel } from '../../ui/wording';
+import { actor, cell, counts, profile } from './records';
 
 function task(start: number | null, end: number | null, gpus: string[] = []): Task {
   return { started_at: start, ended_at: end, gpus, pid: 7, state: 'running' } as Task;
@@ -95,9 +95,18 @@ test('a cell that called several methods of one class is named after the class',
   expect(cellTitle(cell({ held: [...'AABC'].map(label => actor(label)) }))).toBe('A and 2 more');
 });
 
-test('a GPU is numbered by its id, or by its position if the id is a UUID', () => {
-  const ids = ['3', 'GPU-5e1f', 'MIG-77aa'];
-  expect(ids.map((id, position) => gpuNumber({ id } as GpuUsage, position))).toEqual([3, 1, 2]);
+test('a GPU has the number of nvidia-smi', () => {
+  expect(gpuName({ id: 'GPU-5e1f', index: 3, mig_index: null } as GpuUsage)).toBe('GPU 3');
+  expect(gpuName({ id: 'MIG-77aa', index: 1, mig_index: 0 } as GpuUsage)).toBe('GPU 1 MIG 0');
+});
+
+test.each([
+  ['auto', { A10: 2, T4: 2 }, 'auto · 2xA10 + 2xT4'],
+  ['auto', { T4: 4 }, 'auto · 4xT4'],
+  ['mixed', { H100: 1, T4: 1 }, 'mixed · 1xH100 + 1xT4'],
+  ['1xT4', { T4: 1 }, '1xT4 · 15 GB']
+])('the profile %s with %o is listed as %s', (name, gpu_models, label) => {
+  expect(profileLabel(profile(name, { gpu_models, gpu_memory: 15 * 2 ** 30 }))).toBe(label);
 });
 
 test('sizes and durations', () => {
