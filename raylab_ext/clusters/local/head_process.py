@@ -30,6 +30,7 @@ _AGENT = re.compile(r"^ray::(Dashboard|RuntimeEnv)Agent|/ray/.*agent(/main)?\.py
 _DEFAULTS = {
     "RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING": "1",  # This gives each actor call its own log.
     "RAY_DASHBOARD_ENABLE_PROFILING": "1",  # This allows stack traces and flame graphs.
+    "RAY_JOB_START_TIMEOUT_SECONDS": "inf",  # Ray would fail a job that waits for 15 minutes.
     # Ray's own limits fail on a busy machine.
     "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "180",
     "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "180",
