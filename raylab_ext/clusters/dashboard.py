@@ -1,8 +1,9 @@
 """The HTTP client for a cluster's dashboard, which serves the State API, jobs and logs."""
 
+import json
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -14,6 +15,7 @@ Row = dict[str, Any]
 
 _ROW_LIMIT = 10_000
 """The most rows that Ray returns."""
+_LONGEST_REASON = 500
 
 
 class Listing(NamedTuple):
@@ -28,8 +30,11 @@ class Dashboard:
         url: Callable[[], Awaitable[str]],
         token: Callable[[], str | None],
         tls: ssl.SSLContext | bool = True,
+        *,
+        is_owned: bool,
     ) -> None:
         self.url = url
+        self._is_owned = is_owned
         self._token = token
         # The session keeps no cookies and ignores HTTP proxies. It leaves bodies compressed,
         # because the dashboard proxy uses it too and passes them on as they are.
@@ -100,7 +105,7 @@ class Dashboard:
         """Raises `absent`, if it is given, where Ray has nothing at that path."""
         url = await self.url()
         if self.session.closed:
-            raise unavailable("the cluster has stopped")
+            raise RayLabError("dashboard_unavailable", self._closed_message())
         options |= {"headers": self.credentials(), "timeout": aiohttp.ClientTimeout(timeout)}
         try:
             async with self.session.request(method, url + path, **options) as response:
@@ -115,21 +120,51 @@ class Dashboard:
             hint = "Give its authority's certificate as the profile's ca_file."
             raise RayLabError("cluster_unreachable", message, hint) from error
         except aiohttp.ClientResponseError as error:
-            raise unavailable("what answered is not a dashboard") from error
+            raise self.unavailable("what answered is not a dashboard") from error
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise unavailable(describe(error)) from error
+            raise self.unavailable(describe(error)) from error
+
+    def unavailable(self, cause: str) -> RayLabError:
+        """The error for a request that got no answer from Ray."""
+        message = f"Ray's dashboard did not answer ({cause})."
+        return RayLabError("dashboard_unavailable", message, if_it_lasts(is_owned=self._is_owned))
+
+    def _closed_message(self) -> str:
+        return "The cluster has stopped." if self._is_owned else "The cluster was disconnected."
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> RayLabError:
         if response.status in (401, 403):
             cause = "refused the token" if self._token() else "needs a token"
             hint = "Check the profile's token_file. Leave it out if the cluster has no token."
             return RayLabError("token_refused", f"The cluster {cause}.", hint)
-        if response.status == 400:  # The body is a traceback.
-            text = (await response.content.read(2**16)).decode(errors="replace").strip()
-            return RayLabError("bad_request", f"Ray refused it: {text.rpartition(chr(10))[2]}")
-        return unavailable(f"status {response.status}")
+        reason = await _reason(response)
+        if response.status == 400:
+            return RayLabError("bad_request", f"Ray refused it: {reason}.")
+        message = f"Ray's dashboard answered with status {response.status}: {reason}."
+        hint = if_it_lasts(is_owned=self._is_owned)
+        if response.status == 413:
+            hint = "List what the job doesn't need in .rayignore or .gitignore."
+            return RayLabError("too_large", message, hint)
+        if response.status == 429:
+            hint = f"It has too many requests at once, so wait a moment. {hint}"
+        # Ray itself sends these two. Any other status comes from a gateway or another server.
+        code = "dashboard_failed" if response.status in (429, 500) else "dashboard_unavailable"
+        return RayLabError(code, message, hint)
 
 
-def unavailable(cause: str) -> RayLabError:
-    message = f"Ray's dashboard did not answer ({cause})."
-    return RayLabError("dashboard_unavailable", message, "If this lasts, restart the cluster.")
+def if_it_lasts(*, is_owned: bool) -> str:
+    """What a user can do about a cluster that keeps failing to answer."""
+    return f"If this lasts, {'restart' if is_owned else 'tell whoever runs'} the cluster."
+
+
+async def _reason(response: aiohttp.ClientResponse) -> str:
+    """The State API gives its reason in JSON, and the Jobs API as text or as a traceback."""
+    text = (await response.read()).decode(errors="replace")
+    if response.content_type == "text/html":  # This is a gateway's error page.
+        text = ""
+    with suppress(ValueError, LookupError, TypeError):
+        text = str(json.loads(text)["msg"])
+    text = text.strip(". \n")
+    if text.startswith("Traceback"):
+        text = text.rpartition("\n")[2]
+    return " ".join(text.split())[:_LONGEST_REASON] or response.reason or "no reason"

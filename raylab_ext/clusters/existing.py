@@ -119,7 +119,9 @@ class ExistingProvider(Provider):
         self._directory = PrivateDirectory(os.environ)
         self._acquired.callback(self._directory.remove)
         self._write_token_copy()
-        self.dashboard = Dashboard(self._url, self._current_token, self._config.tls_context())
+        self.dashboard = Dashboard(
+            self._url, self._current_token, self._config.tls_context(), is_owned=self.is_owned
+        )
         self._acquired.push_async_callback(self.dashboard.close)
         self.usage = DashboardUsage(self.dashboard)
         await self._probe(is_thorough=True)

@@ -32,6 +32,7 @@ _STATUS = {
     "profile_unavailable": 422,
     "unsupported_platform": 501,
     "cluster_unreachable": 502,
+    "dashboard_failed": 502,
     "dashboard_unavailable": 502,
     "token_refused": 502,
     "wrong_address": 502,

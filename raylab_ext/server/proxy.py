@@ -17,7 +17,7 @@ from tornado.iostream import StreamClosedError
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 from yarl import URL
 
-from ..clusters.dashboard import Dashboard, unavailable
+from ..clusters.dashboard import Dashboard
 from ..clusters.registry import provider_for
 from ..model.errors import RayLabError
 from . import forwarding
@@ -97,7 +97,7 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
             if self._headers_written:  # Cut the connection, so that a download is seen to fail.
                 self.detach().close()
                 return
-            raise unavailable(str(error)) from error
+            raise dashboard.unavailable(str(error)) from error
 
     @property
     def _is_socket(self) -> bool:

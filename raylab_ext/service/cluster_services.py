@@ -40,7 +40,9 @@ class ClusterServices:
         log: logging.Logger,
     ) -> None:
         self.reader = ClusterReader(provider, cluster_id, kernels)
-        self.poller = Poller(self.reader, log, is_shared=provider.is_shared)
+        self.poller = Poller(
+            self.reader, log, is_shared=provider.is_shared, is_owned=provider.is_owned
+        )
         self.jobs = Jobs(provider, self.reader.job_list, self._on_job)
         self.details = Details(provider)
         self._cluster_id = cluster_id

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import aiohttp
 
-from ..clusters.dashboard import Row, unavailable
+from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
 from ..model import wording
 from ..model.errors import RayLabError
@@ -72,7 +72,7 @@ class Jobs:
                     self._list.expire()
                     return job
                 await asyncio.sleep(0.25)
-            raise unavailable("the job's log broke off")
+            raise self._dashboard.unavailable("the job's log broke off")
 
     async def log(self, job_id: str) -> str:
         if not (node_id := (await self._row(job_id))["driver_node_id"]):
@@ -118,7 +118,7 @@ class Jobs:
                     if isinstance(message.data, str):
                         await emit(message.data)
         except aiohttp.ClientError as error:
-            raise unavailable(str(error)) from error
+            raise dashboard.unavailable(str(error)) from error
 
     @contextmanager
     def _cell_waits(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..clusters.dashboard import if_it_lasts
 from ..model.cells import build_cells
 from ..model.errors import RayLabError, to_problem
 from ..model.wire import Problem
@@ -52,12 +53,15 @@ class _Periodic:
 class Poller:
     """Polls as often as its most demanding subscriber needs, and not at all if it has none."""
 
-    def __init__(self, reader: ClusterReader, log: logging.Logger, *, is_shared: bool) -> None:
+    def __init__(
+        self, reader: ClusterReader, log: logging.Logger, *, is_shared: bool, is_owned: bool
+    ) -> None:
         self.problem: Problem | None = None
         """Why the latest poll failed, or is late."""
         self._reader = reader
         self._log = log
         self._is_shared = is_shared
+        self._is_owned = is_owned
         self._pace = _SHARED_PACE if is_shared else _PRIVATE_PACE
         self._live: list[Callable[[], None]] = []
         self._periodic: list[_Periodic] = []
@@ -152,7 +156,7 @@ class Poller:
         return "starting" in reasons or ("actor" in reasons and is_actor_starting)
 
     async def _try_poll(self, *, is_full: bool) -> RayLabError | None:
-        hint = "It may be overloaded. If this lasts, restart the cluster."
+        hint = f"It may be overloaded. {if_it_lasts(is_owned=self._is_owned)}"
         late = RayLabError("dashboard_unavailable", "Ray is slow to answer.", hint)
         delay = _LATE_AFTER if self._has_answered else _FIRST_LATE_AFTER
         timer = asyncio.get_running_loop().call_later(delay, self._publish, late)

@@ -117,7 +117,7 @@ class LocalProvider(Provider):
         gpu_numbers = await asyncio.to_thread(read_gpu_numbers) if self._machine.gpus else {}
         self._head = head = HeadProcess(self._plan, self.request.interpreter)
         self._acquired.push_async_callback(head.stop)
-        self.dashboard = Dashboard(head.dashboard_url, lambda: head.token)
+        self.dashboard = Dashboard(head.dashboard_url, lambda: head.token, is_owned=self.is_owned)
         self._acquired.push_async_callback(self.dashboard.close)
         ready = await head.start(callbacks.on_progress, callbacks.poll_now)
         self.usage = LocalUsage(self._plan, ready.nodes, head, gpu_numbers)
