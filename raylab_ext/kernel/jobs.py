@@ -73,9 +73,9 @@ def _submit(
     with tempfile.TemporaryDirectory() as scratch:
         try:
             files, entry = _files(options.working_dir, script)
-            if warning := packaging.check_size(files):
-                print(f"[RayLab] {warning}", file=sys.stderr, flush=True)
             package = packaging.write_package(files, Path(scratch))
+            if warning := packaging.size_warning(files, package):
+                print(f"[RayLab] {warning}", file=sys.stderr, flush=True)
         except OSError as error:
             message = f"The job's files can't be packed: {error.filename}: {error.strerror}."
             raise RayLabError("bad_request", message) from None

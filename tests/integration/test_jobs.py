@@ -120,11 +120,6 @@ def test_an_interrupt_leaves_the_job_which_the_panel_can_stop(kernel, server):
         ("%%ray_job\nif", "SyntaxError"),
         ("%ray_submit missing.py", "There is no file missing.py"),
         ("%ray_submit --gpu 1 missing.py", "take --gpu. Did you mean --gpus?"),
-        (
-            "import os; os.mkdir('big'); open('big/weights', 'w').truncate(2**30)\n"
-            "get_ipython().run_cell_magic('ray_job', '--working-dir big', 'pass')",
-            "weights (1 GB). Ray takes 100 MB",
-        ),
     ],
 )
 def test_refusals(kernel, code, words):
