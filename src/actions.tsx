@@ -75,6 +75,10 @@ export class Actions implements CellActions, JobActions {
     return this._api.jobLog(job);
   }
 
+  logUrl(job: Job): string {
+    return this._api.jobLogUrl(job);
+  }
+
   stopJob(job: Job): void {
     confirm('Stop this job?', `${job.name} ends, with its tasks and actors.`, 'Stop')
       .then(confirmed => (confirmed ? this._api.stopJob(job) : undefined))

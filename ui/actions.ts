@@ -11,5 +11,7 @@ export interface CellActions {
 
 export interface JobActions {
   loadLog(job: Job): Promise<string>;
+  /** The address from which a job's whole log can be downloaded. */
+  logUrl(job: Job): string;
   stopJob(job: Job): void;
 }
