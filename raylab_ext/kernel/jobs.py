@@ -1,14 +1,16 @@
 """Submit a cell or a script as a Ray job, and show its log."""
 
 import argparse
-import shlex
+import os
+import platform
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 from ..model.errors import RayLabError
-from ..model.jobs import Submission
-from ..model.wire import Cluster, Job
+from ..model.jobs import KernelPython, Submission
+from ..model.wire import CellRef, Cluster, Job
 from . import packaging
 from .output import display
 from .session import Session
@@ -16,45 +18,54 @@ from .session import Session
 _CELL_FILE = "raylab_cell.py"
 
 
-def run_cell(session: Session, options: argparse.Namespace, code: str, name: str) -> None:
+def run_cell(session: Session, options: argparse.Namespace, cell: CellRef, code: str) -> None:
     compile(code, "<cell>", "exec", dont_inherit=True)  # Report a syntax error at once.
     with tempfile.TemporaryDirectory() as scratch:
         (script := Path(scratch, _CELL_FILE)).write_text(code, encoding="utf-8")
-        _run(session, options, name, script, [])
+        _run(session, options, cell, f"{cell.path} [{cell.execution_count}]", script, [])
 
 
-def run_script(session: Session, options: argparse.Namespace) -> None:
+def run_script(session: Session, options: argparse.Namespace, cell: CellRef) -> None:
     script = Path(options.script).expanduser()
     if not script.is_file() and options.working_dir:
         script = Path(options.working_dir).expanduser() / script
     if not script.is_file():
         message = f"There is no file {options.script}."
         raise RayLabError("bad_request", message, f"Paths start from {Path.cwd()}.")
-    _run(session, options, script.name, script, options.arguments)
+    _run(session, options, cell, script.name, script, options.arguments)
 
 
 def _run(
-    session: Session, options: argparse.Namespace, name: str, script: Path, arguments: list[str]
+    session: Session,
+    options: argparse.Namespace,
+    cell: CellRef,
+    name: str,
+    script: Path,
+    arguments: list[str],
 ) -> None:
-    output, job = display.UpdatingOutput(), None
+    output = display.UpdatingOutput()
     try:
-        cluster, job = _submit(session, options, name, script, arguments, output)
-        output.show_job(job, cluster)
-        if options.no_wait:
-            return
-
-        def show(text: str) -> None:
-            nonlocal job
-            if job and job.state == "pending":
-                output.show_job(job := job.model_copy(update={"state": "running"}), cluster)
-            print(text, end="", flush=True)
-
-        job = session.follow_job(job, show)
+        cluster, job = _submit(session, options, cell, name, script, arguments, output)
     except BaseException:
-        if job:
+        output.clear()
+        raise
+    if options.no_wait:
+        output.show_job(job, cluster, is_followed=False)
+        return
+
+    def show(text: str) -> None:
+        if job.state == "pending":
+            job.state = "running"
+            output.show_job(job, cluster)
+        print(text, end="", flush=True)
+
+    try:
+        output.show_job(job, cluster)
+        job = session.follow_job(job, show)
+    except BaseException as error:
+        output.show_job(job, cluster, is_followed=False)
+        if isinstance(error, KeyboardInterrupt):
             print(f"[RayLab] The job {job.id} goes on. See Jobs in the Ray panel.", file=sys.stderr)
-        else:
-            output.clear()
         raise
     output.show_job(job, cluster)
     if job.state != "succeeded":
@@ -65,6 +76,7 @@ def _run(
 def _submit(
     session: Session,
     options: argparse.Namespace,
+    cell: CellRef,
     name: str,
     script: Path,
     arguments: list[str],
@@ -81,11 +93,16 @@ def _submit(
             raise RayLabError("bad_request", message) from None
         cluster = session.cluster_for_job(options.profile, output.show_progress)
         output.show_progress(f"Submitting to {cluster.profile}")
-        # With packages, Ray makes an environment and puts its Python first on the path.
-        python = "python" if cluster.remote or options.pip else sys.executable
         submission = Submission(
             name=name,
-            command=shlex.join([python, f"./{entry}" if entry[0] == "-" else entry, *arguments]),
+            cell=cell,
+            python=KernelPython(
+                executable=sys.executable,
+                version=platform.python_version(),
+                ray_version=metadata.version("ray"),
+                search_path=os.environ.get("PYTHONPATH", ""),
+            ),
+            arguments=[f"./{entry}" if entry[0] == "-" else entry, *arguments],
             package=str(package),
             gpus=options.gpus,
             cpus=options.cpus,

@@ -3,10 +3,12 @@
 import argparse
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import display
 
+from ..model.wire import CellRef
 from . import api, jobs
 from .connection.identity import identity
 from .magic_parser import MagicParser
@@ -87,6 +89,13 @@ def _documented_by(parser: MagicParser) -> Callable[[Magic], Magic]:
     return decorate
 
 
+def _running_cell(shell: Any) -> CellRef:
+    count, who = shell.execution_count - 1, identity()
+    request = shell.kernel.get_parent() if hasattr(shell, "kernel") else {}
+    cell_id = request.get("metadata", {}).get("cellId") or f"cell-{count}"
+    return CellRef(kernel_id=who.kernel_id, path=who.name, cell_id=cell_id, execution_count=count)
+
+
 @magics_class
 class RayMagics(Magics):
     @line_magic
@@ -110,11 +119,11 @@ class RayMagics(Magics):
     @cell_magic
     @_documented_by(JOB)
     def ray_job(self, line: str, cell: str) -> None:
-        assert self.shell
-        name = f"{identity().name} [{self.shell.execution_count - 1}]"
-        jobs.run_cell(api.current_session(), JOB.read(line), cell, name)
+        jobs.run_cell(api.current_session(), JOB.read(line), _running_cell(self.shell), cell)
 
     @line_magic
     @_documented_by(SUBMIT)
     def ray_submit(self, line: str) -> None:
-        jobs.run_script(api.current_session(), SUBMIT.read_with_script(line))
+        jobs.run_script(
+            api.current_session(), SUBMIT.read_with_script(line), _running_cell(self.shell)
+        )

@@ -1,12 +1,25 @@
 """A job, as a kernel asks the service to submit it."""
 
-from .wire import Record
+from .wire import CellRef, Record
 from .work import Demand
+
+
+class KernelPython(Record):
+    """The Python of the kernel that submits a job. A job on this machine runs in it."""
+
+    executable: str
+    version: str
+    ray_version: str
+    search_path: str = ""
+    """The kernel's `PYTHONPATH`."""
 
 
 class Submission(Record):
     name: str
-    command: str
+    cell: CellRef
+    python: KernelPython
+    arguments: list[str]
+    """The script's path in the package, and then its arguments."""
     package: str
     """The path of a zip file of the working directory, named as Ray names its packages."""
     gpus: float = 0

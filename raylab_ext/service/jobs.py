@@ -1,26 +1,33 @@
 """Submit, follow and stop a cluster's jobs, through Ray's Jobs API."""
 
 import asyncio
+import shlex
+import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 from urllib.parse import quote
-
-import aiohttp
 
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
+from ..compat.jobs import SUPERVISOR_NAMESPACE, SUPERVISOR_PREFIX
 from ..model import wording
 from ..model.errors import RayLabError
 from ..model.feasibility import could_run, why_impossible
 from ..model.jobs import Submission
 from ..model.wire import Job
-from ..watching.job_list import NAME_KEY, OWNER_KEY, JobList
+from ..watching.job_list import CELL_KEY, NAME_KEY, OWNER_KEY, STOPS_KEY, JobList
+from .job_launch import plan_launch
+from .job_log import CellLog, read_end
 
 JobAction = Literal["submitted", "stopped"]
 
-LOG_LINES = 1000
+_PRIVATE_INTERVAL, _SHARED_INTERVAL = 0.5, 1
+"""The least seconds between two readings of a job that a cell waits for."""
+_OUTAGE_LIMIT = 30
+"""Seconds for which a cell goes on waiting for a job that can't be read."""
+_KILL_ACTOR = "import ray, sys; ray.init(); ray.kill(ray.get_actor(*sys.argv[1:]))"
 
 
 class Jobs:
@@ -52,10 +59,19 @@ class Jobs:
     async def submit(self, submission: Submission) -> Job:
         with self._cell_waits():
             await self._check_feasible(submission)
+            await self._upload(Path(submission.package))
+            launch, cell = (
+                plan_launch(submission, self._provider),
+                self._list.locate(submission.cell),
+            )
             body = {
-                "entrypoint": submission.command,
-                "runtime_env": await self._upload(submission),
-                "metadata": {NAME_KEY: submission.name, OWNER_KEY: self._list.user},
+                "entrypoint": launch.entrypoint,
+                "runtime_env": launch.runtime_env,
+                "metadata": {
+                    NAME_KEY: submission.name,
+                    OWNER_KEY: self._list.user,
+                    CELL_KEY: cell.model_dump_json(),
+                },
                 "entrypoint_num_gpus": submission.gpus or None,
                 "entrypoint_num_cpus": submission.cpus or None,
             }
@@ -65,26 +81,65 @@ class Jobs:
 
     async def follow(self, job_id: str, emit: Callable[[str], Awaitable[object]]) -> Job:
         """Pass on the job's log until the job ends."""
+        log, answered_at = CellLog(self._dashboard), time.monotonic()
+        interval = _SHARED_INTERVAL if self._provider.is_shared else _PRIVATE_INTERVAL
         with self._cell_waits():
-            await self._tail_log(job_id, emit)
-            for _ in range(20):  # The log closes a moment before the state changes.
-                if not (job := await self.get(job_id)).is_active:
-                    self._list.expire()
-                    return job
-                await asyncio.sleep(0.25)
-            raise self._dashboard.unavailable("the job's log broke off")
+            while True:
+                began, job = time.monotonic(), None
+                try:
+                    # The state is read first, so that the log of a job that has ended is whole.
+                    job = self._list.to_job(row := await self._row(job_id))
+                    if text := await log.read_more(row):
+                        await emit(text)
+                    if not job.is_active:
+                        if text := await log.read_rest(row):
+                            await emit(text)
+                        break
+                    answered_at = time.monotonic()
+                except RayLabError as error:
+                    if not self._may_pass(error, answered_at):
+                        if not job or job.is_active:
+                            raise
+                        await emit(
+                            f"\n[RayLab] The log can't be read to its end. {error.message}\n"
+                        )
+                        break
+                await asyncio.sleep(min(10, max(interval, 10 * (time.monotonic() - began))))
+            self._list.expire()
+            return job
 
     async def log(self, job_id: str) -> str:
-        if not (node_id := (await self._row(job_id))["driver_node_id"]):
-            return ""  # It has not started.
-        name = f"job-driver-{job_id}.log"
-        return await self._dashboard.log(node_id=node_id, filename=name, lines=LOG_LINES)
+        return await read_end(self._dashboard, await self._row(job_id))
 
     async def stop(self, job_id: str) -> None:
-        await self.get(job_id)
-        await self._dashboard.json(f"{_path(job_id)}/stop", "POST")
+        job = await self.get(job_id)
+        answer = await self._dashboard.json(f"{_path(job_id)}/stop", "POST")
+        if job.state == "pending" and answer["stopped"]:
+            self._list.note_stopped(job_id)
+            with suppress(RayLabError):  # Ray then stops the job once it gets its resources.
+                await self._remove_from_queue(job_id)
         self._list.expire()
         self._on_action("stopped", job_id)
+
+    async def _remove_from_queue(self, job_id: str) -> None:
+        """Kill a pending job's supervisor, which Ray would leave waiting for its resources.
+
+        Only a driver can kill an actor, so a small job does it. That job's metadata is also the
+        record of the stop for a later server, because Ray marks the stopped job as failed.
+        """
+        python = "python" if self._provider.is_remote else self._provider.request.interpreter.python
+        command = [python, "-c", _KILL_ACTOR, SUPERVISOR_PREFIX + job_id, SUPERVISOR_NAMESPACE]
+        metadata = {OWNER_KEY: self._list.user, STOPS_KEY: job_id}
+        body = {"entrypoint": shlex.join(command), "metadata": metadata}
+        await self._dashboard.json("/api/jobs/", "POST", json=body)
+
+    def _may_pass(self, error: RayLabError, answered_at: float) -> bool:
+        """Whether a reading that failed is worth trying again."""
+        return (
+            error.code in ("dashboard_unavailable", "dashboard_failed")
+            and not self._dashboard.session.closed
+            and time.monotonic() - answered_at < _OUTAGE_LIMIT
+        )
 
     async def _check_feasible(self, submission: Submission) -> None:
         demand = submission.demand()
@@ -93,32 +148,11 @@ class Jobs:
         if verdict := why_impossible(demand, await self._provider.read_nodes()):
             raise RayLabError("infeasible", wording.impossible(verdict))
 
-    async def _upload(self, submission: Submission) -> dict[str, Any]:
-        """Upload the working directory, and return the runtime environment that uses it."""
-        package = Path(submission.package)
+    async def _upload(self, package: Path) -> None:
         with await asyncio.to_thread(package.open, "rb") as file:
             path = f"/api/packages/gcs/{package.name}"
             async with self._dashboard.request("PUT", path, data=file, timeout=600):
                 pass
-        environment: dict[str, Any] = {"working_dir": f"gcs://{package.name}"}
-        environment["env_vars"] = {"PYTHONUNBUFFERED": "1", **submission.variables}
-        if submission.packages:
-            environment["pip"] = {"packages": submission.packages, "pip_check": False}
-        return environment
-
-    async def _tail_log(self, job_id: str, emit: Callable[[str], Awaitable[object]]) -> None:
-        dashboard = self._dashboard
-        url = f"{await dashboard.url()}{_path(job_id)}/logs/tail"
-        try:
-            connecting = dashboard.session.ws_connect(
-                url, headers=dashboard.credentials(), max_msg_size=0
-            )
-            async with connecting as tail:
-                async for message in tail:
-                    if isinstance(message.data, str):
-                        await emit(message.data)
-        except aiohttp.ClientError as error:
-            raise dashboard.unavailable(str(error)) from error
 
     @contextmanager
     def _cell_waits(self) -> Iterator[None]:

@@ -203,6 +203,7 @@ class KernelConnection:
         return cluster.record
 
     async def _submit_job(self, message: messages.SubmitJob) -> Job:
+        await self._overview.refresh_paths()
         return await self._manager.get(message.cluster_id).services.jobs.submit(message.submission)
 
     async def _follow_job(self, message: messages.FollowJob) -> Job:

@@ -79,6 +79,8 @@ class Overview:
             self._departed = kept
             self.changes.announce()
         for cluster in self._serving():
+            job_list = cluster.services.reader.job_list
+            job_list.notebook_paths |= {id_: path for id_, path in paths.items() if path}
             for work in (kernel.work for kernel in cluster.kernels):
                 if (path := paths.get(work.kernel_id)) and path != work.path:
                     work.path = path

@@ -7,12 +7,16 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from pydantic import ValidationError
+
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
-from ..model.wire import Job
+from ..model.wire import CellRef, Job
 
-NAME_KEY, OWNER_KEY = "raylab_name", "raylab_owner"
+NAME_KEY, OWNER_KEY, CELL_KEY = "raylab_name", "raylab_owner", "raylab_cell"
 """The keys that RayLab adds to a job's metadata."""
+STOPS_KEY = "raylab_stops"
+"""Marks a job of RayLab's own, and gives the id of the pending job that it stops."""
 _MOST_LISTED = 50
 _ACTIVE_INTERVAL, _IDLE_INTERVAL, _SHARED_IDLE_INTERVAL = 1, 4, 10
 
@@ -34,10 +38,16 @@ class JobList:
         """The connected drivers that were not submitted as jobs, such as kernels and scripts."""
         self.submitted_job_ids: set[str] = set()
         """The Ray job ids of the drivers of the submitted jobs that are active."""
+        self.cells: dict[str, CellRef] = {}
+        """The cell that submitted each job, by its submission id and by its driver's Ray job id."""
+        self.notebook_paths: dict[str, str] = {}
+        """The notebooks' paths on the server, by kernel id. Kernels know only their file names."""
         self.user = current_user()
         self._provider = provider
         self._cluster_id = cluster_id
         self._adopted: set[str] = set()
+        self._stopped_at: dict[str, float] = {}
+        """When each job was stopped that was pending at the time."""
         self._seen_job_ids: set[str] = set()
         self._next_listing = 0.0
         self._submitted_at = self._listed_at = float("-inf")
@@ -52,6 +62,10 @@ class JobList:
         self._adopted.add(submission_id)
         self._submitted_at = time.monotonic()
         self.expire()
+
+    def note_stopped(self, submission_id: str) -> None:
+        """Show a pending job as stopped from now on, which Ray itself doesn't."""
+        self._stopped_at.setdefault(submission_id, time.time())
 
     def expire(self) -> None:
         """Make the next `refresh` read the list."""
@@ -69,10 +83,17 @@ class JobList:
         if began < self._next_listing:
             return
         rows = await self._provider.dashboard.json("/api/jobs/")
-        own = [(row, self.to_job(row)) for row in rows if self.is_own(row)]
+        own_rows = [row for row in rows if self.is_own(row)]
+        for row in own_rows:
+            if stopped_id := _metadata(row).get(STOPS_KEY):
+                self._stopped_at.setdefault(stopped_id, row["start_time"] / 1000)
+        own = [(row, self.to_job(row)) for row in own_rows if STOPS_KEY not in _metadata(row)]
         jobs = sorted((job for _, job in own), key=lambda job: (not job.is_active, -job.started_at))
         self.jobs = jobs[:_MOST_LISTED]
         self.submitted_job_ids = {row["job_id"] for row, job in own if job.is_active}
+        self.cells = {
+            id_: job.cell for row, job in own if job.cell for id_ in (job.id, row["job_id"]) if id_
+        }
         self.drivers = [r for r in rows if r["type"] == "DRIVER" and r["status"] == "RUNNING"]
         self._listed_at = began
         idle_interval = _SHARED_IDLE_INTERVAL if self._provider.is_shared else _IDLE_INTERVAL
@@ -83,17 +104,36 @@ class JobList:
         return row["type"] == "SUBMISSION" and (
             not self._provider.is_shared
             or row["submission_id"] in self._adopted
-            or (row["metadata"] or {}).get(OWNER_KEY) == self.user
+            or _metadata(row).get(OWNER_KEY) == self.user
         )
 
+    def locate(self, cell: CellRef) -> CellRef:
+        """The cell with its notebook's current path, if that is known."""
+        return cell.model_copy(update={"path": self.notebook_paths.get(cell.kernel_id, cell.path)})
+
     def to_job(self, row: Row) -> Job:
-        return Job(
+        job = Job(
             id=row["submission_id"],
             cluster_id=self._cluster_id,
-            name=(row["metadata"] or {}).get(NAME_KEY) or row["entrypoint"][:200],
+            name=_metadata(row).get(NAME_KEY) or row["entrypoint"][:200],
+            cell=self._cell_of(row),
             state=row["status"].lower(),
             # Ray appends the end of the log to its message.
             message=(row["message"] or "").partition(", last available logs")[0][:2000],
             started_at=(row["start_time"] or 0) / 1000,
             ended_at=row["end_time"] and row["end_time"] / 1000,
         )
+        # A job with an exit code had started just before the stop, and has ended by itself.
+        if job.id in self._stopped_at and row["driver_exit_code"] is None:
+            job.state, job.message, job.ended_at = "stopped", "", self._stopped_at[job.id]
+        return job
+
+    def _cell_of(self, row: Row) -> CellRef | None:
+        if text := _metadata(row).get(CELL_KEY):
+            with suppress(ValidationError):  # Any client of Ray's can write metadata.
+                return self.locate(CellRef.model_validate_json(text))
+        return None
+
+
+def _metadata(row: Row) -> dict[str, str]:
+    return row["metadata"] or {}

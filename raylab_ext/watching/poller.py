@@ -198,7 +198,8 @@ class Poller:
         """Read only what can change without a report or a change in the nodes' reservations."""
         reader = self._reader
         # A shared cluster's nodes don't show their reservations.
-        with_tasks = is_full or self._is_shared or bool(reader.other_work)
+        has_unreported_work = bool(reader.other_work) or reader.job_list.has_active
+        with_tasks = is_full or self._is_shared or has_unreported_work
         if with_tasks or reader.snapshot.actors or not reader.has_read_all:
             await reader.read_work(with_tasks=with_tasks)
         await reader.read_jobs()

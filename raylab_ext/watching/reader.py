@@ -96,6 +96,8 @@ class ClusterReader:
         live = live._replace(tasks=[row for row in live.tasks if owners.get(row["task_id"], True)])
         self._listed_ids = {*owners, *_created_ids(kernels)}
         await self._trace_nested_actors(kernels, live)
+        if self.job_list.has_active:  # The list says which cell a job's work belongs to.
+            await self._refresh_job_list(live)
         provider.usage.refresh_assignments()
         self.live, self.has_read_all = live, not live.is_cut
         self.snapshot = build_snapshot(
@@ -105,15 +107,13 @@ class ClusterReader:
             live,
             owners={id_: owner for id_, owner in owners.items() if owner},
             nested_actors=list(self._nested_actors.values()),
+            job_cells=self.job_list.cells,
         )
 
     async def read_jobs(self) -> None:
         """Read the jobs and the drivers if that is due, and sum up the work of others."""
         live, job_list = self.live, self.job_list
-        if not self._provider.is_shared:
-            job_ids = set(map(job_id_of, [*live.tasks, *live.actors, *live.groups]))
-            job_list.expire_unless_known(job_ids - self.notebook_job_ids)
-        await job_list.refresh()
+        await self._refresh_job_list(live)
         attaching = {str(kernel.pid) for kernel in self._kernels if not kernel.job_id}
         self.other_work = find_other_work(
             live,
@@ -151,6 +151,12 @@ class ClusterReader:
             with suppress(RayLabError):  # That kernel may have gone, and the others go on.
                 await nested.scan(is_settled=is_settled)
         self._next_scan = began + max(1, 10 * (time.monotonic() - began))
+
+    async def _refresh_job_list(self, live: LiveWork) -> None:
+        if not self._provider.is_shared:
+            job_ids = set(map(job_id_of, [*live.tasks, *live.actors, *live.groups]))
+            self.job_list.expire_unless_known(job_ids - self.notebook_job_ids)
+        await self.job_list.refresh()
 
     async def _observe(
         self, kernel: AttachedKernel, live: LiveWork, job_ids: dict[str, str], gone: list[str]

@@ -6,6 +6,7 @@ from typing import Any
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
 from ..clusters.usage import Usage
+from ..compat.jobs import SUPERVISOR_CLASS, SUPERVISOR_PREFIX
 from ..model.diagnosis import ClusterSnapshot
 from ..model.holders import make_holder
 from ..model.wire import CellRef, Holder, HolderForm
@@ -36,9 +37,13 @@ def build_snapshot(
     *,
     owners: Mapping[str, tuple[CellRef | None, Owner]],
     nested_actors: Sequence[NestedActors],
+    job_cells: Mapping[str, CellRef],
 ) -> ClusterSnapshot:
-    """`owners` gives the cell and the user's call behind each running task and broker's part."""
-    builder = _Builder(provider.usage, kernels, owners, nested_actors)
+    """`owners` gives the cell and the user's call behind each running task and broker's part.
+
+    `job_cells` gives the cell that submitted a job, by the job's submission id or Ray job id.
+    """
+    builder = _Builder(provider.usage, kernels, owners, nested_actors, job_cells)
     builder.add_tasks(live.tasks)
     builder.add_actors(live.actors, live.tasks)
     builder.add_groups(live.groups)
@@ -60,6 +65,7 @@ class _Builder:
         kernels: Sequence[AttachedKernel],
         owners: Mapping[str, tuple[CellRef | None, Owner]],
         nested_actors: Sequence[NestedActors],
+        job_cells: Mapping[str, CellRef],
     ) -> None:
         runs = [(kernel.work, run) for kernel in kernels for run in kernel.work.runs.values()]
         self.holdings: list[Holding] = []
@@ -67,6 +73,7 @@ class _Builder:
         self.groups = {group.id: group for _, run in runs for group in run.placement_groups}
         self._usage = usage
         self._owners = owners
+        self._job_cells = job_cells
         self._creators = {made.id: work.cell(run) for work, run in runs for made in run.created}
         self._cells = {id_: cell for nested in nested_actors for id_, cell in nested.cells.items()}
         self._cells |= self._creators
@@ -78,7 +85,8 @@ class _Builder:
     def add_tasks(self, tasks: Sequence[Row]) -> None:
         for row in tasks:
             if row["type"] == "NORMAL_TASK":
-                self._hold(make_holder("task", row["task_id"], row["name"]), row, row["task_id"])
+                id_, cell = row["task_id"], self._job_cells.get(job_id_of(row))
+                self._hold(make_holder("task", id_, row["name"], cell=cell), row, id_)
 
     def add_actors(self, actors: Sequence[Row], tasks: Sequence[Row]) -> None:
         busy = {row["actor_id"] for row in tasks} | self._maybe_working
@@ -86,8 +94,10 @@ class _Builder:
         for row in actors:
             id_, label = row["actor_id"], row["class_name"]
             form: HolderForm = "actor"
-            if label == "JobSupervisor" and row["required_resources"]:  # It holds its job's GPUs.
-                form, label = "job", row["name"].removeprefix("_ray_internal_job_actor_")
+            cell = self._cell_of(id_, row)
+            if label == SUPERVISOR_CLASS:  # It holds its job's GPUs, and is its process's parent.
+                form, label = "job", row["name"].removeprefix(SUPERVISOR_PREFIX)
+                cell = self._job_cells.get(label)
             elif is_helper(label) and id_ not in self._owners:
                 continue
             state = _ACTOR_STATES.get(row["state"], "pending")
@@ -101,7 +111,7 @@ class _Builder:
             if state == "alive" or id_ in constructors:
                 is_working = form == "job" or id_ in busy or id_ in self._with_calls
                 idle = state == "alive" and not is_working
-                holder = make_holder(form, id_, label, idle=idle, cell=self._cells.get(id_))
+                holder = make_holder(form, id_, label, idle=idle, cell=cell)
                 placed = {**row, "node_id": constructors.get(id_, row)["node_id"]}
                 self._hold(holder, placed, creation_task_id(id_))
 
@@ -117,10 +127,13 @@ class _Builder:
             )
             if is_placed:
                 for bundle in row["bundles"]:
-                    holder = make_holder(group.form, id_, group.label, cell=self._cells.get(id_))
+                    holder = make_holder(group.form, id_, group.label, cell=self._cell_of(id_, row))
                     self._hold(
                         holder, {**bundle, "required_resources": bundle["unit_resources"]}, ""
                     )
+
+    def _cell_of(self, id_: str, row: Row) -> CellRef | None:
+        return self._cells.get(id_) or self._job_cells.get(job_id_of(row))
 
     def _hold(self, holder: Holder, row: Row, task_id: str) -> None:
         is_preparing, holder.releasable = False, holder.id in self._creators

@@ -75,10 +75,60 @@ def tiny_wheel(directory):
     return path
 
 
-def test_a_failed_job_fails_the_cell(kernel):
-    cell = kernel.begin("%%ray_job\nraise SystemError('on purpose')")
-    assert "failed with exit code 1" in cell.error
+def test_a_failed_job_fails_the_cell_and_its_log_is_readable(kernel, server):
+    cell = kernel.begin(r"""%%ray_job
+import sys
+sys.stdout.buffer.write(b"caf\xe9\n\x1b[31mred\x1b[0m\n")
+for n in range(3001):
+    print(f"\r{n} of 3000", end="")
+print()
+raise SystemError("on purpose")""")
+    assert "failed" in cell.error
+    assert "caf\ufffd\n\x1b[31mred\x1b[0m\n" in cell.printed
+    assert "\r3000 of 3000\n" in cell.printed
     assert "SystemError: on purpose" in cell.printed
+    job_id = jobs(server)[0]["id"]
+    log = server.get(f"clusters/local/jobs/{job_id}/log")["log"]
+    assert "caf\ufffd\nred\n3000 of 3000\n" in log
+    whole = f"{server.url}raylab/dashboard/local/api/v0/logs/file?submission_id={job_id}&lines=-1"
+    assert b"caf\xe9" in server.http.get(whole).content
+
+
+def test_a_job_and_its_tasks_run_in_the_kernels_environment_under_its_cell(kernel, server):
+    python, packages = borrowing_environment(server.directory / "other one")
+    (packages / "only_here.py").write_text("NAME = 'here'")
+    (packages / "tiny.py").write_text("NAME = 'replaced by --pip'")
+    server.add_kernel_spec("other", python)
+    with server.kernel("folder/other.ipynb", "other") as other:
+        cell = other.run(f"""%%ray_job --no-wait --pip {tiny_wheel(server.root)}
+import ray, time
+def names():
+    return __import__("only_here").NAME, __import__("tiny").NAME
+@ray.remote(num_gpus=1)
+def hold():
+    print("task", *names())
+    time.sleep(600)
+print("driver", *names())
+ray.get(hold.remote())""")
+        assert "submitted" in cell.displays()[-1]
+        job = jobs(server)[0]
+        route = f"clusters/local/jobs/{job['id']}"
+        assert (job["cell"]["path"], job["cell"]["cell_id"]) == ("folder/other.ipynb", cell.cell_id)
+        until(lambda: holders(server) == [("hold", job["cell"])])
+        until(lambda: "task here tiny" in server.get(f"{route}/log")["log"])
+        assert "driver here tiny" in server.get(f"{route}/log")["log"]
+        server.request("POST", f"{route}/stop")
+        until(lambda: jobs(server)[0]["state"] == "stopped")
+
+        code = (
+            "import ray, sys\nprint('task', ray.get(ray.remote(lambda: sys.executable).remote()))"
+        )
+        assert f"task {python}" in other.run(f"%%ray_job\n{code}").printed
+
+
+def holders(server):
+    (node,) = server.get("queue")["nodes"]
+    return [(holder["name"], holder["cell"]) for gpu in node["gpus"] for holder in gpu["holders"]]
 
 
 def test_an_interrupt_leaves_the_job_which_the_panel_can_stop(kernel, server):
@@ -87,7 +137,9 @@ def test_an_interrupt_leaves_the_job_which_the_panel_can_stop(kernel, server):
     kernel.interrupt()
     assert "KeyboardInterrupt" in cell.error
     assert "goes on" in cell.printed
+    assert "submitted" in cell.displays()[-1]
     job = until(lambda: jobs(server)[0]["state"] == "running" and jobs(server)[0])
+    assert job["cell"]["cell_id"] == cell.cell_id
     assert "begun" in server.get(f"clusters/local/jobs/{job['id']}/log")["log"]
     assert job["id"] in kernel.run("%ray_status").displays()[-1]
 
@@ -101,12 +153,23 @@ def test_an_interrupt_leaves_the_job_which_the_panel_can_stop(kernel, server):
 
     until(lambda: gpus() == [(0, []), (1, [f"job {job['id']}"])])
 
+    assert holders(server) == [(f"job {job['id']}", job["cell"])]
+
+    unwanted = kernel.begin(f"%%ray_job --gpus 2\nopen({str(server.root / 'ran')!r}, 'w')")
+    pending = until(lambda: jobs(server)[0]["state"] == "pending" and jobs(server)[0])
+    server.request("POST", f"clusters/local/jobs/{pending['id']}/stop")
+    assert [job["state"] for job in jobs(server)[:2]] == ["running", "stopped"]
+    assert "was stopped" in unwanted.error
+    in_ray = f"{server.url}raylab/dashboard/local/api/jobs/{pending['id']}"
+    until(lambda: server.http.get(in_ray).json()["status"] == "FAILED")
+
     behind = kernel.begin("%%ray_job --gpus 2\nprint('next')")
     pending = until(lambda: jobs(server)[0]["state"] == "pending" and jobs(server)[0])
     assert server.get(f"clusters/local/jobs/{pending['id']}/log") == {"log": ""}
     assert server.request("POST", f"clusters/local/jobs/{job['id']}/stop").status_code == 204
     assert "next" in behind.wait().printed
-    until(lambda: [job["state"] for job in jobs(server)[:2]] == ["succeeded", "stopped"])
+    until(lambda: [job["state"] for job in jobs(server)[:3]] == ["succeeded", *["stopped"] * 2])
+    assert not (server.root / "ran").exists()
 
 
 @pytest.mark.parametrize(

@@ -45,9 +45,11 @@ class UpdatingOutput:
         text = "\n".join([f"{line} · {cluster.dashboard_url}", *notes])
         self._show(text, _card("<br>".join([html, *remarks])))
 
-    def show_job(self, job: Job, cluster: Cluster) -> None:
+    def show_job(self, job: Job, cluster: Cluster, *, is_followed: bool = True) -> None:
+        """An output that is no longer updated names no state, since that would become false."""
         simulated = " (simulated)" if cluster.simulated else ""
-        title = f"Job {job.id} on {cluster.profile}{simulated}: {job.state}"
+        state = job.state if is_followed else "submitted. For its state, run %ray_status."
+        title = f"Job {job.id} on {cluster.profile}{simulated}: {state}"
         html = f"<b>{escape(title)}</b>"
         if cluster.dashboard_url:
             html += _link(
