@@ -13,6 +13,7 @@ import json
 import os
 import signal
 import sys
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,9 @@ def main() -> None:
     # This variable is meant for the raylet. With it set in a worker,
     # Ray would refuse to submit a task with num_cpus=1.5.
     environ.pop("RAY_predefined_unit_instance_resources", None)
-    arguments = sys.argv[1:]
+    # Ray puts the head's interpreter flags, such as -s, before the worker's script. They come from
+    # variables such as PYTHONNOUSERSITE, which a worker takes from its own driver instead.
+    arguments = list(dropwhile(lambda argument: argument[:-1] == "-", sys.argv[1:]))
     ray_launcher = Path(arguments[0]).with_name("setup_worker.py")
     if driver := _load(driver_file(directory, environ.get("RAY_JOB_ID", ""))):
         inherited = _load(Path(directory, INHERITED_FILE))
