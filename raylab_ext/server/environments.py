@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable
@@ -63,8 +64,18 @@ class Environments:
     async def _python_specs(self) -> dict[str, dict[str, Any]]:
         found = await ensure_async(self._specs.get_all_specs())
         names = sorted(found, key=lambda name: (name != self._default_name(), name))
-        specs = {name: found[name]["spec"] for name in names}
+        specs = {name: _as_launched(found[name]) for name in names}
         return {name: spec for name, spec in specs.items() if spec["language"].lower() == "python"}
+
+
+def _as_launched(found: dict[str, Any]) -> dict[str, Any]:
+    """The spec, with the placeholders in its command filled in as Jupyter fills them."""
+    values = {"{prefix}": sys.prefix, "{resource_dir}": found["resource_dir"]}
+    argv = [
+        re.sub(r"\{\w+\}", lambda match: values.get(match[0], match[0]), argument)
+        for argument in found["spec"]["argv"]
+    ]
+    return {**found["spec"], "argv": argv}
 
 
 async def _probe(name: str, spec: dict[str, Any]) -> tuple[Environment, Interpreter | None]:
