@@ -30,6 +30,14 @@ def ipython() -> Any:
     return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
+def cell_number() -> int | None:
+    """The number in the running cell's prompt, or None outside IPython.
+
+    The shell's `execution_count` is that number up to IPython 9.7, and the next cell's after it.
+    """
+    return int(shell.displayhook.prompt_count) if (shell := ipython()) else None
+
+
 class CellExecutions:
     """Keeps the current execution in a context variable, which asyncio tasks inherit.
 
@@ -44,8 +52,7 @@ class CellExecutions:
         )
         self.latest = CellExecution("main")
         if self._shell:
-            # The cell that attaches is already running, so IPython has advanced its counter.
-            self._begin_execution(None, self._shell.execution_count - 1)
+            self._begin_execution(None)  # The cell that attaches is already running.
             self._shell.events.register("pre_run_cell", self._before_cell)
             patches.wrap(threading.Thread, "start", self._wrap_thread_start)
             patches.wrap(ThreadPoolExecutor, "submit", self._wrap_pool_submit)
@@ -64,10 +71,11 @@ class CellExecutions:
     def _before_cell(self, info: Any) -> None:
         # Code that a magic such as `%%capture` runs within a cell stores no history.
         if info.store_history:
-            self._begin_execution(getattr(info, "cell_id", None), self._shell.execution_count - 1)
+            self._begin_execution(getattr(info, "cell_id", None))
             self._on_cell(self.latest)
 
-    def _begin_execution(self, cell_id: str | None, count: int) -> None:
+    def _begin_execution(self, cell_id: str | None) -> None:
+        count = cell_number()
         kernel = getattr(self._shell, "kernel", None)
         request = kernel.get_parent() if kernel else {}
         cell_id = cell_id or request.get("metadata", {}).get("cellId")
