@@ -4,21 +4,25 @@ import asyncio
 import os
 import socket
 import ssl
+from collections.abc import Mapping
 from contextlib import closing
 
 from ..model.address import Address, wrong_address
+from ..model.environ import uses_tls
 from ..model.errors import RayLabError
 
 TIMEOUT = 4
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(3) + b"\x04" + bytes(5)
 
 
-async def check_address(address: Address) -> None:
+async def check_address(address: Address, environ: Mapping[str, str] = os.environ) -> None:
     """Raises unless something that could be Ray's GCS or its client server listens there."""
     try:
         async with asyncio.timeout(TIMEOUT):
             reader, writer = await asyncio.open_connection(address.host.strip("[]"), address.port)
             with closing(writer):
+                if uses_tls(environ):
+                    return  # A proxy that expects TLS would answer plain text as a web server.
                 writer.write(_HTTP2_GREETING)
                 answer = await reader.read(5)
     except ConnectionResetError:

@@ -3,6 +3,7 @@
 import re
 import ssl
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, model_validator
 
 from ..model.address import DASHBOARD_PORT, parse_address
+from ..model.environ import kubernetes_token_file
 from ..model.errors import RayLabError
 from ..model.profiles import NodeConfig, Strict, find_configured, parse_record, spell_model
 from ..model.work import ACCELERATOR_LABEL, ACCELERATOR_PREFIX, GPU_MEMORY_LABEL, Node
@@ -44,7 +46,7 @@ class ExistingConfig(Strict):
     def addable(self) -> list[Node]:
         return [_kind_of_node(number, node) for number, node in enumerate(self.scales_to)]
 
-    def read_token(self, environ: Mapping[str, str]) -> str | None:
+    def read_token(self, environ: Mapping[str, str] = os.environ) -> str | None:
         try:
             if self.token_file:
                 with Path(self.token_file).expanduser().open("rb") as file:
@@ -109,8 +111,20 @@ def inherited_profile(environ: Mapping[str, str]) -> dict[str, str | None] | Non
         return profile
     if environ.get("RAY_AUTH_TOKEN"):
         return {**profile, "token_variable": "RAY_AUTH_TOKEN"}
-    default_file = "~/.ray/auth_token" if environ.get("RAY_AUTH_MODE") else None
-    return {**profile, "token_file": environ.get("RAY_AUTH_TOKEN_PATH") or default_file}
+    return {**profile, "token_file": _token_file(environ)}
+
+
+def _token_file(environ: Mapping[str, str]) -> str | None:
+    """The file from which Ray would read its token."""
+    if path := environ.get("RAY_AUTH_TOKEN_PATH"):
+        return str(Path(path).absolute())
+    default = f"{environ.get('HOME') or '~'}/.ray/auth_token"
+    for path in (kubernetes_token_file(environ), default):
+        with suppress(OSError):
+            if path and Path(path).expanduser().stat().st_size:
+                return path
+    # If the mode asks for a token, the error then says where to put one.
+    return default if environ.get("RAY_AUTH_MODE") else None
 
 
 def parse_token(data: bytes) -> str:

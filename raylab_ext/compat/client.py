@@ -1,12 +1,15 @@
 """Ray Client (`ray://`), under which the driver is a process in the cluster."""
 
+import os
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import ray
 
 from ..model.address import Address
+from ..model.environ import uses_tls
 from ..model.errors import RayLabError
 from .patches import Patches
 
@@ -66,8 +69,15 @@ def is_client_server(address: Address) -> bool | None:
     """True for a Ray Client server, False for a GCS, and None if neither answered."""
     import grpc
 
-    target = f"{address.host}:{address.port}"
-    with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
+    target, options = f"{address.host}:{address.port}", [("grpc.enable_http_proxy", 0)]
+    if uses_tls(os.environ):
+        files = map(
+            _read_tls_file, ("RAY_TLS_CA_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_SERVER_CERT")
+        )
+        channel = grpc.secure_channel(target, grpc.ssl_channel_credentials(*files), options)
+    else:
+        channel = grpc.insecure_channel(target, options)
+    with channel:
         from ray.core.generated.ray_client_pb2 import ClusterInfoRequest, ClusterInfoType
         from ray.core.generated.ray_client_pb2_grpc import RayletDriverStub
 
@@ -79,3 +89,14 @@ def is_client_server(address: Address) -> bool | None:
             codes = {grpc.StatusCode.UNIMPLEMENTED: False, grpc.StatusCode.UNAUTHENTICATED: True}
             return codes.get(error.code())
     return True
+
+
+def _read_tls_file(variable: str) -> bytes:
+    try:
+        return Path(os.environ[variable]).read_bytes()
+    except (KeyError, OSError):
+        raise RayLabError(
+            "bad_request",
+            f"RAY_USE_TLS is on, but {variable} names no file that can be read.",
+            f"Set {variable}, or unset RAY_USE_TLS if the cluster has no TLS.",
+        ) from None

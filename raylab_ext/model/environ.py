@@ -38,6 +38,23 @@ REDIRECTING = (
 )
 
 
+def uses_tls(environ: Mapping[str, str]) -> bool:
+    return _is_on(environ, "RAY_USE_TLS")
+
+
+def kubernetes_token_file(environ: Mapping[str, str]) -> str | None:
+    """Where Ray looks for a service account's token, if it is set to use one."""
+    if environ.get("RAY_AUTH_MODE", "").lower() == "k8s":  # This is how Ray 2.52 is set to.
+        return "/var/run/secrets/kubernetes.io/serviceaccount/token"
+    if _is_on(environ, "RAY_ENABLE_K8S_TOKEN_AUTH"):
+        return "/var/run/secrets/ray.io/serviceaccount/token"
+    return None
+
+
+def _is_on(environ: Mapping[str, str], name: str) -> bool:
+    return environ.get(name, "").lower() in ("1", "true")
+
+
 def loopback_variables(environ: Mapping[str, str], token_path: str) -> dict[str, str | None]:
     """The variables that a process needs in a cluster on loopback. None means unset."""
     changes: dict[str, str | None] = dict.fromkeys(REDIRECTING)
@@ -64,6 +81,10 @@ def remote_variables(
         RAY_AUTH_MODE="token" if token_path else "disabled",
         RAY_AUTH_TOKEN_PATH=token_path,
     )
+    if environ.get("RAY_ADDRESS") == str(address) and kubernetes_token_file(environ):
+        # Each pod has a token of its own, so the driver must go on having Kubernetes check those
+        # of the workers that call it.
+        changes = {name: value for name, value in changes.items() if "_AUTH" not in name}
     return changes | _proxy_exemptions(
         environ, address.host, urlsplit(dashboard_url).hostname or address.host
     )
