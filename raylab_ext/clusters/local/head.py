@@ -119,7 +119,10 @@ class Head:
 
     def _end(self) -> NoReturn:
         processes.kill_all(os.getpid(), str(self._directory))
-        shutil.rmtree(self._directory.parent, ignore_errors=True)
+        private = self._directory.parent
+        shutil.rmtree(private.resolve(), ignore_errors=True)
+        with suppress(OSError):
+            private.unlink()  # It is a link if the directory's own path is too long for sockets.
         # This also catches what a start in progress has launched in the meantime.
         os.killpg(os.getpid(), signal.SIGKILL)
         raise AssertionError
