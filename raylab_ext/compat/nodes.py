@@ -1,13 +1,18 @@
 """Ray's processes for a local cluster, started without `ray start`."""
 
+import os
 import site
+import socket
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 import ray
-from ray._private import accelerators
+from ray._private import accelerators, ray_constants
 from ray._private.node import Node as RayNode
 from ray._private.parameter import RayParams
+from ray._private.resource_isolation_config import ResourceIsolationConfig
 from ray._private.state import GlobalState
 
 from ..model.plan import NodePlan, Plan
@@ -18,6 +23,7 @@ from .patches import Patches
 from .slots import UNIT_LABEL
 
 _LOOPBACK = "127.0.0.1"
+_LOCAL_ONLY = ("127.", "fe80:")
 # Ray reports task events once a second, which the strips would show as lag. The system config
 # reaches drivers too, which an environment variable would not.
 _SYSTEM_CONFIG = {"task_events_report_interval_ms": 100}
@@ -31,7 +37,16 @@ class _LateDashboardNode(RayNode):  # type: ignore[misc]
         pass
 
     def start_api_server(self, **options: object) -> None:
+        """Only publish where the dashboard will be. A driver reads that once, as it connects."""
         self._dashboard_options = options
+        address = f"{_LOOPBACK}:{self._ray_params.dashboard_port}"
+        self.get_gcs_client().internal_kv_put(
+            b"webui:url", address.encode(), True, ray_constants.KV_NAMESPACE_DASHBOARD
+        )
+
+    def _get_system_processes_for_resource_isolation(self) -> str:
+        """Add this process, so that the dashboard and the monitor start in the system's cgroup."""
+        return f"{super()._get_system_processes_for_resource_isolation()},{os.getpid()}"
 
     def start_dashboard(self) -> str:
         super().start_api_server(**self._dashboard_options)
@@ -53,6 +68,8 @@ class LocalNodes:
         self._directory = directory
         self._nodes: list[Any] = []
         self._state = GlobalState()
+        self._reservation = _reserve_dashboard_port(plan.overrides.dashboard_port or 0)
+        self._dashboard_port = self._reservation.getsockname()[1]
 
     @property
     def address(self) -> str:
@@ -97,8 +114,10 @@ class LocalNodes:
         home.mkdir()
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         variables = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
-        # It also makes sockets in TMPDIR, whose path may be too long for them.
-        with Patches() as patches:
+        if sys.platform != "linux":
+            self._reservation.close()  # Only Linux lets the dashboard bind a port that is reserved.
+        with self._reservation, Patches() as patches:
+            # The dashboard also makes sockets in TMPDIR, whose path may be too long for them.
             patches.set_environ({**variables, "TMPDIR": str(self._directory)})
             return str(self._nodes[0].start_dashboard())
 
@@ -138,32 +157,81 @@ class LocalNodes:
         if node.gpu_type:
             labels[ACCELERATOR_LABEL] = node.gpu_type
         others = [] if node.detect_others else _other_accelerators()
+        name = overrides.node_name
+        isolation = ResourceIsolationConfig(
+            enable_resource_isolation=bool(overrides.enable_resource_isolation),
+            cgroup_path=overrides.cgroup_path,
+            system_reserved_cpu=overrides.system_reserved_cpu,
+            system_reserved_memory=overrides.system_reserved_memory,
+        )
+        # As in Ray, the memory that is reserved for its own processes is not offered to tasks.
+        reserved = (isolation.system_reserved_memory or 0) // len(plan.nodes)
         return RayParams(
             gcs_address=self.address if position else None,
             node_ip_address=_LOOPBACK,
+            node_name=f"{name}-{position + 1}" if name and position else name,
             num_cpus=node.cpus,
             num_gpus=None if node.detect_others else len(node.devices),
             resources={
                 **dict.fromkeys(others, 0),
+                # Libraries such as vLLM find this machine's address by themselves, and then ask
+                # for the resource that a node listening on that address would have.
+                **{f"node:{address}": 1 for address in _machine_addresses()},
                 **node.resources,
                 **node.unit_resources,
             },
             labels=labels,
-            memory=plan.memory,
+            memory=overrides.memory or max(0, plan.memory - reserved),
             object_store_memory=plan.object_store_memory,
-            plasma_directory=str(self._directory) if plan.objects_on_disk else None,
+            plasma_directory=str(self._directory)
+            if plan.objects_on_disk
+            else overrides.plasma_directory,
             object_spilling_directory=overrides.object_spilling_directory,
             temp_dir=str(self._directory),
             setup_worker_path=launcher.__file__,
             include_dashboard=True,
             include_log_monitor=not position,  # The nodes share one log directory.
             dashboard_host=_LOOPBACK,
-            dashboard_port=0,
             dashboard_agent_listen_port=0,
-            _system_config=None
-            if position
-            else {**_SYSTEM_CONFIG, **(overrides.system_config or {})},
+            resource_isolation_config=isolation,
+            **({} if position else self._head_parameters()),
         )
+
+    def _head_parameters(self) -> dict[str, object]:
+        overrides = self._plan.overrides
+        # An option is passed only if it is set, since older versions of Ray lack some of them.
+        options = {
+            "enable_object_reconstruction",
+            "metrics_export_port",
+            "proxy_server_url",
+            "tracing_startup_hook",
+        }
+        return {
+            "dashboard_port": self._dashboard_port,
+            "_system_config": {**_SYSTEM_CONFIG, **(overrides.system_config or {})},
+            **overrides.model_dump(include=options, exclude_none=True),
+        }
+
+
+def _reserve_dashboard_port(port: int) -> socket.socket:
+    """Bind the port without listening, so that no other process is given it as a free one."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        reservation.bind((_LOOPBACK, port))
+    except OSError as error:
+        reservation.close()
+        raise ValueError(f"dashboard_port={port} can't be used: {error.strerror}") from None
+    return reservation
+
+
+def _machine_addresses() -> list[str]:
+    """The IPv4 addresses besides loopback, or the IPv6 ones on a machine that has none."""
+    entries = [entry for entries in psutil.net_if_addrs().values() for entry in entries]
+    outward = [e for e in entries if e.address != "::1" and not e.address.startswith(_LOCAL_ONLY)]
+    return [e.address for e in outward if e.family == socket.AF_INET] or [
+        e.address for e in outward if e.family == socket.AF_INET6
+    ]
 
 
 def _other_accelerators() -> list[str]:

@@ -41,6 +41,9 @@ def _driver(machine: Machine, versions: tuple[str, int | None] | None) -> Findin
 
 
 def _gpus(machine: Machine) -> Finding:
+    if machine.lost:
+        fix = "Look for the cause with nvidia-smi. A lost card usually needs a reset or a reboot."
+        return finding("GPUs", "warning", machine.describe_gpus(), fix)
     if machine.gpus:
         return finding("GPUs", "ok", machine.describe_gpus())
     fix = "Unset or correct CUDA_VISIBLE_DEVICES." if machine.installed else "Attach a GPU."

@@ -12,7 +12,7 @@ from . import cuda_order, limits, nvml
 
 
 def detect(environ: Mapping[str, str]) -> Machine:
-    installed, problem = nvml.installed_gpus()
+    installed, problem, lost = nvml.installed_gpus()
     setting = environ.get("CUDA_VISIBLE_DEVICES")
     mixed = len({gpu.model for gpu in installed if not gpu.is_slice}) > 1
     if setting and mixed and environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
@@ -22,9 +22,10 @@ def detect(environ: Mapping[str, str]) -> Machine:
         memory=limits.memory_limit(environ),
         shared_memory=limits.shared_memory(),
         installed=tuple(installed),
-        gpus=visible_gpus(installed, setting),
+        gpus=visible_gpus(installed, setting, lost),
         visible_devices=setting,
         driver_problem=problem,
+        lost=lost,
     )
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
@@ -34,15 +34,25 @@ def driver() -> Iterator[None]:
             pynvml.nvmlShutdown()
 
 
-def installed_gpus() -> tuple[list[Gpu], str]:
-    """Returns every card and MIG slice in PCI order, and the driver's error if it had one."""
+class Installed(NamedTuple):
+    gpus: list[Gpu]
+    """Every card and MIG slice that answers, in PCI order."""
+    problem: str
+    """The driver's error, if it had one."""
+    lost: tuple[int, ...] = ()
+    """The indices of the cards that don't answer."""
+
+
+def installed_gpus() -> Installed:
     try:
         with driver():
-            return [gpu for gpu, _, _ in _devices()], ""
+            devices, errors = _devices()
+            problem = "; ".join(f"card {n} can't be used: {error}" for n, error in errors.items())
+            return Installed([gpu for gpu, _, _ in devices], problem, tuple(errors))
     except pynvml.NVMLError_LibraryNotFound:
-        return [], "no NVIDIA driver is installed"
+        return Installed([], "no NVIDIA driver is installed")
     except pynvml.NVMLError as error:
-        return [], f"the NVIDIA driver answered: {error}"
+        return Installed([], f"the NVIDIA driver answered: {error}")
 
 
 def driver_versions() -> tuple[str, int | None] | None:
@@ -57,30 +67,42 @@ def sample(uuids: Collection[str]) -> dict[str, Sample]:
     """Read the given devices. One that the driver has lost is left out."""
     try:
         with driver():
-            return {g.uuid: _sample(own, card) for g, own, card in _devices() if g.uuid in uuids}
+            devices, _ = _devices()
+            return {g.uuid: _sample(own, card) for g, own, card in devices if g.uuid in uuids}
     except pynvml.NVMLError:
         return {}
 
 
-def _devices() -> Iterator[tuple[Gpu, Any, Any]]:
-    """Yields each device with two NVML handles: its own, and that of the card that it is on."""
-    count = pynvml.nvmlDeviceGetCount()
-    # A container may be denied access to some cards. They are skipped, as CUDA skips them.
-    handles = [_query_or_none(pynvml.nvmlDeviceGetHandleByIndex, n) for n in range(count)]
-    cards = [handle for handle in handles if handle]
-    for index, card in enumerate(cards):
-        uuid = pynvml.nvmlDeviceGetUUID(card)
-        model = model_name(pynvml.nvmlDeviceGetName(card))
-        mig_mode = _query_or_none(pynvml.nvmlDeviceGetMigMode, card)
-        if not (mig_mode and mig_mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE):
-            yield Gpu(index, uuid, uuid, model, _memory(card, "total")), card, card
-            continue
-        for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
-            if part := _query_or_none(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot):
-                size = re.search(r"\d+g\.\d+gb", pynvml.nvmlDeviceGetName(part))
-                name = f"{model}-{size[0] if size else 'MIG'}"
-                own_uuid = pynvml.nvmlDeviceGetUUID(part)
-                yield Gpu(index, own_uuid, uuid, name, _memory(part, "total")), part, card
+def _devices() -> tuple[list[tuple[Gpu, Any, Any]], dict[int, str]]:
+    """Returns the devices that answer, and by index the error of each card that doesn't."""
+    devices: list[tuple[Gpu, Any, Any]] = []
+    errors = {}
+    index = 0
+    for position in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            devices += list(_devices_on(pynvml.nvmlDeviceGetHandleByIndex(position), index))
+        except pynvml.NVMLError_NoPermission:
+            continue  # A container may be denied some cards. CUDA gives those no index.
+        except pynvml.NVMLError as error:
+            errors[index] = str(error)
+        index += 1
+    return devices, errors
+
+
+def _devices_on(card: Any, index: int) -> Iterator[tuple[Gpu, Any, Any]]:
+    """Yields the card or its slices, each with two NVML handles: its own, and the card's."""
+    uuid = pynvml.nvmlDeviceGetUUID(card)
+    model = model_name(pynvml.nvmlDeviceGetName(card))
+    mig_mode = _query_or_none(pynvml.nvmlDeviceGetMigMode, card)
+    if not (mig_mode and mig_mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE):
+        yield Gpu(index, uuid, uuid, model, _memory(card, "total")), card, card
+        return
+    for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+        if part := _query_or_none(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot):
+            size = re.search(r"\d+g\.\d+gb", pynvml.nvmlDeviceGetName(part))
+            name = f"{model}-{size[0] if size else 'MIG'}"
+            own_uuid = pynvml.nvmlDeviceGetUUID(part)
+            yield Gpu(index, own_uuid, uuid, name, _memory(part, "total")), part, card
 
 
 def _sample(device: Any, card: Any) -> Sample:

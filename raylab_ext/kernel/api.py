@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from ..model.errors import unsupported_platform
@@ -9,14 +10,20 @@ from ..model.wire import Cluster, Update
 from .connection.options import sort_options
 from .output import display
 from .session import Session
-from .tracking.executions import ipython
+from .tracking.executions import cell_number
 
 _sessions: dict[int, Session] = {}
 """By process id, because a forked child can't use its parent's link."""
 
 
-class RayLabContext:
-    """The cluster that `ray_init` attached to. Like Ray's own, it is a context manager."""
+class RayLabContext(Mapping[str, Any]):
+    """The cluster that `ray_init` attached to.
+
+    Like Ray's own context, it is a context manager and a mapping of its `address_info`.
+    """
+
+    # A mapping would be compared by its contents, and could not be a dict's key.
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(self, cluster: Cluster, ray_context: Any) -> None:
         self.dashboard_url = cluster.dashboard_url
@@ -26,9 +33,23 @@ class RayLabContext:
         self.resources = dict(cluster.resources)
         self.python_version = cluster.python_version
         self.ray_version = cluster.ray_version
-        self.address_info = getattr(ray_context, "address_info", {})
+        self.ray_commit = getattr(ray_context, "ray_commit", None)
+        self.address_info: dict[str, Any] = getattr(ray_context, "address_info", {})
         self._cluster = cluster
-        self._shown_in = ipython() and ipython().execution_count
+        self._shown_in = cell_number()
+
+    def __getitem__(self, key: str) -> Any:
+        return self.address_info[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.address_info)
+
+    def __len__(self) -> int:
+        return len(self.address_info)
+
+    def __bool__(self) -> bool:
+        """It is true even under Ray Client, where `address_info` is empty."""
+        return True
 
     def disconnect(self) -> None:
         ray_shutdown()
@@ -43,7 +64,7 @@ class RayLabContext:
         return display.cluster_text(self._cluster)
 
     def _ipython_display_(self) -> None:
-        if ipython().execution_count != self._shown_in:  # `ray_init` has just shown it.
+        if cell_number() != self._shown_in:  # `ray_init` has just shown it.
             display.UpdatingOutput().show_cluster(self._cluster)
 
 

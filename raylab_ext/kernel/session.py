@@ -18,7 +18,7 @@ from .connection.attachment import Attachment, Phase
 from .connection.handlers import Handlers
 from .connection.identity import identity, interpreter
 from .connection.link_client import LinkClient
-from .connection.options import InitOptions, sort_options
+from .connection.options import InitOptions, is_same_option, sort_options
 from .connection.ray_import import importing_ray
 
 if TYPE_CHECKING:
@@ -229,7 +229,7 @@ def _check_compatible(options: InitOptions, driver: "RayDriver | None", has_own_
     lines = [
         f"  {name}: now {current.get(name)!r}; asked for {value!r}"
         for name, value in options.job.items()
-        if value != current.get(name)
+        if not is_same_option(value, current.get(name))
     ]
     if lines:
         raise RayLabError(

@@ -1,10 +1,11 @@
 """Convert an amount of GPU memory into a share of each kind of GPU in a cluster."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
 from .errors import RayLabError
-from .units import format_size, parse_size
+from .units import GB, format_size, parse_size
 from .work import GPU_MEMORY_LABEL, Node
 
 _STEPS = 10_000
@@ -49,10 +50,13 @@ def shares(need: int, nodes: Sequence[Node]) -> dict[str, float]:
         largest = f"{max(cards.values()) / 2**30:.1f}".removesuffix(".0")
         hint = "Ask for less, or split the model with @raylab.distributed."
         raise RayLabError("infeasible", f"{start}, and the largest has {largest} GB.", hint)
-    if any(node.total.get("GPU") for node in nodes):
+    if gpus := max((int(node.total.get("GPU", 0)) for node in nodes), default=0):
+        size = f"{max(24, math.ceil(need / GB))}GB"
+        profile = {"nodes": [{"gpus": gpus, "gpu_memory": size}]}
         hint = (
-            "Give gpu_memory in the profile or, on another cluster, label each GPU node: "
-            f"ray start --labels={GPU_MEMORY_LABEL}=24GB"
+            f"Give gpu_memory in the profile, as in ray_init({profile}, restart=True) for cards of "
+            f"that size. On another cluster, label each GPU node: "
+            f"ray start --labels={GPU_MEMORY_LABEL}={size}"
         )
         raise RayLabError("infeasible", f"{start}, and no node says how much its GPUs have.", hint)
     hint = "Restart with a GPU profile, such as %ray_init 1xA10 --simulate --restart."

@@ -44,6 +44,8 @@ class Machine:
     """The installed devices that CUDA_VISIBLE_DEVICES leaves."""
     visible_devices: str | None = None
     driver_problem: str = ""
+    lost: tuple[int, ...] = ()
+    """The indices of the cards that the driver counts but can't reach. None is in `installed`."""
 
     def gpus_by_model(self) -> dict[str, list[Gpu]]:
         groups: dict[str, list[Gpu]] = {}
@@ -58,11 +60,9 @@ class Machine:
         if self.gpus:
             names = [f"{len(gpus)}x{model}" for model, gpus in self.gpus_by_model().items()]
             attached = " and ".join(names)
-            cause = hiding if hidden else ""
         else:
             attached = "no NVIDIA GPU to use"
-            cause = hiding if hidden else self.driver_problem
-        if cause:
+        if cause := "; ".join(filter(None, [hiding if hidden else "", self.driver_problem])):
             return f"This machine has {attached} ({cause})."
         return f"This machine has {attached}."
 
@@ -74,11 +74,14 @@ def model_name(product: str) -> str:
     return re.sub(r"[^A-Za-z0-9._]+", "-", name).strip("-._") or "GPU"
 
 
-def visible_gpus(installed: Sequence[Gpu], setting: str | None) -> tuple[Gpu, ...]:
+def visible_gpus(
+    installed: Sequence[Gpu], setting: str | None, lost: Sequence[int] = ()
+) -> tuple[Gpu, ...]:
     """The devices that a value of CUDA_VISIBLE_DEVICES leaves, in its order.
 
     As in CUDA, the list ends at the first entry that names no device or changes between indices
     and UUIDs, and naming a device twice leaves none. A card in MIG mode stands for its slices.
+    An entry for a lost card is skipped, so that the cards after it stay usable.
     """
     if setting is None:
         return tuple(installed)
@@ -86,6 +89,9 @@ def visible_gpus(installed: Sequence[Gpu], setting: str | None) -> tuple[Gpu, ..
     entries = [entry.strip() for entry in setting.split(",")]
     for entry in entries:
         named = _named_by(entry, installed)
+        # A lost card's UUID can't be read, so any unknown UUID may be its own.
+        if not named and lost and (entry in map(str, lost) or entry.startswith(("GPU-", "MIG-"))):
+            continue
         if not named or entry[:1].isalpha() != entries[0][:1].isalpha():
             break
         if any(gpu in chosen for gpu in named):

@@ -26,6 +26,8 @@ from .units import GB, format_size, plural, round_size
 
 DEFAULT_SIMULATED_MODEL = "A10"
 """The GPU model to simulate if the user names none and the machine has none."""
+_IN_NODES = ("num_cpus", "num_gpus", "resources", "labels")
+"""The overrides that show in a plan's nodes, and are compared there."""
 
 
 class Settings(BaseModel):
@@ -106,13 +108,12 @@ class Plan(BaseModel):
     def _facts(self) -> dict[str, object]:
         devices = [device for node in self.nodes for device in node.devices]
         sizes = sorted({device.memory for device in devices if device.memory})
-        options = ("memory", "object_store_memory", "object_spilling_directory", "system_config")
         return {
             "simulated": self.simulated,
             "nodes": [_NodeFacts.of(node) for node in self.nodes],
             "GPU memory": [round_size(size) for size in sizes],
             "attached GPUs": [device.id for device in devices if device.uuid],
-            **{name: getattr(self.overrides, name) or None for name in options},
+            **{name: value or None for name, value in self.overrides if name not in _IN_NODES},
         }
 
 
@@ -148,7 +149,9 @@ def make_plan(settings: Settings, machine: Machine, configured: Mapping[str, obj
         cards = _assign_gpus(name, wanted, machine, settings)
 
     # Without an NVIDIA GPU, `auto` leaves Ray to look for other accelerators.
-    detect = name == "auto" and not (simulated or machine.gpus) and overrides.num_gpus is None
+    # It would also count the lost cards, so it is not left to look if there are any.
+    has_cards = simulated or machine.gpus or machine.lost
+    detect = name == "auto" and not has_cards and overrides.num_gpus is None
     nodes = []
     for position, (node, (gpu_type, devices)) in enumerate(zip(wanted, cards, strict=True)):
         share = (machine.cpus.amount + len(wanted) - 1 - position) // len(wanted)
@@ -176,6 +179,8 @@ def make_plan(settings: Settings, machine: Machine, configured: Mapping[str, obj
         )
         if limit.source
     ]
+    if machine.lost and not simulated:
+        notes.append(machine.describe_gpus())
     return Plan(
         profile=name,
         description=config.description,
@@ -185,8 +190,23 @@ def make_plan(settings: Settings, machine: Machine, configured: Mapping[str, obj
         memory=memory,
         object_store_memory=store,
         objects_on_disk=on_disk,
-        notes=notes,
+        notes=notes + _notes_on_overrides(overrides),
     )
+
+
+def _notes_on_overrides(overrides: Overrides) -> list[str]:
+    notes = []
+    if overrides.temp_dir:
+        notes.append(
+            f"Ray's files are in a private directory within {overrides.temp_dir}, which is removed "
+            "when the cluster stops."
+        )
+    if overrides.proxy_server_url:
+        notes.append(
+            f"The dashboard passes its requests, with this cluster's token, to "
+            f"{overrides.proxy_server_url}. RayLab's task details, logs and jobs come from there."
+        )
+    return notes
 
 
 def _resolve_profile(
@@ -226,7 +246,7 @@ def _resolve_profile(
 def _simulate(node: NodeConfig, machine: Machine) -> tuple[str, list[Device]]:
     model = spell_model(node.gpu_type or DEFAULT_SIMULATED_MODEL)
     # The ids start past the installed cards, so that a simulated GPU never names a real one.
-    first = max((gpu.index + 1 for gpu in machine.installed), default=0)
+    first = max([-1, *machine.lost, *(gpu.index for gpu in machine.installed)]) + 1
     memory = node.gpu_memory or nominal_memory(model)
     return model, [Device(id=str(first + n), memory=memory) for n in range(node.gpus)]
 
@@ -243,12 +263,14 @@ def _gpus_like_ray(count: int | None, machine: Machine) -> tuple[str, list[Devic
     return gpus[0].model if gpus else "", devices
 
 
-def _device(gpu: Gpu, machine: Machine) -> Device:
+def _device(gpu: Gpu, machine: Machine, memory: int | None = None) -> Device:
     # Users' code often parses GPU ids as integers, so UUIDs are used only where an index could name
-    # the wrong device: with mixed models, or with MIG slices.
+    # the wrong device: with mixed models, with MIG slices, or once a card is lost.
     is_mixed = len({installed.model for installed in machine.installed}) > 1
-    by_uuid = is_mixed or any(installed.is_slice for installed in machine.installed)
-    return Device(id=gpu.uuid if by_uuid else str(gpu.index), uuid=gpu.uuid, memory=gpu.memory)
+    has_slices = any(installed.is_slice for installed in machine.installed)
+    name = gpu.uuid if is_mixed or has_slices or machine.lost else str(gpu.index)
+    # A card that shares the machine's memory reports none, and the profile may say.
+    return Device(id=name, uuid=gpu.uuid, memory=gpu.memory or memory)
 
 
 def _assign_gpus(
@@ -262,7 +284,7 @@ def _assign_gpus(
         if len(taken) < node.gpus:
             total = sum(other.gpus for other in wanted if other.gpu_type == node.gpu_type)
             raise _unavailable(name, _missing_gpus(name, node, total), settings, machine)
-        assigned[position] = model, [_device(gpu, machine) for gpu in taken]
+        assigned[position] = model, [_device(gpu, machine, node.gpu_memory) for gpu in taken]
     return [assigned[position] for position in range(len(wanted))]
 
 
@@ -325,4 +347,5 @@ def _divide_memory(machine: Machine, overrides: Overrides, nodes: int) -> tuple[
             "Lower object_store_memory, or use fewer nodes.",
         )
     memory = overrides.memory or total // nodes - store
-    return memory, store, shared is not None and shared < store * nodes
+    is_too_large = shared is not None and shared < store * nodes
+    return memory, store, is_too_large and not overrides.plasma_directory

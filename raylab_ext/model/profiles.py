@@ -41,6 +41,7 @@ def _check_custom_resource(name: str) -> str:
 Size = Annotated[int, BeforeValidator(to_bytes)]
 CpuCount = Annotated[int, Field(ge=0, le=4096)]
 GpuCount = Annotated[int, Field(ge=0, le=MAX_GPUS_PER_NODE)]
+Port = Annotated[int, Field(ge=1, le=65535)]
 ResourceName = Annotated[str, Field(min_length=1), AfterValidator(_check_custom_resource)]
 Resources = dict[ResourceName, Annotated[int, Field(ge=0, le=10**12)]]
 
@@ -73,7 +74,7 @@ class ProfileConfig(Strict):
 
 
 class Overrides(Strict):
-    """The options of `ray.init` that shape a cluster. They apply to each node."""
+    """The options of `ray.init` that shape a cluster. The amounts apply to each node."""
 
     num_cpus: CpuCount | None = None
     num_gpus: GpuCount | None = None
@@ -83,6 +84,18 @@ class Overrides(Strict):
     object_store_memory: Annotated[Size, Field(ge=75 * 2**20)] | None = None
     object_spilling_directory: str | None = None
     system_config: dict[str, Any] | None = None
+    temp_dir: str | None = None
+    plasma_directory: str | None = None
+    node_name: str | None = None
+    dashboard_port: Port | None = None
+    metrics_export_port: Port | None = None
+    enable_object_reconstruction: bool | None = None
+    tracing_startup_hook: str | None = None
+    enable_resource_isolation: bool | None = None
+    cgroup_path: str | None = None
+    system_reserved_cpu: float | None = None
+    system_reserved_memory: Size | None = None
+    proxy_server_url: str | None = None
 
 
 @dataclass(frozen=True)

@@ -32,3 +32,18 @@ def test_example(name, tmp_path):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     text = "\n".join(output.get("text") or output["data"]["text/plain"] for output in outputs)
     assert [pattern for pattern in EXPECTED[name] if not re.search(pattern, text)] == [], text
+
+
+def test_the_first_cell_after_a_start_with_auto_and_no_gpu(new_server):
+    # The other examples restart the cluster in any case.
+    (first_cell,) = {
+        nbformat.read(EXAMPLES / f"{name}.ipynb", 4).cells[1].source
+        for name in ("hello_ray", "gpu_job")
+    }
+    server = new_server()
+    server.init(profile="auto")
+    with server.kernel() as kernel:
+        kernel.run(first_cell)
+        address = server.cluster["address"]
+        kernel.run(first_cell)
+        assert (server.cluster["address"], server.cluster["resources"]["GPU"]) == (address, 1)

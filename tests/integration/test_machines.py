@@ -175,6 +175,13 @@ def test_attached_gpus(new_server, driver):
         assert kernel.value(f"devices(2, {by_label})") == [cards.uuid(0), cards.uuid(2)]
         assert kernel.value("ray.cluster_resources()['accelerator_type:T4']") == 1
 
+        driver.install(cards.LOST, cards.GB10)
+        profile = "{'nodes': [{'gpus': 1, 'gpu_memory': '100GB'}]}"
+        restart = f"import raylab_ext as raylab; raylab.ray_init({profile}, restart=True)"
+        assert "card 0 can't be used" in kernel.run(restart).displays()[-1]
+        task = "raylab.remote(gpu_memory='50GB')(lambda: os.environ['CUDA_VISIBLE_DEVICES'])"
+        assert kernel.value(f"ray.get({task}.remote())") == cards.uuid(1)
+
 
 def test_gpu_readings_and_processes(new_server, driver):
     mute = "NVIDIA A10 Mute;23028;0;"

@@ -6,6 +6,8 @@ from pathlib import Path
 A10 = "NVIDIA A10;23028;0;0"
 H100 = "NVIDIA H100 80GB HBM3;81559;0;0"
 T4 = "Tesla T4;15360;0;0"
+GB10 = "NVIDIA GB10;0;0;0"
+LOST, GONE, DENIED = "Lost;0;0;0", "Gone;0;0;0", "Denied;0;0;0"
 SLICED_A100 = "NVIDIA A100-SXM4-40GB;40960;4;0"
 
 

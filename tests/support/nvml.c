@@ -2,14 +2,17 @@
  *
  * FAKE_NVML names a file with a line for each card, read anew on each call:
  *     name;memory in MB;MIG slices;id of a process on it, or 0
- * A card whose name has "Mute" in it supports no reading. CUDA's order is the reverse of the file's.
+ * A card whose name has "Mute" in it supports no reading, and one with 0 MB none of its memory.
+ * A card named "Lost" has a handle that fails, "Gone" has no handle, and "Denied" is not permitted.
+ * CUDA's order is the reverse of the file's.
  */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, NO_DRIVER = 9 };
+enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, DENIED = 4, NOT_FOUND = 6, TOO_SMALL = 7,
+       NO_DRIVER = 9, LOST = 15 };
 typedef struct { char name[80]; unsigned megabytes, slices, pid; } Card;
 typedef struct { unsigned long long total, free, used; } Memory;
 typedef struct { unsigned pid; unsigned long long memory; unsigned gpu, compute; } Process;
@@ -41,7 +44,8 @@ int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "
 int nvmlDeviceGetCount_v2(unsigned *out) { *out = count(); return OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle *out) {
   *out = 100 * (index + 1);
-  return index < count() ? OK : INVALID;
+  if (index >= count()) return INVALID;
+  return !strcmp(card(*out).name, "Gone") ? LOST : !strcmp(card(*out).name, "Denied") ? DENIED : OK;
 }
 int nvmlDeviceGetName(Handle h, char *out, unsigned size) {
   snprintf(out, size, SLICE(h) ? "%s MIG 1g.5gb" : "%s", card(h).name);
@@ -50,13 +54,13 @@ int nvmlDeviceGetName(Handle h, char *out, unsigned size) {
 int nvmlDeviceGetUUID(Handle h, char *out, unsigned size) {
   snprintf(out, size, "%s-%02x%02x0000-0000-0000-0000-000000000000", SLICE(h) ? "MIG" : "GPU",
            (unsigned)CARD(h), (unsigned)SLICE(h));
-  return OK;
+  return strcmp(card(h).name, "Lost") ? OK : LOST;
 }
 int nvmlDeviceGetMemoryInfo(Handle h, Memory *out) {
   out->total = (SLICE(h) ? 4864ULL : card(h).megabytes) << 20;
   out->used = 1ULL << 30;
   out->free = out->total - out->used;
-  return OK;
+  return out->total ? OK : UNSUPPORTED;
 }
 int nvmlDeviceGetMigMode(Handle h, unsigned *current, unsigned *pending) {
   *current = *pending = 1;

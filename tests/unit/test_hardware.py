@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from raylab_ext.hardware.limits import cpu_limit, memory_limit
 from raylab_ext.model.machine import Gpu, Limit, visible_gpus
-from tests.support.driver import A10, H100, SLICED_A100, T4, uuid
+from tests.support.driver import A10, DENIED, GONE, H100, LOST, SLICED_A100, T4, uuid
 
 EIGHT = [Gpu(n, uuid(n), uuid(n), "H100", None) for n in range(8)]
 DETECT = """
@@ -69,6 +69,28 @@ def test_indices_of_mixed_models_are_in_cudas_order(driver):
     assert detect(driver, T4, A10, CUDA_VISIBLE_DEVICES="0")[0] == [[uuid(1), "A10"]]
     by_bus = detect(driver, T4, A10, CUDA_VISIBLE_DEVICES="0", CUDA_DEVICE_ORDER="PCI_BUS_ID")
     assert by_bus[0] == [[uuid(0), "T4"]]
+
+
+@pytest.mark.parametrize("lost", [LOST, GONE])
+def test_a_lost_card_leaves_the_others(driver, lost):
+    def cards(**environ):
+        gpus, sentence = detect(driver, H100, lost, H100, H100, **environ)
+        return [own_uuid for own_uuid, _ in gpus], sentence
+
+    sentence = "This machine has 3xH100 (card 1 can't be used: GPU is lost)."
+    assert cards() == ([uuid(0), uuid(2), uuid(3)], sentence)
+    assert cards(CUDA_VISIBLE_DEVICES="1,2")[0] == [uuid(2)]
+
+
+def test_an_entry_for_a_lost_card_does_not_end_the_list():
+    left = EIGHT[1:]
+    assert visible_gpus(left, f"{uuid(0)},{uuid(3)}", lost=[0]) == (EIGHT[3],)
+    assert visible_gpus(left, "0,1,9,2", lost=[0]) == (EIGHT[1],)
+
+
+def test_a_denied_card_is_not_lost_and_has_no_index(driver):
+    found = detect(driver, DENIED, T4, CUDA_VISIBLE_DEVICES="0")
+    assert found == [[[uuid(1), "T4"]], "This machine has 1xT4."]
 
 
 def test_why_there_is_no_gpu(driver):

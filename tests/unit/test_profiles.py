@@ -1,14 +1,20 @@
+import ast
+import re
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from raylab_ext import RayLabError
 from raylab_ext.kernel.connection.options import sort_options
+from raylab_ext.model.cards import shares
 from raylab_ext.model.machine import Gpu, Limit, Machine, model_name
 from raylab_ext.model.plan import Settings, make_plan
 from raylab_ext.model.policy import Policy
 from raylab_ext.model.profiles import Overrides
 from raylab_ext.model.units import GB, parse_size
+from raylab_ext.model.work import Node
 from raylab_ext.service.catalog import list_profiles
 
 RENDER = {
@@ -92,6 +98,24 @@ def test_a_simulated_gpu_never_names_a_real_one():
     assert shape(plan("auto", machine("T4"), True)) == [(4, "T4", "1")]
 
 
+def test_after_a_card_is_lost_no_index_is_trusted():
+    damaged = replace(machine("T4", "T4"), lost=(2,), driver_problem="card 2 can't be used")
+    assert shape(plan("auto", damaged)) == [(4, "T4", "GPU-0,GPU-1")]
+    assert plan("auto", damaged).notes == ["This machine has 2xT4 (card 2 can't be used)."]
+    assert shape(plan("1xT4", damaged, True)) == [(4, "T4", "3")]
+    assert not plan("auto", replace(machine(), lost=(0,))).nodes[0].detect_others
+
+
+@pytest.mark.parametrize(("reported", "need"), [(None, 8 * GB), (0, 100 * GB)])
+def test_the_advice_for_a_card_that_reports_no_memory(reported, need):
+    gpus = (Gpu(0, "GPU-0", "GPU-0", "GB10", reported),)
+    with pytest.raises(RayLabError) as refusal:
+        shares(need, [Node(id="a", total={"GPU": 1})])
+    advised = ast.literal_eval(re.search(r"ray_init\((.*), restart", refusal.value.hint)[1])
+    made = plan(advised, replace(machine(), installed=gpus, gpus=gpus))
+    assert made.nodes[0].devices[0].memory >= need
+
+
 def test_a_node_has_a_cpu_for_each_gpu_unless_told_otherwise():
     assert [node.cpus for node in plan("2x8xH100", simulate=True).nodes] == [8, 8]
     assert plan("8xH100", simulate=True, num_cpus=2).nodes[0].cpus == 2
@@ -140,6 +164,13 @@ def test_two_names_for_the_same_nodes_do_not_differ():
     assert auto.differences(plan("auto", machine("T4"), num_cpus=1)) == [
         "nodes: running [4 CPUs, 1xT4]; asked for [1 CPU, 1xT4]"
     ]
+
+
+@pytest.mark.parametrize("override", [{"temp_dir": "/scratch"}, {"dashboard_port": 8266}])
+def test_any_override_is_a_difference(override):
+    ((name, value),) = override.items()
+    expected = f"{name}: running the default; asked for {value}"
+    assert plan("cpu").differences(plan("cpu", **override)) == [expected]
 
 
 def test_a_mistake_in_one_configured_profile_leaves_the_others():

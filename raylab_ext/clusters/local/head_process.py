@@ -60,7 +60,7 @@ class HeadProcess:
 
     def __init__(self, plan: Plan, interpreter: Interpreter) -> None:
         self.plan = plan
-        self._directory = PrivateDirectory(interpreter.environ)
+        self._directory = PrivateDirectory(interpreter.environ, plan.overrides.temp_dir)
         # Ray opens its own directory to everyone, so that lies within the private one.
         self.directory = self._directory.path / "r"
         self.directory.mkdir()

@@ -19,6 +19,7 @@ from ..tracking.executions import ipython
 from ..tracking.tracker import Tracker
 from .identity import identity
 from .link_client import LinkClient
+from .options import copy_options
 from .preflight import plan_connection
 
 _REATTACH = "Run %ray_init, or ray.init(), to attach again."
@@ -74,7 +75,8 @@ class RayDriver:
             connecting.enter_context(driver.outliving_the_gcs())
             if ipython():
                 connecting.enter_context(init_hook.named_entrypoint(identity().name))
-            self.ray_context = _init(served_init or init_hook.init_without_hook, address, options)
+            init = served_init or init_hook.init_without_hook
+            self.ray_context = _init(init, address, copy_options(options))
         self._begin_watching()
 
     def adopt(self, ray_context: Any) -> None:

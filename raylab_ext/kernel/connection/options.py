@@ -1,9 +1,13 @@
 """Sort the options of `ray.init` into those that shape a cluster and those that shape a job."""
 
+import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from numbers import Integral, Real
+from pathlib import Path
+from types import FunctionType
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -11,20 +15,53 @@ from ...model.errors import RayLabError, explain
 from ...model.plan import Settings
 from ...model.profiles import Overrides
 
-_SHAPING = {
-    **{name: name for name in Overrides.model_fields if name not in ("memory", "system_config")},
-    "_memory": "memory",
-    "_system_config": "system_config",
+
+class _Fixed(NamedTuple):
+    """An option that RayLab sets itself."""
+
+    reason: str
+    in_effect: tuple[object, ...]
+    """The values that ask for what RayLab does anyway, and so need no note."""
+
+
+_LOOPBACK = ("127.0.0.1", "localhost")
+_NO_REDIS = _Fixed("its clusters use no Redis", ("",))
+FIXED_OPTIONS = {
+    "include_dashboard": _Fixed("the panel, logs and jobs need the dashboard", (True,)),
+    "dashboard_host": _Fixed(
+        "the dashboard listens only on 127.0.0.1, and other machines reach it through Jupyter",
+        _LOOPBACK,
+    ),
+    "_node_ip_address": _Fixed("its nodes listen only on 127.0.0.1", _LOOPBACK),
+    "_redis_username": _NO_REDIS,
+    "_redis_password": _NO_REDIS,
 }
-_MANAGED = (
-    "_metrics_export_port",
-    "_node_ip_address",
-    "_node_name",
+CLUSTER_OPTIONS = (
+    "num_cpus",
+    "num_gpus",
+    "resources",
+    "labels",
+    "_memory",
+    "object_store_memory",
+    "object_spilling_directory",
+    "_system_config",
+    "_temp_dir",
     "_plasma_directory",
-    "dashboard_host",
+    "_node_name",
     "dashboard_port",
-    "include_dashboard",
+    "_metrics_export_port",
+    "_enable_object_reconstruction",
+    "_tracing_startup_hook",
+    "enable_resource_isolation",
+    "cgroup_path",
+    "_cgroup_path",  # This is its name in Ray 2.52.
+    "system_reserved_cpu",
+    "system_reserved_memory",
+    "proxy_server_url",
 )
+"""Each is the field of `Overrides` that has its name without the leading underscore."""
+_PATHS = ("object_spilling_directory", "temp_dir", "plasma_directory", "cgroup_path")
+_ZERO_IS_AN_AMOUNT = ("num_cpus", "num_gpus")
 
 
 @dataclass(frozen=True)
@@ -38,7 +75,7 @@ class InitOptions:
 
 
 def sort_options(profile: object, simulate: bool, given: Mapping[str, Any]) -> InitOptions:
-    job = {name: value for name, value in given.items() if value is not None}
+    job = copy_options({name: value for name, value in given.items() if value is not None})
     job.pop("ignore_reinit_error", None)
     if (address := job.pop("address", "auto")) not in ("auto", "local"):
         raise RayLabError(
@@ -49,17 +86,72 @@ def sort_options(profile: object, simulate: bool, given: Mapping[str, Any]) -> I
     if not isinstance(profile, str | dict | None):
         message = f"A profile is a name or a dict, not {type(profile).__name__}."
         raise RayLabError("bad_profile", message, "For example: ray_init('1xA10').")
-    environ = dict(os.environ)
-    if "_temp_dir" in job:
-        environ["RAY_TMPDIR"] = os.fspath(job.pop("_temp_dir"))
-    ignored = [name for name in _MANAGED if job.pop(name, None) is not None]
+    fixed = {name: job.pop(name) for name in FIXED_OPTIONS if name in job}
+    notes = [
+        f"RayLab manages {name} itself, and ignored it: {FIXED_OPTIONS[name].reason}."
+        for name, value in fixed.items()
+        if value not in FIXED_OPTIONS[name].in_effect
+    ]
+    overrides = _overrides({name: job.pop(name) for name in CLUSTER_OPTIONS if name in job})
+    settings = Settings(profile=profile, simulate=bool(simulate), overrides=overrides)
+    return InitOptions(settings, job, dict(os.environ), notes)
+
+
+def copy_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy that Ray may rewrite, as it does a runtime environment and a job config."""
+    copied: dict[str, Any] = _plain(options)
+    if config := copied.get("job_config"):
+        copied["job_config"] = copy.copy(config)
+        vars(copied["job_config"]).update(_plain(vars(config)))
+    return copied
+
+
+def is_same_option(first: object, second: object) -> bool:
+    """Whether two values ask for the same, although each run of a cell makes new objects."""
+    return _comparable(first) == _comparable(second)
+
+
+def _overrides(options: Mapping[str, Any]) -> Overrides:
+    fields = {}
+    for option, value in options.items():
+        name = option.removeprefix("_")
+        # False, an empty value and port 0 all ask for what Ray does by default.
+        if value or name in _ZERO_IS_AN_AMOUNT:
+            # A relative path starts at the notebook's directory, which is not the cluster's.
+            is_path = name in _PATHS and isinstance(value, str)
+            fields[name] = str(Path(value).absolute()) if is_path else value
     try:
-        overrides = Overrides(**{_SHAPING[name]: job.pop(name) for name in _SHAPING.keys() & job})
+        return Overrides(**fields)
     except ValidationError as error:
         raise RayLabError("bad_request", f"An option has a mistake: {explain(error)}.") from None
-    return InitOptions(
-        Settings(profile=profile, simulate=bool(simulate), overrides=overrides),
-        job,
-        environ,
-        [f"RayLab manages {', '.join(ignored)} itself, and ignored it."] if ignored else [],
-    )
+
+
+def _plain(value: Any) -> Any:
+    """Copy dicts and lists, and turn paths and NumPy's numbers into built-in values.
+
+    `copy.deepcopy` would fail on the modules that a runtime environment may list.
+    """
+    match value:
+        case Mapping():
+            return {key: _plain(item) for key, item in value.items()}
+        case list():
+            return [_plain(item) for item in value]
+        case os.PathLike():
+            return os.fspath(value)
+        case bool():
+            return value
+        case Integral():
+            return int(value)
+        case Real():
+            return float(value)
+    return value
+
+
+def _comparable(value: Any) -> object:
+    if isinstance(value, dict):
+        return {key: _comparable(item) for key, item in value.items()}
+    if isinstance(value, FunctionType):
+        return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__
+    if hasattr(value, "set_runtime_env"):  # Ray's JobConfig defines no equality.
+        return _comparable(vars(value))
+    return value
