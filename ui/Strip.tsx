@@ -17,7 +17,7 @@ import {
   unfinished,
   type HolderGroup
 } from './records';
-import type { Cell, CellRef, Waiting } from './wire';
+import type { Advice, Cell, CellRef, Waiting } from './wire';
 import { cellTitle, countsInWords, gpuList, holderName } from './wording';
 
 const MAX_REASONS = 4;
@@ -85,6 +85,7 @@ export function Strip(props: Props): React.JSX.Element {
         {total(cell.nested) > 0 && <p>Nested tasks: {countsInWords(cell.nested)}</p>}
         {total(cell.earlier) > 0 && <p>From an earlier run: {countsInWords(cell.earlier)}</p>}
         {cell.held.length > 0 && !isStale && <HeldResources cell={cell} actions={actions} />}
+        {!isStale && cell.advice.map(advice => <AdviceNote key={advice.message} advice={advice} />)}
         {cell.partial && <p className="raylab-Quiet">{cell.partial}</p>}
         {cell.lost && <p role="status">{cell.lost} This work ended with it.</p>}
         {isStale && inFlight(cell) > 0 && (
@@ -191,6 +192,21 @@ function WaitingReason(props: {
           showsName={holderGroups.length > 1}
         />
       ))}
+    </p>
+  );
+}
+
+/** A message puts code between backticks. */
+function AdviceNote({ advice }: { advice: Advice }): React.JSX.Element {
+  return (
+    <p
+      className="raylab-Advice raylab-Callout raylab-mod-warn"
+      data-code={advice.code}
+      role="status"
+    >
+      {advice.message
+        .split('`')
+        .map((text, index) => (index % 2 ? <code key={index}>{text}</code> : text))}
     </p>
   );
 }

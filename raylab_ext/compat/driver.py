@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -49,15 +49,31 @@ def forget_token() -> None:
     ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
-def describe_to_workers(directory: str, *, marks_output: bool) -> None:
-    """Leave what the launcher needs to start this job's workers like children of this process."""
+def describe_to_workers(
+    directory: str,
+    *,
+    marks_output: bool,
+    number: int = 0,
+    path: tuple[Sequence[str], Sequence[str]] = ((), ()),
+) -> None:
+    """Leave what the launcher needs to start this job's workers like children of this process.
+
+    Args:
+        number: Counts the changes to this process's state. Each has workers of its own.
+        path: What to put before and after the entries of a worker's own `sys.path`.
+    """
     record = {
         "python": sys.executable,
         "cwd": str(Path.cwd()),
         "environ": dict(os.environ),
+        "path_first": path[0],
+        "path_last": path[1],
         "marks_output": marks_output,
     }
-    launcher.driver_file(directory, job_id()).write_text(json.dumps(record))
+    file = launcher.driver_file(directory, job_id(), number)
+    draft = file.with_suffix(".new")  # A worker may be starting, and must not read half a file.
+    draft.write_text(json.dumps(record))
+    draft.replace(file)
 
 
 def job_id() -> str:

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from . import wording
+from . import old_code_wording, wording
 from .diagnosis import ClusterSnapshot, Diagnosis, merge_holders
 from .facts import Wait, WaitCause
 from .holders import make_holder
+from .old_code import OldCode
 from .wire import Cell, CellRef, Counts, FunctionProgress, Holder
 from .work import Actor, GroupReport, Holding, PlacementGroup, RunReport
 
@@ -162,9 +163,21 @@ def _cell(
         started_at=latest.started_at,
         ended_at=latest.ended_at,
         expected_end=None if work.lost or _is_stalled(waiting, own) else latest.expected_end,
+        advice=old_code_wording.advice(_old_code(work, runs)),
         partial=caveat,
         lost=work.lost,
     )
+
+
+def _old_code(work: KernelWork, runs: Sequence[RunReport]) -> list[OldCode]:
+    """Returns what is old in a cell's latest run, and in the actors that its earlier runs left."""
+    if work.lost or not any(run.old_code for run in runs):
+        return []
+    facts = list(runs[-1].old_code)
+    for run in runs[:-1]:
+        facts += [f for f in run.old_code if f.holder_id in {made.id for made in run.created}]
+    alive = {made.id for run in work.runs.values() for made in run.created}
+    return [fact for fact in facts if fact.holder_id is None or fact.holder_id in alive]
 
 
 def _active_holdings(ref: CellRef, snapshot: ClusterSnapshot) -> list[Holding]:

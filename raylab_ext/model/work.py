@@ -3,6 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
+from .old_code import OldCode
 from .wire import Counts, Holder, Record
 
 Amounts = dict[str, float]
@@ -132,6 +133,7 @@ class RunReport(Record):
     groups: list[GroupReport]
     actors: list[Actor]
     placement_groups: list[PlacementGroup]
+    old_code: list[OldCode] = []
 
     @property
     def created(self) -> list[Actor | PlacementGroup]:

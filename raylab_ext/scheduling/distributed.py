@@ -11,6 +11,7 @@ from typing import Any
 import ray
 
 from ..compat.brokered import current_job
+from ..compat.refreshing import for_broker
 from ..compat.submissions import spec_of
 from ..model import wording
 from ..model.errors import RayLabError
@@ -64,7 +65,7 @@ class Distributed:
                 raise RayLabError("infeasible", wording.impossible(verdict))
 
         decide_with_nodes(check_room)
-        job, shape = connection(), (size, dict(spec.resources), options)
+        job, shape = connection(), (size, dict(spec.resources), for_broker(target, options))
         call = job.call(target, args, kwargs)
         if inspect.isclass(target):
             group_id = uuid.uuid4().hex

@@ -9,6 +9,7 @@ from typing import Any
 import ray
 
 from ..compat.brokered import actor_state
+from ..compat.refreshing import for_broker
 from ..compat.submissions import spec_of
 from ..model.cards import shares
 from ..model.feasibility import EPSILON, could_run
@@ -130,7 +131,9 @@ class Remote:
         if count is None:
             count = 1
         name = self._options.get("name") or target.__name__
-        requests = [{**options, "name": name, "num_returns": 1} for options in requests]
+        requests = [
+            for_broker(target, {**options, "name": name, "num_returns": 1}) for options in requests
+        ]
         default = int(os.environ.get("RAY_TASK_MAX_RETRIES", 3))
         for options in requests:
             retries = take_retries(options, default)

@@ -21,11 +21,14 @@ DIRECTORY_VARIABLE = "RAY_RAYLAB_DIRECTORY"
 INHERITED_FILE = "inherited.json"
 STOPPING_FILE = "stopping"
 """Exists once the cluster is stopped, and lives on only until a busy kernel has left it."""
+GENERATION_VARIABLE = "RAYLAB_GENERATION"
+"""In a task's `runtime_env`, it names the driver's state and code that the task must see."""
 _CONTEXT = "--serialized-runtime-env-context="
 
 
-def driver_file(directory: str, job_id: str) -> Path:
-    return Path(directory, f"driver-{job_id}.json")
+def driver_file(directory: str, job_id: str, state: int) -> Path:
+    """The file that holds all that a worker starts with. A driver writes one for each state."""
+    return Path(directory, f"driver-{job_id}-{state}.json")
 
 
 def main() -> None:
@@ -40,7 +43,9 @@ def main() -> None:
     # variables such as PYTHONNOUSERSITE, which a worker takes from its own driver instead.
     arguments = list(dropwhile(lambda argument: argument[:-1] == "-", sys.argv[1:]))
     ray_launcher = Path(arguments[0]).with_name("setup_worker.py")
-    if driver := _load(driver_file(directory, environ.get("RAY_JOB_ID", ""))):
+    generation, arguments = _take_generation(arguments)
+    state = int(generation.partition(".")[0] or 0)
+    if driver := _load(driver_file(directory, environ.get("RAY_JOB_ID", ""), state)):
         inherited = _load(Path(directory, INHERITED_FILE))
         from_ray = {name: value for name, value in environ.items() if inherited.get(name) != value}
         python, environ = driver["python"], {**driver["environ"], **from_ray}
@@ -48,6 +53,8 @@ def main() -> None:
             environ.pop("CUDA_VISIBLE_DEVICES", None)
         if Path(driver["cwd"]).is_dir():
             os.chdir(driver["cwd"])
+    if generation:
+        environ[GENERATION_VARIABLE] = generation  # The observer removes it.
 
     contexts = [argument for argument in arguments if argument.startswith(_CONTEXT)]
     context = json.loads(contexts[0].removeprefix(_CONTEXT)) if contexts else {}
@@ -66,6 +73,22 @@ def main() -> None:
     else:
         arguments.remove("--language=PYTHON")
     os.execve(python, [python, *arguments], environ)
+
+
+def _take_generation(arguments: list[str]) -> tuple[str, list[str]]:
+    """Return the worker's generation, if it has one, and the arguments without it.
+
+    A context that holds nothing else is dropped, which saves running Ray's own launcher.
+    """
+    given = next((argument for argument in arguments if argument.startswith(_CONTEXT)), "")
+    context = json.loads(given.removeprefix(_CONTEXT) or "{}")
+    generation = (context.get("env_vars") or {}).pop(GENERATION_VARIABLE, "")
+    if not generation:
+        return "", arguments
+    others = [argument for argument in arguments if argument != given]
+    if any(value and value != sys.executable for value in context.values()):
+        others.append(_CONTEXT + json.dumps(context))
+    return generation, others
 
 
 def _quoted(path: str) -> str:

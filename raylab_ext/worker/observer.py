@@ -3,11 +3,13 @@
 Ray forwards what a worker prints with the function's name alone, so the task's id is added to that
 name. And Ray reports which GPU a task holds only every 15 seconds, so each assignment is logged.
 
-This runs in the task's Python as a program, and imports nothing of RayLab's. Its first argument
-says whether to mark the output, which only a driver with RayLab can read. Ray's command follows.
+This runs in the task's Python as a program, and imports only its own directory of RayLab. Its first
+argument says whether to mark the output, which only a driver with RayLab can read. Ray's command
+follows.
 """
 
 import gc
+import importlib.util
 import json
 import os
 import runpy
@@ -19,6 +21,7 @@ from typing import Any
 
 ASSIGNMENTS_FILE = "assignments.jsonl"
 TASK_SEPARATOR = " #"
+_PACKAGE = "_raylab_worker"
 
 
 def observe(directory: str, undo: ExitStack, *, marks_output: bool) -> None:
@@ -64,6 +67,23 @@ def observe(directory: str, undo: ExitStack, *, marks_output: bool) -> None:
         _call_before(Worker, "record_task_log_start", mark_output, undo)
 
 
+def refresh(directory: str, undo: ExitStack) -> None:
+    """Do a worker's part in keeping tasks from old code. This must come before Ray's import."""
+    # The task's Python may lack RayLab, or have another version, so this directory is loaded as is.
+    spec: Any = importlib.util.spec_from_file_location(
+        _PACKAGE, Path(__file__).with_name("__init__.py")
+    )
+    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    refresher = importlib.import_module(f"{_PACKAGE}.refreshing").Refresher(directory)
+    from ray._private import utils
+    from ray._private.worker import global_worker
+
+    refresher.patch_ray()
+    _call_before(
+        utils, "set_visible_accelerator_ids", lambda: refresher.before_task(global_worker), undo
+    )
+
+
 def _call_before(owner: object, name: str, note: Callable[..., None], undo: ExitStack) -> None:
     original = getattr(owner, name)
 
@@ -82,6 +102,8 @@ def main() -> None:
         sys.path[0] = str(Path(sys.argv[0]).parent)
     with ExitStack() as undo:
         gc.disable()  # A sixth of the time to import Ray would go on looking for garbage.
+        with suppress(Exception):  # The files are missing, for one, if the driver has no RayLab.
+            refresh(os.environ["RAY_RAYLAB_DIRECTORY"], undo)
         with suppress(ImportError, AttributeError):
             observe(os.environ["RAY_RAYLAB_DIRECTORY"], undo, marks_output=output == "marked")
         gc.freeze()

@@ -8,10 +8,11 @@ from typing import Any
 
 import ray
 
-from ...compat import client, cluster_state, driver, forced_shutdown, init_hook, prints
+from ...compat import client, cluster_state, driver, forced_shutdown, init_hook, prints, refreshing
 from ...compat.patches import Patches, optional
 from ...link.messages import Attached, FindAncestorRun, JoinReply, ReportWork
 from ...model.errors import RayLabError
+from ..freshness.guard import OldCodeGuard
 from ..output.infeasible import InfeasibleWarner
 from ..output.prints import Prints
 from ..tracking.controls import Controls
@@ -116,6 +117,16 @@ class RayDriver:
             marks_output = self._start_tracking()
         if connection.worker_directory:
             driver.describe_to_workers(connection.worker_directory, marks_output=marks_output)
+        if self._tracker:
+            with optional(refreshing.FEATURE):
+                OldCodeGuard(
+                    patches,
+                    self._tracker,
+                    runtime_env=dict(self.options.get("runtime_env") or {}),
+                    worker_directory=connection.worker_directory,
+                    marks_output=marks_output,
+                    has_panel=lambda: bool(self._warner and self._warner.watched),
+                )
 
         def after_shutdown() -> None:
             patches.undo()

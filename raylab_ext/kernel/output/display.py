@@ -224,4 +224,5 @@ def _detail(cell: Cell, now: float) -> str:
             lines.append(f"{label}: {', '.join(f'{n:,} {state}' for state, n in counts if n)}")
     if cell.held:
         lines.append(f"Keeps alive: {_names(cell.held)}")
+    lines += [advice.message for advice in cell.advice]
     return "\n".join(filter(None, [*lines, cell.partial]))

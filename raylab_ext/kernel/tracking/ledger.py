@@ -11,6 +11,7 @@ from typing import Any
 from cachetools import FIFOCache
 
 from ...model.failures import Failure, Outcome
+from ...model.old_code import OldCode
 from ...model.work import Actor, PlacementGroup, Report, Spec
 from .broker_tasks import BrokerTaskMap
 from .executions import CellExecution
@@ -85,6 +86,11 @@ class Ledger:
     def add_placement_group(self, execution: CellExecution, group: PlacementGroup) -> None:
         if not self.holder_of(group.id):
             self._run(execution).placement_groups[group.id] = group
+
+    def set_old_code(self, run: Run, facts: list[OldCode]) -> None:
+        if facts != run.old_code:
+            run.old_code = facts
+            self._changed.add(run)
 
     def holder_of(self, id_: str) -> Run | None:
         """Return the run that created an actor or a placement group."""

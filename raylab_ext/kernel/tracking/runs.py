@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, get_args
 
 from ...model.failures import Failure
+from ...model.old_code import OldCode
 from ...model.wire import Counts, TaskState
 from ...model.work import Actor, GroupReport, PlacementGroup, RunReport, Spec
 from .executions import CellExecution
@@ -64,6 +65,7 @@ class Run:
         self.causes: dict[tuple[str, str], Cause] = {}
         self.actors: dict[str, Actor] = {}
         self.placement_groups: dict[str, PlacementGroup] = {}
+        self.old_code: list[OldCode] = []
         self._ids = bytearray()
         self._states = bytearray()
         self._group_of = array("H")
@@ -174,6 +176,7 @@ class Run:
             ],
             actors=list(self.actors.values()),
             placement_groups=list(self.placement_groups.values()),
+            old_code=self.old_code,
         )
 
     def _expected_end(self) -> float | None:

@@ -43,7 +43,8 @@ class Tracker:
         inspect: Callable[[Ledger], None],
     ) -> None:
         self._publish = publish
-        self._inspect = inspect
+        self.inspectors = [inspect]
+        """Each is called with the ledger at the end of every sweep."""
         self._ledger = Ledger()
         self._queue: deque[Callable[[], None]] = deque()
         self._unchecked: dict[Run, list[Pending]] = {}
@@ -134,7 +135,8 @@ class Tracker:
                     self.settle(unchecked[-count:])
                     del unchecked[-count:]
             self.settle(ledger.running)
-            self._inspect(ledger)
+            for inspect in self.inspectors:
+                inspect(ledger)
             self._trimmer.note_unfinished(sum(len(run.pending) for run in ledger.busy_runs))
 
     def settle(self, entries: Iterable[Pending]) -> int:

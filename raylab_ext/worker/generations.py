@@ -1,0 +1,138 @@
+"""What a driver and its workers agree on, so that no task runs in a worker that has old code.
+
+Ray reuses a worker only for tasks whose `runtime_env` equals the one that it was started for. After
+a change, the driver therefore adds a new generation's name to the `runtime_env` of what it submits.
+The name is two numbers. All that it stands for stays in the cluster's private directory.
+"""
+
+import json
+import os
+import sysconfig
+import zlib
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .launcher import GENERATION_VARIABLE
+
+MISSING = "missing"
+"""The version of a file that does not exist."""
+PACKAGE_DIRECTORIES = ("site-packages", "dist-packages")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_MAX_CHECKSUM_BYTES = 2**20
+
+
+class Generation(NamedTuple):
+    state: int = 0
+    """Counts changes to the driver's variables, directory and `sys.path`."""
+    code: int = 0
+    """Counts changes to the modules that workers have imported, and to the installed packages."""
+
+    def __str__(self) -> str:
+        return f"{self.state}.{self.code}"
+
+    @classmethod
+    def parse(cls, name: str) -> "Generation":
+        return cls(*map(int, name.split(".")))
+
+    @property
+    def number(self) -> int:
+        """A number that is higher for each later generation of the driver's."""
+        return self.state + self.code
+
+
+class JobFiles:
+    """The files through which a driver and its workers tell each other of changes."""
+
+    def __init__(self, directory: str, job_id: str) -> None:
+        prefix = str(Path(directory, f"job-{job_id}-"))
+        self.imports = prefix + "imports.jsonl"
+        """A line `[code generation, path, version]` for each file that a worker has imported."""
+        self.actors = prefix + "actors.jsonl"
+        """A line `[actor id, kind, name, value]` for each thing that an actor depends on."""
+        self.latest = prefix + "latest"
+        """A link to the name of the latest generation."""
+        self.oldest_needed = prefix + "oldest-needed"
+        """A link to the name of the oldest generation that may still have tasks to run."""
+
+
+def write_generation(link: str, generation: Generation) -> None:
+    """Store a name as the target of a symbolic link, which one system call reads atomically."""
+    draft = Path(f"{link}.new")
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(str(generation))
+    draft.replace(link)
+
+
+def read_generation(link: str) -> Generation:
+    return Generation.parse(os.readlink(link))
+
+
+def installed_part(path: str) -> str | None:
+    """Return the part of a path below `site-packages`, or None if it is not in such a directory."""
+    for name in PACKAGE_DIRECTORIES:
+        _, found, rest = f"{path}/".rpartition(f"/{name}/")
+        if found:
+            return rest.removesuffix("/")
+    return None
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file or directory belongs to the standard library or to an installed package."""
+    return f"{path}/".startswith(_STANDARD_LIBRARY) or installed_part(path) is not None
+
+
+def version(path: str) -> str:
+    """Return a value that changes when a file's code does, but not when it is merely saved again.
+
+    One file stands for a whole installed package, so there any replacement counts as a change.
+    """
+    try:
+        status = os.stat(path)
+        if status.st_size > _MAX_CHECKSUM_BYTES or is_installed(path):
+            return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ino}"
+        return f"{status.st_size}-{zlib.crc32(Path(path).read_bytes())}"
+    except OSError:
+        return MISSING
+
+
+def with_generation(options: Mapping[str, Any], generation: Generation) -> dict[str, Any]:
+    """Return the options of a task or actor, changed so that it runs in that generation."""
+    return {**options, "runtime_env": _add(options.get("runtime_env") or {}, generation)}
+
+
+def set_for_task(options: dict[str, Any], generation: Generation) -> None:
+    """Change the arguments of `RemoteFunction._remote`, whose `runtime_env` is serialized."""
+    key = "serialized_runtime_env_info"
+    options[key] = _add_to_serialized(options.get(key), generation)
+
+
+def set_for_actor(options: dict[str, Any], generation: Generation) -> None:
+    """Change the arguments of `ActorClass._remote`."""
+    from ray.runtime_env import RuntimeEnv
+
+    runtime_env = _add(options.get("runtime_env") or {}, generation)
+    options["runtime_env"] = RuntimeEnv(_validate=False, **runtime_env)
+
+
+def without_generation(serialized_runtime_env: str) -> str:
+    if GENERATION_VARIABLE not in serialized_runtime_env:
+        return serialized_runtime_env
+    runtime_env = json.loads(serialized_runtime_env)
+    del runtime_env["env_vars"][GENERATION_VARIABLE]
+    if not runtime_env["env_vars"]:
+        del runtime_env["env_vars"]
+    return json.dumps(runtime_env, sort_keys=True)
+
+
+def _add(runtime_env: Mapping[str, Any], generation: Generation) -> dict[str, Any]:
+    variables = {**(runtime_env.get("env_vars") or {}), GENERATION_VARIABLE: str(generation)}
+    return {**runtime_env, "env_vars": variables}
+
+
+@lru_cache(maxsize=256)
+def _add_to_serialized(serialized_info: str | None, generation: Generation) -> str:
+    info = json.loads(serialized_info or "{}")
+    runtime_env = _add(json.loads(info.get("serializedRuntimeEnv", "{}")), generation)
+    return json.dumps({**info, "serializedRuntimeEnv": json.dumps(runtime_env, sort_keys=True)})
