@@ -46,7 +46,7 @@ class ExistingConfig(Strict):
     def addable(self) -> list[Node]:
         return [_kind_of_node(number, node) for number, node in enumerate(self.scales_to)]
 
-    def read_token(self, environ: Mapping[str, str] = os.environ) -> str | None:
+    def read_token(self, environ: Mapping[str, str]) -> str | None:
         try:
             if self.token_file:
                 with Path(self.token_file).expanduser().open("rb") as file:

@@ -97,7 +97,7 @@ def watch_variables(note: Callable[[str], None], from_driver: Mapping[str, str])
                     note(name)
         return original(environ, name)
 
-    os._Environ.__getitem__ = read  # type: ignore[method-assign,assignment]
+    os._Environ.__getitem__ = read  # type: ignore[method-assign]
 
 
 class _MissingModules:

@@ -77,9 +77,7 @@ def test_tasks_run_without_the_user_site_and_with_both_hooks(started):
     assert started.kernel.value("ray.get(ref)") == (1, "1", "yes")
     cell.until_counts(finished=1)
     # The dashboard reads this through the link to the long directory.
-    until(
-        lambda: "hi" in cell.detail("log", task_id=cell.detail("tasks")["tasks"][0]["id"])["out"]
-    )
+    until(lambda: "hi" in cell.detail("log", task_id=cell.detail("tasks")["tasks"][0]["id"])["out"])
 
 
 def test_the_clusters_options_apply(started, server):

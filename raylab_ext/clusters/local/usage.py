@@ -69,7 +69,7 @@ class LocalUsage(Usage):
 
     def _number(self, node_id: str, slot: int) -> GpuNumber:
         device = self._plan.nodes[self._positions[node_id]].devices[slot]
-        if device.uuid in self._numbers:
+        if device.uuid and device.uuid in self._numbers:
             return self._numbers[device.uuid]
         return GpuNumber(int(device.id) if device.id.isdigit() else slot)
 

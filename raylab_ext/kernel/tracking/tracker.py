@@ -88,7 +88,7 @@ class Tracker:
         """Lock the ledger, add all queued submissions and yield it. Then publish its changes."""
         with self._lock:
             if self._stopped.is_set():
-                raise RayLabError("not_found", "The kernel has remaining the cluster.")
+                raise RayLabError("not_found", "The kernel has left the cluster.")
             self._apply_queued()
             self._read_broker_updates()
             yield self._ledger
