@@ -12,6 +12,7 @@ from ..model.wire import CellRef
 from . import api, jobs
 from .connection.identity import identity
 from .magic_parser import MagicParser
+from .tracking.executions import cell_number
 
 Magic = Callable[..., None]
 
@@ -90,7 +91,7 @@ def _documented_by(parser: MagicParser) -> Callable[[Magic], Magic]:
 
 
 def _running_cell(shell: Any) -> CellRef:
-    count, who = shell.execution_count - 1, identity()
+    count, who = cell_number(), identity()
     request = shell.kernel.get_parent() if hasattr(shell, "kernel") else {}
     cell_id = request.get("metadata", {}).get("cellId") or f"cell-{count}"
     return CellRef(kernel_id=who.kernel_id, path=who.name, cell_id=cell_id, execution_count=count)
