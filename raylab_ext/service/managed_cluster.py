@@ -134,6 +134,10 @@ class ManagedCluster:
         """Like Ray's own, a cluster that only `ray.init()` asked for ends with its drivers."""
         return self.requesters == {"ray.init"} and not self.kernels
 
+    @property
+    def _end_reason(self) -> str:
+        return self._failure.message if self._failure else self.stop_reason
+
     def _state(self) -> Literal["starting", "running", "stopping", "failed"]:
         if self._phase == "ended":
             return "failed" if self._failure else "stopping"
@@ -183,6 +187,8 @@ class ManagedCluster:
 
     def _begin_stopping(self) -> None:
         self._phase = "stopping"
+        for kernel in self.kernels:
+            kernel.work.lost = self._end_reason
         if self._services:
             self._services.close()
             self._services = None
@@ -211,8 +217,7 @@ class ManagedCluster:
         failure = self._failure
         try:
             await self.provider.prepare_to_stop(failure)
-            reason = failure.message if failure else self.stop_reason
-            self._detach_all(reason, is_cluster_alive=not failure)
+            self._detach_all(self._end_reason, is_cluster_alive=not failure)
             if self._leaving:
                 await asyncio.wait(self._leaving, timeout=DETACH_TIMEOUT)
             if self._leaving:

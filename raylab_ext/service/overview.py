@@ -103,7 +103,8 @@ class Overview:
     def _build(self) -> Update:
         nodes: list[NodeUsage] = []
         jobs: list[Job] = []
-        cells: list[Cell] = build_cells(self._departed, ClusterSnapshot(), None)
+        leaving = [kernel.work for kernel in self.kernels if kernel.work.lost]
+        cells: list[Cell] = build_cells([*self._departed, *leaving], ClusterSnapshot(), None)
         for cluster in reversed(self._serving()):
             reader = cluster.services.reader
             works = [kernel.work for kernel in cluster.kernels]

@@ -6,8 +6,10 @@ import pytest
 
 from raylab_ext import RayLabError
 from raylab_ext.clusters.provider import Health
+from raylab_ext.link.messages import ReportWork
 from raylab_ext.model.plan import Settings
-from raylab_ext.model.wire import Selection
+from raylab_ext.model.wire import Counts, Selection
+from raylab_ext.model.work import Demand, GroupReport, Report, RunReport
 from raylab_ext.service import managed_cluster
 from tests.support.provider import OwnProvider, StandInKernel, actor_row, eventually
 
@@ -205,3 +207,21 @@ async def test_a_move_replaces_a_cluster_only_if_that_has_no_work(service, kerne
         await kernels[0].join("large", restart=True)
     local.provider.dashboard.tables["actors"] = []
     assert (await kernels[0].join("large", restart=True)).profile == "large"
+
+
+async def test_lost_work_is_on_show_from_the_first_moment_of_a_stop(service, kernels, monkeypatch):
+    kernel, may_go_on = kernels[0], asyncio.Event()
+    monkeypatch.setattr(OwnProvider, "prepare_to_stop", lambda *_: may_go_on.wait())
+    await kernel.join()
+    group = GroupReport(name="train", demand=Demand(), counts=Counts(running=1))
+    times = {"started_at": 0, "ended_at": None, "expected_end": None}
+    made = {"groups": [group], "actors": [], "placement_groups": []}
+    run = RunReport(id="r", run_id=1, cell_id="c", execution_count=1, **times, **made)
+    report = Report(runs=[run], dropped=[], unverified=0)
+    await kernel.peer.call(ReportWork(attachment_id=kernel.attachment_id, report=report))
+
+    service.manager.get("own").provider.become(RayLabError("cluster_failed", "The GCS died."))
+    await eventually(lambda: states(service) == {"own": "stopping"})
+    (cell,) = service.overview.snapshot().cells
+    may_go_on.set()
+    assert (cell.lost, cell.counts) == ("The GCS died.", Counts(cancelled=1))
