@@ -60,7 +60,8 @@ generate: $(INSTALLED) ## Derive the TypeScript types and the reference of recor
 lock: $(INSTALLED) ## Record the versions that are installed
 	$(VENV)/bin/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
-$(INSTALLED): pyproject.toml constraints.txt package-lock.json $(wildcard etc/*/*)
+$(INSTALLED): pyproject.toml constraints.txt package-lock.json $(wildcard etc/*/*) \
+	raylab_ext/kernel/startup.py
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
 	$(PIP) 'pip>=25.1'
 	$(PIP) --constraint constraints.txt --group dev

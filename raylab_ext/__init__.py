@@ -62,6 +62,7 @@ sys.modules[__name__].__class__ = _Package
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
     """Register the magics. IPython calls this on their first use, or on `%load_ext raylab_ext`."""
+    import_module(".kernel.startup", __name__)  # IPython may not have run it as a startup file.
     shell.register_magics(import_module(".kernel.magics", __name__).RayMagics)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.environments import borrowing_environment
 from tests.support.waiting import until
 
 PING = "ray.get(ray.remote(lambda: 'pong').remote())"
@@ -84,3 +85,12 @@ ray.init(num_cpus=1, include_dashboard=False);
         kernel.run("%ray_init --restart")
         assert kernel.value("ray.get_runtime_context().gcs_address") == server.cluster["address"]
         assert kernel.value(PING) == "pong"
+
+
+def test_load_ext_serves_a_kernel_that_has_no_startup_file(server):
+    python, _ = borrowing_environment(server.directory / "bare")
+    server.add_kernel_spec("bare", python)
+    with server.kernel(name="bare") as kernel:
+        assert kernel.value("'ray_init' in get_ipython().magics_manager.lazy_magics") is False
+        kernel.run("%load_ext raylab_ext\nimport ray\nray.init(num_cpus=1)")
+        kernel.run(PING).until_counts(finished=1)

@@ -1,6 +1,7 @@
 """Make RayLab's magics known to IPython, and have a RayLab server's kernels serve `ray.init()`.
 
-Nothing of RayLab is imported until a magic is used or Ray is imported.
+This is installed as a startup file of IPython, and so runs in the user's namespace. It imports
+nothing of RayLab until a magic is used or Ray is imported.
 """
 
 
@@ -8,10 +9,15 @@ def _set_up_raylab() -> None:
     import importlib.util
     import os
     import sys
+    from types import ModuleType
+    from typing import Any
 
-    from IPython import get_ipython
+    from IPython.core.getipython import get_ipython
 
-    shell = get_ipython()
+    shell: Any = get_ipython()
+    if not shell or getattr(shell, "_has_raylab", False):
+        return
+    shell._has_raylab = True
     for name in ("ray_init", "ray_status", "ray_shutdown", "ray_job", "ray_submit"):
         shell.magics_manager.register_lazy(name, "raylab_ext")
 
@@ -32,16 +38,16 @@ def _set_up_raylab() -> None:
     class RayFinder:
         """Lets Python find Ray as usual, and installs the hook once Ray's module has run."""
 
-        def find_spec(self, name, path=None, target=None):
+        def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
             if name != "ray":
                 return None
             others = [finder for finder in sys.meta_path if finder is not self]
             specs = (finder.find_spec(name, path, target) for finder in others)
-            spec = next(filter(None, specs), None)
+            spec: Any = next(filter(None, specs), None)
             if spec and spec.loader:
                 execute = spec.loader.exec_module
 
-                def execute_and_hook(module):
+                def execute_and_hook(module: ModuleType) -> None:
                     execute(module)
                     if module.__name__ == "ray":
                         sys.meta_path.remove(self)
