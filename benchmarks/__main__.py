@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import browser, faults, idle, polls, proxy, scheduling, startup, tasks
+from . import browser, changes, faults, idle, polls, proxy, scheduling, startup, tasks
 
 BENCHMARKS = {
     "startup": startup.measure,
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "proxy": proxy.measure,
     "polls": polls.measure,
     "idle": idle.measure,
+    "changes": changes.measure,
     "scheduling": scheduling.measure,
     "faults": faults.measure,
 }
