@@ -55,5 +55,6 @@ export async function insertCode(
     notebook.model?.sharedModel.insertCell(index, { cell_type: 'code', source });
     notebook.activeCellIndex = index;
   }
-  panel.activate();
+  // This also brings the notebook's tab to the front.
+  await commands.execute('docmanager:open', { path: panel.context.path, factory: 'Notebook' });
 }
