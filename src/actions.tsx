@@ -76,7 +76,7 @@ export class Actions implements CellActions, JobActions {
   }
 
   logUrl(job: Job): string {
-    return this._api.jobLogUrl(job);
+    return this._api.dashboardUrl(job.cluster_id) + job.log_path;
   }
 
   stopJob(job: Job): void {

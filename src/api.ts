@@ -63,15 +63,6 @@ export class Api {
     return (await this._request<{ log: string }>('GET', `${jobRoute(job)}/log`)).log;
   }
 
-  jobLogUrl(job: wire.Job): string {
-    const query = URLExt.objectToQueryString({
-      submission_id: job.id,
-      lines: -1,
-      download_filename: `${job.id}.log`
-    });
-    return `${this.dashboardUrl(job.cluster_id)}api/v0/logs/file${query}`;
-  }
-
   stopJob(job: wire.Job): Promise<void> {
     return this._request('POST', `${jobRoute(job)}/stop`);
   }

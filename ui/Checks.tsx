@@ -22,7 +22,7 @@ export function Checks({ runChecks }: { runChecks: () => Promise<Finding[]> }): 
     <>
       <Loading of={loaded}>
         {findings => (
-          <ul>
+          <ul aria-label="Findings">
             {[...findings]
               .sort((a, b) => STATUS_ORDER[a.status] - STATUS_ORDER[b.status])
               .map(({ check, status, message, fix }, index) => (

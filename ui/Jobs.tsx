@@ -90,12 +90,14 @@ function Log({ job, actions }: { job: Job; actions: JobActions }): React.JSX.Ele
               <div className="raylab-Job-log" tabIndex={0} role="log">
                 <pre>{log}</pre>
               </div>
-              <p className="raylab-Quiet">
-                At most the last 1,000 lines ·{' '}
-                <a className="raylab-Link" href={actions.logUrl(job)} download>
-                  Download all
-                </a>
-              </p>
+              {job.log_path && (
+                <p className="raylab-Quiet">
+                  At most the last 1,000 lines ·{' '}
+                  <a className="raylab-Link" href={actions.logUrl(job)} download>
+                    Download all
+                  </a>
+                </p>
+              )}
             </>
           )
         }

@@ -589,6 +589,10 @@ export interface Job {
    */
   started_at: number;
   ended_at: number | null;
+  /**
+   * Where its whole log is, relative to the cluster's `dashboard_url`. Null until it starts.
+   */
+  log_path: string | null;
 }
 /**
  * The result of one of the doctor's checks.

@@ -1,5 +1,8 @@
 """The private names and limits of Ray's Jobs API. The server uses them, so they are copied."""
 
+from collections.abc import Mapping
+from typing import Any
+
 SUPERVISOR_CLASS = "JobSupervisor"
 """The actor that holds a job's resources and starts its command."""
 SUPERVISOR_PREFIX = "_ray_internal_job_actor_"
@@ -12,3 +15,9 @@ UPLOAD_LIMIT = 100 * 2**20
 DEFAULT_EXCLUDES = ".git,.venv,venv,__pycache__"
 EXCLUDES_VARIABLE = "RAY_OVERRIDE_RUNTIME_ENV_DEFAULT_EXCLUDES"
 SKIP_GITIGNORE_VARIABLE = "RAY_RUNTIME_ENV_IGNORE_GITIGNORE"
+
+
+def log_file_of(job: Mapping[str, Any]) -> dict[str, str]:
+    """The query for a started job's log. Ray's own lookup by submission id can fail with a 500."""
+    name = LOG_FILE.format(submission_id=job["submission_id"])
+    return {"node_id": job["driver_node_id"], "filename": name}

@@ -419,6 +419,8 @@ class Job(Record):
     started_at: float
     """When it was submitted."""
     ended_at: float | None
+    log_path: str | None = None
+    """Where its whole log is, relative to the cluster's `dashboard_url`. Null until it starts."""
 
     @property
     def is_active(self) -> bool:

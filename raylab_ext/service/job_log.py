@@ -9,7 +9,7 @@ import codecs
 import click
 
 from ..clusters.dashboard import Dashboard, Row
-from ..compat.jobs import LOG_FILE
+from ..compat.jobs import log_file_of
 
 _PANEL_LINES = 1000
 _CELL_LINES = 2000
@@ -24,7 +24,7 @@ async def read_end(dashboard: Dashboard, job: Row, lines: int = _PANEL_LINES) ->
     """The last lines of a job's log, as plain text."""
     if not job["driver_node_id"]:
         return ""  # It has not started.
-    text = await dashboard.log(**_file_of(job), lines=lines)
+    text = await dashboard.log(**log_file_of(job), lines=lines)
     return _drop_overwritten(click.unstyle(text)).replace("\r", "")[-_MOST_CHARACTERS:]
 
 
@@ -61,18 +61,13 @@ class CellLog:
 
     async def _read_new_bytes(self, job: Row) -> bytes:
         # Ray's endless stream of a log is no use here: it can't tell when all has been sent.
-        query, data = {**_file_of(job), "lines": -1}, bytearray()
+        query, data = {**log_file_of(job), "lines": -1}, bytearray()
         async with self._dashboard.request("GET", "/api/v0/logs/file", params=query) as response:
             while len(data) < _MOST_BYTES and (chunk := await response.content.readany()):
                 data += chunk
         new = bytes(data[self._offset :])
         self._offset += len(new)
         return new
-
-
-def _file_of(job: Row) -> dict[str, str]:
-    name = LOG_FILE.format(submission_id=job["submission_id"])
-    return {"node_id": job["driver_node_id"], "filename": name}
 
 
 def _drop_overwritten(text: str) -> str:

@@ -6,11 +6,13 @@ import socket
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from urllib.parse import urlencode
 
 from pydantic import ValidationError
 
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
+from ..compat.jobs import log_file_of
 from ..model.wire import CellRef, Job
 
 NAME_KEY, OWNER_KEY, CELL_KEY = "raylab_name", "raylab_owner", "raylab_cell"
@@ -122,6 +124,7 @@ class JobList:
             message=(row["message"] or "").partition(", last available logs")[0][:2000],
             started_at=(row["start_time"] or 0) / 1000,
             ended_at=row["end_time"] and row["end_time"] / 1000,
+            log_path=_log_path(row),
         )
         # A job with an exit code had started just before the stop, and has ended by itself.
         if job.id in self._stopped_at and row["driver_exit_code"] is None:
@@ -133,6 +136,13 @@ class JobList:
             with suppress(ValidationError):  # Any client of Ray's can write metadata.
                 return self.locate(CellRef.model_validate_json(text))
         return None
+
+
+def _log_path(row: Row) -> str | None:
+    if not row["driver_node_id"]:
+        return None
+    query = {**log_file_of(row), "lines": -1, "download_filename": f"{row['submission_id']}.log"}
+    return f"api/v0/logs/file?{urlencode(query)}"
 
 
 def _metadata(row: Row) -> dict[str, str]:

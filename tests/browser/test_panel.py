@@ -224,6 +224,9 @@ def test_an_existing_cluster_its_jobs_and_the_checks(browser, server, tmp_path):
         lab.panel.get_by_role("button", name="Log of jobs.ipynb [1]").click()
         expect(lab.panel.get_by_role("log")).to_contain_text("step 4")
         lab.screenshot("panel-jobs")
+        with lab.page.expect_download() as download:
+            lab.panel.get_by_role("link", name="Download all").click()
+        assert "step 0" in download.value.path().read_text()
 
         # The socket drops, and the panel comes back by itself.
         lab.page.evaluate("eventSockets.at(-1).close()")
@@ -255,7 +258,8 @@ def test_an_existing_cluster_its_jobs_and_the_checks(browser, server, tmp_path):
         expect(lab.panel.get_by_role("button", name="Start simulated")).to_be_visible()
         expect(lab.panel.get_by_label("Accelerator")).to_have_value("2xA10")
         lab.panel.get_by_role("heading", name="Checks").click()
-        expect(lab.panel.get_by_role("listitem").first).to_contain_text("Cluster goneerror")
+        findings = lab.panel.get_by_role("list", name="Findings").get_by_role("listitem")
+        expect(findings.first).to_contain_text("Cluster goneerror")
         lab.set_theme("Dark")
         lab.screenshot("panel-checks")
         lab.close()

@@ -87,10 +87,10 @@ raise SystemError("on purpose")""")
     assert "caf\ufffd\n\x1b[31mred\x1b[0m\n" in cell.printed
     assert "\r3000 of 3000\n" in cell.printed
     assert "SystemError: on purpose" in cell.printed
-    job_id = jobs(server)[0]["id"]
-    log = server.get(f"clusters/local/jobs/{job_id}/log")["log"]
+    job = jobs(server)[0]
+    log = server.get(f"clusters/local/jobs/{job['id']}/log")["log"]
     assert "caf\ufffd\nred\n3000 of 3000\n" in log
-    whole = f"{server.url}raylab/dashboard/local/api/v0/logs/file?submission_id={job_id}&lines=-1"
+    whole = f"{server.url}raylab/dashboard/local/{job['log_path']}"
     assert b"caf\xe9" in server.http.get(whole).content
 
 
@@ -100,6 +100,7 @@ def test_a_job_and_its_tasks_run_in_the_kernels_environment_under_its_cell(kerne
     (packages / "tiny.py").write_text("NAME = 'replaced by --pip'")
     server.add_kernel_spec("other", python)
     with server.kernel("folder/other.ipynb", "other") as other:
+        other.run("%load_ext raylab_ext")
         cell = other.run(f"""%%ray_job --no-wait --pip {tiny_wheel(server.root)}
 import ray, time
 def names():
