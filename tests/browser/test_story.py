@@ -42,8 +42,13 @@ def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
     expect(strip).to_contain_text(re.compile(r"2 of 8 · \d+ s · about .* left.*running on"))
     lab.select("submit")
     lab.screenshot("story-queue")
+    lab.panel.get_by_role("button", name="Stop", exact=True).click()
+    expect(lab.dialog).to_contain_text("unfinished tasks of multiply")
+    lab.screenshot("story-stop", lab.dialog.locator(".jp-Dialog-content"))
+    lab.dialog.get_by_role("button", name="Cancel").click()
 
     lab.select("init")
+    lab.screenshot("story-attached", lab.cell("%ray_init"))
     with lab.context.expect_page() as opened:
         lab.output("%ray_init").get_by_role("link", name="Open dashboard").click()
     expect(opened.value.get_by_text("Recent jobs")).to_be_visible()

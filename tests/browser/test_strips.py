@@ -198,3 +198,26 @@ def test_settings_hide_the_strips_and_notify(lab):
     toast = lab.page.locator(".jp-toast-message")
     expect(toast).to_contain_text("settings.ipynb [2]: 1 finished after")
     expect(lab.page.locator(".raylab-CellQueue")).to_have_count(0)
+
+
+def test_a_notebook_that_was_written_for_ray_alone(lab):
+    lab.server.stop_cluster()
+    lab.open_new(
+        "plain.ipynb",
+        init="import os, time\nimport ray\nray.shutdown()\nray.init(num_cpus=1);",
+        work="@ray.remote\ndef step():\n    while not os.path.exists('go'):\n"
+        "        time.sleep(0.1)\nray.get([step.remote() for _ in range(3)])",
+    )
+    lab.show_panel()
+    lab.command("notebook:run-all-cells")
+    expect(lab.output("ray.init")).to_contain_text("Ray cluster: auto")
+    strip = lab.strip_of("step.remote")
+    expect(strip).to_contain_text("1 running 2 waiting")
+    expect(strip).to_contain_text("Waiting for a CPU, held by step from this cell.")
+    lab.screenshot("strip-plain-init")
+    with lab.context.expect_page() as opened:
+        lab.output("ray.init").get_by_role("link").click()
+    expect(opened.value.get_by_text("Recent jobs")).to_be_visible()
+    opened.value.close()
+    (lab.server.root / "go").touch()
+    expect(strip).to_contain_text("3 finished")

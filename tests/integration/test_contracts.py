@@ -173,8 +173,11 @@ def patched():
 ray.get(raylab_ext.remote(whole_node=True)(lambda: 1).remote())
 before = patched()
 ray.shutdown()
-{"cancel", "_remote", "disconnect", "profile", "start"} <= set(before), patched()
-""") == (True, [])
+after = patched()
+hook = sys.modules["raylab_ext.compat.init_hook"]
+hook.patches.undo()
+{"cancel", "_remote", "disconnect", "profile", "start"} <= set(before), after, patched()
+""") == (True, ["init"], [])
     kernel.run("%ray_init")
 
 

@@ -16,7 +16,7 @@ import logging, os, subprocess, sys, time
 def resources():
     import ray
     hidden = ("memory", "object_store_memory")
-    found = ray.cluster_resources().items()
+    found = sorted(ray.cluster_resources().items())
     return {name: n for name, n in found if name not in hidden and not name.startswith("node:")}
 
 def run(function, **options):
@@ -33,7 +33,7 @@ NOTEBOOKS = {
         "run(lambda: 'fits', num_cpus=1.5), os.getenv('RAY_ADDRESS')",
         "ray.init()",
         "type(ray.init(num_cpus=99, ignore_reinit_error=True)).__name__, resources()",
-        "from ray.util import state\nlen(state.list_nodes())",
+        "from ray.util import state\nlen(state.list_nodes(context.address_info['gcs_address']))",
         "import inspect, pickle\n"
         "pickle.loads(pickle.dumps(ray.init)) is ray.init, str(inspect.signature(ray.init))",
         "child = 'import ray; ray.init(num_cpus=7, include_dashboard=False); "
@@ -116,9 +116,10 @@ def servers(tmp_path_factory):
                 Server(
                     tmp_path_factory.mktemp("server"),
                     config={"RayLab": {"serve_ray_init": is_served}},
-                    # An empty directory keeps a `ray start` on this machine from being found.
                     env={
-                        "RAY_TMPDIR": stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+                        # An empty directory keeps a `ray start` on this machine from being found.
+                        "RAY_TMPDIR": stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")),
+                        "PYTHONHASHSEED": "0",  # Some of Ray's messages list a set.
                     },
                 )
             )

@@ -101,10 +101,10 @@ def test_a_change_of_the_current_cluster_is_sent():
 @pytest.mark.parametrize(
     ("route", "scheme", "message"),
     [
-        ("local/?theme=dark", "dark", "Ray is not running."),
+        ("own/?theme=dark", "dark", "Ray is not running."),
         ("team/?theme=light", "light", "RayLab is not connected to team."),
         ("local-2/", "light dark", "The cluster local-2 is not running or not connected."),
-        ("local/?theme=%22%3E%E9", "light dark", "Ray is not running."),
+        ("own/?theme=%22%3E%E9", "light dark", "Ray is not running."),
     ],
 )
 async def test_a_stopped_dashboard_follows_the_theme(client, route, scheme, message):

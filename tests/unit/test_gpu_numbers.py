@@ -27,7 +27,7 @@ def slices(card, count):
 @pytest.fixture
 def machine_with(monkeypatch):
     def install(gpus, visible=None):
-        monkeypatch.setattr(nvml, "installed_gpus", lambda: (gpus, ""))
+        monkeypatch.setattr(nvml, "installed_gpus", lambda: nvml.Installed(gpus, ""))
         # CUDA's order is the reverse of nvidia-smi's.
         monkeypatch.setattr(detect, "_cuda_order", lambda: [gpu.uuid for gpu in reversed(gpus)])
         return detect.detect({"CUDA_VISIBLE_DEVICES": visible} if visible else {})
