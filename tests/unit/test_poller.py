@@ -20,6 +20,7 @@ pytestmark = pytest.mark.anyio
 JOB = {"type": "SUBMISSION", "submission_id": "j", "job_id": "02", "status": "RUNNING"}
 JOB |= {
     "metadata": {},
+    "driver_node_id": "n",
     "entrypoint": "python a.py",
     "message": "",
     "start_time": 1,
