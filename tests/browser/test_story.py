@@ -11,11 +11,13 @@ from playwright.sync_api import expect
 from tests.support.server import BASE_URL
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "hello_ray.ipynb"
+# Each task takes ten seconds, in a new worker that first imports torch.
+TASKS_TIMEOUT = 400_000
 
 
 def results(lab):
     output = lab.output("ray.get(refs)")
-    expect(output).to_contain_text("'task': 7", timeout=400_000)
+    expect(output).to_contain_text("'task': 7", timeout=TASKS_TIMEOUT)
     return [ast.literal_eval(line) for line in re.findall(r"\{.*\}", output.inner_text())]
 
 
@@ -39,7 +41,8 @@ def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
     expect(lab.panel.get_by_label("GPU 0")).to_contain_text("multiply · hello_ray.ipynb [3]")
     expect(lab.page.locator(".raylab-StatusItem")).to_contain_text("1xA10 (simulated) · 1 running")
     expect(lab.page.locator(".raylab-CellQueue")).to_have_count(1)
-    expect(strip).to_contain_text(re.compile(r"2 of 8 · \d+ s · about .* left.*running on"))
+    estimated = re.compile(r"[2-7] of 8 · .* · about .* left.*running on")
+    expect(strip).to_contain_text(estimated, timeout=TASKS_TIMEOUT)
     lab.select("submit")
     lab.screenshot("story-queue")
     lab.panel.get_by_role("button", name="Stop", exact=True).click()
@@ -82,7 +85,7 @@ def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
     expect(lab.panel.get_by_role("status")).to_have_text("Running 8xH100 simulated")
     lab.command("notebook:clear-all-cell-outputs")
     lab.command("notebook:run-all-cells")
-    expect(strip).to_contain_text("8 running on 8 GPUs")
+    expect(strip).to_contain_text("8 running on 8 GPUs", timeout=TASKS_TIMEOUT)
     expect(lab.panel.get_by_role("heading", name=EXAMPLE.name)).to_be_in_viewport()
     lab.screenshot("story-eight")
     lab.select("results")

@@ -216,7 +216,7 @@ def test_a_notebook_that_was_written_for_ray_alone(lab):
     expect(strip).to_contain_text("Waiting for a CPU, held by step from this cell.")
     lab.screenshot("strip-plain-init")
     with lab.context.expect_page() as opened:
-        lab.output("ray.init").get_by_role("link").click()
+        lab.output("ray.init").get_by_role("link", name="Open dashboard").click()
     expect(opened.value.get_by_text("Recent jobs")).to_be_visible()
     opened.value.close()
     (lab.server.root / "go").touch()
