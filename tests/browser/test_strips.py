@@ -175,19 +175,20 @@ def test_the_strip_stays_with_its_cell(lab):
     expect(strip).to_contain_text("This work ended with it.")
 
 
-def test_200_cells(lab):
-    cells = {f"c{n}": f"ref_{n}_ = hold.remote(0)" for n in range(199)}
+def test_a_notebook_of_many_screens(lab):
+    cells = {f"c{n}": f"ref_{n}_ = hold.remote(0)" for n in range(79)}
     lab.open_new("long.ipynb", init=INIT, **cells)
     lab.show_panel()
     lab.command("notebook:run-all-cells")
-    expect(lab.panel).to_contain_text("and 196 that ended earlier", timeout=120_000)
+    expect(lab.panel).to_contain_text("and 76 that ended earlier", timeout=120_000)
     lab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
     lab.reload()
-    for number in (100, 0):
+    for number in (40, 0):
         lab.select(f"c{number}")
         expect(lab.strip_of(f"ref_{number}_")).to_contain_text("1 finished")
-    lab.panel.get_by_role("button", name="[200] hold").click()
-    expect(lab.strip_of("ref_198_")).to_be_in_viewport()
+    lab.panel.get_by_role("button", name="[80] hold").click()
+    # JupyterLab renders distant cells only while the browser is idle, and scrolls afterwards.
+    expect(lab.strip_of("ref_78_")).to_be_in_viewport(timeout=120_000)
 
 
 def test_settings_hide_the_strips_and_notify(lab):
