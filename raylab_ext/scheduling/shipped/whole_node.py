@@ -2,8 +2,13 @@
 
 Ray grants a request for all of a node's CPUs at once on an idle node, and never on a node that
 stays busy. If the request has not started soon, a node is therefore drained: placeholder tasks of
-one CPU each, which compete fairly with the small tasks, take its CPUs as they become free. Once
-they hold all of them, the call runs on that node without reserving any CPU itself.
+one CPU each take its CPUs as they become free. Once they hold all of them, the call runs on that
+node without reserving any CPU itself.
+
+A raylet groups waiting tasks into scheduling classes by what they ask for. It passes over a class
+that runs more than its share, and serves the others in an arbitrary order that changes only with
+the set of classes. So each placeholder is in a class of its own, and spare ones are added while a
+drain lasts. Otherwise a stream of small tasks could keep the last CPU for ever.
 """
 
 import asyncio
@@ -25,6 +30,8 @@ _FIRST_DRAIN_TIMEOUT = 20
 
 The timeout doubles each time, so that some drain finishes in the end.
 """
+_SPARE_HOLDERS = 30
+_SPARE_INTERVAL = 0.25
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -94,13 +101,26 @@ class Drain:
             ray.cancel(self._holders.pop(), recursive=False)
 
     async def _collect_cpus(self) -> None:
-        holder = _cpu_holder.options(name=self._name, scheduling_strategy=self._affinity)
         for _ in range(self._missing_cpus):
-            ref = holder.remote(self._broker, self._race.id, self.number)
-            self._holders.append(ref)
-            self._race.report("support", ref.task_id().hex())
-            asyncio.ensure_future(ref).add_done_callback(lambda ended: ended.exception())
+            self._submit_holder()
+        for _ in range(_SPARE_HOLDERS):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_all_cpus.wait(), _SPARE_INTERVAL)
+            if self._has_all_cpus.is_set():
+                return
+            self._submit_holder()
         await self._has_all_cpus.wait()
+
+    def _submit_holder(self) -> None:
+        ref = _cpu_holder.options(
+            name=self._name,
+            scheduling_strategy=self._affinity,
+            # Every node matches this selector, which only sets the scheduling class apart.
+            label_selector={"raylab.io/unused": f"!{len(self._holders)}"},
+        ).remote(self._broker, self._race.id, self.number)
+        self._holders.append(ref)
+        self._race.report("support", ref.task_id().hex())
+        asyncio.ensure_future(ref).add_done_callback(lambda ended: ended.exception())
 
 
 class DrainManager:
