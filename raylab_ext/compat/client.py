@@ -1,5 +1,6 @@
 """Ray Client (`ray://`), under which the driver is a process in the cluster."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable
@@ -11,14 +12,51 @@ import ray
 from ..model.address import Address
 from ..model.environ import uses_tls
 from ..model.errors import RayLabError
-from .patches import Patches
+from .patches import Patches, optional
 
 T = TypeVar("T")
+
+_CONNECTION_ATTEMPTS = 10
 
 
 def connection() -> Any:
     """The Ray Client's connection, or None unless this process is a Ray Client."""
     return ray.util.client.ray.get_context().client_worker
+
+
+def connect_with_retries(connect: Callable[[], T]) -> T:
+    """Call again while the cluster fails to start the process for this client.
+
+    Ray's client server forks that process while gRPC's threads run, which now and then kills it.
+    """
+    from ray.util.client.worker import Worker
+
+    def close_on_failure(original: Any) -> Any:
+        # Ray would close the connection politely, and wait 40 seconds for the dead process.
+        def server_init(worker: Any, *args: Any, **kwargs: Any) -> None:
+            try:
+                original(worker, *args, **kwargs)
+            except ConnectionAbortedError:
+                worker._in_shutdown = True
+                with Patches() as quiet:
+                    quiet.set(logging.getLogger("ray.util.client.dataclient"), "disabled", True)
+                    worker.channel.close()
+                    worker.data_client.close()
+                raise
+
+        return server_init
+
+    with Patches() as patches:
+        with optional("give up a failed connection at once"):
+            patches.wrap(Worker, "_server_init", close_on_failure)
+        for _ in range(_CONNECTION_ATTEMPTS - 1):
+            try:
+                return connect()
+            except ConnectionAbortedError as error:
+                if "Starting Ray client server failed" not in str(error):
+                    raise
+                ray.util.disconnect()
+        return connect()
 
 
 class _Evaluated:

@@ -238,17 +238,13 @@ waiting = [ThreadPoolExecutor().submit(way, never) for way in ways]
     server.stop_cluster()
 
 
-def test_a_client_server_that_fails_to_start_is_tried_again(server):
+def test_a_client_server_that_fails_to_start_is_tried_again(server, outside):
+    failures_to_come = outside.fail_next_clients(13)
     with server.kernel("retry.ipynb") as kernel:
-        kernel.run("""
-from ray.util.client.worker import Worker
-real = Worker._server_init
-def fail_once(*_):
-    Worker._server_init = real
-    raise ConnectionAbortedError("Starting Ray client server failed.")
-Worker._server_init = fail_once
-%ray_init team
-""")
+        assert "Starting Ray client server failed" in kernel.fail("%ray_init team")
+        assert failures_to_come() == 3
+        assert kernel.run("%ray_init team").printed == ""
+        assert failures_to_come() == 0
         kernel.run("import ray; ray.get(ray.remote(lambda: 1).remote())").until_counts(finished=1)
 
 

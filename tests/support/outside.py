@@ -21,6 +21,18 @@ from .waiting import until
 
 HERE, HOST = "198.51.100.1", "198.51.100.2"
 RAY = str(Path(sys.executable).with_name("ray"))
+SITE_HOOK = """
+import os, pathlib, sys
+sys.modules["raylab_ext"] = None
+
+def fail_if_asked():
+    for marker in pathlib.Path(__file__).parent.glob("client-failure-*"):
+        marker.unlink()
+        os._exit(1)
+
+if "--mode=proxy" in sys.orig_argv:
+    os.register_at_fork(after_in_child=fail_if_asked)
+"""
 
 
 def ip(arguments):
@@ -34,9 +46,11 @@ class OutsideCluster:
         self.log = directory / "ray.log"
         self.http = requests.Session()
         self.http.trust_env = False
-        (directory / "sitecustomize.py").write_text("import sys; sys.modules['raylab_ext'] = None")
+        (directory / "sitecustomize.py").write_text(SITE_HOOK)
         self._environ = {**os.environ, **env, "PYTHONPATH": str(directory), "HOME": str(directory)}
         self._environ.update(RAY_AUTH_MODE="token", RAY_USAGE_STATS_ENABLED="0")
+        # Otherwise Ray's client server now and then loses a client's process as it forks it.
+        self._environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
         self._environ["PATH"] = f"{Path(RAY).parent}:{os.environ['PATH']}"
         self._directory = directory
         self.start()
@@ -75,6 +89,12 @@ class OutsideCluster:
 
     def _said(self):
         return self.log.read_text() if self.log.exists() else ""
+
+    def fail_next_clients(self, count):
+        """Returns what tells how many of those failures are still to come."""
+        for number in range(count):
+            (self._directory / f"client-failure-{number}").touch()
+        return lambda: len(list(self._directory.glob("client-failure-*")))
 
     def set_link(self, state):
         ip(f"link set outer {state}")

@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import ray
@@ -77,7 +78,9 @@ class RayDriver:
             if ipython():
                 connecting.enter_context(init_hook.named_entrypoint(identity().name))
             init = served_init or init_hook.init_without_hook
-            self.ray_context = _init(init, address, copy_options(options))
+            call = partial(init, address, **copy_options(options))
+            is_client = address.startswith("ray://")
+            self.ray_context = client.connect_with_retries(call) if is_client else call()
         self._begin_watching()
 
     def adopt(self, ray_context: Any) -> None:
@@ -165,18 +168,6 @@ class RayDriver:
                 tracker.stop()
 
 
-def _init(init: Callable[..., Any], address: str, options: Mapping[str, Any]) -> Any:
-    """Try up to three times, since a busy head may fail to start the process for a Ray Client."""
-    for _ in range(2):
-        try:
-            return init(address, **options)
-        except ConnectionAbortedError as error:
-            if "Starting Ray client server failed" not in str(error):
-                raise
-            ray.util.disconnect()
-    return init(address, **options)
-
-
 @contextmanager
 def _explaining_failure(address: str) -> Iterator[None]:
     try:
@@ -191,13 +182,12 @@ def _explaining_failure(address: str) -> Iterator[None]:
 @contextmanager
 def _without_greeting() -> Iterator[None]:
     """Ray's greeting has a dashboard link that a browser on another machine can't open."""
-    logger = logging.getLogger("ray._private.worker")
 
     def is_serious(record: logging.LogRecord) -> bool:
         return record.levelno > logging.INFO
 
-    logger.addFilter(is_serious)
-    try:
+    with ExitStack() as filters:
+        for logger in map(logging.getLogger, ("ray._private.worker", "ray.client_builder")):
+            logger.addFilter(is_serious)
+            filters.callback(logger.removeFilter, is_serious)
         yield
-    finally:
-        logger.removeFilter(is_serious)
