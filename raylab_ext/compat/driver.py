@@ -11,11 +11,10 @@ from typing import Any
 import ray
 from ray._private import ray_constants
 
+from ..model.environ import OUTLIVE_THE_GCS
 from ..worker import launcher
 from . import client
 from .patches import Patches
-
-_GCS_WAIT_SECONDS = 2_000_000
 
 
 def apply_settings(
@@ -39,7 +38,7 @@ def outliving_the_gcs() -> Iterator[None]:
     not survive. Subprocesses keep the default, because nothing would tell them to detach.
     """
     with Patches() as patches:
-        patches.set_environ({"RAY_gcs_rpc_server_reconnect_timeout_s": str(_GCS_WAIT_SECONDS)})
+        patches.set_environ(OUTLIVE_THE_GCS)
         _reload_settings()
         yield
 

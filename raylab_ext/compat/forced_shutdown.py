@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
@@ -23,7 +23,7 @@ from ray._private import auto_init_hook, profiling
 from ray._private import worker as ray_worker
 
 from ..model.errors import RayLabError
-from . import client
+from . import client, key_value_calls
 from .patches import Patches, optional
 
 _CALLERS_OF_THE_CORE = {
@@ -94,6 +94,7 @@ class ForcedShutdown:
 
     def __init__(self, patches: Patches) -> None:
         self._cause: tuple[str, str] | None = None
+        self._own_threads: set[int | None] = set()
         self._is_connected = True
         self._is_client = client.connection() is not None
         self._awaited_generators: set[object] = set()
@@ -103,12 +104,14 @@ class ForcedShutdown:
                 self._explain_client_calls(patches)
             else:
                 self._explain_core_calls(patches)
+                key_value_calls.wait_with(patches, self._wait_for_gcs)
 
     def run(self, reason: str, hint: str, *, is_cluster_alive: bool) -> None:
         """Shut Ray down, unless the user has done so already."""
         with ray_worker._connect_or_shutdown_lock:
             if not self._is_connected:
                 return
+            self._own_threads = _threads_of_the_shutdown()
             self._cause = reason, hint
             refuse_calls(reason, hint)
             if not self._is_client:
@@ -119,6 +122,14 @@ class ForcedShutdown:
         """Replace the error of a call that the shutdown has ended."""
         if error is not None and self._cause:
             raise RayLabError("detached", *self._cause) from None
+
+    def _wait_for_gcs(self, call: Future[Any]) -> Any:
+        while not wait([call], _CHECK_INTERVAL).done:
+            if self._cause and threading.get_ident() in self._own_threads:
+                return None  # Ray's own threads only look up a setting, and must end quietly.
+            if self._cause:
+                raise RayLabError("detached", *self._cause)
+        return call.result()
 
     def _explain_core_calls(self, patches: Patches) -> None:
         def wrap_profile(original: Any) -> Any:

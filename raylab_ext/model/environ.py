@@ -11,6 +11,9 @@ LINK_VARIABLE = "RAYLAB_LINK"
 SERVE_VARIABLE = "RAYLAB_SERVE_RAY_INIT"
 """Holds the pid of a server whose kernels serve `ray.init()`. IPython's startup file reads it."""
 
+OUTLIVE_THE_GCS = {"RAY_gcs_rpc_server_reconnect_timeout_s": "2000000"}
+"""Without this, each of Ray's processes ends itself a minute after it has lost the GCS."""
+
 # Ray's system settings are in lower case. Its dashboard and object store have a few in capitals.
 _CLUSTER_SETTING = re.compile(r"RAY_([a-z]|DASHBOARD_|OBJECT_STORE_|DEFAULT_OBJECT_STORE_)")
 

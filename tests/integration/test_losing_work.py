@@ -36,6 +36,7 @@ def kernel(server):
 @pytest.mark.parametrize("ending", ["stop", "crash"])
 def test_a_kernel_that_holds_the_gil_outlasts_its_cluster(server, ending):
     os.mkfifo(fifo := server.root / f"gate-{ending}")
+    server.stop_cluster()  # The kernel's variable must reach the cluster's processes too.
     with server.kernel() as kernel:
         kernel.run(f"""
 import os
@@ -62,6 +63,29 @@ os.environ["RAY_gcs_rpc_server_reconnect_timeout_s"] = "1"  # Ray's own limit is
         until(lambda: not any(map(is_alive, processes)))
         assert "Run %ray_init" in kernel.fail(PING)
         assert kernel.value(f"%ray_init\nkept, {PING}") == (7, "pong")
+
+
+def test_threads_that_wait_for_a_dead_gcs_end_with_the_cause(server, kernel):
+    server.part("GCS").suspend()
+    kernel.run("""
+import sys, threading
+from ray._private import ray_logging, worker
+from ray.autoscaler.v2 import utils
+
+# Ray's printing thread asks the GCS how to read the autoscaler's lines, and holds a lock meanwhile.
+utils.cached_is_autoscaler_v2 = None
+emit = ray_logging.global_worker_stdstream_dispatcher.emit
+batch = {"pid": "autoscaler", "lines": ["line"], "is_err": False, "ip": "", "localhost": ""}
+printer = worker.global_worker.logger_thread = threading.Thread(target=emit, args=[batch])
+printer.start()
+defining = ThreadPoolExecutor().submit(lambda: ray.remote(lambda: "new").remote())
+while sum(thread.name == "raylab-gcs-call" for thread in threading.enumerate()) < 2:
+    time.sleep(0.01)
+""")
+    server.part("GCS").kill()
+    assert "Ray stopped" in kernel.value("str(defining.exception(60))")
+    until(lambda: kernel.value("ray.is_initialized()") is False)
+    assert kernel.value(f"%ray_init 2xA10 --simulate\nkept, {PING}") == (7, "pong")
 
 
 def test_every_way_of_waiting_ends_with_the_cause(server, kernel):

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import psutil
 
 from ...link.messages import Interpreter
-from ...model.environ import loopback_variables, with_changes
+from ...model.environ import OUTLIVE_THE_GCS, loopback_variables, with_changes
 from ...model.errors import RayLabError
 from ...model.plan import Plan
 from ...model.work import Node
@@ -39,6 +39,8 @@ _FIXED: dict[str, str | None] = {
     # A worker that starts before it has a job can't be given its notebook's environment.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    # A raylet must stay until every kernel has left, because its end would be theirs too.
+    **OUTLIVE_THE_GCS,
     # These take any free port, so that clusters don't clash.
     "AUTOSCALER_METRIC_PORT": "0",
     "DASHBOARD_METRIC_PORT": "0",
