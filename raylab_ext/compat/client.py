@@ -31,24 +31,9 @@ def connect_with_retries(connect: Callable[[], T]) -> T:
     """
     from ray.util.client.worker import Worker
 
-    def close_on_failure(original: Any) -> Any:
-        # Ray would close the connection politely, and wait 40 seconds for the dead process.
-        def server_init(worker: Any, *args: Any, **kwargs: Any) -> None:
-            try:
-                original(worker, *args, **kwargs)
-            except ConnectionAbortedError:
-                worker._in_shutdown = True
-                with Patches() as quiet:
-                    quiet.set(logging.getLogger("ray.util.client.dataclient"), "disabled", True)
-                    worker.channel.close()
-                    worker.data_client.close()
-                raise
-
-        return server_init
-
     with Patches() as patches:
         with optional("give up a failed connection at once"):
-            patches.wrap(Worker, "_server_init", close_on_failure)
+            patches.wrap(Worker, "_server_init", _closing_on_failure)
         for _ in range(_CONNECTION_ATTEMPTS - 1):
             try:
                 return connect()
@@ -57,6 +42,24 @@ def connect_with_retries(connect: Callable[[], T]) -> T:
                     raise
                 ray.util.disconnect()
         return connect()
+
+
+def _closing_on_failure(original: Any) -> Any:
+    """Close a failed connection at once. Ray would wait 40 seconds for the server to end it."""
+
+    def server_init(worker: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            original(worker, *args, **kwargs)
+        except ConnectionAbortedError:
+            worker._in_shutdown = True
+            with Patches() as quiet:
+                # This logger would report the closing as an error.
+                quiet.set(logging.getLogger("ray.util.client.dataclient"), "disabled", True)
+                worker.channel.close()
+                worker.data_client.close()
+            raise
+
+    return server_init
 
 
 class _Evaluated:

@@ -243,7 +243,9 @@ def test_a_client_server_that_fails_to_start_is_tried_again(server, outside):
     with server.kernel("retry.ipynb") as kernel:
         assert "Starting Ray client server failed" in kernel.fail("%ray_init team")
         assert failures_to_come() == 3
-        assert "ERROR" not in kernel.run("%ray_init team").printed
+        printed = kernel.run("%ray_init team").printed
+        assert "ERROR" not in printed
+        assert "Passing the following kwargs" not in printed
         assert failures_to_come() == 0
         kernel.run("import ray; ray.get(ray.remote(lambda: 1).remote())").until_counts(finished=1)
 

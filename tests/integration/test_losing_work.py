@@ -68,7 +68,7 @@ os.environ["RAY_gcs_rpc_server_reconnect_timeout_s"] = "1"  # Ray's own limit is
 def test_threads_that_wait_for_a_dead_gcs_end_with_the_cause(server, kernel):
     server.part("GCS").suspend()
     kernel.run("""
-import sys, threading
+import threading
 from ray._private import ray_logging, worker
 from ray.autoscaler.v2 import utils
 

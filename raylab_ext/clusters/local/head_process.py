@@ -39,7 +39,7 @@ _FIXED: dict[str, str | None] = {
     # A worker that starts before it has a job can't be given its notebook's environment.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
-    # A raylet must stay until every kernel has left, because its end would be theirs too.
+    # A raylet must stay until every kernel has left, since Ray ends a driver that loses it.
     **OUTLIVE_THE_GCS,
     # These take any free port, so that clusters don't clash.
     "AUTOSCALER_METRIC_PORT": "0",

@@ -12,6 +12,7 @@ import ray
 from ...compat import client, cluster_state, driver, forced_shutdown, init_hook, prints, refreshing
 from ...compat.patches import Patches, optional
 from ...link.messages import Attached, FindAncestorRun, JoinReply, ReportWork
+from ...model.address import Address
 from ...model.errors import RayLabError
 from ..freshness.guard import OldCodeGuard
 from ..output.infeasible import InfeasibleWarner
@@ -78,9 +79,8 @@ class RayDriver:
             if ipython():
                 connecting.enter_context(init_hook.named_entrypoint(identity().name))
             init = served_init or init_hook.init_without_hook
-            call = partial(init, address, **copy_options(options))
-            is_client = address.startswith("ray://")
-            self.ray_context = client.connect_with_retries(call) if is_client else call()
+            call = partial(init, str(address), **copy_options(options))
+            self.ray_context = client.connect_with_retries(call) if address.is_client else call()
         self._begin_watching()
 
     def adopt(self, ray_context: Any) -> None:
@@ -169,7 +169,7 @@ class RayDriver:
 
 
 @contextmanager
-def _explaining_failure(address: str) -> Iterator[None]:
+def _explaining_failure(address: Address) -> Iterator[None]:
     try:
         yield
     except ConnectionError as error:
@@ -181,7 +181,11 @@ def _explaining_failure(address: str) -> Iterator[None]:
 
 @contextmanager
 def _without_greeting() -> Iterator[None]:
-    """Ray's greeting has a dashboard link that a browser on another machine can't open."""
+    """Hide what Ray logs as it connects, except for warnings and errors.
+
+    Its greeting has a dashboard link that a browser on another machine can't open, and Ray Client
+    lists its options again for each attempt.
+    """
 
     def is_serious(record: logging.LogRecord) -> bool:
         return record.levelno > logging.INFO

@@ -20,7 +20,7 @@ from ...model.work import Node
 
 
 class ConnectionPlan(NamedTuple):
-    address: str
+    address: Address
     variables: dict[str, str | None]
     """The environment variables to set, or with None to unset, while attached."""
     notes: list[str]
@@ -46,7 +46,7 @@ def plan_connection(cluster: Cluster, connection: ConnectionInfo) -> ConnectionP
         dashboard_url = connection.dashboard_url or ""
         variables = remote_variables(os.environ, address, dashboard_url, connection.token_path)
     note = f"No node of the cluster runs on this machine, so the kernel uses {address}."
-    return ConnectionPlan(str(address), variables, [note] if address != given else [])
+    return ConnectionPlan(address, variables, [note] if address != given else [])
 
 
 def _usable_address(address: Address, nodes: Sequence[Node]) -> Address:

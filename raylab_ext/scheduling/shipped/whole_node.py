@@ -7,8 +7,8 @@ node without reserving any CPU itself.
 
 A raylet groups waiting tasks into scheduling classes by what they ask for. It passes over a class
 that runs more than its share, and serves the others in an arbitrary order that changes only with
-the set of classes. So each placeholder is in a class of its own, and spare ones are added while a
-drain lasts. Otherwise a stream of small tasks could keep the last CPU for ever.
+the set of classes. So each placeholder is in a class of its own, and a drain that is slow adds
+spare ones. Otherwise a stream of small tasks could keep the last CPU for ever.
 """
 
 import asyncio
@@ -31,7 +31,9 @@ _FIRST_DRAIN_TIMEOUT = 20
 The timeout doubles each time, so that some drain finishes in the end.
 """
 _SPARE_HOLDERS = 30
+"""The most placeholders that a drain submits beyond one for each CPU."""
 _SPARE_INTERVAL = 0.25
+"""How many seconds a drain waits before each spare placeholder."""
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
