@@ -132,11 +132,11 @@ refs = [model.divide.remote(n) for n in range(3)] + [ray.remote(lambda: bytes(10
     shown = mixed.until_counts(finished=5, failed=1)
     assert [f["name"] for f in shown["functions"]] == ["Model.divide", "<lambda>", "dropped"]
     assert "ZeroDivisionError" in mixed.detail("errors")["errors"][0]["cause"]
-    held = until(lambda: len(held := mixed.cell["held"]) == 2 and held)
+    held = until(lambda: len(held := mixed.shown["held"]) == 2 and held)
     body = {"kernel_id": kernel.id, "id": held[1]["id"]}
     assert server.request("POST", "release", json=body).ok
     kernel.run("del model, refs")
-    until(lambda: mixed.cell["held"] == [])
+    until(lambda: mixed.shown["held"] == [])
 
     waits = kernel.run("""
 never, later = (hold.options(num_gpus=0, resources={"big": n}).remote() for n in (5, 4))
@@ -234,7 +234,7 @@ waiting = [ThreadPoolExecutor().submit(way, never) for way in ways]
         mover.run(f"raylab_ext.ray_init({profile!r}, restart=True)\n%ray_shutdown --cluster")
         assert "Nothing was stopped" in mover.run("%ray_shutdown --cluster").printed
         assert server.get("clusters/local")["attached"] == ["local.ipynb"]
-        assert work.cell["held"]
+        assert work.shown["held"]
     server.stop_cluster()
 
 
@@ -308,9 +308,9 @@ def test_an_outage_then_a_new_cluster_with_a_new_token(kernel, server, outside):
     cell.until_counts(running=1)
     outside.set_link("down")
     until(lambda: state() == "failed")
-    assert "can't be reached" in cell.cell["partial"]
+    assert "can't be reached" in cell.shown["partial"]
     outside.set_link("up")
-    until(lambda: state() == "running" and cell.cell["partial"] is None)
+    until(lambda: state() == "running" and cell.shown["partial"] is None)
     cell.until_counts(running=1)
 
     outside.stop()

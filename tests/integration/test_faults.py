@@ -44,7 +44,7 @@ def test_a_part_of_the_cluster(server, kernel, part, how):
     server.part(part).send_signal(how)
     # Both reads also show that the server still answers.
     until(lambda: f"{part} " in (server.cluster["error"] or {}).get("message", ""))
-    until(lambda: f"{part} " in (cell.cell["lost"] or cell.cell["partial"] or ""))
+    until(lambda: f"{part} " in (cell.shown["lost"] or cell.shown["partial"] or ""))
 
     kernel.run("%ray_init cpu --restart")
     assert (kernel.value("kept"), kernel.value(PING)) == (7, "pong")
@@ -61,7 +61,7 @@ def test_a_worker(server, kernel, how):
     pid = until(lambda: cell.detail("tasks")["tasks"][0]["pid"])
     os.kill(pid, how)
     if how == signal.SIGSTOP:
-        until(lambda: f"frozen (process {pid})" in (cell.cell["partial"] or ""))
+        until(lambda: f"frozen (process {pid})" in (cell.shown["partial"] or ""))
         cell.cancel(force=True)
         cell.until_counts(cancelled=1)
     else:
@@ -75,10 +75,10 @@ def test_the_kernel(server, kernel):
         process = psutil.Process(other.value("%ray_init\nimport os, ray, time; os.getpid()"))
         cell = start_work(other)
         process.suspend()
-        until(lambda: "kernel" in (cell.cell["partial"] or ""))
+        until(lambda: "kernel" in (cell.shown["partial"] or ""))
         kernel.run(PING).until_counts(finished=1)
         process.resume()
-        until(lambda: cell.cell["partial"] is None)
+        until(lambda: cell.shown["partial"] is None)
         process.kill()
         assert cell.until_counts(cancelled=1)["lost"] == "The kernel stopped."
         until(lambda: free_cpus(server))
@@ -136,7 +136,7 @@ def test_a_full_temporary_directory(new_server):
         cell = start_work(kernel)
         kernel.run(f"!cat /dev/zero > {disk}/filler")
         until(lambda: "is full" in (server.cluster["error"] or {}).get("message", ""))
-        assert "is full" in cell.cell["partial"]
+        assert "is full" in cell.shown["partial"]
         kernel.run("%ray_init cpu --restart")
         assert kernel.value(PING) == "pong"
         assert not server.ray_directory.parent.is_relative_to(disk)

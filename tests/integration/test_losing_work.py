@@ -49,7 +49,7 @@ os.environ["RAY_gcs_rpc_server_reconnect_timeout_s"] = "1"  # Ray's own limit is
         processes = server.cluster_processes()
         (worker,) = [process for process in processes if process.pid == pid]
         busy = kernel.begin(f"ctypes.PyDLL(None).open({bytes(fifo)!r}, 0); ray.put(bytes(10**6))")
-        until(lambda: "does not answer" in (held.cell["partial"] or ""))
+        until(lambda: "does not answer" in (held.shown["partial"] or ""))
         if ending == "stop":
             server.stop_cluster()
             assert server.cluster is None
@@ -208,8 +208,8 @@ groups = [ray.util.placement_group([{"CPU": 0.1}]) for _ in range(8)]
         until(lambda: server.get("queue")["nodes"][0]["reserved"]["CPU"] == 0.8)
         # A group that Ray's list lacked would read as pending, and then as gone.
         until(
-            lambda: [holder["pending"] for holder in cell.cell["held"]] == [True] * 8 + [False] * 8
+            lambda: [holder["pending"] for holder in cell.shown["held"]] == [True] * 8 + [False] * 8
         )
         assert server.cluster["work_is_known"]
         kernel.run("del actors; ray.util.remove_placement_group(groups[0])")
-        until(lambda: len(cell.cell["held"]) == 7)
+        until(lambda: len(cell.shown["held"]) == 7)

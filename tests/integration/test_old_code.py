@@ -38,7 +38,7 @@ def kernel(server):
 
 
 def advice(execution):
-    return [advice["message"] for advice in execution.cell["advice"]]
+    return [advice["message"] for advice in execution.shown["advice"]]
 
 
 def test_tasks_see_an_edit_and_nothing_is_lost(kernel, server):

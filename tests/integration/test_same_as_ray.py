@@ -141,7 +141,8 @@ def test_a_notebook_cannot_tell(servers, name):
             kernel.run(f"{SETUP}\ndirectory, ports = {directory!r}, {free_ports(2)}")
         printed = ""
         for source in NOTEBOOKS[name]:
-            theirs, ours = [kernel.begin(source) for kernel in kernels]
+            # One runs at a time, since a raylet gives up if its agent is slow to start.
+            theirs, ours = [kernel.begin(source).wait() for kernel in kernels]
             assert outcome(ours) == outcome(theirs), source
             assert (
                 name == "mistakes"

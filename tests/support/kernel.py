@@ -56,6 +56,11 @@ class Execution:
         cells = self.kernel.server.get("queue")["cells"]
         return next((cell for cell in cells if (cell["kernel_id"], cell["cell_id"]) == key), None)
 
+    @property
+    def shown(self):
+        """This cell's record, once the kernel's first report of it has reached the server."""
+        return until(lambda: self.cell)
+
     def until_counts(self, timeout=120, **expected):
         def check():
             cell = self.cell

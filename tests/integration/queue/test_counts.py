@@ -130,12 +130,12 @@ actor = Async.remote()
     first, second = kernel.run("a = branch.remote(1, 'a')"), kernel.run("b = actor.run.remote()")
     first.until_counts(running=1)
     second.until_counts(running=1)
-    until(lambda: nonzero(first.cell["nested"]) == {"running": 3})
-    until(lambda: nonzero(second.cell["nested"]) == {"running": 1})
+    until(lambda: nonzero(first.shown["nested"]) == {"running": 3})
+    until(lambda: nonzero(second.shown["nested"]) == {"running": 1})
     kernel.open_gate("a")
-    until(lambda: nonzero(first.cell["nested"]) == {"finished": 3})
+    until(lambda: nonzero(first.shown["nested"]) == {"finished": 3})
     until(lambda: "leaf a" in first.printed)
-    assert first.cell["partial"] is None
+    assert first.shown["partial"] is None
 
 
 def test_a_rerun_starts_a_new_count_and_shows_what_is_left(kernel):
@@ -162,11 +162,11 @@ ray.get(model.wait.remote("."))
     cell.until_counts(finished=2)
     places = "ray.experimental.get_object_locations([big])[big]['node_ids']"
     assert kernel.value(f"{places} == [there]")
-    assert [holder["name"] for holder in cell.cell["held"]] == ["Model"]
+    assert [holder["name"] for holder in cell.shown["held"]] == ["Model"]
     kernel.run("del big, model")
     references = "ray._private.worker.global_worker.core_worker.get_all_reference_counts()"
     until(lambda: kernel.value(f"len({references})") == 0)
-    until(lambda: cell.cell["held"] == [])
+    until(lambda: cell.shown["held"] == [])
 
 
 def test_a_fault_in_raylab_does_not_reach_the_users_code(kernel):

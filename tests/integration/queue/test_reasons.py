@@ -28,7 +28,7 @@ waits = echo.options(num_gpus=1, num_cpus=0).remote(5)
     cell.until_waiting("busy", "the placement group workers from cell [2]")
     waiting = cell.until_waiting("busy", "the actor Model from test_what_a_task")
     assert waiting["message"].endswith("Let that end, or cancel it.")
-    until(lambda: len(trainer.cell["gpus"]) == 8)
+    until(lambda: len(trainer.shown["gpus"]) == 8)
     trainer.cancel(force=True)
     assert kernel.value("ray.get(waits)") == 5
 
@@ -53,7 +53,7 @@ def train(workers, tasks=0):
     assert waiting["name"] == "nested gated"
     behind = kernel.run("c = train.remote(2)")
     behind.until_waiting("busy", "held by the placement group of 1")
-    assert [waiting["name"] for waiting in inside.cell["waiting"]] == ["nested gated"]
+    assert [waiting["name"] for waiting in inside.shown["waiting"]] == ["nested gated"]
 
 
 def test_requests_that_can_never_start(kernel, server):

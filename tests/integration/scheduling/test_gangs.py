@@ -153,7 +153,7 @@ class Shard:
     assert kernel.value("ray.get(group.push.remote('c'))")[2] == [12, "a", "b", "c"]
     blocked = kernel.run("ref = ray.remote(num_gpus=1)(lambda: 1).remote()")
     blocked.until_waiting("busy", "held by the actor group Shard from cell")
-    assert [holder["name"] for holder in creation.cell["held"]] == ["actor group Shard"]
+    assert [holder["name"] for holder in creation.shown["held"]] == ["actor group Shard"]
 
     assert "rank 2 of 3" in kernel.fail("ray.get(group.fail.remote({2}))")
     assert kernel.value("ray.get(ref)") == 1
