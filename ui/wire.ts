@@ -14,6 +14,10 @@ export type WireRecord =
   | Waiting
   | FunctionProgress
   | Advice
+  | Curve
+  | Progress
+  | Part
+  | Workload
   | Cell
   | CancelRequest
   | CancelResult
@@ -223,115 +227,146 @@ export interface Cluster {
    * False while Ray has not listed all of its work, so that there may be more than is shown.
    */
   work_is_known: boolean;
+  /**
+   * Its Ray Serve applications, whoever deployed them.
+   */
+  applications: Workload[];
+  /**
+   * The work of its jobs, and of scripts that don't use RayLab. `path` names each.
+   */
+  programs: Cell[];
+  /**
+   * Detached actors and placement groups that no cell or program lists.
+   */
+  detached: Holder[];
 }
 /**
- * Tasks and actor calls, by state.
+ * One execution of a dataset, one training or tuning run, or one Serve application.
  */
-export interface Counts {
-  waiting: number;
-  running: number;
-  finished: number;
-  failed: number;
-  cancelled: number;
-}
-/**
- * A notebook cell.
- */
-export interface CellRef {
-  kernel_id: string;
+export interface Workload {
+  done: number | null;
   /**
-   * The notebook's path on the server, or the script's name.
+   * Null if it is not known.
    */
-  path: string;
+  total: number | null;
   /**
-   * Empty if only the notebook is known.
+   * The latest value of each reported number. Null stands for one that is not finite.
    */
-  cell_id: string;
-  execution_count: number | null;
-}
-/**
- * Something that holds resources.
- */
-export interface Holder {
-  kind: 'task' | 'actor' | 'placement_group';
-  /**
-   * What users know it as. A job is an actor to Ray, and an actor group a placement group.
-   */
-  form: 'task' | 'actor' | 'job' | 'placement_group' | 'actor_group';
+  metrics: {
+    [k: string]: number | null;
+  };
+  curves: Curve[];
   id: string;
-  /**
-   * Its function, class, job id or given name. A placement group may have none.
-   */
-  label: string;
-  /**
-   * Its label in words, such as `placement group train`.
-   */
+  kind: 'data' | 'train' | 'tune' | 'serve';
   name: string;
+  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
   /**
-   * How many tasks of one function and cell this stands for.
+   * What `done` and `total` count: `rows`, `steps`, `trials` or `replicas`.
    */
-  count: number;
+  unit: string;
+  parts: Part[];
   /**
-   * An actor with no call in flight.
+   * How much `done` grows in a second.
    */
-  idle: boolean;
+  rate: number | null;
+  expected_end: number | null;
   /**
-   * An actor or placement group that is not placed yet, and so holds nothing.
+   * The line that names its failure.
    */
-  pending: boolean;
+  error: string | null;
+  traceback: string | null;
   /**
-   * An actor or placement group that a cell created itself, rather than through a task.
+   * What else the user should know of it, such as why it can't advance.
    */
-  releasable: boolean;
-  resources: {
-    [k: string]: number;
+  note: string;
+  /**
+   * An application's status in Serve's words, such as `DEPLOYING`.
+   */
+  status: string;
+  /**
+   * An application's route prefix.
+   */
+  route: string | null;
+}
+/**
+ * The history of one reported number, thinned to at most 100 points. All values are finite.
+ */
+export interface Curve {
+  name: string;
+  steps: number[];
+  values: number[];
+}
+/**
+ * An operator, a rank, a trial or a deployment.
+ */
+export interface Part {
+  done: number | null;
+  /**
+   * Null if it is not known.
+   */
+  total: number | null;
+  /**
+   * The latest value of each reported number. Null stands for one that is not finite.
+   */
+  metrics: {
+    [k: string]: number | null;
+  };
+  curves: Curve[];
+  name: string;
+  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
+  /**
+   * How much `done` grows in a second.
+   */
+  rate: number | null;
+  /**
+   * A trial's parameters. Nested keys are joined with `/`, and other values are given as text.
+   */
+  config: {
+    [k: string]: boolean | number | string | null;
   };
   /**
-   * Null for work that no attached notebook submitted.
+   * The line that names its failure.
    */
-  cell: CellRef | null;
-}
-/**
- * Work that waits for one reason.
- */
-export interface Waiting {
-  reason: 'busy' | 'infeasible' | 'dependency' | 'actor' | 'starting' | 'scaling';
+  error: string | null;
+  traceback: string | null;
   /**
-   * Tasks and calls; 0 if what waits is an actor, a placement group or a nested task.
+   * The best trial, the operator that is the bottleneck, or a rank that the others wait for.
    */
-  count: number;
+  mark: ('best' | 'slowest' | 'silent') | null;
   /**
-   * The cause and the way out.
+   * What else the user should know of it.
    */
-  message: string;
+  note: string;
+  rank: number | null;
   /**
-   * The function, actor or placement group.
+   * What `GET log` takes for its log.
    */
-  name: string;
-  holders: Holder[];
-}
-/**
- * One function's share of a cell's counts.
- */
-export interface FunctionProgress {
-  name: string;
+  task_id: string | null;
+  node: string | null;
+  gpus: string[];
   /**
-   * The class, if the function is an actor's method.
+   * Its stack trace while it runs, relative to the dashboard.
    */
-  actor_class: string | null;
-  counts: Counts;
-}
-/**
- * Something about a cell's work that the user may want to change.
- */
-export interface Advice {
-  code: 'old_code';
-  message: string;
+  stack_url: string | null;
 }
 /**
  * The work of a cell's latest run, and what its earlier runs left alive.
+ *
+ * `done`, `total`, `metrics` and `curves` are what its tasks gave to `report`.
  */
 export interface Cell {
+  done: number | null;
+  /**
+   * Null if it is not known.
+   */
+  total: number | null;
+  /**
+   * The latest value of each reported number. Null stands for one that is not finite.
+   */
+  metrics: {
+    [k: string]: number | null;
+  };
+  curves: Curve[];
   kernel_id: string;
   /**
    * The notebook's path on the server, or the script's name.
@@ -351,13 +386,34 @@ export interface Cell {
    * The latest run's number within its kernel. It changes when the cell runs again.
    */
   run_id: number;
+  /**
+   * The outcome of the latest run and all below it. It is `failed` as soon as any of that is.
+   */
+  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
+  /**
+   * Whether it, or an earlier run, has unfinished work that `POST cancel` would end.
+   */
+  cancellable: boolean;
   counts: Counts;
+  /**
+   * How many of its actors failed in their constructors.
+   */
+  failed_actors: number;
+  workloads: Workload[];
+  /**
+   * The ranks of its latest `distributed` call.
+   */
+  ranks: Part[];
+  /**
+   * Earlier runs that are unfinished, or that failed after the cell had run again.
+   */
+  earlier_runs: Cell[];
   functions: FunctionProgress[];
   waiting: Waiting[];
   earlier: Counts;
   nested: Counts;
   /**
-   * The cell's live actors and placement groups.
+   * The live actors and placement groups that the cell or its tasks created.
    */
   held: Holder[];
   /**
@@ -381,11 +437,145 @@ export interface Cell {
   lost: string | null;
 }
 /**
+ * Tasks and actor calls, by state.
+ */
+export interface Counts {
+  waiting: number;
+  running: number;
+  finished: number;
+  failed: number;
+  cancelled: number;
+}
+/**
+ * One function's share of a cell's counts.
+ */
+export interface FunctionProgress {
+  name: string;
+  /**
+   * The class, if the function is an actor's method.
+   */
+  actor_class: string | null;
+  counts: Counts;
+}
+/**
+ * Work that waits for one reason.
+ */
+export interface Waiting {
+  reason: 'busy' | 'infeasible' | 'dependency' | 'actor' | 'starting' | 'scaling';
+  /**
+   * Tasks and calls; 0 if what waits is an actor, a placement group or a nested task.
+   */
+  count: number;
+  /**
+   * The cause and the way out.
+   */
+  message: string;
+  /**
+   * The function, actor or placement group.
+   */
+  name: string;
+  holders: Holder[];
+}
+/**
+ * Something that holds resources.
+ */
+export interface Holder {
+  kind: 'task' | 'actor' | 'placement_group';
+  /**
+   * What users know it as. What a library manages has the form of that library's workload.
+   */
+  form:
+    | 'task'
+    | 'actor'
+    | 'job'
+    | 'placement_group'
+    | 'actor_group'
+    | 'data'
+    | 'train'
+    | 'tune'
+    | 'serve';
+  id: string;
+  /**
+   * Its function, class, job id, workload or given name. A placement group may have none.
+   */
+  label: string;
+  /**
+   * Its label in words, such as `placement group train`.
+   */
+  name: string;
+  /**
+   * How many tasks of one function and cell this stands for.
+   */
+  count: number;
+  /**
+   * An actor with no call in flight.
+   */
+  idle: boolean;
+  /**
+   * An actor or placement group that is not placed yet, and so holds nothing.
+   */
+  pending: boolean;
+  /**
+   * An actor or placement group that `POST release` can end.
+   */
+  releasable: boolean;
+  resources: {
+    [k: string]: number;
+  };
+  /**
+   * Null for work that no attached notebook submitted.
+   */
+  cell: CellRef | null;
+}
+/**
+ * A notebook cell.
+ */
+export interface CellRef {
+  kernel_id: string;
+  /**
+   * The notebook's path on the server, or the script's name.
+   */
+  path: string;
+  /**
+   * Empty if only the notebook is known.
+   */
+  cell_id: string;
+  execution_count: number | null;
+}
+/**
+ * Something about a cell's work that the user may want to change.
+ */
+export interface Advice {
+  code: 'old_code';
+  message: string;
+}
+/**
+ * How far some work has come, in its own units.
+ */
+export interface Progress {
+  done: number | null;
+  /**
+   * Null if it is not known.
+   */
+  total: number | null;
+  /**
+   * The latest value of each reported number. Null stands for one that is not finite.
+   */
+  metrics: {
+    [k: string]: number | null;
+  };
+  curves: Curve[];
+}
+/**
  * The body of `POST cancel`.
  */
 export interface CancelRequest {
-  kernel_id: string;
-  cell_id: string;
+  kernel_id: string | null;
+  cell_id: string | null;
+  /**
+   * The `id` of one run or program, in place of `kernel_id` and `cell_id`.
+   */
+  run: string | null;
   /**
    * One task, in place of all the cell's.
    */
@@ -412,7 +602,11 @@ export interface CancelResult {
  * The body of `POST release`.
  */
 export interface ReleaseRequest {
-  kernel_id: string;
+  kernel_id: string | null;
+  /**
+   * In place of `kernel_id`, for a holder that no attached kernel has.
+   */
+  cluster_id: string | null;
   /**
    * A `Holder` that is an actor or a placement group.
    */
@@ -430,6 +624,18 @@ export interface Task {
   name: string;
   state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
   job_id: string;
+  /**
+   * Whether another task submitted it. These follow the run's own tasks.
+   */
+  is_nested: boolean;
+  /**
+   * A `distributed` call and a training run have one entry for each rank.
+   */
+  rank: number | null;
+  /**
+   * How many times it has been retried.
+   */
+  attempt: number;
   started_at: number | null;
   ended_at: number | null;
   node: string | null;

@@ -1,18 +1,20 @@
 """Tell a listener of each task, actor call, actor and placement group that this driver submits."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, get_args
 
 import ray
 from ray.actor import ActorClass, ActorHandle
 from ray.remote_function import RemoteFunction
 from ray.util.placement_group import PlacementGroup
 
+from ..model.wire import WorkloadKind
 from ..model.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Spec, is_helper
 from .patches import Patches, optional, warn_once
 
 FEATURE = "follow tasks"
 _TASK_ID_SIZE = 24  # An object's id begins with the id of the task that returns it.
+_LIBRARIES: dict[str, WorkloadKind] = {kind: kind for kind in get_args(WorkloadKind)}
 
 
 class Listener(Protocol):
@@ -77,9 +79,9 @@ def watch(patches: Patches, listener: Listener) -> None:
             with optional(FEATURE):
                 name = self.__ray_metadata__.class_name
                 if not is_helper(name):
-                    listener.actor(
-                        listener.execution(), spec_of(name, name, options), handle._actor_id.hex()
-                    )
+                    module = handle._ray_actor_creation_function_descriptor.module_name
+                    spec = spec_of(name, name, options, _library_of(module))
+                    listener.actor(listener.execution(), spec, handle._actor_id.hex())
             return handle
 
         return create
@@ -109,18 +111,30 @@ def _dependencies(options: Mapping[str, Any]) -> Sequence[bytes]:
     return tuple(task_id(value) for value in arguments if type(value) is ray.ObjectRef)
 
 
+def _library_of(module: str) -> WorkloadKind | None:
+    return _LIBRARIES.get(module.split(".", 2)[1]) if module.startswith("ray.") else None
+
+
 def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> Spec:
-    name = function._function_name.rpartition(".")[2]
-    return spec_of(options.get("name") or name, name, options)
+    module, _, name = function._function_name.rpartition(".")
+    return spec_of(options.get("name") or name, name, options, _library_of(module))
 
 
 def _call_spec(handle: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> Spec:
-    actor = handle._ray_actor_creation_function_descriptor.class_name.rpartition("<locals>.")[2]
+    descriptor = handle._ray_actor_creation_function_descriptor
+    actor = descriptor.class_name.rpartition("<locals>.")[2]
     name = f"{actor}.{positional[0] if positional else options['method_name']}"
-    return Spec(options.get("name") or name, name, actor_id=handle._actor_id.hex())
+    return Spec(
+        options.get("name") or name,
+        name,
+        actor_id=handle._actor_id.hex(),
+        library=_library_of(descriptor.module_name),
+    )
 
 
-def spec_of(name: str, function: str, options: Mapping[str, Any]) -> Spec:
+def spec_of(
+    name: str, function: str, options: Mapping[str, Any], library: WorkloadKind | None = None
+) -> Spec:
     cpus = options.get("num_cpus")
     resources = {
         "GPU": options.get("num_gpus"),
@@ -146,4 +160,5 @@ def spec_of(name: str, function: str, options: Mapping[str, Any]) -> Spec:
         tuple(tuple(selector.items()) for selector in selectors) if all(selectors) else (),
         group.id.hex() if in_group else None,
         getattr(strategy, "placement_group_bundle_index", bundle_index),
+        library=library,
     )

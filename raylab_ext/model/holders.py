@@ -12,6 +12,10 @@ _KINDS: dict[HolderForm, Literal["task", "actor", "placement_group"]] = {
     "job": "actor",
     "placement_group": "placement_group",
     "actor_group": "placement_group",
+    "data": "actor",
+    "train": "actor",
+    "tune": "actor",
+    "serve": "actor",
 }
 
 

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 TaskState = Literal["waiting", "running", "finished", "failed", "cancelled"]
 Reason = Literal["busy", "infeasible", "dependency", "actor", "starting", "scaling"]
-HolderForm = Literal["task", "actor", "job", "placement_group", "actor_group"]
+WorkloadKind = Literal["data", "train", "tune", "serve"]
+HolderForm = Literal["task", "actor", "job", "placement_group", "actor_group", WorkloadKind]
 
 
 class Record(BaseModel):
@@ -145,6 +146,12 @@ class Cluster(Record):
     """What else a stop or a disconnection would end, as of the latest poll."""
     work_is_known: bool = False
     """False while Ray has not listed all of its work, so that there may be more than is shown."""
+    applications: list["Workload"] = []
+    """Its Ray Serve applications, whoever deployed them."""
+    programs: list["Cell"] = []
+    """The work of its jobs, and of scripts that don't use RayLab. `path` names each."""
+    detached: list["Holder"] = []
+    """Detached actors and placement groups that no cell or program lists."""
 
 
 class Counts(Record):
@@ -184,10 +191,10 @@ class Holder(Record):
 
     kind: Literal["task", "actor", "placement_group"]
     form: HolderForm
-    """What users know it as. A job is an actor to Ray, and an actor group a placement group."""
+    """What users know it as. What a library manages has the form of that library's workload."""
     id: str
     label: str
-    """Its function, class, job id or given name. A placement group may have none."""
+    """Its function, class, job id, workload or given name. A placement group may have none."""
     name: str
     """Its label in words, such as `placement group train`."""
     count: int = 1
@@ -197,7 +204,7 @@ class Holder(Record):
     pending: bool = False
     """An actor or placement group that is not placed yet, and so holds nothing."""
     releasable: bool = False
-    """An actor or placement group that a cell created itself, rather than through a task."""
+    """An actor or placement group that `POST release` can end."""
     resources: dict[str, float] = {}
     cell: CellRef | None = None
     """Null for work that no attached notebook submitted."""
@@ -232,16 +239,98 @@ class Advice(Record):
     message: str
 
 
-class Cell(CellRef):
-    """The work of a cell's latest run, and what its earlier runs left alive."""
+class Curve(Record):
+    """The history of one reported number, thinned to at most 100 points. All values are finite."""
+
+    name: str
+    steps: list[float]
+    values: list[float]
+
+
+class Progress(Record):
+    """How far some work has come, in its own units."""
+
+    done: float | None = None
+    total: float | None = None
+    """Null if it is not known."""
+    metrics: dict[str, float | None] = {}
+    """The latest value of each reported number. Null stands for one that is not finite."""
+    curves: list[Curve] = []
+
+
+class Part(Progress):
+    """An operator, a rank, a trial or a deployment."""
+
+    name: str
+    state: TaskState
+    rate: float | None = None
+    """How much `done` grows in a second."""
+    config: dict[str, bool | int | float | str | None] = {}
+    """A trial's parameters. Nested keys are joined with `/`, and other values are given as text."""
+    error: str | None = None
+    """The line that names its failure."""
+    traceback: str | None = None
+    mark: Literal["best", "slowest", "silent"] | None = None
+    """The best trial, the operator that is the bottleneck, or a rank that the others wait for."""
+    note: str = ""
+    """What else the user should know of it."""
+    rank: int | None = None
+    task_id: str | None = None
+    """What `GET log` takes for its log."""
+    node: str | None = None
+    gpus: list[str] = []
+    stack_url: str | None = None
+    """Its stack trace while it runs, relative to the dashboard."""
+
+
+class Workload(Progress):
+    """One execution of a dataset, one training or tuning run, or one Serve application."""
+
+    id: str
+    kind: WorkloadKind
+    name: str
+    state: TaskState
+    unit: str = ""
+    """What `done` and `total` count: `rows`, `steps`, `trials` or `replicas`."""
+    parts: list[Part] = []
+    rate: float | None = None
+    """How much `done` grows in a second."""
+    expected_end: float | None = None
+    error: str | None = None
+    """The line that names its failure."""
+    traceback: str | None = None
+    note: str = ""
+    """What else the user should know of it, such as why it can't advance."""
+    status: str = ""
+    """An application's status in Serve's words, such as `DEPLOYING`."""
+    route: str | None = None
+    """An application's route prefix."""
+
+
+class Cell(CellRef, Progress):
+    """The work of a cell's latest run, and what its earlier runs left alive.
+
+    `done`, `total`, `metrics` and `curves` are what its tasks gave to `report`.
+    """
 
     id: str
     """The latest run's id, which never repeats, even after a restart."""
     cluster_id: str
     run_id: int
     """The latest run's number within its kernel. It changes when the cell runs again."""
+    state: TaskState = "finished"
+    """The outcome of the latest run and all below it. It is `failed` as soon as any of that is."""
+    cancellable: bool = False
+    """Whether it, or an earlier run, has unfinished work that `POST cancel` would end."""
     counts: Counts
-    """Sums to the tasks and actor calls that the latest run submitted."""
+    """Sums to the tasks and actor calls that the latest run submitted, apart from libraries'."""
+    failed_actors: int = 0
+    """How many of its actors failed in their constructors."""
+    workloads: list[Workload] = []
+    ranks: list[Part] = []
+    """The ranks of its latest `distributed` call."""
+    earlier_runs: list["Cell"] = []
+    """Earlier runs that are unfinished, or that failed after the cell had run again."""
     functions: list[FunctionProgress]
     waiting: list[Waiting]
     earlier: Counts
@@ -249,7 +338,7 @@ class Cell(CellRef):
     nested: Counts
     """Tasks that the cell's tasks submitted."""
     held: list[Holder]
-    """The cell's live actors and placement groups."""
+    """The live actors and placement groups that the cell or its tasks created."""
     gpus: list[str]
     """The GPUs that its tasks are running on."""
     started_at: float
@@ -266,8 +355,10 @@ class Cell(CellRef):
 class CancelRequest(Request):
     """The body of `POST cancel`."""
 
-    kernel_id: str = Field(max_length=200)
-    cell_id: str = Field(max_length=200)
+    kernel_id: str | None = Field(None, max_length=200)
+    cell_id: str | None = Field(None, max_length=200)
+    run: str | None = Field(None, max_length=200)
+    """The `id` of one run or program, in place of `kernel_id` and `cell_id`."""
     task_id: str | None = Field(None, pattern="^[0-9a-f]{48}$")
     """One task, in place of all the cell's."""
     force: bool = False
@@ -286,7 +377,9 @@ class CancelResult(Record):
 class ReleaseRequest(Request):
     """The body of `POST release`."""
 
-    kernel_id: str = Field(max_length=200)
+    kernel_id: str | None = Field(None, max_length=200)
+    cluster_id: str | None = Field(None, max_length=200)
+    """In place of `kernel_id`, for a holder that no attached kernel has."""
     id: str = Field(pattern="^[0-9a-f]{1,64}$")
     """A `Holder` that is an actor or a placement group."""
 
@@ -300,6 +393,12 @@ class Task(Record):
     name: str
     state: TaskState
     job_id: str
+    is_nested: bool = False
+    """Whether another task submitted it. These follow the run's own tasks."""
+    rank: int | None = None
+    """A `distributed` call and a training run have one entry for each rank."""
+    attempt: int = 0
+    """How many times it has been retried."""
     started_at: float | None = None
     ended_at: float | None = None
     node: str | None = None

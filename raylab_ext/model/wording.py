@@ -16,6 +16,10 @@ _NOUNS: dict[HolderForm, str] = {
     "job": "job",
     "placement_group": "placement group",
     "actor_group": "actor group",
+    "data": "dataset",
+    "train": "training run",
+    "tune": "tuning run",
+    "serve": "Serve application",
 }
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from .old_code import OldCode
-from .wire import Counts, Holder, Record
+from .wire import Counts, Holder, Part, Progress, Record, Workload, WorkloadKind
 
 Amounts = dict[str, float]
 Kind = Literal["plain", "any_of", "whole_node", "gang"]
@@ -118,8 +118,29 @@ class PlacementGroup(Record):
     state: Literal["pending", "alive", "dead"] = "pending"
 
 
+class PartReport(Part):
+    """A part as its library knows it. The service adds the note, and where the part runs."""
+
+    actor_ids: list[str] = []
+    """The actors that do its work."""
+    actors_wanted: int | None = None
+    """How many actors the user asked for, at least."""
+    silent_since: float | None = None
+    """For a rank that others wait for: when it last made progress."""
+    is_waiting_for_peer: bool = False
+    """For a rank: whether it waits for another that has not come as far."""
+
+
+class WorkloadReport(Workload):
+    """A workload as its library knows it."""
+
+    id: str = ""
+    """The service fills this in."""
+    parts: list[PartReport] = []  # type: ignore[assignment]
+
+
 class RunReport(Record):
-    """One execution of a cell."""
+    """One execution of a cell, or what a library does on behalf of one."""
 
     id: str
     """Never repeats, even after a restart."""
@@ -134,6 +155,14 @@ class RunReport(Record):
     actors: list[Actor]
     placement_groups: list[PlacementGroup]
     old_code: list[OldCode] = []
+    parent_id: int | None = None
+    """If this holds a library's own tasks and actors, the `run_id` of the cell's execution."""
+    library: WorkloadKind | None = None
+    workload: WorkloadReport | None = None
+    progress: Progress = Progress()
+    """What its tasks gave to `report`."""
+    ranks: list[PartReport] = []
+    """The ranks of its latest `distributed` call."""
 
     @property
     def created(self) -> list[Actor | PlacementGroup]:
@@ -192,6 +221,8 @@ class Spec(NamedTuple):
     kind: Kind = "plain"
     alternatives: tuple["Spec", ...] = ()
     ranks: int = 0
+    library: WorkloadKind | None = None
+    """The library of Ray that defines the function or class."""
 
     def demand(self) -> Demand:
         return Demand(

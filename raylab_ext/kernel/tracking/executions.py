@@ -4,13 +4,15 @@ import itertools
 import sys
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...compat.patches import Patches
+from ...model.wire import WorkloadKind
 
 _serials = itertools.count(1)
 
@@ -23,6 +25,28 @@ class CellExecution:
     """The header of the execute request, or None if the front end would ignore late output."""
     serial: int = field(default_factory=lambda: next(_serials))
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    parent: "CellExecution | None" = None
+    """If this stands for what a library does, the cell's own execution."""
+    library: WorkloadKind | None = None
+    _machinery: dict[WorkloadKind, "CellExecution"] = field(default_factory=dict)
+
+    @property
+    def root(self) -> "CellExecution":
+        return self.parent or self
+
+    def child(self, library: WorkloadKind) -> "CellExecution":
+        """Make an execution that keeps a library's tasks and actors out of the cell's counts."""
+        return CellExecution(
+            self.cell_id, self.execution_count, self.request, parent=self.root, library=library
+        )
+
+    def for_library(self, library: WorkloadKind | None) -> "CellExecution":
+        """The execution for a submission. A library's goes to a child, even outside a workload."""
+        if not library or self.parent:
+            return self
+        if library not in self._machinery:
+            self._machinery[library] = self.child(library)
+        return self._machinery[library]
 
 
 def ipython() -> Any:
@@ -54,8 +78,8 @@ class CellExecutions:
         if self._shell:
             self._begin_execution(None)  # The cell that attaches is already running.
             self._shell.events.register("pre_run_cell", self._before_cell)
-            patches.wrap(threading.Thread, "start", self._wrap_thread_start)
-            patches.wrap(ThreadPoolExecutor, "submit", self._wrap_pool_submit)
+        patches.wrap(threading.Thread, "start", self._wrap_thread_start)
+        patches.wrap(ThreadPoolExecutor, "submit", self._wrap_pool_submit)
 
     def current(self) -> CellExecution:
         return (
@@ -63,6 +87,15 @@ class CellExecutions:
             or getattr(threading.current_thread(), "_raylab_execution", None)
             or self.latest
         )
+
+    @contextmanager
+    def entered(self, execution: CellExecution) -> Iterator[None]:
+        """Make an execution the current one for a block, and for the threads that it starts."""
+        token = self._context.set(execution)
+        try:
+            yield
+        finally:
+            self._context.reset(token)
 
     def close(self) -> None:
         if self._shell:
@@ -97,11 +130,8 @@ class CellExecutions:
             execution = self.current()
 
             def run(*args: Any, **kwargs: Any) -> Any:
-                token = self._context.set(execution)
-                try:
+                with self.entered(execution):
                     return function(*args, **kwargs)
-                finally:
-                    self._context.reset(token)
 
             return original(pool, run, *args, **kwargs)
 

@@ -12,7 +12,7 @@ from cachetools import FIFOCache
 
 from ...model.failures import Failure, Outcome
 from ...model.old_code import OldCode
-from ...model.work import Actor, PlacementGroup, Report, Spec
+from ...model.work import Actor, PlacementGroup, Report, Spec, WorkloadReport
 from .broker_tasks import BrokerTaskMap
 from .executions import CellExecution
 from .runs import CANCELLED, FAILED, FINISHED, RUNNING, WAITING, Pending, Run
@@ -20,6 +20,7 @@ from .runs import CANCELLED, FAILED, FINISHED, RUNNING, WAITING, Pending, Run
 MAX_RUNS = 1000
 """Above this number, the oldest runs with no task, actor or placement group left are dropped."""
 _MAX_CALLED_ACTORS = 10_000
+_MAX_NESTED = 50_000
 _ACTOR_ID = slice(8, None)  # The id of an actor's task ends with the id of the actor.
 _CONSTRUCTOR_PREFIX = b"\xff" * 8  # The id of the task that constructs an actor begins with this.
 
@@ -33,6 +34,8 @@ class Ledger:
         self._latest: dict[str, Run] = {}
         self._running: dict[bytes, Pending] = {}
         self._last_run_by_actor: FIFOCache[bytes, Run] = FIFOCache(_MAX_CALLED_ACTORS)
+        self.nested: FIFOCache[bytes, int] = FIFOCache(_MAX_NESTED)
+        """The serial number of the run that each known nested task descends from."""
         self._changed: set[Run] = set()
         self._unverified = 0
 
@@ -62,9 +65,9 @@ class Ledger:
         dependencies: Sequence[bytes] = (),
         is_stream: bool = False,
     ) -> None:
-        run = self._run(execution)
+        run = self._run(execution.for_library(spec.library))
         entry = run.add(spec, task_id, ref, is_stream)
-        self._busy[execution.serial] = run
+        self._busy[run.execution.serial] = run
         if spec.actor_id:
             self._last_run_by_actor[task_id[_ACTOR_ID]] = run
         for dependency in dependencies:
@@ -86,6 +89,17 @@ class Ledger:
     def add_placement_group(self, execution: CellExecution, group: PlacementGroup) -> None:
         if not self.holder_of(group.id):
             self._run(execution).placement_groups[group.id] = group
+
+    def set_workload(
+        self, execution: CellExecution, workload: WorkloadReport, cancel: Callable[[], None]
+    ) -> None:
+        run = self._run(execution)
+        run.cancel_workload = cancel
+        run.set_workload(workload, self._clock())
+
+    def note_change(self, run: Run) -> None:
+        """Have a run reported again, after its `progress` or its `ranks` have been set."""
+        self._changed.add(run)
 
     def set_old_code(self, run: Run, facts: list[OldCode]) -> None:
         if facts != run.old_code:
@@ -125,6 +139,8 @@ class Ledger:
         Ray reports the constructor as the parent of every task that an async or threaded actor
         submits, whichever call submitted it.
         """
+        if task_id in self.nested:
+            return self.runs.get(self.nested[task_id])
         if task_id.startswith(_CONSTRUCTOR_PREFIX):
             return self._last_run_by_actor.get(task_id[_ACTOR_ID])
         location = self.locate(bytes.fromhex(self.broker_tasks.call(task_id.hex())))
@@ -190,7 +206,10 @@ class Ledger:
 
     def _run(self, execution: CellExecution) -> Run:
         run = self.runs.get(execution.serial)
-        if run is None:
+        if run is None and execution.parent:
+            self._run(execution.parent)
+            run = self.runs[execution.serial] = Run(execution, self._clock())
+        elif run is None:
             run = self.runs[execution.serial] = Run(execution, self._clock())
             latest = self._latest.get(execution.cell_id)
             if latest is None or latest.execution.serial < execution.serial:
@@ -210,17 +229,21 @@ class Ledger:
 
         Returns the serial numbers of the dropped runs.
         """
-        ended = [run for run in self.runs.values() if not run.is_alive]
+        alive = {run.execution.root for run in self.runs.values() if run.is_alive}
+        roots = [run for run in self.runs.values() if not run.execution.parent]
+        ended = [run for run in roots if run.execution not in alive]
         replaced = {run for run in ended if self._latest[run.execution.cell_id] is not run}
-        live_cells = {run.execution.cell_id for run in self.runs.values() if run.is_alive}
+        live_cells = {execution.cell_id for execution in alive}
         droppable = [
             run for run in ended if run not in replaced and run.execution.cell_id not in live_cells
         ]
-        excess = droppable[: max(0, len(self.runs) - len(replaced) - MAX_RUNS)]
+        excess = droppable[: max(0, len(roots) - len(replaced) - MAX_RUNS)]
         for run in excess:
             del self._latest[run.execution.cell_id]
         dropped = {*replaced, *excess}
         if dropped:
+            parents = {run.execution for run in dropped}
+            dropped |= {run for run in self.runs.values() if run.execution.parent in parents}
             for actor_id, run in list(self._last_run_by_actor.items()):
                 if run in dropped:
                     del self._last_run_by_actor[actor_id]

@@ -2,15 +2,23 @@
 
 import math
 from array import array
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, get_args
 
 from ...model.failures import Failure
 from ...model.old_code import OldCode
-from ...model.wire import Counts, TaskState
-from ...model.work import Actor, GroupReport, PlacementGroup, RunReport, Spec
+from ...model.wire import Counts, Progress, TaskState
+from ...model.work import (
+    Actor,
+    GroupReport,
+    PartReport,
+    PlacementGroup,
+    RunReport,
+    Spec,
+    WorkloadReport,
+)
 from .executions import CellExecution
 
 STATES: tuple[TaskState, ...] = get_args(TaskState)
@@ -66,6 +74,10 @@ class Run:
         self.actors: dict[str, Actor] = {}
         self.placement_groups: dict[str, PlacementGroup] = {}
         self.old_code: list[OldCode] = []
+        self.progress = Progress()
+        self.ranks: list[PartReport] = []
+        self.workload: WorkloadReport | None = None
+        self.cancel_workload: Callable[[], None] | None = None
         self._ids = bytearray()
         self._states = bytearray()
         self._group_of = array("H")
@@ -83,8 +95,18 @@ class Run:
         return len(self._states)
 
     @property
+    def is_unfinished(self) -> bool:
+        states = ("waiting", "running")
+        return bool(self.pending or (self.workload and self.workload.state in states))
+
+    @property
     def is_alive(self) -> bool:
-        return bool(self.pending or self.actors or self.placement_groups)
+        return bool(self.is_unfinished or self.actors or self.placement_groups)
+
+    def set_workload(self, workload: WorkloadReport, now: float) -> None:
+        self.workload, self._last_end = workload, now
+        if workload.state not in ("waiting", "running"):
+            self.cancel_workload = None  # It would keep the library's objects alive.
 
     def add(self, spec: Spec, task_id: bytes, ref: Any, is_stream: bool) -> Pending:
         position = self._positions.get(spec)
@@ -161,7 +183,7 @@ class Run:
             cell_id=self.execution.cell_id,
             execution_count=self.execution.execution_count,
             started_at=self.started_at,
-            ended_at=None if self.pending else self._last_end,
+            ended_at=None if self.is_unfinished else self._last_end,
             expected_end=self._expected_end(),
             groups=[
                 GroupReport(
@@ -177,6 +199,11 @@ class Run:
             actors=list(self.actors.values()),
             placement_groups=list(self.placement_groups.values()),
             old_code=self.old_code,
+            parent_id=self.execution.parent.serial if self.execution.parent else None,
+            library=self.execution.library,
+            workload=self.workload,
+            progress=self.progress,
+            ranks=self.ranks,
         )
 
     def _expected_end(self) -> float | None:

@@ -13,7 +13,7 @@ from typing import Any
 from ...compat import client, client_submissions, submissions, tasks
 from ...compat.patches import Patches, optional
 from ...model.errors import RayLabError
-from ...model.work import Actor, Report, Spec
+from ...model.work import Actor, Report, Spec, WorkloadReport
 from .executions import CellExecution, CellExecutions
 from .ledger import Ledger
 from .memory import Trimmer
@@ -161,10 +161,15 @@ class Tracker:
 
     def actor(self, execution: CellExecution, spec: Spec, actor_id: str) -> None:
         actor = Actor(id=actor_id, name=spec.name, demand=spec.demand())
-        self._enqueue(self._ledger.add_actor, execution, actor)
+        self._enqueue(self._ledger.add_actor, execution.for_library(spec.library), actor)
 
     def placement_group(self, execution: CellExecution, group_id: str) -> None:
         self._enqueue(self._add_placement_group, execution, group_id)
+
+    def workload(
+        self, execution: CellExecution, workload: WorkloadReport, cancel: Callable[[], None]
+    ) -> None:
+        self._enqueue(self._ledger.set_workload, execution, workload, cancel)
 
     def broker(self, handle: Any) -> None:
         self._broker = handle
