@@ -50,10 +50,18 @@ class Library(ABC):
     def __init__(self, host: Host) -> None:
         self.host = host
 
+    @classmethod
+    def feature(cls) -> str:
+        """What a hook gives to `optional`, so that all faults of one view share one warning."""
+        return f"show the work of {cls.title}"
+
     @abstractmethod
     def install(self, patches: Patches) -> None:
         """Hook into the library, and make every change through `patches`.
 
         If this raises, as it should when a hook is missing, the changes are undone and the user is
         warned once. A fault in a hook must never reach the user's code.
+
+        The library's own call, such as `fit()`, may be what starts Ray. This then runs in the
+        middle of that call, and only a hook on something that it calls later sees that workload.
         """

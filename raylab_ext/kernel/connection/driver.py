@@ -11,6 +11,7 @@ import ray
 
 from ...compat import client, cluster_state, driver, forced_shutdown, init_hook, prints, refreshing
 from ...compat.patches import Patches, optional
+from ...libraries.registry import follow_libraries
 from ...link.messages import Attached, FindAncestorRun, JoinReply, ReportWork
 from ...model.address import Address
 from ...model.errors import RayLabError
@@ -20,6 +21,7 @@ from ..output.prints import Prints
 from ..tracking.controls import Controls
 from ..tracking.executions import ipython
 from ..tracking.tracker import Tracker
+from ..tracking.workloads import WorkloadHost
 from .identity import identity
 from .link_client import LinkClient
 from .options import copy_options
@@ -109,6 +111,9 @@ class RayDriver:
         if self._warner:
             self._warner.watched = has_panel
 
+    def _has_panel(self) -> bool:
+        return bool(self._warner and self._warner.watched)
+
     def _begin_watching(self) -> None:
         patches, cluster, connection = self._patches, self._reply.cluster, self._reply.connection
         patches.set(cluster_state, "declared", connection.addable)
@@ -128,8 +133,9 @@ class RayDriver:
                     runtime_env=dict(self.options.get("runtime_env") or {}),
                     worker_directory=connection.worker_directory,
                     marks_output=marks_output,
-                    has_panel=lambda: bool(self._warner and self._warner.watched),
+                    has_panel=self._has_panel,
                 )
+            follow_libraries(patches, WorkloadHost(self._tracker, self._has_panel))
 
         def after_shutdown() -> None:
             patches.undo()
