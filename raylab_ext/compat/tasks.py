@@ -47,7 +47,7 @@ def _is_actor_call(ref: Any) -> bool:
     return not ref.task_id().actor_id().hex().startswith(_NO_ACTOR)
 
 
-def news(ref: Any) -> list[tuple[str, str, str]] | None:
+def news(ref: Any) -> list[tuple[str, str, Any]] | None:
     """Return the result of a call of the broker's `news` method, or None if it is not ready."""
     return in_driver(core_calls.value_if_ready, ref)  # type: ignore[no-any-return]
 

@@ -146,6 +146,10 @@ class Ledger:
         location = self.locate(bytes.fromhex(self.broker_tasks.call(task_id.hex())))
         return location[0] if location else None
 
+    def rank_of(self, task_id: str) -> int | None:
+        """Return the rank of a `distributed` call's body, or of any task of a rank's actor."""
+        return self.broker_tasks.rank_of(task_id)
+
     def settle(self, entry: Pending, outcome: Outcome) -> None:
         """Record how a task ended. Nothing changes if that has been recorded already."""
         run = entry.run

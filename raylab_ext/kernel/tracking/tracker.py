@@ -201,7 +201,7 @@ class Tracker:
                         name = run.group(index).spec.function.partition(".")[0]
                         self._add_placement_group(run.execution, created_id, name)
                     else:
-                        self._ledger.broker_tasks.add(created_id, task_id, is_body=role == "body")
+                        self._ledger.broker_tasks.record(task_id, role, created_id)
 
     def _apply_queued(self) -> None:
         remaining = len(self._queue)

@@ -48,7 +48,7 @@ class _raylab_Broker:
         self._drains = DrainManager()
         self._remover = PlacementGroupRemover()
         self._forced: set[str] = set()
-        self._news: deque[tuple[str, str, str]] = deque(maxlen=100_000)
+        self._news: deque[tuple[str, str, Any]] = deque(maxlen=100_000)
         self._has_news = asyncio.Event()
 
     # Users' calls
@@ -140,14 +140,18 @@ class _raylab_Broker:
         """Marks a call so that cancelling it kills its worker, as `force=True` does for a task."""
         self._forced.add(task_id)
 
-    async def news(self) -> list[tuple[str, str, str]]:
+    async def news(self) -> list[tuple[str, str, Any]]:
         """Waits until there are reports that the driver has not read, and returns them.
 
-        A report is the task id of a user's call, a role, and the id of what has that role:
+        A report is the task id of a user's call, a role, and its subject, which is mostly an id:
 
         - `body`: a task that runs the user's code.
         - `support`: a task, actor or placement group that was created for the call. A task is
           reported again as `body` once it is known to run the user's code.
+        - `ranks`: the ids of each rank's body and actor, in rank order.
+        - `rank_finished`: a rank's body that has returned.
+        - `rank_failed`: a rank's body, with the type and the text of its error. The likeliest cause
+          comes first, and ranks that merely lost a peer are left out.
         - `group`: the placement group of a group of actors, once all of them are created.
         - `echo`: a token that was passed to `echo`. It belongs to no call.
         """
@@ -212,8 +216,8 @@ class _raylab_Broker:
         """Returns a function that adds reports about the current call to the news."""
         task_id = ray.get_runtime_context().get_task_id()
 
-        def report(role: str, id_: str) -> None:
-            self._news.append((task_id, role, id_))
+        def report(role: str, subject: Any) -> None:
+            self._news.append((task_id, role, subject))
             self._has_news.set()
 
         return report

@@ -7,6 +7,7 @@ ranks are assigned only when it is known where every worker runs.
 import asyncio
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import ray
@@ -22,6 +23,14 @@ _GRACE_PERIOD = 1
 _LOST_PEER = re.compile(
     r"Connection (closed|reset)|Broken pipe|remote process exited|gloo/transport"
 )
+_ERROR_TYPES = {
+    "ActorDiedError": "ACTOR_DIED",
+    "ActorUnavailableError": "ACTOR_UNAVAILABLE",
+    "NodeDiedError": "NODE_DIED",
+    "OutOfMemoryError": "OUT_OF_MEMORY",
+    "RuntimeEnvSetupError": "RUNTIME_ENV_SETUP_FAILED",
+    "WorkerCrashedError": "WORKER_DIED",
+}
 
 
 class Gang:
@@ -116,22 +125,27 @@ class Gang:
         waiting for it.
         """
         ranks = [asyncio.ensure_future(ref) for ref in refs]
-        for rank, ref in zip(ranks, refs, strict=True):
+        task_ids = [ref.task_id().hex() for ref in refs]
+        for rank, task_id in zip(ranks, task_ids, strict=True):
             rank.add_done_callback(lambda ended: ended.exception())
-            report("support", ref.task_id().hex())
+            report("support", task_id)
         try:
             started_or_ended: list[asyncio.Future[Any]] = [self._variables, *ranks]
             await asyncio.wait(started_or_ended, return_when="FIRST_COMPLETED")
             order = sorted(range(self._size), key=self._rank)
-            for position in order:
-                report("body", refs[position].task_id().hex())
+            actor_ids = [actor._actor_id.hex() for actor in self._actors] or [None] * self._size
+            report("ranks", [(task_ids[n], actor_ids[n]) for n in order])
+            for rank, task_id in zip(ranks, task_ids, strict=True):
+                rank.add_done_callback(partial(_report_success, report, task_id))
             await asyncio.wait(ranks, return_when="FIRST_EXCEPTION")
             await asyncio.wait(ranks, timeout=_GRACE_PERIOD)
             ended = {n: ranks[n].exception() for n in order if ranks[n].done()}
             errors = {n: error for n, error in ended.items() if error}
             if not errors:
                 return [SerializedValue(ranks[position].result()) for position in order]
-            position = min(errors, key=lambda n: _root_cause_order(errors[n]))
+            position, *others = sorted(errors, key=lambda n: _root_cause_order(errors[n]))
+            for n in [position, *(n for n in others if not _has_lost_peer(errors[n]))]:
+                report("rank_failed", (task_ids[n], _error_type(errors[n]), str(errors[n])))
             if isinstance(errors[position], ray.exceptions.RayTaskError):
                 raise errors[position]
             errors[position].add_note(f"This befell rank {self._rank(position)} of {self._size}.")
@@ -142,6 +156,23 @@ class Gang:
                 self.end()
 
 
+def _report_success(report: Reporter, task_id: str, rank: "asyncio.Future[Any]") -> None:
+    if not rank.exception():
+        report("rank_finished", task_id)
+
+
+def _error_type(error: BaseException) -> str:
+    """Returns the name of Ray's `ErrorType` for an error."""
+    if isinstance(error, ray.exceptions.RayTaskError):
+        return "TASK_EXECUTION_EXCEPTION"
+    return _ERROR_TYPES.get(type(error).__name__, type(error).__name__)
+
+
+def _has_lost_peer(error: BaseException) -> bool:
+    is_raised = isinstance(error, ray.exceptions.RayTaskError)
+    return is_raised and bool(_LOST_PEER.search(str(error.cause)))  # type: ignore[attr-defined]
+
+
 def _root_cause_order(error: BaseException) -> tuple[int, float]:
     """A sort key that puts the likeliest first cause of a gang's failure first.
 
@@ -150,7 +181,4 @@ def _root_cause_order(error: BaseException) -> tuple[int, float]:
     """
     if not isinstance(error, ray.exceptions.RayTaskError):
         return 0, 0
-    raised_at = getattr(error.cause, "raylab_time", 0)
-    if _LOST_PEER.search(str(error.cause)):
-        return 2, raised_at
-    return 1, raised_at
+    return 2 if _has_lost_peer(error) else 1, getattr(error.cause, "raylab_time", 0)

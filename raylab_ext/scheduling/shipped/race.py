@@ -14,8 +14,8 @@ import ray
 from .serialization import Call, fill_arguments, serialize
 
 Options = dict[str, Any]
-Reporter = Callable[[str, str], None]
-"""Reports the role and the id of something that works for one call. See the broker's `news`."""
+Reporter = Callable[[str, Any], None]
+"""Reports the role and the subject of one fact about one call. See the broker's `news`."""
 
 _brokers: dict[str, Any] = {}
 """A worker's handles of brokers, by name.
