@@ -4,11 +4,12 @@ import { UseSignal } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import type { CellActions, JobActions } from '../ui/actions';
+import type { DetailSource } from '../ui/details/source';
 import { KernelSwitch } from '../ui/EnvironmentPicker';
 import { toProblem } from '../ui/errors';
 import { LostWork } from '../ui/LostWork';
 import { groupHolders, type HolderGroup } from '../ui/records';
-import type { CellRef, Environment, Job } from '../ui/wire';
+import type { CancelRequest, Cell, CellRef, Environment, Job } from '../ui/wire';
 import { cellName, clusterName, holderName } from '../ui/wording';
 import type { Api } from './api';
 import type { Choices } from './choices';
@@ -60,15 +61,27 @@ export class Actions implements CellActions, JobActions {
     }
   }
 
-  cancel({ kernel_id, cell_id }: CellRef, force: boolean, taskId?: string): void {
-    this._api
-      .cancel({ kernel_id, cell_id, force, task_id: taskId ?? null })
-      .then(({ actors }) => (force ? this._offerRelease(actors) : undefined))
+  cancel({ cluster_id, kernel_id, cell_id }: Cell, force: boolean): void {
+    this._cancel(cluster_id, { kernel_id, cell_id, force }).catch(notifyOfError);
+  }
+
+  cancelRun({ cluster_id, id }: Cell, force: boolean, taskId?: string): void {
+    this._cancel(cluster_id, { run: id, force, task_id: taskId }).catch(notifyOfError);
+  }
+
+  release(clusterId: string, holders: HolderGroup): void {
+    this._release(clusterId, holders).catch(notifyOfError);
+  }
+
+  deleteApplication(clusterId: string, name: string): void {
+    const loss = 'Its replicas end, and it answers no more requests. Other applications go on.';
+    confirm(`Delete the application ${name}?`, loss, 'Delete')
+      .then(confirmed => (confirmed ? this._api.deleteApplication(clusterId, name) : undefined))
       .catch(notifyOfError);
   }
 
-  release(holders: HolderGroup): void {
-    this._release(holders).catch(notifyOfError);
+  detailSource(clusterId: string, runId: string): DetailSource {
+    return this._api.detailSource(clusterId, runId);
   }
 
   loadLog(job: Job): Promise<string> {
@@ -85,24 +98,36 @@ export class Actions implements CellActions, JobActions {
       .catch(notifyOfError);
   }
 
+  private async _cancel(clusterId: string, request: Partial<CancelRequest>): Promise<void> {
+    const { actors } = await this._api.cancel(request);
+    if (request.force) {
+      await this._offerRelease(clusterId, actors);
+    }
+  }
+
   /** A forced cancellation does not end a call on an actor, so offer to release those actors. */
-  private async _offerRelease(ids: readonly string[]): Promise<void> {
-    const held = [...this._model.state.cells.values()].flatMap(cell => cell.held);
+  private async _offerRelease(clusterId: string, ids: readonly string[]): Promise<void> {
+    const { cells, clusters } = this._model.state;
+    const cluster = clusters.find(({ id }) => id === clusterId);
+    const held = [...cells.values(), ...(cluster?.programs ?? [])]
+      .flatMap(cell => (cell.cluster_id === clusterId ? cell.held : []))
+      .concat(cluster?.detached ?? []);
     const actors = held.filter(({ id }) => ids.includes(id));
     if (actors.length < ids.length) {
       const advice = 'A call that is running on an actor ends only with ray.kill(actor).';
       Notification.warning(advice, { autoClose: 8000 });
     }
     for (const group of groupHolders(actors)) {
-      await this._release(group, ' Nothing else ends a call that is running on an actor.');
+      await this._release(
+        clusterId,
+        group,
+        ' Nothing else ends a call that is running on an actor.'
+      );
     }
   }
 
-  private async _release(holders: HolderGroup, explanation = ''): Promise<void> {
+  private async _release(clusterId: string, holders: HolderGroup, explanation = ''): Promise<void> {
     const [{ kind, cell }] = holders;
-    if (!cell) {
-      return;
-    }
     const [itComes, its, it] =
       holders.length > 1 ? ['They come', 'Their', 'them'] : ['It comes', 'Its', 'it'];
     const loss =
@@ -110,12 +135,11 @@ export class Actions implements CellActions, JobActions {
         ? `${its} state is lost, and unfinished calls fail.`
         : `The tasks and actors in ${it} end.`;
     const title = `Release the ${holderName(...holders)}?`;
-    if (
-      await confirm(title, `${itComes} from ${cellName(cell)}. ${loss}${explanation}`, 'Release')
-    ) {
+    const origin = cell ? `${itComes} from ${cellName(cell)}. ` : '';
+    if (await confirm(title, origin + loss + explanation, 'Release')) {
       // Release in reverse order. Otherwise a pending holder would start on the freed resources.
       for (const { id } of [...holders].reverse()) {
-        await this._api.release({ kernel_id: cell.kernel_id, id });
+        await this._api.release({ cluster_id: clusterId, id });
       }
     }
   }

@@ -1,6 +1,7 @@
 import { URLExt } from '@jupyterlab/coreutils';
 import { ServerConnection } from '@jupyterlab/services';
 
+import type { DetailSource } from '../ui/details/source';
 import { RequestError } from '../ui/errors';
 import type * as wire from '../ui/wire';
 
@@ -35,28 +36,28 @@ export class Api {
     return this._request('DELETE', `clusters/${encodeURIComponent(id)}`);
   }
 
-  cancel(request: wire.CancelRequest): Promise<wire.CancelResult> {
+  cancel(request: Partial<wire.CancelRequest>): Promise<wire.CancelResult> {
     return this._request('POST', 'cancel', request);
   }
 
-  release(request: wire.ReleaseRequest): Promise<void> {
+  release(request: Partial<wire.ReleaseRequest>): Promise<void> {
     return this._request('POST', 'release', request);
   }
 
-  tasks(cell: wire.CellRef, query: Query): Promise<wire.TaskPage> {
-    return this._getForCell(cell, 'tasks', query);
+  deleteApplication(clusterId: string, name: string): Promise<void> {
+    const cluster = encodeURIComponent(clusterId);
+    return this._request('DELETE', `clusters/${cluster}/applications/${encodeURIComponent(name)}`);
   }
 
-  timeline(cell: wire.CellRef): Promise<wire.TaskPage> {
-    return this._getForCell(cell, 'timeline');
-  }
-
-  async errors(cell: wire.CellRef): Promise<wire.ErrorGroup[]> {
-    return (await this._getForCell<{ errors: wire.ErrorGroup[] }>(cell, 'errors')).errors;
-  }
-
-  log(cell: wire.CellRef, taskId: string): Promise<wire.TaskLog> {
-    return this._getForCell(cell, 'log', { task_id: taskId });
+  detailSource(clusterId: string, run: string): DetailSource {
+    return {
+      tasks: query => this._get('tasks', { run, ...query }),
+      timeline: () => this._get('timeline', { run }),
+      errors: async () =>
+        (await this._get<{ errors: wire.ErrorGroup[] }>('errors', { run })).errors,
+      log: (task_id, attempt) => this._get('log', { run, task_id, attempt }),
+      dashboardUrl: this.dashboardUrl(clusterId)
+    };
   }
 
   async jobLog(job: wire.Job): Promise<string> {
@@ -81,8 +82,8 @@ export class Api {
     return new WebSocket(URLExt.join(wsUrl, 'raylab/api/events') + query);
   }
 
-  private _getForCell<T>(cell: wire.CellRef, route: string, parameters: Query = {}): Promise<T> {
-    const query = new URLSearchParams({ kernel_id: cell.kernel_id, cell_id: cell.cell_id });
+  private _get<T>(route: string, parameters: Query): Promise<T> {
+    const query = new URLSearchParams();
     for (const [name, value] of Object.entries(parameters)) {
       if (value !== undefined) {
         query.set(name, String(value));

@@ -1,7 +1,8 @@
 import { duration } from '../ui/format';
-import { unfinished } from '../ui/records';
+import { isWorking, total } from '../ui/records';
+import { runInWords } from '../ui/summary';
 import type { Cell } from '../ui/wire';
-import { cellName, countsInWords } from '../ui/wording';
+import { cellName } from '../ui/wording';
 
 export interface Notice {
   readonly cell: Cell;
@@ -25,17 +26,19 @@ export class Notices {
     const unfinishedRuns = new Map<string, UnfinishedRun>();
     for (const cell of cells) {
       const previous = this._unfinishedRuns.get(cell.id);
-      const elapsed = (cell.ended_at ?? now) - cell.started_at;
+      // Nested tasks may outlive the run's own, whose end is the only one that is recorded.
+      const endedAt = total(cell.nested) > 0 ? null : cell.ended_at;
+      const elapsed = (endedAt ?? now) - cell.started_at;
       const isLong = elapsed >= minimumSeconds;
-      const summary = `${cellName(cell)}: ${countsInWords(cell.counts)}`;
-      if (unfinished(cell.counts)) {
-        const isLongWithFailure = isLong && cell.counts.failed > 0;
+      const summary = `${cellName(cell)}: ${runInWords(cell)}`;
+      if (isWorking(cell)) {
+        const isLongWithFailure = isLong && cell.state === 'failed';
         if (isLongWithFailure && previous && !previous.isLongWithFailure) {
           notices.push({ cell, type: 'error', message: `${summary}.` });
         }
         unfinishedRuns.set(cell.id, { isLongWithFailure });
       } else if (previous && isLong) {
-        const type = cell.counts.failed || cell.lost ? 'error' : 'success';
+        const type = cell.state === 'failed' || cell.lost ? 'error' : 'success';
         const message = `${summary} after ${duration(elapsed)}. ${cell.lost ?? ''}`.trim();
         notices.push({ cell, type, message });
       }

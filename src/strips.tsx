@@ -6,15 +6,12 @@ import type { PanelLayout } from '@lumino/widgets';
 import * as React from 'react';
 
 import type { CellActions } from '../ui/actions';
-import type { DetailSource } from '../ui/details/source';
 import { cellKey } from '../ui/records';
 import { Strip } from '../ui/Strip';
 import type { Cell } from '../ui/wire';
-import type { Api } from './api';
 import type { RayModel } from './model';
 
 export interface StripContext {
-  readonly api: Api;
   readonly model: RayModel;
   readonly actions: CellActions;
   readonly isEnabled: () => boolean;
@@ -92,23 +89,13 @@ class StripWidget extends ReactWidget {
     if (cell === this._cell && isStale === this._isStale) {
       return;
     }
-    if (cell.id !== this._cell?.id) {
-      const { api } = this._context;
-      this._source = {
-        tasks: query => api.tasks(cell, query),
-        timeline: () => api.timeline(cell),
-        errors: () => api.errors(cell),
-        log: taskId => api.log(cell, taskId),
-        dashboardUrl: api.dashboardUrl(cell.cluster_id)
-      };
-    }
     this._cell = cell;
     this._isStale = isStale;
     this.update();
   }
 
   protected render(): React.JSX.Element | null {
-    if (!this._cell || !this._source) {
+    if (!this._cell) {
       return null;
     }
     return (
@@ -117,19 +104,17 @@ class StripWidget extends ReactWidget {
         cell={this._cell}
         isStale={this._isStale}
         isOpen={this._isOpen}
-        onToggle={() => {
-          this._isOpen = !this._isOpen;
+        setIsOpen={isOpen => {
+          this._isOpen = isOpen;
           this.update();
         }}
         clock={this._context.model.now}
         actions={this._context.actions}
-        source={this._source}
       />
     );
   }
 
   private _cell: Cell | undefined;
-  private _source: DetailSource | undefined;
   private _isStale = false;
   private _isOpen = false;
 }

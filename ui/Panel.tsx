@@ -2,6 +2,7 @@ import { caretRightIcon, launchIcon } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import type { CellActions, JobActions } from './actions';
+import { Applications } from './Applications';
 import { Checks } from './Checks';
 import { Controls, type ControlsProps } from './Controls';
 import { Jobs } from './Jobs';
@@ -63,7 +64,12 @@ export function Panel(props: Props): React.JSX.Element {
       )}
       {connection === 'open' && (isRunning || cells.length > 0) && (
         <Section title="Queue">
-          <Queue cells={cells} clusters={clusters} actions={actions} />
+          <Queue cells={cells} clusters={clusters} clock={props.clock} actions={actions} />
+        </Section>
+      )}
+      {isRunning && cluster.applications.length > 0 && (
+        <Section title="Applications">
+          <Applications cluster={cluster} actions={actions} />
         </Section>
       )}
       {isRunning && (

@@ -1,30 +1,48 @@
 import * as React from 'react';
 
 import type { CellActions } from './actions';
-import { joinWithDots, number } from './format';
-import { Bar, CancelButton, LinkButton, ReleaseButton } from './parts';
-import { groupHolders, hasLiveWork, hasRunningTasks, inFlight, total, unfinished } from './records';
-import type { Cell, Cluster } from './wire';
+import { Details } from './details/Details';
+import { number } from './format';
 import {
-  cellTitle,
-  clusterNameUnderNotebook,
-  countsInWords,
-  fileName,
-  holderName
-} from './wording';
+  Bar,
+  CancelButton,
+  LinkButton,
+  Message,
+  Phrases,
+  ReleaseButton,
+  Toggle,
+  useLimit
+} from './parts';
+import {
+  groupHolders,
+  hasLeftovers,
+  hasLiveWork,
+  hasProcesses,
+  isUnfinished,
+  mainWorkload,
+  unfinished
+} from './records';
+import { useRun } from './run';
+import { RunBody } from './RunBody';
+import { entrySummary } from './summary';
+import type { Cell, Cluster, Holder } from './wire';
+import { cellTitle, clusterName, clusterNameUnderNotebook, fileName, holderName } from './wording';
+import { WorkloadBar } from './workloads/Workloads';
 
 const MAX_ENDED_CELLS = 3;
 const MAX_HOLDER_GROUPS = 5;
+const MAX_PROGRAMS = 5;
 
 interface Props {
   cells: readonly Cell[];
   clusters: readonly Cluster[];
+  clock: () => number;
   actions: CellActions;
 }
 
-/** Lists each notebook's cells that have live work, and the most recently ended ones. */
-export function Queue({ cells, clusters, actions }: Props): React.ReactNode {
-  if (!cells.length) {
+/** Lists the work of each notebook, then that of jobs and scripts, then what is detached. */
+export function Queue({ cells, clusters, clock, actions }: Props): React.JSX.Element {
+  if (!cells.length && clusters.every(c => !c.programs.length && !c.detached.length)) {
     return (
       <p className="raylab-Quiet">
         Nothing yet. After <code>ray.init()</code> or <code>%ray_init</code>, each cell that calls{' '}
@@ -36,46 +54,82 @@ export function Queue({ cells, clusters, actions }: Props): React.ReactNode {
   for (const cell of [...cells].sort((a, b) => a.started_at - b.started_at)) {
     byKernel.set(cell.kernel_id, [...(byKernel.get(cell.kernel_id) ?? []), cell]);
   }
-  return [...byKernel].map(([kernelId, kernelCells]) => {
-    const hidden = new Set(
-      kernelCells.filter(cell => !hasLiveWork(cell)).slice(0, -MAX_ENDED_CELLS)
-    );
-    const { path, cluster_id, lost } = kernelCells.at(-1)!;
-    // Lost work ran on a cluster that may since have been replaced by another with the same id.
-    const cluster = clusters.length > 1 && !lost && clusters.find(({ id }) => id === cluster_id);
-    return (
-      <section key={kernelId} className="raylab-Notebook" aria-label={path}>
-        <h4 className="raylab-Clipped" title={path}>
-          {fileName(path)}
-        </h4>
-        {cluster && <p className="raylab-Quiet">on {clusterNameUnderNotebook(cluster)}</p>}
-        <ul>
-          {kernelCells
-            .filter(cell => !hidden.has(cell))
-            .map(cell => (
-              <Entry key={cell.id} cell={cell} actions={actions} />
-            ))}
-        </ul>
-        {hidden.size > 0 && (
-          <p className="raylab-Quiet">and {number(hidden.size)} that ended earlier</p>
-        )}
-      </section>
-    );
-  });
+  return (
+    <>
+      {[...byKernel].map(([kernelId, own]) => (
+        <Notebook key={kernelId} cells={own} clusters={clusters} actions={actions} />
+      ))}
+      {clusters.map(cluster => {
+        const place = clusters.length > 1 && `on ${clusterName(cluster)}`;
+        return (
+          <React.Fragment key={cluster.id}>
+            {cluster.programs.length > 0 && (
+              <Group title="Jobs and scripts" place={place}>
+                <Programs programs={cluster.programs} clock={clock} actions={actions} />
+              </Group>
+            )}
+            {cluster.detached.length > 0 && (
+              <Group title="Detached" place={place}>
+                <Holders clusterId={cluster.id} holders={cluster.detached} actions={actions} />
+              </Group>
+            )}
+          </React.Fragment>
+        );
+      })}
+    </>
+  );
 }
 
-function Entry({ cell, actions }: { cell: Cell; actions: CellActions }): React.JSX.Element {
-  const { counts, earlier, nested } = cell;
-  const held = groupHolders(cell.held);
-  const infeasible = cell.waiting.find(({ reason }) => reason === 'infeasible');
+function Group(
+  props: React.PropsWithChildren<{ title: string; label?: string; place?: string | false }>
+): React.JSX.Element {
+  return (
+    <section className="raylab-Notebook" aria-label={props.label ?? props.title}>
+      <h4 className="raylab-Clipped" title={props.label}>
+        {props.title}
+      </h4>
+      {props.place && <p className="raylab-Quiet">{props.place}</p>}
+      {props.children}
+    </section>
+  );
+}
+
+/** Lists a notebook's cells that have live work, and the most recently ended ones. */
+function Notebook({ cells, clusters, actions }: Omit<Props, 'clock'>): React.JSX.Element {
+  const ended = cells.filter(cell => !hasLiveWork(cell) && !cell.workloads.some(isUnfinished));
+  const hidden = new Set(ended.slice(0, -MAX_ENDED_CELLS));
+  const { path, cluster_id, lost } = cells.at(-1)!;
+  // Lost work ran on a cluster that may since have been replaced by another with the same id.
+  const cluster = clusters.length > 1 && !lost && clusters.find(({ id }) => id === cluster_id);
+  return (
+    <Group
+      title={fileName(path)}
+      label={path}
+      place={cluster && `on ${clusterNameUnderNotebook(cluster)}`}
+    >
+      <ul>
+        {cells
+          .filter(cell => !hidden.has(cell))
+          .map(cell => (
+            <CellEntry key={cell.id} cell={cell} actions={actions} />
+          ))}
+      </ul>
+      {hidden.size > 0 && (
+        <p className="raylab-Quiet">and {number(hidden.size)} that ended earlier</p>
+      )}
+    </Group>
+  );
+}
+
+function CellEntry({ cell, actions }: { cell: Cell; actions: CellActions }): React.JSX.Element {
+  const runs = [cell, ...cell.earlier_runs];
+  const infeasible = runs.flatMap(run => run.waiting).find(({ reason }) => reason === 'infeasible');
+  const silent = [...cell.ranks, ...cell.workloads.flatMap(({ parts }) => parts)].find(
+    ({ mark }) => mark === 'silent'
+  );
+  const warning = infeasible?.message ?? silent?.note;
   const name =
     (cell.execution_count === null ? '' : `[${cell.execution_count}] `) + cellTitle(cell);
-  const summary = joinWithDots([
-    countsInWords(counts),
-    unfinished(nested) && `${number(unfinished(nested))} nested`,
-    total(earlier) && `${number(total(earlier))} from an earlier run`,
-    cell.lost
-  ]);
   return (
     <li className="raylab-Entry">
       <p className="raylab-Row">
@@ -86,24 +140,114 @@ function Entry({ cell, actions }: { cell: Cell; actions: CellActions }): React.J
         >
           {name}
         </LinkButton>
-        {inFlight(cell) > 0 && (
+        {cell.cancellable && (
           <CancelButton
             target={name}
-            isRunning={hasRunningTasks(cell)}
+            isRunning={runs.some(hasProcesses)}
+            needsForce={hasLeftovers(cell)}
             onCancel={force => actions.cancel(cell, force)}
           />
         )}
       </p>
-      {unfinished(counts) > 0 && <Bar counts={counts} label={name} />}
-      <p className={counts.failed ? 'raylab-Failed' : 'raylab-Quiet'}>{summary}</p>
-      {infeasible && <p className="raylab-Callout raylab-mod-warn">{infeasible.message}</p>}
-      {held.slice(0, MAX_HOLDER_GROUPS).map(holders => (
-        <p key={holders[0].id} className="raylab-Row">
+      <Summary cell={cell} name={name} />
+      {warning && (
+        <p className="raylab-Callout raylab-mod-warn">
+          <Message text={warning} />
+        </p>
+      )}
+      <Holders clusterId={cell.cluster_id} holders={cell.held} actions={actions} />
+    </li>
+  );
+}
+
+function Programs(props: {
+  programs: readonly Cell[];
+  clock: () => number;
+  actions: CellActions;
+}): React.JSX.Element {
+  const { programs, ...rest } = props;
+  const liveFirst = [...programs].sort(
+    (a, b) => Number(hasLiveWork(b)) - Number(hasLiveWork(a)) || b.started_at - a.started_at
+  );
+  const [shown, more] = useLimit(liveFirst, MAX_PROGRAMS);
+  return (
+    <>
+      <ul>
+        {shown.map(program => (
+          <ProgramEntry key={program.id} cell={program} {...rest} />
+        ))}
+      </ul>
+      {more}
+    </>
+  );
+}
+
+/** A program has no strip, so its entry has the reasons and the details. */
+function ProgramEntry(props: {
+  cell: Cell;
+  clock: () => number;
+  actions: CellActions;
+}): React.JSX.Element {
+  const { cell, actions } = props;
+  const [isOpen, setIsOpen] = React.useState(false);
+  const run = useRun({ ...props, isStale: false, isOpen, setIsOpen });
+  return (
+    <li className="raylab-Entry raylab-Program">
+      <p className="raylab-Row">
+        <Toggle
+          isOpen={run.isOpen}
+          aria-label={`Details of ${cell.path}`}
+          title={cell.path}
+          disabled={!run.canOpen}
+          onClick={run.toggle}
+        >
+          {cell.path}
+        </Toggle>
+        {cell.cancellable && (
+          <CancelButton
+            target={`the tasks of ${cell.path}`}
+            isRunning={hasProcesses(cell)}
+            onCancel={force => actions.cancelRun(cell, force)}
+          />
+        )}
+      </p>
+      <Summary cell={cell} name={cell.path} />
+      <RunBody run={run} isBrief />
+      <Holders clusterId={cell.cluster_id} holders={cell.held} actions={actions} />
+      {run.isOpen && run.isReachable && <Details run={run} />}
+    </li>
+  );
+}
+
+function Summary({ cell, name }: { cell: Cell; name: string }): React.JSX.Element {
+  const main = mainWorkload(cell);
+  return (
+    <>
+      {unfinished(cell.counts) > 0 && <Bar counts={cell.counts} label={name} />}
+      {main && <WorkloadBar workload={main} />}
+      <p className={cell.state === 'failed' ? 'raylab-Failed' : 'raylab-Quiet'}>
+        <Phrases text={entrySummary(cell)} />
+      </p>
+    </>
+  );
+}
+
+function Holders(props: {
+  clusterId: string;
+  holders: readonly Holder[];
+  actions: CellActions;
+}): React.JSX.Element {
+  const { clusterId, actions } = props;
+  const [shown, more] = useLimit(groupHolders(props.holders), MAX_HOLDER_GROUPS);
+  return (
+    <>
+      {shown.map(holders => (
+        <p key={holders[0].id} className="raylab-Row raylab-Holder">
           <span className="raylab-Row-text">{holderName(...holders)}</span>
-          <ReleaseButton holders={holders} actions={actions} />
+          <ReleaseButton clusterId={clusterId} holders={holders} actions={actions} />
         </p>
       ))}
-      {held.length > MAX_HOLDER_GROUPS && <p>and {number(held.length - MAX_HOLDER_GROUPS)} more</p>}
-    </li>
+      {more}
+    </>
   );
 }

@@ -3,6 +3,7 @@ import * as React from 'react';
 import type { CellActions } from './actions';
 import { joinWithDots, number, size } from './format';
 import { CellLink, LinkButton } from './parts';
+import { isManaged } from './records';
 import type { GpuProcess, GpuReading, GpuUsage, Holder, NodeUsage } from './wire';
 import { fileName, gpuName, gpuReservation, holderName } from './wording';
 
@@ -179,8 +180,14 @@ function HolderLine({
 }): React.JSX.Element {
   return (
     <>
-      {holderName(holder)} ·{' '}
-      {holder.cell ? <CellLink cell={holder.cell} actions={actions} /> : 'another job'}
+      {holderName(holder)}
+      {holder.cell && (
+        <>
+          {' '}
+          · <CellLink cell={holder.cell} actions={actions} />
+        </>
+      )}
+      {!holder.cell && !isManaged(holder) && ' · another job'}
     </>
   );
 }

@@ -2,8 +2,10 @@ import * as React from 'react';
 
 import { joinWithDots, number, plural } from './format';
 import { rayIcon } from './icons';
+import { isAdvancing } from './records';
 import type { Cell, Cluster } from './wire';
 import { clusterName } from './wording';
+import { workloadCountInWords } from './workloads/wording';
 
 interface Props {
   isStale: boolean;
@@ -53,6 +55,7 @@ function summary({ isStale, cluster, clusters, profile, cells }: Props): string 
     cluster.state !== 'running' && cluster.state,
     cluster.state === 'running' && cluster.error && 'needs attention',
     ...counts,
+    workloadCountInWords(ownCells.flatMap(({ workloads }) => workloads.filter(isAdvancing))),
     others
   ]);
 }

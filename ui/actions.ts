@@ -1,12 +1,18 @@
 // What the views can ask the application to do.
 
+import type { DetailSource } from './details/source';
 import type { HolderGroup } from './records';
-import type { CellRef, Job } from './wire';
+import type { Cell, CellRef, Job } from './wire';
 
 export interface CellActions {
-  cancel(cell: CellRef, force: boolean, taskId?: string): void;
-  release(holders: HolderGroup): void;
+  /** Cancel all of a cell's runs. */
+  cancel(cell: Cell, force: boolean): void;
+  /** Cancel one run or program, or one of its tasks. */
+  cancelRun(run: Cell, force: boolean, taskId?: string): void;
+  release(clusterId: string, holders: HolderGroup): void;
+  deleteApplication(clusterId: string, name: string): void;
   reveal(cell: CellRef): void;
+  detailSource(clusterId: string, runId: string): DetailSource;
 }
 
 export interface JobActions {

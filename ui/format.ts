@@ -1,3 +1,5 @@
+export const DOT = ' · ';
+
 export function number(value: number): string {
   return value.toLocaleString('en-US', { maximumFractionDigits: 2 });
 }
@@ -35,5 +37,24 @@ export function exactDuration(seconds: number): string {
 
 /** Joins the parts with a middle dot, and leaves out those that are empty or false. */
 export function joinWithDots(parts: readonly (string | false | 0 | null | undefined)[]): string {
-  return parts.filter(Boolean).join(' · ');
+  return parts.filter(Boolean).join(DOT);
+}
+
+/** Keeps four significant digits of a reported number, and all the digits of a large count. */
+export function metric(value: number | null): string {
+  if (value === null) {
+    return 'not finite';
+  }
+  const magnitude = Math.abs(value);
+  if (magnitude >= 1e12 || (magnitude > 0 && magnitude < 1e-4)) {
+    return Number(value.toPrecision(4)).toExponential();
+  }
+  const digits = magnitude < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 };
+  return value.toLocaleString('en-US', digits);
+}
+
+export function rate(perSecond: number): string {
+  const [value, period] = perSecond < 0.1 ? [60 * perSecond, 'minute'] : [perSecond, 'second'];
+  const rounded = value < 10 ? Number(value.toPrecision(2)) : Math.round(value);
+  return `${metric(rounded)} a ${period}`;
 }

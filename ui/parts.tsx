@@ -1,7 +1,9 @@
+import { caretDownIcon, caretRightIcon } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import type { CellActions } from './actions';
-import { STATES, total, unfinished, type HolderGroup } from './records';
+import { DOT, number } from './format';
+import { STATES, isManaged, total, unfinished, type HolderGroup, type TaskState } from './records';
 import type { CellRef, Counts, Problem } from './wire';
 import { cellName, countsInWords } from './wording';
 
@@ -13,6 +15,87 @@ export function SmallButton({ className = '', ...props }: ButtonProps): React.JS
 
 export function LinkButton({ className = '', ...props }: ButtonProps): React.JSX.Element {
   return <button type="button" className={`raylab-Link ${className}`} {...props} />;
+}
+
+/** A title that opens and closes what is below it. */
+export function Toggle(props: ButtonProps & { isOpen: boolean }): React.JSX.Element {
+  const { isOpen, children, ...rest } = props;
+  const Caret = (isOpen ? caretDownIcon : caretRightIcon).react;
+  return (
+    <button type="button" className="raylab-Strip-toggle" aria-expanded={isOpen} {...rest}>
+      <Caret tag="span" />
+      <span className="raylab-Strip-title">{children}</span>
+    </button>
+  );
+}
+
+/** Returns the first `limit` items, and a button that shows the others if there are any. */
+export function useLimit<T>(items: readonly T[], limit: number): [readonly T[], React.ReactNode] {
+  const [showsAll, setShowsAll] = React.useState(false);
+  const button = items.length > limit && (
+    <LinkButton
+      className="raylab-More"
+      aria-expanded={showsAll}
+      onClick={() => setShowsAll(!showsAll)}
+    >
+      {showsAll ? 'Show fewer' : `and ${number(items.length - limit)} more`}
+    </LinkButton>
+  );
+  return [showsAll ? items : items.slice(0, limit), button];
+}
+
+/** A message from the server, which puts code between backticks. */
+export function Message({ text }: { text: string }): React.ReactNode {
+  return text
+    .split(/`([^`]+)`/)
+    .map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece));
+}
+
+/** A line from `joinWithDots`. If it must wrap, it does so at a dot. */
+export function Phrases({ text }: { text: string }): React.ReactNode {
+  return text.split(DOT).map((phrase, index, all) => (
+    <React.Fragment key={index}>
+      {index > 0 && ' '}
+      <span className="raylab-Phrase">
+        {phrase}
+        {index < all.length - 1 && DOT.trimEnd()}
+      </span>
+    </React.Fragment>
+  ));
+}
+
+export function StateName({ state }: { state: TaskState }): React.JSX.Element {
+  return (
+    <>
+      <span className={`raylab-Swatch raylab-Fill raylab-mod-${state}`} />
+      {state}
+    </>
+  );
+}
+
+/** A bar for work that is counted in its own units. It is hatched while the total is unknown. */
+export function ProgressBar(props: {
+  of: { done: number | null; total: number | null; state: TaskState };
+  label: string;
+}): React.JSX.Element {
+  const { done, total, state } = props.of;
+  const share = total ? Math.min(1, (done ?? 0) / total) : null;
+  const isIndeterminate = share === null && state === 'running';
+  return (
+    <div
+      className={`raylab-Bar ${isIndeterminate ? 'raylab-mod-indeterminate' : ''}`}
+      role="progressbar"
+      aria-label={props.label}
+      aria-valuemin={0}
+      aria-valuemax={total ?? undefined}
+      aria-valuenow={total ? Math.min(done ?? 0, total) : undefined}
+    >
+      <span
+        className={`raylab-Fill raylab-mod-${state === 'running' || state === 'waiting' ? 'advancing' : state}`}
+        style={{ flexGrow: share ?? Number(state === 'finished') }}
+      />
+    </div>
+  );
 }
 
 export function Bar({ counts, label }: { counts: Counts; label: string }): React.JSX.Element {
@@ -42,10 +125,13 @@ export function Bar({ counts, label }: { counts: Counts; label: string }): React
 export function CancelButton(props: {
   target: string;
   isRunning: boolean;
+  /** The work has ended already, and only its processes are left. */
+  needsForce?: boolean;
+  showsTarget?: boolean;
   onCancel: (force: boolean) => void;
 }): React.JSX.Element {
   const [wasClicked, setWasClicked] = React.useState(false);
-  const force = wasClicked && props.isRunning;
+  const force = props.needsForce || (wasClicked && props.isRunning);
   return (
     <SmallButton
       className={force ? 'raylab-mod-warn' : ''}
@@ -64,6 +150,7 @@ export function CancelButton(props: {
       }}
     >
       {force ? 'Force stop' : 'Cancel'}
+      {props.showsTarget && ` ${props.target}`}
     </SmallButton>
   );
 }
@@ -77,21 +164,49 @@ export function CellLink(props: { cell: CellRef; actions: CellActions }): React.
 }
 
 export function ReleaseButton(props: {
+  clusterId: string;
   holders: HolderGroup;
   actions: CellActions;
   showsName?: boolean;
 }): React.JSX.Element | null {
-  const { holders, actions, showsName } = props;
+  const { clusterId, holders, actions, showsName } = props;
   const [holder] = holders;
-  if (!holder.releasable) {
+  if (!holder.releasable || isManaged(holder)) {
     return null;
   }
   const verb = holders.length > 1 ? 'Release all' : 'Release';
   return (
-    <SmallButton aria-label={`${verb} ${holder.name}`} onClick={() => actions.release(holders)}>
+    <SmallButton
+      aria-label={`${verb} ${holder.name}`}
+      onClick={() => actions.release(clusterId, holders)}
+    >
       {showsName ? `${verb} ${holder.name}` : verb}
     </SmallButton>
   );
+}
+
+export function DeleteButton(props: {
+  clusterId: string;
+  application: string;
+  actions: CellActions;
+  showsName?: boolean;
+}): React.JSX.Element {
+  const { clusterId, application, actions, showsName } = props;
+  return (
+    <SmallButton
+      aria-label={`Delete ${application}`}
+      title="Delete this Serve application, and no other"
+      onClick={() => actions.deleteApplication(clusterId, application)}
+    >
+      {showsName ? `Delete ${application}` : 'Delete'}
+    </SmallButton>
+  );
+}
+
+export function DashboardLink(
+  props: React.AnchorHTMLAttributes<HTMLAnchorElement>
+): React.JSX.Element {
+  return <a className="raylab-Link" target="_blank" rel="noreferrer" {...props} />;
 }
 
 export function ProblemView({ problem }: { problem: Problem }): React.JSX.Element {

@@ -1,6 +1,6 @@
 // Facts that are computed from the server's records. Their wording is in `wording.ts`.
 
-import type { Cell, Cluster, Counts, Holder, Job, Profile } from './wire';
+import type { Cell, CellRef, Cluster, Counts, Holder, Job, Profile, Workload } from './wire';
 
 export type TaskState = keyof Counts;
 
@@ -40,6 +40,11 @@ export function cellKey(cell: { kernel_id: string | undefined; cell_id: string }
   return `${cell.kernel_id}/${cell.cell_id}`;
 }
 
+/** Unlike `cellKey`, this also tells programs apart, which have only a path. */
+export function originKey(cell: CellRef): string {
+  return cell.kernel_id ? cellKey(cell) : cell.path;
+}
+
 export function total(counts: Counts): number {
   return STATES.reduce((sum, state) => sum + counts[state], 0);
 }
@@ -48,19 +53,109 @@ export function unfinished(counts: Counts): number {
   return counts.waiting + counts.running;
 }
 
+export function countStates(items: readonly { state: TaskState }[]): Counts {
+  const counts = { waiting: 0, running: 0, finished: 0, failed: 0, cancelled: 0 };
+  for (const { state } of items) {
+    counts[state] += 1;
+  }
+  return counts;
+}
+
+export function addCounts(...terms: Counts[]): Counts {
+  const counts = countStates([]);
+  for (const state of STATES) {
+    counts[state] = terms.reduce((sum, term) => sum + term[state], 0);
+  }
+  return counts;
+}
+
+export function isUnfinished({ state }: { state: TaskState }): boolean {
+  return state === 'waiting' || state === 'running';
+}
+
+/** Whether a workload is on its way to an end. A Serve application that runs has arrived. */
+export function isAdvancing(workload: Workload): boolean {
+  return workload.kind === 'serve' ? workload.state === 'waiting' : isUnfinished(workload);
+}
+
+export function hasFailure({ state, parts }: Workload): boolean {
+  return state === 'failed' || parts.some(part => part.state === 'failed');
+}
+
+export function hasTasks(cell: Cell): boolean {
+  return total(cell.counts) + total(cell.nested) > 0;
+}
+
+/** Counts what the task list has: a run's own and nested tasks, and its training runs' ranks. */
+export function listedCounts(cell: Cell): Counts {
+  const ranks = cell.workloads.flatMap(({ kind, parts }) => (kind === 'train' ? parts : []));
+  return addCounts(cell.counts, cell.nested, countStates(ranks));
+}
+
+export function hasTaskList(cell: Cell): boolean {
+  return total(listedCounts(cell)) > 0;
+}
+
+/** Counts failed tasks, actors and parts. A workload that failed as a whole counts once. */
+export function failureCount(cell: Cell): number {
+  return cell.workloads.reduce(
+    (sum, { state, parts }) => sum + (countStates(parts).failed || Number(state === 'failed')),
+    cell.counts.failed + cell.nested.failed + cell.failed_actors
+  );
+}
+
+/** Whether a run has unfinished tasks or workloads. Earlier runs of its cell don't count. */
+export function isWorking(cell: Cell): boolean {
+  return unfinished(cell.counts) + unfinished(cell.nested) > 0 || cell.workloads.some(isAdvancing);
+}
+
+/** Whether a run, or an earlier run of its cell, has yet to end. */
+export function isInProgress(cell: Cell): boolean {
+  return cell.cancellable || isWorking(cell);
+}
+
+/** Whether all has ended, but the workers of a failed or cancelled workload still hold resources. */
+export function hasLeftovers(cell: Cell): boolean {
+  return (
+    cell.cancellable &&
+    !isWorking(cell) &&
+    !cell.earlier_runs.some(isWorking) &&
+    cell.workloads.some(({ state }) => state === 'failed' || state === 'cancelled')
+  );
+}
+
+/** The workload that stands for a run which has no tasks of its own, if one does. */
+export function mainWorkload(cell: Cell): Workload | undefined {
+  const { workloads } = cell;
+  if (hasTasks(cell)) {
+    return undefined;
+  }
+  return workloads.length === 1 ? workloads[0] : workloads.find(isAdvancing);
+}
+
 /** Counts a cell's unfinished tasks, including nested tasks and those of its earlier runs. */
 export function inFlight(cell: Cell): number {
   return unfinished(cell.counts) + unfinished(cell.nested) + unfinished(cell.earlier);
 }
 
-/** Whether any of a cell's tasks is running, including nested tasks and those of earlier runs. */
-export function hasRunningTasks(cell: Cell): boolean {
-  return cell.counts.running + cell.nested.running + cell.earlier.running > 0;
+/** Whether a run may have processes that only a forced cancel ends. */
+export function hasProcesses(cell: Cell): boolean {
+  return cell.counts.running + cell.nested.running > 0 || cell.workloads.length > 0;
 }
 
-/** Whether a cell has unfinished tasks, live actors or placement groups. */
+/** Whether a cell has unfinished work, live actors or placement groups. */
 export function hasLiveWork(cell: Cell): boolean {
-  return inFlight(cell) > 0 || cell.held.length > 0;
+  return isInProgress(cell) || cell.held.length > 0;
+}
+
+/** Whether one of Ray's libraries manages a holder, and would replace it if it were released. */
+export function isManaged({ form }: Holder): boolean {
+  return form === 'data' || form === 'train' || form === 'tune' || form === 'serve';
+}
+
+/** Returns the actor's id, if a task's id is that of an actor's creation. */
+export function actorIdOf(taskId: string): string | null {
+  return /^f{16}(.+)/.exec(taskId)?.[1] ?? null;
 }
 
 export function isActiveJob(job: Job): boolean {
@@ -70,7 +165,7 @@ export function isActiveJob(job: Job): boolean {
 export function groupHolders(holders: readonly Holder[]): HolderGroup[] {
   const groups = new Map<string, [Holder, ...Holder[]]>();
   for (const holder of holders) {
-    const key = JSON.stringify([holder.form, holder.label, holder.cell && cellKey(holder.cell)]);
+    const key = JSON.stringify([holder.form, holder.label, holder.cell && originKey(holder.cell)]);
     const group = groups.get(key);
     if (group) {
       group.push(holder);

@@ -2,7 +2,16 @@
 // code that needs a fact reads it from the record.
 
 import { joinWithDots, number, plural, size } from './format';
-import { STATES, groupHolders, inFlight, type HolderGroup } from './records';
+import {
+  STATES,
+  groupHolders,
+  inFlight,
+  isAdvancing,
+  isManaged,
+  mainWorkload,
+  type HolderGroup
+} from './records';
+import type { LogTarget } from './run';
 import type {
   Cell,
   CellRef,
@@ -13,7 +22,8 @@ import type {
   Job,
   OtherWork,
   Profile,
-  Task
+  Task,
+  Workload
 } from './wire';
 
 const OWN_CLUSTER_STATES = {
@@ -30,6 +40,13 @@ const EXISTING_CLUSTER_STATES = {
   running: 'Connected',
   stopping: 'Disconnecting',
   failed: 'Not reached'
+};
+
+const LIBRARIES = {
+  data: { title: 'Data', noun: 'dataset' },
+  train: { title: 'Train', noun: 'training run' },
+  tune: { title: 'Tune', noun: 'tuning run' },
+  serve: { title: 'Serve', noun: 'Serve application' }
 };
 
 export function clusterStateName(state: Cluster['state'] | 'stopped', isExisting: boolean): string {
@@ -82,24 +99,45 @@ export function cellName(cell: CellRef): string {
   return count === null ? fileName(cell.path) : `${fileName(cell.path)} [${count}]`;
 }
 
-/** Names a cell's work after the functions that it ran or, if there are none, what it created. */
-export function cellTitle({ functions, held }: Cell): string {
+/** Only an application is named, because the other libraries usually make their names up. */
+export function workloadTitle({ kind, name }: Workload): string {
+  return kind === 'serve' ? `Serve ${name}` : LIBRARIES[kind].title;
+}
+
+export function workloadNoun(kind: Workload['kind']): string {
+  return LIBRARIES[kind].noun;
+}
+
+/** Names a cell's work after its functions or, if it has none, its libraries or what it created. */
+export function cellTitle(cell: Cell): string {
+  const { functions, workloads, held, failed_actors } = cell;
+  const main = mainWorkload(cell);
+  if (main) {
+    return workloadTitle(main);
+  }
   const actorClass = functions[0]?.actor_class;
   if (actorClass && functions.length > 1 && functions.every(f => f.actor_class === actorClass)) {
     return actorClass;
   }
-  const names =
-    functions.length > 0
-      ? functions.map(({ name }) => name)
-      : groupHolders(held).map(([holder]) => holder.name);
-  if (names.length === 0) {
+  const names = [
+    functions.map(({ name }) => name),
+    [...new Set(workloads.map(({ kind }) => LIBRARIES[kind].title))],
+    groupHolders(held).map(([holder]) => holder.name),
+    failed_actors > 0 ? [failed_actors > 1 ? 'Actors' : 'Actor'] : [],
+    cell.waiting.slice(0, 1).map(({ name }) => name)
+  ].find(candidates => candidates.length > 0);
+  if (!names) {
     return 'Earlier run';
   }
   return names.length > 2 ? `${names[0]} and ${names.length - 1} more` : names.join(', ');
 }
 
 export function taskName(task: Task): string {
-  return `${task.name} #${task.index + 1}`;
+  return `${task.name} #${task.index + 1}${task.rank === null ? '' : `, rank ${task.rank}`}`;
+}
+
+export function taskLog(task: Task): LogTarget {
+  return { id: task.id, name: taskName(task), attempt: task.attempt };
 }
 
 export function countsInWords(counts: Counts): string {
@@ -111,6 +149,9 @@ export function countsInWords(counts: Counts): string {
 /** For example `idle actor Model`, `train × 4` or `3 Model actors, 2 pending`. */
 export function holderName(...holders: HolderGroup): string {
   const [first] = holders;
+  if (isManaged(first)) {
+    return first.name;
+  }
   const count = holders.reduce((sum, holder) => sum + holder.count, 0);
   const pending = holders.filter(holder => holder.pending).length;
   const areAllPending = pending === holders.length;
@@ -149,11 +190,14 @@ export interface WorkInWords {
   details: string;
 }
 
-/** Describes a cell's unfinished tasks, actors and placement groups. */
+/** Describes a cell's unfinished tasks and workloads, and its actors and placement groups. */
 export function cellWorkInWords(cell: Cell): WorkInWords {
   const tasks = inFlight(cell);
   const details = joinWithDots([
     tasks > 0 && `${plural(tasks, 'unfinished task')} of ${cellTitle(cell)}`,
+    ...[cell, ...cell.earlier_runs]
+      .flatMap(({ workloads }) => workloads.filter(isAdvancing))
+      .map(({ kind, name }) => `${workloadNoun(kind)} ${name}`),
     ...groupHolders(cell.held).map(holders => holderName(...holders))
   ]);
   return { prefix: '', name: cellName(cell), details };

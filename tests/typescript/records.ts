@@ -1,11 +1,33 @@
-import type { Cell, Cluster, Counts, Environment, Holder, Profile } from '../../ui/wire';
+import type {
+  Cell,
+  Cluster,
+  Counts,
+  Environment,
+  Holder,
+  Part,
+  Profile,
+  Workload
+} from '../../ui/wire';
 
 export function counts(some: Partial<Counts> = {}): Counts {
   return { waiting: 0, running: 0, finished: 0, failed: 0, cancelled: 0, ...some };
 }
 
+const NO_PROGRESS = { done: null, total: null, metrics: {}, curves: [] };
+
+/** Unless they are given, the state and `cancellable` follow from the counts. */
 export function cell(some: Partial<Cell> = {}): Cell {
+  const { failed, running, waiting } = some.counts ?? counts();
+  const isUnfinished = running + waiting > 0;
   return {
+    ...NO_PROGRESS,
+    state: failed ? 'failed' : isUnfinished ? 'running' : 'finished',
+    cancellable: isUnfinished,
+    failed_actors: 0,
+    workloads: [],
+    ranks: [],
+    earlier_runs: [],
+    advice: [],
     kernel_id: 'k',
     path: 'a/demo.ipynb',
     cell_id: 'c',
@@ -25,6 +47,46 @@ export function cell(some: Partial<Cell> = {}): Cell {
     expected_end: null,
     partial: null,
     lost: null,
+    ...some
+  };
+}
+
+export function workload(kind: Workload['kind'], some: Partial<Workload> = {}): Workload {
+  return {
+    ...NO_PROGRESS,
+    id: some.name ?? kind,
+    kind,
+    name: 'demo',
+    state: 'running',
+    unit: '',
+    parts: [],
+    rate: null,
+    expected_end: null,
+    error: null,
+    traceback: null,
+    note: '',
+    status: '',
+    route: null,
+    ...some
+  };
+}
+
+export function part(name: string, some: Partial<Part> = {}): Part {
+  return {
+    ...NO_PROGRESS,
+    name,
+    state: 'running',
+    rate: null,
+    config: {},
+    error: null,
+    traceback: null,
+    mark: null,
+    note: '',
+    rank: null,
+    task_id: null,
+    node: null,
+    gpus: [],
+    stack_url: null,
     ...some
   };
 }
@@ -53,6 +115,9 @@ export function cluster(some: Partial<Cluster> = {}): Cluster {
     attached: [],
     other_work: [],
     work_is_known: true,
+    applications: [],
+    programs: [],
+    detached: [],
     ...some
   };
 }

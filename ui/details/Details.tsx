@@ -1,57 +1,70 @@
 import * as React from 'react';
 
 import { number } from '../format';
+import { failureCount, hasTaskList } from '../records';
+import type { Run, TabName } from '../run';
 import { Errors } from './Errors';
 import { Logs } from './Logs';
-import type { TabProps } from './source';
 import { Tasks } from './Tasks';
 import { Timeline } from './Timeline';
 
 const TABS = { Tasks, Timeline, Logs, Errors };
-const TAB_NAMES = Object.keys(TABS) as (keyof typeof TABS)[];
 
-export function Details(props: Omit<TabProps, 'logTaskId' | 'onShowLog'>): React.JSX.Element {
-  const { failed } = props.cell.counts;
-  const [current, setCurrent] = React.useState<keyof typeof TABS>(failed ? 'Errors' : 'Tasks');
-  const [logTaskId, setLogTaskId] = React.useState<string | null>(null);
+/** A library's own tasks are not listed, so its workload has only the tabs that have content. */
+function tabNames({ cell, log }: Run): TabName[] {
+  if (hasTaskList(cell)) {
+    return ['Tasks', 'Timeline', 'Logs', 'Errors'];
+  }
+  return (['Logs', 'Errors'] as const).filter(name =>
+    name === 'Logs' ? log : cell.state === 'failed'
+  );
+}
+
+export function Details({ run }: { run: Run }): React.JSX.Element | null {
+  const names = tabNames(run);
+  const current = names.includes(run.tab) ? run.tab : names[0];
+  const failures = failureCount(run.cell);
   const id = React.useId();
+  const selectedTab = React.useRef<HTMLButtonElement>(null);
+  React.useEffect(() => {
+    if (run.jumps > 0) {
+      selectedTab.current?.focus();
+    }
+  }, [run.jumps]);
+  if (!current) {
+    return null;
+  }
   const Tab = TABS[current];
 
   const onKeyDown = (event: React.KeyboardEvent) => {
     const step = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
     if (step) {
-      const index = (TAB_NAMES.indexOf(current) + step + TAB_NAMES.length) % TAB_NAMES.length;
-      setCurrent(TAB_NAMES[index]!);
+      const index = (names.indexOf(current) + step + names.length) % names.length;
+      run.setTab(names[index]!);
       (event.currentTarget.children[index] as HTMLElement).focus();
     }
   };
   return (
     <div className="raylab-Details">
       <div className="raylab-Tabs" role="tablist" aria-label="Details" onKeyDown={onKeyDown}>
-        {TAB_NAMES.map(name => (
+        {names.map(name => (
           <button
             key={name}
+            ref={name === current ? selectedTab : null}
             id={`${id}${name}`}
             type="button"
             role="tab"
             aria-selected={name === current}
             tabIndex={name === current ? 0 : -1}
-            onClick={() => setCurrent(name)}
+            onClick={() => run.setTab(name)}
           >
             {name}
-            {name === 'Errors' && failed > 0 && ` (${number(failed)})`}
+            {name === 'Errors' && failures > 0 && ` (${number(failures)})`}
           </button>
         ))}
       </div>
       <div className="raylab-TabPanel" role="tabpanel" aria-labelledby={`${id}${current}`}>
-        <Tab
-          {...props}
-          logTaskId={logTaskId}
-          onShowLog={taskId => {
-            setLogTaskId(taskId);
-            setCurrent('Logs');
-          }}
-        />
+        <Tab run={run} />
       </div>
     </div>
   );

@@ -1,72 +1,43 @@
 import * as React from 'react';
 
-import { duration, exactDuration, number } from '../format';
+import { duration, exactDuration, joinWithDots, number } from '../format';
 import { useLoad } from '../hooks';
-import { CancelButton, LinkButton, SmallButton } from '../parts';
-import { STATES, total, type TaskState } from '../records';
+import { CancelButton, DashboardLink, LinkButton, StateName } from '../parts';
+import { actorIdOf, isUnfinished, listedCounts, type TaskState } from '../records';
+import type { Run } from '../run';
 import type { Task } from '../wire';
+import { taskLog } from '../wording';
 import { Loading } from './Loading';
-import type { TabProps } from './source';
+import { PAGE_SIZE, Paging, lastPageOf } from './Paging';
 
-const PAGE_SIZE = 10;
-
-export function Tasks(props: TabProps): React.JSX.Element {
-  const { cell, source, isLive } = props;
-  const [state, setState] = React.useState<TaskState>();
-  const [page, setPage] = React.useState(0);
-  const matching = state ? cell.counts[state] : total(cell.counts);
-  const lastPage = Math.max(0, Math.ceil(matching / PAGE_SIZE) - 1);
-  const currentPage = Math.min(page, lastPage);
-  const offset = currentPage * PAGE_SIZE;
+export function Tasks({ run }: { run: Run }): React.JSX.Element {
+  const { cell, source, isLive } = run;
+  const [{ state, page }, setQuery] = React.useState<{ state?: TaskState; page: number }>({
+    page: 0
+  });
   const load = React.useCallback(
-    () => source.tasks({ state, offset, limit: PAGE_SIZE }),
-    [source, state, offset]
+    () => source.tasks({ state, offset: page * PAGE_SIZE, limit: PAGE_SIZE }),
+    [source, state, page]
   );
   const loaded = useLoad(load, isLive);
-  const pageButtons = [
-    ['First page', '«', 0],
-    ['Previous page', '‹', Math.max(0, currentPage - 1)],
-    ['Next page', '›', Math.min(lastPage, currentPage + 1)],
-    ['Last page', '»', lastPage]
-  ] as const;
+  // Only the server knows the number of rows, since a call has one for each of its ranks.
+  const matching = loaded.value?.total ?? 0;
+  if (loaded.value && page > lastPageOf(matching)) {
+    setQuery({ state, page: lastPageOf(matching) });
+  }
   return (
     <>
-      <div className="raylab-Tools">
-        <span role="group" aria-label="Filter by state">
-          {[undefined, ...STATES.filter(s => cell.counts[s] || s === state)].map(option => (
-            <SmallButton
-              key={option ?? 'all'}
-              aria-pressed={option === state}
-              onClick={() => {
-                setState(option);
-                setPage(0);
-              }}
-            >
-              {option ?? 'all'} {number(option ? cell.counts[option] : total(cell.counts))}
-            </SmallButton>
-          ))}
-        </span>
-        {lastPage > 0 && (
-          <span role="group" aria-label="Pages">
-            {number(offset + 1)}–{number(Math.min(matching, offset + PAGE_SIZE))} of{' '}
-            {number(matching)}
-            {pageButtons.map(([label, symbol, targetPage]) => (
-              <SmallButton
-                key={label}
-                aria-label={label}
-                disabled={targetPage === currentPage}
-                onClick={() => setPage(targetPage)}
-              >
-                {symbol}
-              </SmallButton>
-            ))}
-          </span>
-        )}
-      </div>
+      <Paging
+        counts={listedCounts(cell)}
+        state={state}
+        matching={matching}
+        page={page}
+        onChange={(state, page) => setQuery({ state, page })}
+      />
       <Loading of={loaded}>
         {({ tasks }) => (
           <>
-            <table className="raylab-Table">
+            <table className="raylab-Table raylab-Tasks">
               <thead>
                 <tr>
                   {['#', 'Task', 'State', 'Duration', 'Node', 'GPU', 'More'].map(heading => (
@@ -78,11 +49,13 @@ export function Tasks(props: TabProps): React.JSX.Element {
               </thead>
               <tbody>
                 {tasks.map(task => (
-                  <Row key={task.id} task={task} {...props} />
+                  <Row key={`${task.id}/${task.rank}`} task={task} run={run} />
                 ))}
               </tbody>
             </table>
-            {tasks.some(task => task.state === 'finished' && !task.started_at) && (
+            {tasks.some(
+              task => task.state === 'finished' && !task.started_at && !actorIdOf(task.id)
+            ) && (
               <p className="raylab-Quiet">
                 Ray has no record of some of these. It keeps the latest 100,000 tasks.
               </p>
@@ -94,38 +67,50 @@ export function Tasks(props: TabProps): React.JSX.Element {
   );
 }
 
-function Row({ task, cell, now, actions, source, onShowLog }: TabProps & { task: Task }) {
-  const { started_at, ended_at, state } = task;
-  const link = (text: string, path: string) => (
-    <a className="raylab-Link" href={source.dashboardUrl + path} target="_blank" rel="noreferrer">
-      {text}
-    </a>
-  );
+function Row({ task, run }: { task: Task; run: Run }): React.JSX.Element {
+  const { started_at, ended_at, state, rank } = task;
+  const { dashboardUrl } = run.source;
+  // A training run's rank is an actor, which can't be cancelled apart from the others.
+  const actorId = actorIdOf(task.id);
+  const page = actorId ? `#/actors/${actorId}` : `#/jobs/${task.job_id}/tasks/${task.id}`;
+  const remarks = joinWithDots([
+    task.is_nested && 'nested',
+    rank !== null && `rank ${rank}`,
+    task.attempt > 0 && `attempt ${task.attempt + 1}`
+  ]);
   return (
     <tr>
       <td>{number(task.index + 1)}</td>
-      <td className="raylab-Clipped" title={task.name}>
-        {task.name}
+      <td className="raylab-Tasks-name">
+        <div className="raylab-Row">
+          <span className="raylab-Clipped" title={task.name}>
+            {task.name}
+          </span>
+          {remarks && <span className="raylab-Quiet"> {remarks}</span>}
+        </div>
       </td>
       <td>
-        <span className={`raylab-Swatch raylab-Fill raylab-mod-${state}`} />
-        {state}
+        <StateName state={state} />
       </td>
       <td>
         {started_at && ended_at && exactDuration(ended_at - started_at)}
-        {started_at && !ended_at && state === 'running' && duration(now - started_at)}
+        {started_at && !ended_at && state === 'running' && duration(run.now - started_at)}
       </td>
       <td>{task.node}</td>
-      <td>{task.gpus.join(', ')}</td>
+      <td className="raylab-Tasks-gpus">{task.gpus.join(', ')}</td>
       <td className="raylab-Table-actions">
-        {link('Dashboard', `#/jobs/${task.job_id}/tasks/${task.id}`)}
-        {started_at && <LinkButton onClick={() => onShowLog(task.id)}>Log</LinkButton>}
-        {task.stack_url && link('Stack', task.stack_url)}
-        {(state === 'waiting' || state === 'running') && (
+        <DashboardLink href={dashboardUrl + page}>Dashboard</DashboardLink>
+        {(started_at || actorId || task.attempt > 0) && (
+          <LinkButton onClick={() => run.showLog(taskLog(task))}>Log</LinkButton>
+        )}
+        {task.stack_url && (
+          <DashboardLink href={dashboardUrl + task.stack_url}>Stack</DashboardLink>
+        )}
+        {isUnfinished(task) && !actorId && (
           <CancelButton
-            target={`task ${task.index + 1}`}
+            target={`task ${task.index + 1}${rank === null ? '' : `, rank ${rank}`}`}
             isRunning={state === 'running'}
-            onCancel={force => actions.cancel(cell, force, task.id)}
+            onCancel={force => run.actions.cancelRun(run.cell, force, task.id)}
           />
         )}
       </td>

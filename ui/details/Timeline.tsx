@@ -2,19 +2,19 @@ import * as React from 'react';
 
 import { exactDuration, number } from '../format';
 import { useLoad } from '../hooks';
+import type { Run } from '../run';
 import type { TaskPage } from '../wire';
-import { taskName } from '../wording';
+import { taskLog, taskName } from '../wording';
 import { layOut } from './lanes';
 import { Loading } from './Loading';
-import type { TabProps } from './source';
 
-export function Timeline(props: TabProps): React.JSX.Element {
-  const loaded = useLoad(props.source.timeline, props.isLive);
-  return <Loading of={loaded}>{page => <Chart page={page} {...props} />}</Loading>;
+export function Timeline({ run }: { run: Run }): React.JSX.Element {
+  const loaded = useLoad(run.source.timeline, run.isLive);
+  return <Loading of={loaded}>{page => <Chart page={page} run={run} />}</Loading>;
 }
 
-function Chart({ page, now, onShowLog }: TabProps & { page: TaskPage }): React.JSX.Element {
-  const lanes = layOut(page.tasks, now);
+function Chart({ page, run }: { page: TaskPage; run: Run }): React.JSX.Element {
+  const lanes = layOut(page.tasks, run.now);
   const spans = lanes.flatMap(lane => lane.rows.flat());
   if (!spans.length) {
     return <p className="raylab-Quiet">No task has started.</p>;
@@ -47,7 +47,7 @@ function Chart({ page, now, onShowLog }: TabProps & { page: TaskPage }): React.J
                         }}
                         title={description}
                         aria-label={description}
-                        onClick={() => onShowLog(task.id)}
+                        onClick={() => run.showLog(taskLog(task))}
                       >
                         {task.state === 'finished' ? name : `${name} ${task.state}`}
                       </button>

@@ -1,23 +1,12 @@
-import type { CellActions } from '../actions';
 import type { TaskState } from '../records';
-import type { Cell, ErrorGroup, TaskLog, TaskPage } from '../wire';
+import type { ErrorGroup, TaskLog, TaskPage } from '../wire';
 
-/** The requests with which an expanded strip loads the details of its cell's latest run. */
+/** The requests that load the details of one run or program. */
 export interface DetailSource {
   tasks(query: { state?: TaskState; offset: number; limit: number }): Promise<TaskPage>;
   timeline: () => Promise<TaskPage>;
   errors: () => Promise<ErrorGroup[]>;
-  log(taskId: string): Promise<TaskLog>;
+  /** Without `attempt`, this loads the log of the latest. */
+  log(taskId: string, attempt?: number): Promise<TaskLog>;
   readonly dashboardUrl: string;
-}
-
-export interface TabProps {
-  cell: Cell;
-  now: number;
-  isLive: boolean;
-  actions: CellActions;
-  source: DetailSource;
-  /** The id of the task whose log is shown. */
-  logTaskId: string | null;
-  onShowLog: (taskId: string) => void;
 }
