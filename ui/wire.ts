@@ -461,7 +461,7 @@ export interface FunctionProgress {
  * Work that waits for one reason.
  */
 export interface Waiting {
-  reason: 'busy' | 'infeasible' | 'dependency' | 'actor' | 'starting' | 'scaling';
+  reason: 'busy' | 'infeasible' | 'dependency' | 'actor' | 'starting' | 'scaling' | 'unknown';
   /**
    * Tasks and calls; 0 if what waits is an actor, a placement group or a nested task.
    */

@@ -79,9 +79,10 @@ class Dashboard:
         is_cut = kind != "tasks" and answer["num_after_truncation"] < answer["total"]
         return Listing(rows, is_complete=not is_cut and len(rows) < _ROW_LIMIT)
 
-    async def task(self, task_id: str) -> Row | None:
-        """A task's latest attempt, unless Ray has yet to hear of it or has forgotten it."""
-        attempts = (await self.list_rows("tasks", task_id=task_id)).rows
+    async def task(self, task_id: str, attempt: int | None = None) -> Row | None:
+        """An attempt, by default the latest. None if Ray has no record of it, yet or any more."""
+        rows = (await self.list_rows("tasks", task_id=task_id)).rows
+        attempts = [row for row in rows if attempt in (None, row["attempt_number"])]
         return max(attempts, key=lambda row: row["attempt_number"], default=None)
 
     async def log(self, **query: str | int) -> str:

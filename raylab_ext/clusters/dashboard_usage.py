@@ -4,7 +4,8 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from ..hardware.nvml import Sample
-from ..model.diagnosis import ClusterSnapshot, merge_holders
+from ..model.blockers import merge_holders
+from ..model.diagnosis import ClusterSnapshot
 from ..model.feasibility import sum_amounts
 from ..model.machine import model_name
 from ..model.wire import GpuProcess, GpuUsage, NodeUsage

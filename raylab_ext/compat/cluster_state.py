@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from ..model.work import POSITION_LABEL, Node, group_resource
+from ..model.work import POSITION_LABEL, Amounts, Node, group_resource
 from . import core_calls
 from .client import in_driver
+from .patches import optional
 
 declared: list[Node] = []
 """The kinds of node that the attached profile says its autoscaler adds."""
@@ -28,6 +29,17 @@ def read_nodes(state: Any = None) -> list[Node]:
                 )
             )
     return sorted(nodes, key=lambda node: (int(node.labels.get(POSITION_LABEL, 0)), node.id))
+
+
+def capacities() -> list[Amounts]:
+    """The totals of each kind of node that the cluster has or could add, or none if unknown."""
+    with optional("read the cluster's nodes"):
+        totals = (node.total for node in [*read_nodes(), *addable_nodes()])
+        kinds = {
+            frozenset(n for n in total.items() if not n[0].startswith("node:")) for total in totals
+        }
+        return [dict(kind) for kind in sorted(kinds, key=sorted)]
+    return []
 
 
 def read_placement_groups(state: Any = None) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Tell a listener of each task, actor call, actor and placement group that this driver submits."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, get_args
 
@@ -9,10 +10,11 @@ from ray.remote_function import RemoteFunction
 from ray.util.placement_group import PlacementGroup
 
 from ..model.wire import WorkloadKind
-from ..model.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Spec, is_helper
+from ..model.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Packages, Spec, is_helper
 from .patches import Patches, optional, warn_once
 
 FEATURE = "follow tasks"
+_PACKAGE = re.compile(r"(\w[\w.-]*)\s*(?:$|[<>=!~\[@;])")
 _TASK_ID_SIZE = 24  # An object's id begins with the id of the task that returns it.
 _LIBRARIES: dict[str, WorkloadKind] = {kind: kind for kind in get_args(WorkloadKind)}
 
@@ -39,6 +41,8 @@ class Listener(Protocol):
 
 current: Listener | None = None
 """The listener while this process is attached to a cluster, and otherwise None."""
+job_packages: Packages | None = None
+"""What the `runtime_env` of the job that is being watched installs."""
 
 
 def watch(patches: Patches, listener: Listener) -> None:
@@ -132,6 +136,16 @@ def _call_spec(handle: Any, positional: Sequence[Any], options: Mapping[str, Any
     )
 
 
+def packages_of(runtime_env: Mapping[str, Any] | None) -> Packages | None:
+    for tool in ("pip", "uv", "conda") if runtime_env else ():
+        if wanted := (runtime_env or {}).get(tool):
+            listed = wanted.get("packages") if isinstance(wanted, dict) else wanted
+            # Only names are kept, since a requirement's URL or option may hold a password.
+            names = [_PACKAGE.match(item) for item in listed] if isinstance(listed, list) else []
+            return Packages(tool, tuple(name[1] for name in names if name))
+    return None
+
+
 def spec_of(
     name: str, function: str, options: Mapping[str, Any], library: WorkloadKind | None = None
 ) -> Spec:
@@ -160,5 +174,6 @@ def spec_of(
         tuple(tuple(selector.items()) for selector in selectors) if all(selectors) else (),
         group.id.hex() if in_group else None,
         getattr(strategy, "placement_group_bundle_index", bundle_index),
+        environment=packages_of(options.get("runtime_env")) or job_packages,
         library=library,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..model.endings import Endings
 from ..model.failures import Failure, Outcome
 from ..model.work import PlacementGroup
 from . import core_calls
@@ -50,6 +51,12 @@ def _is_actor_call(ref: Any) -> bool:
 def news(ref: Any) -> list[tuple[str, str, Any]] | None:
     """Return the result of a call of the broker's `news` method, or None if it is not ready."""
     return in_driver(core_calls.value_if_ready, ref)  # type: ignore[no-any-return]
+
+
+def end(work: Endings) -> None:
+    from . import endings  # It loads gRPC, which a kernel otherwise does without.
+
+    in_driver(endings.end, work.model_dump())
 
 
 def kill_actor(actor_id: str) -> None:

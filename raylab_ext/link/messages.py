@@ -6,6 +6,8 @@ of RayLab, so a change to a released message needs a new `link.VERSION`.
 
 from typing import Any, Generic, Literal, TypeVar
 
+from ..model.endings import Endings
+from ..model.failures import Failure
 from ..model.jobs import Submission
 from ..model.plan import Settings
 from ..model.wire import (
@@ -189,6 +191,10 @@ class Observe(Message[dict[str, Owner | None]]):
     """The ids of the job's actors and placement groups. Some of them may be the broker's."""
     gone: list[str]
     """The ids of the actors and placement groups that no longer exist."""
+    nested: dict[str, int] = {}
+    """The run of each running nested task, and of each nested actor's constructor, where known."""
+    pinned: list[int] = []
+    """The runs whose nested work is alive, which the kernel must therefore keep."""
 
 
 class LocateTasks(Message[dict[str, int]]):
@@ -202,17 +208,20 @@ class GetTaskStates(Message[dict[str, TaskState]]):
 
 
 class MarkFailed(Message[None]):
-    """Ray reports that a task failed which the kernel counted as finished."""
+    """Ray reports that tasks failed which the kernel counted as finished."""
 
-    task_id: str
-    kind: str
-    text: str
+    failures: dict[str, Failure]
 
 
-class CancelTasks(Message[CancelResult]):
-    """Cancel one task or, if none is named, the unfinished tasks of all of a cell's runs."""
-
+class AboutRun(Record):
     cell_id: str
+    run_id: int | None = None
+    """If this is None, details are of the cell's latest run, and a cancel is for all its runs."""
+
+
+class CancelTasks(Message[CancelResult], AboutRun):
+    """Cancel one task or, if none is named, all unfinished tasks and workloads."""
+
     task_id: str | None
     force: bool
 
@@ -223,16 +232,21 @@ class Release(Message[None]):
     id: str
 
 
-class ListTasks(Message[TaskPage]):
-    cell_id: str
+class EndWork(Message[None]):
+    """End work that this kernel need not own."""
+
+    endings: Endings
+
+
+class ListTasks(Message[TaskPage], AboutRun):
     states: list[TaskState] | None
     offset: int
     """A negative offset counts from the end."""
     limit: int
 
 
-class ListErrors(Message[list[ErrorGroup]]):
-    cell_id: str
+class ListErrors(Message[list[ErrorGroup]], AboutRun):
+    pass
 
 
 class ListPlacementGroups(Message[list[dict[str, Any]]]):

@@ -1,47 +1,22 @@
 """Build the cells that users see from the kernels' reports and the cluster's snapshot."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections import defaultdict
+from collections.abc import Sequence
 
 from . import old_code_wording, wording
-from .diagnosis import ClusterSnapshot, Diagnosis, merge_holders
-from .facts import Wait, WaitCause
+from .applications import build_application
+from .blockers import merge_holders
+from .diagnosis import ClusterSnapshot, Diagnosis
+from .facts import Wait
 from .holders import make_holder
+from .kernel_work import KernelWork
 from .old_code import OldCode
-from .wire import Cell, CellRef, Counts, FunctionProgress, Holder
-from .work import Actor, GroupReport, Holding, PlacementGroup, RunReport
+from .run_waits import explain, merge
+from .wire import Cell, Counts, FunctionProgress, Holder, HolderForm, TaskState, Workload
+from .work import Actor, Holding, RunReport
+from .workloads import UNFINISHED, as_lost, build_parts, build_workload, waits_for_itself
 
-
-@dataclass
-class KernelWork:
-    """What one kernel has reported since it attached."""
-
-    kernel_id: str
-    path: str
-    cluster_id: str
-    runs: dict[int, RunReport] = field(default_factory=dict)
-    nested: Mapping[int, Counts] = field(default_factory=dict)
-    nested_is_partial: bool = False
-    nested_waiting: Mapping[int, list[GroupReport]] = field(default_factory=dict)
-    nested_groups: Sequence[str] = ()
-    """The ids of the placement groups that its tasks created."""
-    lost: str | None = None
-    is_silent: bool = False
-    """Whether the kernel failed to answer the latest poll."""
-
-    def cell(self, run: RunReport | None) -> CellRef:
-        return CellRef(
-            kernel_id=self.kernel_id,
-            path=self.path,
-            cell_id=run.cell_id if run else "",
-            execution_count=run.execution_count if run else None,
-        )
-
-    @property
-    def unfinished(self) -> int:
-        own = sum(run.counts.unfinished for run in self.runs.values())
-        return own + sum(counts.unfinished for counts in self.nested.values())
+Waits = dict[int, list[Wait]]
 
 
 def build_cells(
@@ -49,129 +24,199 @@ def build_cells(
 ) -> list[Cell]:
     """Builds each cell that has work. `problem` says why the snapshot is out of date, if it is."""
     diagnosis = Diagnosis(snapshot)
-    live = [(work, run) for work in kernels if not work.lost for run in work.runs.values()]
-    waiting = {
-        (work.kernel_id, run.run_id): _explain(work, run, diagnosis, snapshot)
-        for work, run in sorted(live, key=lambda pair: pair[1].started_at)
-    }
-    cells = []
-    for work in kernels:
-        by_cell: dict[str, list[RunReport]] = {}
+    waits: list[Waits] = [defaultdict(list) for _ in kernels]
+    live = [
+        (n, run) for n, work in enumerate(kernels) if not work.lost for run in work.runs.values()
+    ]
+    for n, run in sorted(live, key=lambda pair: pair[1].started_at):
+        waits[n][run.run_id] = explain(kernels[n], run, diagnosis, snapshot)
+    return [
+        cell
+        for work, own in zip(kernels, waits, strict=True)
+        for cell in _Builder(work, own, snapshot, problem).cells()
+    ]
+
+
+class _Builder:
+    """Builds the cells of one kernel."""
+
+    def __init__(
+        self, work: KernelWork, waits: Waits, snapshot: ClusterSnapshot, problem: str | None
+    ) -> None:
+        self._work, self._waits, self._snapshot, self._problem = work, waits, snapshot, problem
+        self._by_cell: dict[str, list[RunReport]] = defaultdict(list)
+        self._children: dict[int, list[RunReport]] = defaultdict(list)
         for _, run in sorted(work.runs.items()):
-            by_cell.setdefault(run.cell_id, []).append(run)
-        for runs in by_cell.values():
-            reasons = waiting.get((work.kernel_id, runs[-1].run_id), [])
-            if cell := _cell(work, runs, reasons, snapshot, problem):
-                cells.append(cell)
-    return cells
+            if run.parent_id is None:
+                self._by_cell[run.cell_id].append(run)
+            else:
+                self._children[run.parent_id].append(run)
+        self._holdings: dict[int | None, list[Holding]] = defaultdict(list)
+        for holding in () if work.lost else snapshot.holdings:
+            if holding.holder.cell and holding.holder.cell.kernel_id == work.kernel_id:
+                self._holdings[holding.run_id].append(holding)
+        self._placed = {h.id: h for h in merge_holders(h.holder for h in snapshot.holdings)}
+        self._nested_ids: dict[int | None, list[str]] = defaultdict(list)
+        for id_, run_id in work.nested_holders.items():
+            self._nested_ids[run_id].append(id_)
+
+    def cells(self) -> list[Cell]:
+        return [cell for runs in self._by_cell.values() if (cell := self._cell(runs))]
+
+    def _cell(self, runs: Sequence[RunReport]) -> Cell | None:
+        work, (*older, latest) = self._work, runs
+        cell = self._run(latest)
+        held = [holder for run in runs for holder in self._held(run)]
+        if work.lost:
+            family = [member for run in runs for member in self._family(run)]
+            return cell if held or any(map(work.is_unfinished, family)) else None
+        for run in older:
+            is_unfinished = self._is_unfinished(run)
+            if is_unfinished or self._last_active(run) > latest.started_at:
+                earlier = self._run(run)
+                if is_unfinished or earlier.state == "failed":
+                    cell.earlier_runs.append(earlier)
+        left = sum((run.counts + run.nested for run in cell.earlier_runs), Counts())
+        cell.earlier = Counts(waiting=left.waiting, running=left.running)
+        cell.cancellable = any(run.cancellable for run in (cell, *cell.earlier_runs))
+        cell.gpus = self._gpus([holding for run in runs for holding in self._active(run)])
+        cell.held = held
+        cell.advice = old_code_wording.advice(_old_code(work, runs))
+        has_work = cell.functions or cell.nested.total or cell.workloads or cell.failed_actors
+        return cell if has_work or cell.earlier_runs or cell.waiting or held else None
+
+    def _run(self, run: RunReport) -> Cell:
+        """Builds the part of a cell that one run accounts for."""
+        work, family, active = self._work, self._family(run), self._active(run)
+        functions = _functions(run, is_lost=bool(work.lost))
+        nested = work.nested_of(run)
+        workloads, waits = self._workloads(run)
+        waits = merge([*self._waits[run.run_id], *waits])
+        is_unfinished = not work.lost and self._is_unfinished(run)
+        ends = [member.ended_at for member in family]
+        cell = Cell(
+            **dict(work.cell(run)),
+            **dict(run.progress),
+            id=run.id,
+            cluster_id=work.cluster_id,
+            run_id=run.run_id,
+            cancellable=is_unfinished or self._has_leftovers(run),
+            counts=sum((function.counts for function in functions), Counts()),
+            failed_actors=nested.failed_actors,
+            workloads=[as_lost(workload) for workload in workloads] if work.lost else workloads,
+            ranks=[] if work.lost else build_parts(run.ranks, self._snapshot),
+            functions=functions,
+            waiting=[wording.waiting(wait) for wait in waits],
+            earlier=Counts(),
+            nested=_as_cancelled(nested.counts) if work.lost else nested.counts,
+            held=[],
+            gpus=self._gpus(active),
+            started_at=run.started_at,
+            ended_at=None if None in ends else max(end or 0 for end in ends),
+            expected_end=None if work.lost or _is_stalled(waits, active) else run.expected_end,
+            partial=self._problem or _unresponsive(work, active) if is_unfinished else None,
+            lost=work.lost,
+        )
+        if not cell.partial and nested.counts.total and work.nested_is_partial:
+            cell.partial = wording.NESTED_IS_PARTIAL
+        cell.state = _state(cell)
+        return cell
+
+    def _workloads(self, run: RunReport) -> tuple[list[Workload], list[Wait]]:
+        """Returns a run's workloads, and those of their waits that no part's note explains."""
+        workloads, waits = [], []
+        for child in self._children[run.run_id]:
+            own = self._waits[child.run_id]
+            application = self._snapshot.applications.get(child.label)
+            if child.library == "serve" and child.workload and application:
+                workload, own = build_application(application, self._snapshot, self._work.cell(run))
+                if child.workload.state in ("failed", "cancelled"):
+                    workload, own = build_workload(child, [], self._snapshot), []
+                workloads.append(workload.model_copy(update={"id": child.id}))
+            elif child.workload:
+                workloads.append(build_workload(child, own, self._snapshot))
+            # A library queues its own work as a matter of course, unless it needs it all at once.
+            waits += [w for w in own if child.library == "train" or not waits_for_itself(w)]
+        return workloads, waits
+
+    def _family(self, run: RunReport) -> list[RunReport]:
+        return [run, *self._children[run.run_id]]
+
+    def _is_unfinished(self, run: RunReport) -> bool:
+        # What a library has left running after its workload has ended is not the user's work.
+        children = self._children[run.run_id]
+        return self._work.is_unfinished(run) or any(
+            child.workload.state in UNFINISHED if child.workload else child.ended_at is None
+            for child in children
+        )
+
+    def _has_leftovers(self, run: RunReport) -> bool:
+        """Whether a cancelled or failed workload still holds resources, which force would free."""
+        return any(
+            holding.holder.resources
+            for child in self._children[run.run_id]
+            if child.workload and child.workload.state in ("cancelled", "failed")
+            for holding in self._holdings[child.run_id]
+            if child.library != "serve"
+        )
+
+    def _last_active(self, run: RunReport) -> float:
+        ends = [member.ended_at or 0 for member in self._family(run)]
+        return max(self._work.nested_of(run).active_at, *ends)
+
+    def _active(self, run: RunReport) -> list[Holding]:
+        """Returns what a run's work holds, apart from its idle actors."""
+        holdings = (h for member in self._family(run) for h in self._holdings[member.run_id])
+        return [holding for holding in holdings if not holding.holder.idle]
+
+    def _gpus(self, holdings: Sequence[Holding]) -> list[str]:
+        actors = self._snapshot.actors
+        busy = [h for h in holdings if h.holder.id not in actors or actors[h.holder.id].is_busy]
+        labels = {gpu for holding in busy for gpu in holding.gpus}
+        return sorted(labels, key=lambda label: (len(label), label))
+
+    def _held(self, run: RunReport) -> list[Holder]:
+        """Returns the actors and groups that a run and its tasks created, placed or not."""
+        snapshot, ids = self._snapshot, self._nested_ids[run.run_id]
+        nested = [snapshot.actors.get(id_) or snapshot.placement_groups.get(id_) for id_ in ids]
+        held = []
+        for made in filter(None, [*run.created, *nested]):
+            form: HolderForm = "actor" if isinstance(made, Actor) else made.form
+            label = made.name if isinstance(made, Actor) else made.label
+            held.append(
+                self._placed.get(made.id)
+                or make_holder(
+                    form, made.id, label, cell=self._work.cell(run), pending=True, releasable=True
+                )
+            )
+        return held
 
 
-def _explain(
-    work: KernelWork, run: RunReport, diagnosis: Diagnosis, snapshot: ClusterSnapshot
-) -> list[Wait]:
-    """Returns one wait for each cause. Impossible work comes first, and starting work last."""
-    cell = work.cell(run)
-    waits = [wait for group in run.groups for wait in diagnosis.tasks(group, cell)]
-    called = {group.actor_id for group in run.groups if group.counts.waiting}
-    for created in run.actors:
-        actor = snapshot.actors.get(created.id)
-        if actor and actor.state == "pending" and actor.id not in called:
-            waits.append(diagnosis.actor(actor, cell))
-    for reserved in run.placement_groups:
-        group = snapshot.placement_groups.get(reserved.id)
-        if group and group.state == "pending":
-            waits.append(diagnosis.placement_group(group, cell))
-    nested = [w for g in work.nested_waiting.get(run.run_id, ()) for w in diagnosis.tasks(g, cell)]
-    nested += [diagnosis.placement_group(g, cell) for g in _pending_groups(work, run, snapshot)]
-    waits += [replace(w, count=0, is_nested=True) for w in nested if w.reason != "starting"]
-    merged: dict[WaitCause, Wait] = {}
-    for wait in waits:
-        if first := merged.get(wait.cause):
-            wait = replace(first, count=first.count + wait.count)
-        merged[wait.cause] = wait
-    return sorted(merged.values(), key=lambda w: (w.reason != "infeasible", w.reason == "starting"))
+def _functions(run: RunReport, *, is_lost: bool) -> list[FunctionProgress]:
+    functions: dict[str, FunctionProgress] = {}
+    for group in run.groups:
+        new = FunctionProgress(name=group.name, actor_class=group.actor_class, counts=Counts())
+        counts = _as_cancelled(group.counts) if is_lost else group.counts
+        functions.setdefault(group.name, new).counts += counts
+    return list(functions.values())
 
 
-def _pending_groups(
-    work: KernelWork, run: RunReport, snapshot: ClusterSnapshot
-) -> list[PlacementGroup]:
-    """Returns the pending placement groups that tasks created and that are shown under this run.
-
-    Ray doesn't say which task created a group, so all go to the latest run that has a running task.
-    A group that nested work waits for is left out, because it is already explained under that
-    work's cell.
-    """
-    groups = [snapshot.placement_groups.get(id_) for id_ in work.nested_groups]
-    pending = [group for group in groups if group and group.state == "pending"]
-    if not pending:
-        return []
-    running = [run_id for run_id, other in work.runs.items() if other.counts.running]
-    if run.run_id != max(running, default=None):
-        return []
-    awaited = {g.demand.placement_group for nested in work.nested_waiting.values() for g in nested}
-    return [group for group in pending if group.id not in awaited]
-
-
-def _cell(
-    work: KernelWork,
-    runs: Sequence[RunReport],
-    waiting: list[Wait],
-    snapshot: ClusterSnapshot,
-    problem: str | None,
-) -> Cell | None:
-    *older, latest = runs
-    ref = work.cell(latest)
-    functions: dict[str, Counts] = {}
-    for group in latest.groups:
-        functions[group.name] = functions.get(group.name, Counts()) + group.counts
-    classes = {group.name: group.actor_class for group in latest.groups}
-    left = sum((run.counts + work.nested.get(run.run_id, Counts()) for run in older), Counts())
-    earlier = Counts(waiting=left.waiting, running=left.running)
-    nested = work.nested.get(latest.run_id, Counts())
-    held = _held(work, runs, snapshot)
-    if work.lost:
-        if not (latest.counts.unfinished or earlier.total or nested.unfinished or held):
-            return None
-        functions = {name: _as_cancelled(counts) for name, counts in functions.items()}
-        earlier, nested, held = Counts(), _as_cancelled(nested), []
-    elif not (functions or earlier.total or nested.total or held):
-        return None
-    counts = sum(functions.values(), Counts())
-    own = [] if work.lost else _active_holdings(ref, snapshot)
-    resting = {id_ for id_, actor in snapshot.actors.items() if not actor.is_busy}
-    gpus = [gpu for holding in own if holding.holder.id not in resting for gpu in holding.gpus]
-    caveat = None
-    if counts.unfinished:
-        caveat = problem or _unresponsive_caveat(work, own)
-    if not caveat and nested.total and work.nested_is_partial:
-        caveat = wording.NESTED_IS_PARTIAL
-    return Cell(
-        **dict(ref),
-        id=latest.id,
-        cluster_id=work.cluster_id,
-        run_id=latest.run_id,
-        counts=counts,
-        functions=[
-            FunctionProgress(name=name, actor_class=classes[name], counts=n)
-            for name, n in functions.items()
-        ],
-        waiting=[wording.waiting(wait) for wait in waiting],
-        earlier=earlier,
-        nested=nested,
-        held=held,
-        gpus=sorted(set(gpus), key=lambda label: (len(label), label)),
-        started_at=latest.started_at,
-        ended_at=latest.ended_at,
-        expected_end=None if work.lost or _is_stalled(waiting, own) else latest.expected_end,
-        advice=old_code_wording.advice(_old_code(work, runs)),
-        partial=caveat,
-        lost=work.lost,
+def _state(cell: Cell) -> TaskState:
+    states = {state for state, count in cell.counts + cell.nested if count}
+    states |= {workload.state for workload in cell.workloads}
+    if cell.failed_actors or any(p.state == "failed" for w in cell.workloads for p in w.parts):
+        states.add("failed")
+    if cell.waiting:
+        states.add("waiting")
+    order: tuple[TaskState, ...] = ("failed", "running", "waiting", "cancelled")
+    return next(
+        (state for state in order if state in states), "cancelled" if cell.lost else "finished"
     )
 
 
 def _old_code(work: KernelWork, runs: Sequence[RunReport]) -> list[OldCode]:
     """Returns what is old in a cell's latest run, and in the actors that its earlier runs left."""
-    if work.lost or not any(run.old_code for run in runs):
+    if not any(run.old_code for run in runs):
         return []
     facts = list(runs[-1].old_code)
     for run in runs[:-1]:
@@ -180,19 +225,12 @@ def _old_code(work: KernelWork, runs: Sequence[RunReport]) -> list[OldCode]:
     return [fact for fact in facts if fact.holder_id is None or fact.holder_id in alive]
 
 
-def _active_holdings(ref: CellRef, snapshot: ClusterSnapshot) -> list[Holding]:
-    """Returns what a cell's work holds, apart from its idle actors."""
-    holdings = []
-    for holding in snapshot.holdings:
-        cell = holding.holder.cell
-        is_own = cell and (cell.kernel_id, cell.cell_id) == (ref.kernel_id, ref.cell_id)
-        if is_own and not holding.holder.idle:
-            holdings.append(holding)
-    return holdings
-
-
 def _is_stalled(waiting: Sequence[Wait], own: Sequence[Holding]) -> bool:
     """Whether some of a cell's tasks wait for the user to act, so that no end can be estimated."""
+    if any(
+        wait.is_nested and (wait.reason == "infeasible" or wait.is_deadlock) for wait in waiting
+    ):
+        return True
     waits = [wait for wait in waiting if wait.count]
     if any(wait.reason == "infeasible" for wait in waits):
         return True
@@ -201,30 +239,19 @@ def _is_stalled(waiting: Sequence[Wait], own: Sequence[Holding]) -> bool:
         return False
     if any(wait.reason == "starting" for wait in waits):
         return False
-    return any(wait.holders and all(h.releasable for h in wait.holders) for wait in waits)
+    return any(
+        wait.holders and all(h.releasable or h.form == "serve" for h in wait.holders)
+        for wait in waits
+    )
 
 
-def _unresponsive_caveat(work: KernelWork, own: Sequence[Holding]) -> str | None:
+def _unresponsive(work: KernelWork, own: Sequence[Holding]) -> str | None:
     if work.is_silent:
         return wording.KERNEL_IS_SILENT
     for holding in own:
         if holding.is_frozen:
             return wording.frozen_worker(holding)
     return None
-
-
-def _held(work: KernelWork, runs: Sequence[RunReport], snapshot: ClusterSnapshot) -> list[Holder]:
-    """Returns the actors and placement groups that the runs created, whether placed or not."""
-    placed = {h.id: h for h in merge_holders(holding.holder for holding in snapshot.holdings)}
-    held = []
-    for run in runs:
-        unplaced = partial(make_holder, cell=work.cell(run), pending=True, releasable=True)
-        for made in run.created:
-            if isinstance(made, Actor):
-                held.append(placed.get(made.id) or unplaced("actor", made.id, made.name))
-            else:
-                held.append(placed.get(made.id) or unplaced(made.form, made.id, made.label))
-    return held
 
 
 def _as_cancelled(counts: Counts) -> Counts:

@@ -142,7 +142,17 @@ NodeObstacle = (
 """Why no single node can run something."""
 GroupObstacle = TooManyRanks | TooManyBundles | CannotPack | CannotSpread | CannotDivide
 """Why the cluster can't run all ranks or bundles at once, although it could run each of them."""
-RequestPart = Literal["task_or_actor", "rank", "gang", "bundle", "placement_group"]
+RequestPart = Literal[
+    "task_or_actor",
+    "rank",
+    "gang",
+    "bundle",
+    "placement_group",
+    "operator",
+    "worker",
+    "trial",
+    "replica",
+]
 
 
 @dataclass(frozen=True)
@@ -161,7 +171,7 @@ class Impossible:
 class Origin:
     """Where a holder was submitted, relative to the cell that waits for it."""
 
-    kind: Literal["this_cell", "other_cell", "notebook", "other_job"]
+    kind: Literal["this_cell", "this_program", "other_cell", "notebook", "other_job", "unknown"]
     """It is `notebook` if the holder's cell is unknown or has no execution count."""
     execution_count: int | None = None
     path: str | None = None
@@ -180,11 +190,29 @@ class HolderGroup:
 
 @dataclass(frozen=True)
 class Release:
-    """The way out is to release a holder."""
+    """The way out is to release holders."""
 
-    is_only_holder: bool
+    which: Literal["any", "all", "some", "unknown"]
+    """It is `unknown` if other work must end too, or if there are too many holders to tell."""
+    count: int
     gpu_actor_holds_cpu: bool
     """Whether the work lacks a CPU, and an actor that has a GPU holds one."""
+    names: tuple[str, ...] = ()
+    """If only some will do, their names."""
+    is_on_one_gpu: bool = False
+
+
+@dataclass(frozen=True)
+class DeleteApplication:
+    name: str
+
+
+@dataclass(frozen=True)
+class Deadlock:
+    """All of the resource is held by tasks or actors that the waiting work descends from."""
+
+    resource: str
+    holder: str
 
 
 @dataclass(frozen=True)
@@ -200,7 +228,7 @@ class WaitOrCancel:
     """The way out is to wait for the work of another cell or job, or to cancel it."""
 
 
-WayOut = Release | EndDetached | WaitOrCancel
+WayOut = Release | DeleteApplication | Deadlock | EndDetached | WaitOrCancel
 
 
 @dataclass(frozen=True)
@@ -233,15 +261,24 @@ class CallQueued:
     actor_state: Literal["starting", "restarting", "alive", "busy", "group"]
 
 
-Step = Literal["arguments", "new_worker", "group_reservation", "new_node"]
+@dataclass(frozen=True)
+class NewEnvironment:
+    """A worker is starting in a `runtime_env` whose packages Ray may have to install first."""
+
+    tool: str
+    packages: tuple[str, ...]
+
+
+Step = Literal["arguments", "new_worker", "group_reservation", "new_node", "unknown"]
 """A step that Ray completes by itself, and that needs no further facts to explain it."""
-WaitCause = Impossible | Busy | ActorStarting | CallQueued | Step
+WaitCause = Impossible | Busy | ActorStarting | NewEnvironment | CallQueued | Step
 
 _STEP_REASONS: dict[Step, Reason] = {
     "arguments": "dependency",
     "new_worker": "starting",
     "group_reservation": "starting",
     "new_node": "scaling",
+    "unknown": "unknown",
 }
 
 
@@ -257,18 +294,50 @@ class Wait:
     is_nested: bool = False
 
     @property
+    def is_deadlock(self) -> bool:
+        return isinstance(self.cause, Busy) and isinstance(self.cause.way_out, Deadlock)
+
+    @property
     def reason(self) -> Reason:
         match self.cause:
             case Impossible():
                 return "infeasible"
             case Busy(may_scale=may_scale):
                 return "scaling" if may_scale else "busy"
-            case ActorStarting():
+            case ActorStarting() | NewEnvironment():
                 return "starting"
             case CallQueued():
                 return "actor"
             case step:
                 return _STEP_REASONS[step]
+
+
+# What holds a library's work back
+
+
+@dataclass(frozen=True)
+class ShortPool:
+    """Fewer actors or replicas run than were asked for."""
+
+    running: int
+    wanted: int
+    limit: Amount | None
+    """The cluster's total of a resource, if that is too little for them all."""
+
+
+@dataclass(frozen=True)
+class BlockedOperator:
+    name: str
+    is_behind_own_actors: bool
+    """If not, no node could run it."""
+
+
+@dataclass(frozen=True)
+class SilentRank:
+    rank: int
+    seconds: float
+    waiting: tuple[int, ...]
+    """The ranks that wait for it."""
 
 
 # Why a task failed

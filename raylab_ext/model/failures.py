@@ -86,6 +86,11 @@ class Failure:
             return text
         return f"{text[: limit * 3 // 4]}\n[…]\n{text[-limit // 4 :]}"
 
+    def in_constructor(self) -> "Failure":
+        """The same failure as Ray reports it to those who call the actor."""
+        is_raised = self._event == "raised"
+        return Failure("ACTOR_DIED", _IN_CONSTRUCTOR + self.text) if is_raised else self
+
     def shortened(self) -> "Failure":
         return Failure(self.kind, self.traceback)
 

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 TaskState = Literal["waiting", "running", "finished", "failed", "cancelled"]
-Reason = Literal["busy", "infeasible", "dependency", "actor", "starting", "scaling"]
+Reason = Literal["busy", "infeasible", "dependency", "actor", "starting", "scaling", "unknown"]
 WorkloadKind = Literal["data", "train", "tune", "serve"]
 HolderForm = Literal["task", "actor", "job", "placement_group", "actor_group", WorkloadKind]
 

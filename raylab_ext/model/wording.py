@@ -4,6 +4,7 @@ This is the last step. Callers compare, merge and count the records in `facts`, 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from . import facts
 from .units import format_amount, format_number, format_quantity, plural
@@ -46,7 +47,14 @@ def _holders(group: facts.HolderGroup) -> str:
     return _words(f"{count} {_NOUNS[form]}s", label)
 
 
+def _held_by(group: facts.HolderGroup) -> str:
+    is_unknown = group.origin.kind == "unknown"
+    return _holders(group) if is_unknown else f"{_holders(group)} from {_origin(group.origin)}"
+
+
 def _origin(origin: facts.Origin) -> str:
+    if origin.kind == "this_program":
+        return "this program"
     if origin.kind == "other_job":
         return "another job"
     if origin.kind == "this_cell":
@@ -64,7 +72,9 @@ _STEPS: dict[facts.Step, str] = {
     "new_worker": "Starting a worker.",
     "group_reservation": "The placement group is being reserved.",
     "new_node": "Waiting for the autoscaler to add a node that fits.",
+    "unknown": "The reason is unknown, because this cell makes too many different requests.",
 }
+_NAMED_PACKAGES = 3
 _QUEUED_CALLS = {
     "starting": "Waiting for the actor {} to start.",
     "restarting": "Waiting for the actor {} to restart.",
@@ -93,17 +103,30 @@ def _wait_cause(cause: facts.WaitCause) -> str:
             return _busy(cause)
         case facts.ActorStarting(actor_class):
             return f"The actor {actor_class} is starting."
+        case facts.NewEnvironment(tool, packages):
+            return _new_environment(tool, packages)
         case facts.CallQueued(actor_class, actor_state):
             return _QUEUED_CALLS[actor_state].format(actor_class)
         case step:
             return _STEPS[step]
 
 
+def _new_environment(tool: str, packages: Sequence[str]) -> str:
+    named = list(packages[:_NAMED_PACKAGES])
+    if more := len(packages) - len(named):
+        named.append(f"{more} more")
+    contents = f" with {_listed(named)}" if named else ""
+    return (
+        f"Starting a worker in the {tool} environment{contents}. "
+        "Ray installs that once on each node, which can take minutes."
+    )
+
+
 def _busy(busy: facts.Busy) -> str:
     wanted = "a whole node" if busy.kind == "whole_node" else " or ".join(map(_lack, busy.lacks))
     if busy.kind == "gang":
         wanted += " at once"
-    names = [f"{_holders(group)} from {_origin(group.origin)}" for group in busy.held_by]
+    names = [_held_by(group) for group in busy.held_by]
     if busy.more_holders:
         names.append(f"{busy.more_holders} more")
     blocker = f"held by {_listed(names)}" if names else "behind work that is starting"
@@ -128,16 +151,38 @@ def _listed(names: Sequence[str]) -> str:
 
 def _way_out(way_out: facts.WayOut) -> str:
     match way_out:
-        case facts.Release(is_only_holder, gpu_actor_holds_cpu):
-            text = "Release it to go on." if is_only_holder else "Release one to go on."
-            if gpu_actor_holds_cpu:
+        case facts.Release():
+            text = _release(way_out)
+            if way_out.gpu_actor_holds_cpu:
                 text += " An actor with a GPU takes a CPU too, unless it has num_cpus=0."
             return text
+        case facts.DeleteApplication(application):
+            return f"Delete the application {application} to go on."
+        case facts.Deadlock(resource, holder):
+            option = {"GPU": "num_gpus", "CPU": "num_cpus"}.get(resource, resource)
+            return (
+                f"{holder} submitted this work itself, so waiting for its result is a deadlock. "
+                f"Cancel, then take {option} off {holder}, or have it return the ref unread."
+            )
         case facts.EndDetached(is_only_holder, command):
             which = "It" if is_only_holder else "One"
             return f"{which} is detached, so it stays until you run {command}."
         case facts.WaitOrCancel():
             return "Let that end, or cancel it."
+
+
+def _release(release: facts.Release) -> str:
+    if release.which == "unknown":
+        return "Release what you no longer need, and let the rest end."
+    if release.which == "any":
+        return "Release one to go on."
+    if release.which == "all":
+        which = {1: "it", 2: "both"}.get(release.count, f"all {release.count}")
+        return f"Release {which} to go on."
+    if release.count == len(release.names):
+        return f"Release {_listed(release.names)} to go on."
+    where = " that share a GPU" if release.is_on_one_gpu else " on one node"
+    return f"Release {release.count} of them{where} to go on."
 
 
 # Impossible work
@@ -148,15 +193,35 @@ _OPENINGS: dict[facts.RequestPart, str] = {
     "gang": "Can never start:",
     "bundle": "Can never be placed: a bundle",
     "placement_group": "Can never be placed:",
+    "operator": "Can never start: an operator",
+    "worker": "Can never start: each worker",
+    "trial": "Can never start: a trial",
+    "replica": "Can never start: each replica",
 }
+_LIBRARY_PARTS = ("operator", "worker", "trial", "replica")
 
 
 def impossible(verdict: facts.Impossible) -> str:
     """Says why a request can never be placed, with the numbers and the way out."""
     opening = _OPENINGS[verdict.part]
+    if verdict.part in _LIBRARY_PARTS:
+        if isinstance(verdict.obstacle, facts.GroupObstacle):
+            return f"Can never start: {_too_many(verdict.part, verdict.obstacle)}"
+        if isinstance(verdict.obstacle, facts.NodesTooSmall):
+            return f"{opening} {_node_obstacle(replace(verdict.obstacle, can_span_nodes=False))}"
     if isinstance(verdict.obstacle, facts.GroupObstacle):
         return f"{opening} {_group_obstacle(verdict.obstacle)}"
     return f"{opening} {_node_obstacle(verdict.obstacle)}"
+
+
+def _too_many(part: facts.RequestPart, obstacle: facts.GroupObstacle) -> str:
+    """A library's user asks for workers, and doesn't know that they are a group's bundles."""
+    who = "its workers need" if part == "worker" else _OPENINGS[part].partition(": ")[2] + " needs"
+    way_out = "Ask for less, or restart with a larger profile."
+    if isinstance(obstacle, facts.TooManyBundles):
+        total = format_quantity(obstacle.need.resource, obstacle.in_cluster)
+        return f"{who} {_amount(obstacle.need)} at once, and the cluster has {total}. {way_out}"
+    return _group_obstacle(obstacle)
 
 
 def _node_obstacle(obstacle: facts.NodeObstacle) -> str:
@@ -188,7 +253,8 @@ def _node_obstacle(obstacle: facts.NodeObstacle) -> str:
             if can_span_nodes:
                 option = f"{need.resource.lower()}s={format_number(need.value)}"
                 way_out = (
-                    f"A task runs on one node; to span nodes, use @raylab.distributed({option})."
+                    "A task runs on one node. To span nodes, run `import raylab_ext as raylab` "
+                    f"and use `@raylab.distributed({option})` in place of @ray.remote."
                 )
             return (
                 f"needs {_amount(need)} on one node, and {_among('the largest', is_narrowed)} has "

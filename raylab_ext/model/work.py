@@ -22,6 +22,7 @@ _HELPERS = {
     "ActorLocationTracker",
     "AutoscalingRequester",
     "JobSupervisor",
+    "ProxyActor",
     "ServeController",
     "_AutoscalingCoordinatorActor",
     "_StatsActor",
@@ -72,6 +73,13 @@ class Node(Record):
     labels: dict[str, str] = {}
 
 
+class Packages(NamedTuple):
+    """What a `runtime_env` has Ray install."""
+
+    tool: str
+    packages: tuple[str, ...]
+
+
 class Demand(Record):
     """What one task or actor needs."""
 
@@ -85,6 +93,9 @@ class Demand(Record):
     """If there are any, it needs any one of them, and the fields above don't apply."""
     ranks: int = 0
     """If not 0, it is a gang that needs this many copies of `resources`, all at once."""
+    environment: Packages | None = None
+    is_unknown: bool = False
+    """Whether it stands for tasks with all sorts of needs."""
 
 
 class GroupReport(Record):
@@ -97,6 +108,8 @@ class GroupReport(Record):
     counts: Counts
     blocked: int = 0
     """Waiting tasks that have an unfinished task as an argument."""
+    ancestors: frozenset[str] = frozenset()
+    """For nested tasks, the ids of the tasks and actors that they descend from."""
 
 
 class Actor(Record):
@@ -125,6 +138,8 @@ class PartReport(Part):
     """The actors that do its work."""
     actors_wanted: int | None = None
     """How many actors the user asked for, at least."""
+    demand: Demand | None = None
+    """What an operator needs, while it has input and nothing of it runs."""
     silent_since: float | None = None
     """For a rank that others wait for: when it last made progress."""
     is_waiting_for_peer: bool = False
@@ -165,6 +180,10 @@ class RunReport(Record):
     """The ranks of its latest `distributed` call."""
 
     @property
+    def label(self) -> str:
+        return self.workload.name if self.workload else ""
+
+    @property
     def created(self) -> list[Actor | PlacementGroup]:
         return [*self.actors, *self.placement_groups]
 
@@ -182,6 +201,27 @@ class Report(Record):
     """How many tasks were counted as finished although their result could not be read."""
 
 
+class Deployment(Record):
+    name: str
+    status: str
+    message: str
+    demand: Demand
+    """What each replica needs."""
+    wanted: int
+    running: int
+    actor_ids: list[str]
+
+
+class Application(Record):
+    """An application as Ray Serve describes it."""
+
+    name: str
+    status: str
+    message: str
+    route: str | None
+    deployments: list[Deployment]
+
+
 class Owner(Record):
     """The user's task that a task, actor or placement group belongs to. It may be that task."""
 
@@ -196,6 +236,11 @@ class Holding(Record):
 
     holder: Holder
     node_id: str | None
+    id: str = ""
+    """Ray's id for the task, actor or group. The holder may be the call that this works for."""
+    job_id: str = ""
+    run_id: int | None = None
+    node_name: str | None = None
     placement_group: str | None = None
     bundle_index: int = -1
     pid: int | None = None
@@ -223,6 +268,8 @@ class Spec(NamedTuple):
     ranks: int = 0
     library: WorkloadKind | None = None
     """The library of Ray that defines the function or class."""
+    environment: Packages | None = None
+    is_unknown: bool = False
 
     def demand(self) -> Demand:
         return Demand(
@@ -233,4 +280,6 @@ class Spec(NamedTuple):
             kind=self.kind,
             alternatives=[spec.demand() for spec in self.alternatives],
             ranks=self.ranks,
+            environment=self.environment,
+            is_unknown=self.is_unknown,
         )

@@ -13,25 +13,30 @@ from ..model.plan import Settings
 from ..model.wire import CancelRequest, InitRequest, ReleaseRequest, Selection, TaskState
 from ..service.catalog import list_profiles
 from ..service.doctor import run_checks
+from ..service.overview import record_with_work
 from ..watching.details import PAGE_LIMIT
 from .base import JsonHandler
 from .environments import Environments
 
 
-class CellQuery(BaseModel):
-    kernel_id: str
-    cell_id: str
+class RunQuery(BaseModel):
+    kernel_id: str | None = None
+    cell_id: str | None = None
+    run: str | None = None
 
 
-class TasksQuery(CellQuery):
+class TasksQuery(RunQuery):
     state: TaskState | None = None
     offset: int = Field(0, ge=0, le=2**31)
     limit: int = Field(50, ge=1, le=PAGE_LIMIT)
 
 
 class LogQuery(BaseModel):
-    kernel_id: str
+    kernel_id: str | None = None
+    run: str | None = None
+    cluster_id: str | None = None
     task_id: str = Field(pattern="^[0-9a-f]{48}$")
+    attempt: int | None = Field(None, ge=0)
 
 
 class ProfilesHandler(JsonHandler):
@@ -84,14 +89,14 @@ class ClustersHandler(JsonHandler):
     @authorized
     async def get(self) -> None:
         await self.service.overview.refresh_paths()
-        self.answer({"clusters": [cluster.record for cluster in self.service.manager.clusters]})
+        self.answer({"clusters": list(map(record_with_work, self.service.manager.clusters))})
 
 
 class ClusterHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self, cluster_id: str) -> None:
-        self.answer(self.service.manager.get(cluster_id).record)
+        self.answer(record_with_work(self.service.manager.get(cluster_id)))
 
     @authenticated
     @authorized
@@ -159,37 +164,44 @@ class ReleaseHandler(JsonHandler):
         self.finish()
 
 
+class ApplicationHandler(JsonHandler):
+    @authenticated
+    @authorized
+    async def delete(self, cluster_id: str, name: str) -> None:
+        await self.service.overview.refresh()
+        await self.service.manager.get(cluster_id).services.ending.delete_application(name)
+        self.set_status(204)
+        self.finish()
+
+
 class TasksHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self) -> None:
         query = self.query(TasksQuery)
         await self.service.overview.refresh()
-        services, kernel = self.service.find_kernel(query.kernel_id)
-        self.answer(
-            await services.details.tasks(
-                kernel, query.cell_id, query.state, query.offset, query.limit
-            )
-        )
+        services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
+        self.answer(await services.details.tasks(scope, query.state, query.offset, query.limit))
 
 
 class TimelineHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self) -> None:
-        query = self.query(CellQuery)
+        query = self.query(RunQuery)
         await self.service.overview.refresh()
-        services, kernel = self.service.find_kernel(query.kernel_id)
-        self.answer(await services.details.timeline(kernel, query.cell_id))
+        services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
+        self.answer(await services.details.timeline(scope))
 
 
 class ErrorsHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self) -> None:
-        query = self.query(CellQuery)
-        services, kernel = self.service.find_kernel(query.kernel_id)
-        self.answer({"errors": await services.details.errors(kernel, query.cell_id)})
+        query = self.query(RunQuery)
+        await self.service.overview.refresh()
+        services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
+        self.answer({"errors": await services.details.errors(scope)})
 
 
 class LogHandler(JsonHandler):
@@ -197,5 +209,8 @@ class LogHandler(JsonHandler):
     @authorized
     async def get(self) -> None:
         query = self.query(LogQuery)
-        services, _ = self.service.find_kernel(query.kernel_id)
-        self.answer(await services.details.log(query.task_id))
+        if query.cluster_id is not None:
+            services = self.service.manager.get(query.cluster_id).services
+        else:
+            services, _ = self.service.find_scope(query.kernel_id, "", query.run)
+        self.answer(await services.details.log(query.task_id, query.attempt))

@@ -16,6 +16,7 @@ ROUTES: list[tuple[str, type[RequestHandler]]] = [
     (r"raylab/api/clusters/([^/]+)/jobs", api.JobsHandler),
     (r"raylab/api/clusters/([^/]+)/jobs/([^/]+)/log", api.JobLogHandler),
     (r"raylab/api/clusters/([^/]+)/jobs/([^/]+)/stop", api.JobStopHandler),
+    (r"raylab/api/clusters/([^/]+)/applications/([^/]+)", api.ApplicationHandler),
     (r"raylab/api/doctor", api.DoctorHandler),
     (r"raylab/api/queue", api.QueueHandler),
     (r"raylab/api/cancel", api.CancelHandler),

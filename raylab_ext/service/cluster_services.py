@@ -7,11 +7,13 @@ from functools import partial
 
 from ..clusters.provider import Provider
 from ..model.units import format_duration
-from ..model.wire import CellRef, Problem
+from ..model.wire import Problem
 from ..watching.details import Details
 from ..watching.kernel import AttachedKernel
 from ..watching.poller import Poll, Poller
 from ..watching.reader import ClusterReader
+from ..watching.scope import Scope
+from .ending import Ending
 from .idle_stop import IdleStop
 from .jobs import JobAction, Jobs
 
@@ -45,6 +47,7 @@ class ClusterServices:
         )
         self.jobs = Jobs(provider, self.reader.job_list, self._on_job)
         self.details = Details(provider)
+        self.ending = Ending(provider, self.reader, self.jobs, self.note_use)
         self._cluster_id = cluster_id
         self._provider = provider
         self._kernels = kernels
@@ -97,19 +100,19 @@ class ClusterServices:
         if self._idle_stop:
             self._idle_stop.note_use()
 
-    def resume_workers(self, kernel_id: str, cell_id: str) -> None:
-        """Ray forces a task to stop by asking its worker to exit, which a frozen one can't do."""
-
-        def is_that_cell(cell: CellRef | None) -> bool:
-            return cell is not None and (cell.kernel_id, cell.cell_id) == (kernel_id, cell_id)
-
-        frozen = [holding for holding in self.reader.snapshot.holdings if holding.is_frozen]
-        self._provider.resume_workers(
-            [h.pid for h in frozen if h.pid and is_that_cell(h.holder.cell)]
-        )
+    def find_run(self, id_: str) -> Scope | None:
+        for program in self.reader.programs.values():
+            if any(run.id == id_ for run in program.work.runs.values()):
+                return Scope(program, None, "", None)
+        for kernel in self.reader.drivers:
+            for run in kernel.work.runs.values():
+                if run.id == id_ and run.parent_id is None:
+                    return Scope(self.reader.nested_tasks(kernel), kernel, run.cell_id, run.run_id)
+        return None
 
     def close(self) -> None:
         self.poller.close()
+        self.ending.close()
 
     def _is_idle(self) -> bool:
         return self.is_work_known and self.reader.is_idle and not self.jobs.has_active

@@ -3,16 +3,19 @@
 import asyncio
 import shlex
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib import resources
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
+from .. import compat
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
 from ..compat.jobs import SUPERVISOR_NAMESPACE, SUPERVISOR_PREFIX
 from ..model import wording
+from ..model.endings import Endings
 from ..model.errors import RayLabError
 from ..model.feasibility import could_run, why_impossible
 from ..model.jobs import Submission
@@ -27,6 +30,8 @@ _PRIVATE_INTERVAL, _SHARED_INTERVAL = 0.5, 1
 """The least seconds between two readings of a job that a cell waits for."""
 _OUTAGE_LIMIT = 30
 """Seconds for which a cell goes on waiting for a job that can't be read."""
+_MOST_ENDINGS = 300
+_ENDINGS_TIMEOUT = 90
 _KILL_ACTOR = "import ray, sys; ray.init(); ray.kill(ray.get_actor(*sys.argv[1:]))"
 
 
@@ -127,11 +132,31 @@ class Jobs:
         Only a driver can kill an actor, so a small job does it. That job's metadata is also the
         record of the stop for a later server, because Ray marks the stopped job as failed.
         """
+        await self._run_hidden(
+            [_KILL_ACTOR, SUPERVISOR_PREFIX + job_id, SUPERVISOR_NAMESPACE], job_id
+        )
+
+    async def run_endings(self, endings: Endings) -> None:
+        """End work from a small job, for when no kernel is attached that could."""
+        source = resources.files(compat).joinpath("endings.py").read_text()
+        # A command line has limited room. The children of these parents are cancelled in any case.
+        few = {"tasks": endings.tasks[:_MOST_ENDINGS], "parents": endings.parents[:_MOST_ENDINGS]}
+        job_id = await self._run_hidden([source, endings.model_copy(update=few).model_dump_json()])
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ENDINGS_TIMEOUT):
+                while (job := await self.get(job_id)).is_active:  # noqa: ASYNC110 - Ray is polled
+                    await asyncio.sleep(_PRIVATE_INTERVAL)
+                if job.state == "succeeded":
+                    return
+        hint = f"The dashboard has the log of the job {job_id}, which was to do it."
+        raise RayLabError("dashboard_failed", "Ray could not end it.", hint)
+
+    async def _run_hidden(self, arguments: Sequence[str], stopped_id: str = "") -> str:
+        """Submit Python source and its arguments as a job that users are not shown."""
         python = "python" if self._provider.is_remote else self._provider.request.interpreter.python
-        command = [python, "-c", _KILL_ACTOR, SUPERVISOR_PREFIX + job_id, SUPERVISOR_NAMESPACE]
-        metadata = {OWNER_KEY: self._list.user, STOPS_KEY: job_id}
-        body = {"entrypoint": shlex.join(command), "metadata": metadata}
-        await self._dashboard.json("/api/jobs/", "POST", json=body)
+        metadata = {OWNER_KEY: self._list.user, STOPS_KEY: stopped_id}
+        body = {"entrypoint": shlex.join([python, "-c", *arguments]), "metadata": metadata}
+        return str((await self._dashboard.json("/api/jobs/", "POST", json=body))["submission_id"])
 
     def _may_pass(self, error: RayLabError, answered_at: float) -> bool:
         """Whether a reading that failed is worth trying again."""

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from ..link import messages
 from ..link.peer import Peer
-from ..model.cells import KernelWork
 from ..model.errors import RayLabError
+from ..model.kernel_work import KernelWork
 from ..model.plan import Settings
 from ..model.wire import Cluster, Job, Update
 from ..watching.kernel import AttachedKernel

@@ -12,9 +12,9 @@ from urllib.parse import quote
 
 from ..clusters.provider import ClusterCallbacks, Health, Provider
 from ..link.messages import Detach, TokenChanged
-from ..model.cells import KernelWork
 from ..model.errors import RayLabError, to_problem
 from ..model.feasibility import sum_amounts
+from ..model.kernel_work import KernelWork
 from ..model.wire import Cluster
 from ..model.work import is_shown
 from ..watching.kernel import AttachedKernel

@@ -6,9 +6,12 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..link.messages import PanelChanged
-from ..model.cells import KernelWork, build_cells
+from ..model.applications import build_application
+from ..model.blockers import merge_holders
+from ..model.cells import build_cells
 from ..model.diagnosis import ClusterSnapshot
-from ..model.wire import Cell, Job, NodeUsage, Update
+from ..model.kernel_work import KernelWork
+from ..model.wire import Cell, Cluster, Job, NodeUsage, Update
 from ..watching.kernel import AttachedKernel
 from .changes import Changes
 from .managed_cluster import ManagedCluster
@@ -114,7 +117,7 @@ class Overview:
         return Update(
             type="snapshot",
             now=0,
-            clusters=[cluster.record for cluster in self._manager.clusters],
+            clusters=[record_with_work(cluster) for cluster in self._manager.clusters],
             selection=self._manager.selection,
             current=self._manager.current_id,
             nodes=nodes,
@@ -136,6 +139,26 @@ class Overview:
         is_watched = self.has_panel or self._request_timer is not None
         for cluster in self._serving():
             cluster.services.set_live_polling(self.changes.announce if is_watched else None)
+
+
+def record_with_work(cluster: ManagedCluster) -> Cluster:
+    """A cluster's record, with the work that no cell shows."""
+    record = cluster.record
+    if cluster.is_serving:
+        reader = cluster.services.reader
+        snapshot = reader.snapshot
+        record.programs = reader.program_cells(_caveat(cluster))
+        record.applications = [
+            build_application(application, snapshot)[0]
+            for application in snapshot.applications.values()
+        ]
+        listed = {holder.id for program in record.programs for holder in program.held}
+        record.detached = merge_holders(
+            holding.holder
+            for holding in snapshot.holdings
+            if holding.holder.releasable and holding.run_id is None and holding.id not in listed
+        )
+    return record
 
 
 def _caveat(cluster: ManagedCluster) -> str | None:

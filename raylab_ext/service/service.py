@@ -8,12 +8,13 @@ from collections.abc import Awaitable, Callable
 from cachetools import LRUCache
 
 from ..clusters.directories import PrivateDirectory
-from ..link.messages import CancelTasks, Interpreter, Release
+from ..link.messages import Interpreter
 from ..link.peer import MAX_MESSAGE, Peer
 from ..model.errors import RayLabError
 from ..model.policy import Policy
 from ..model.wire import CancelRequest, CancelResult, ReleaseRequest, Selection
 from ..watching.kernel import AttachedKernel
+from ..watching.scope import Scope
 from .cluster_services import ClusterServices, ServiceOptions
 from .kernel_connection import KernelConnection
 from .managed_cluster import ClusterContext, ManagedCluster
@@ -21,7 +22,6 @@ from .manager import ClusterManager, own_interpreter
 from .overview import NotebookPaths, Overview
 
 _REMEMBERED_KERNELS = 10_000
-_CANCEL_TIMEOUT = 120
 
 
 class Service:
@@ -107,14 +107,35 @@ class Service:
         self.manager.select(selection)
         self.overview.changes.announce()
 
+    def find_scope(
+        self, kernel_id: str | None, cell_id: str | None, run: str | None
+    ) -> tuple[ClusterServices, Scope]:
+        """Find what a request names, either by `run` or by `kernel_id` and `cell_id`."""
+        if run is not None:
+            for cluster in self.manager.clusters:
+                if cluster.is_serving and (scope := cluster.services.find_run(run)):
+                    return cluster.services, scope
+            raise RayLabError("not_found", "No running cluster has that run.")
+        if kernel_id is None or cell_id is None:
+            raise RayLabError(
+                "bad_request", "The request names no work.", "Give kernel_id and cell_id, or run."
+            )
+        services, kernel = self.find_kernel(kernel_id)
+        if not kernel.job_id:
+            raise RayLabError("not_found", "That kernel is still attaching.")
+        return services, Scope(services.reader.nested_tasks(kernel), kernel, cell_id, None)
+
     async def cancel(self, request: CancelRequest) -> CancelResult:
-        services, kernel = self.find_kernel(request.kernel_id)
-        if request.force:
-            services.resume_workers(request.kernel_id, request.cell_id)
-        message = CancelTasks(cell_id=request.cell_id, task_id=request.task_id, force=request.force)
-        return await kernel.ask(message, timeout=_CANCEL_TIMEOUT)
+        services, scope = self.find_scope(request.kernel_id, request.cell_id, request.run)
+        return await services.ending.cancel(scope, request.task_id, force=request.force)
 
     async def release(self, request: ReleaseRequest) -> None:
-        services, kernel = self.find_kernel(request.kernel_id)
-        await kernel.ask(Release(id=request.id))
-        services.note_use()
+        if request.cluster_id is not None:
+            services, kernel = self.manager.get(request.cluster_id).services, None
+        elif request.kernel_id is not None:
+            services, kernel = self.find_kernel(request.kernel_id)
+        else:
+            raise RayLabError(
+                "bad_request", "The request names no cluster.", "Give kernel_id or cluster_id."
+            )
+        await services.ending.release(request.id, kernel)

@@ -18,7 +18,7 @@ from ..model.wire import CellRef, Job
 NAME_KEY, OWNER_KEY, CELL_KEY = "raylab_name", "raylab_owner", "raylab_cell"
 """The keys that RayLab adds to a job's metadata."""
 STOPS_KEY = "raylab_stops"
-"""Marks a job of RayLab's own, and gives the id of the pending job that it stops."""
+"""Marks a job of RayLab's own, and gives the id of the pending job that it stops, if any."""
 _MOST_LISTED = 50
 _ACTIVE_INTERVAL, _IDLE_INTERVAL, _SHARED_IDLE_INTERVAL = 1, 4, 10
 
@@ -40,6 +40,8 @@ class JobList:
         """The connected drivers that were not submitted as jobs, such as kernels and scripts."""
         self.submitted_job_ids: set[str] = set()
         """The Ray job ids of the drivers of the submitted jobs that are active."""
+        self.programs: dict[str, str] = {}
+        """The name of each active submitted job that has a driver, by its Ray job id."""
         self.cells: dict[str, CellRef] = {}
         """The cell that submitted each job, by its submission id and by its driver's Ray job id."""
         self.notebook_paths: dict[str, str] = {}
@@ -93,6 +95,7 @@ class JobList:
         jobs = sorted((job for _, job in own), key=lambda job: (not job.is_active, -job.started_at))
         self.jobs = jobs[:_MOST_LISTED]
         self.submitted_job_ids = {row["job_id"] for row, job in own if job.is_active}
+        self.programs = {r["job_id"]: job.name for r, job in own if job.is_active and r["job_id"]}
         self.cells = {
             id_: job.cell for row, job in own if job.cell for id_ in (job.id, row["job_id"]) if id_
         }

@@ -6,14 +6,17 @@ import time
 import uuid
 from collections.abc import Iterable
 
+from cachetools import LRUCache
+
 from ..link.messages import Message, Reply
 from ..link.peer import Peer
-from ..model.cells import KernelWork
 from ..model.errors import RayLabError
+from ..model.kernel_work import KernelWork
 from ..model.wire import CellRef
 from ..model.work import Report, RunReport
 
 _TIMEOUT = 10
+_REMEMBERED_ACTORS = 10_000
 _HIGH_RATE = 200
 """The number of tasks ending each second above which listing them is a waste of Ray's time."""
 
@@ -30,6 +33,8 @@ class AttachedKernel:
         self.job_id = ""
         """The id of its Ray job. It is empty until the kernel has become a driver."""
         self.unverified = 0
+        self.creators = LRUCache[str, int](_REMEMBERED_ACTORS)
+        """The run that created each actor, even one that has died since."""
         self.reported_at = 0.0
         self._rate = 0.0
 
@@ -39,8 +44,18 @@ class AttachedKernel:
 
     @property
     def has_running_tasks(self) -> bool:
-        own = (run.counts for run in self.work.runs.values())
-        return any(counts.running for counts in (*own, *self.work.nested.values()))
+        work = self.work
+        return any(
+            run.counts.running
+            or work.nested_of(run).counts.running
+            or (run.workload and run.workload.state == "running")
+            for run in work.runs.values()
+        )
+
+    @property
+    def created_ids(self) -> list[str]:
+        """The live actors and placement groups that the kernel itself created."""
+        return [created.id for run in self.work.runs.values() for created in run.created]
 
     def accept(self, report: Report) -> None:
         runs = self.work.runs
@@ -49,6 +64,7 @@ class AttachedKernel:
         self.reported_at = time.monotonic()
         self.unverified = report.unverified
         runs.update({run.run_id: run for run in report.runs})
+        self.creators.update({a.id: run.run_id for run in report.runs for a in run.actors})
         for run_id in report.dropped:
             runs.pop(run_id, None)
 

@@ -102,7 +102,7 @@ class LiveWorkReader:
             return
         for kernel in slow:
             rows = [row for row in self._tasks.rows if row["job_id"] != kernel.job_id]
-            if kernel.work.unfinished:
+            if kernel.work.has_unfinished:
                 own = await self._dashboard.list_rows(
                     "tasks", state="RUNNING", job_id=kernel.job_id
                 )

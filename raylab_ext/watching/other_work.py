@@ -22,6 +22,12 @@ def serve_application(row: Row) -> str | None:
     return rest.partition(":")[0] if prefix == "ServeReplica" else None
 
 
+def is_of_serve(row: Row) -> bool:
+    """Whether an actor or a placement group is one of Serve's."""
+    is_replicas_group = (row.get("name") or "").startswith("SERVE_REPLICA::")
+    return is_replicas_group or row.get("ray_namespace") == _SERVE_NAMESPACE
+
+
 def find_other_work(
     live: LiveWork,
     *,

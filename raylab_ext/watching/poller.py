@@ -72,6 +72,7 @@ class Poller:
         self._activity = asyncio.Event()
         self._subscribed = asyncio.Event()
         self._lock = asyncio.Lock()
+        reader.applications.on_change = self.note_activity
         self._task = asyncio.create_task(self._run())
 
     @property
@@ -96,6 +97,7 @@ class Poller:
 
     def close(self) -> None:
         self._task.cancel()
+        self._reader.applications.close()
 
     async def refresh(self, *, is_full: bool = False) -> None:
         """Poll now. Unless it must be full, a poll that began after this call serves as well."""
@@ -150,7 +152,7 @@ class Poller:
         if time.monotonic() - self._changed_at < self._pace.report_lag:
             return True
         snapshot = self._reader.snapshot
-        busy = [kernel.work for kernel in self._reader.drivers if kernel.work.unfinished]
+        busy = [kernel.work for kernel in self._reader.drivers if kernel.work.has_unfinished]
         reasons = {w.reason for cell in build_cells(busy, snapshot, None) for w in cell.waiting}
         is_actor_starting = any(actor.state != "alive" for actor in snapshot.actors.values())
         return "starting" in reasons or ("actor" in reasons and is_actor_starting)
@@ -162,6 +164,8 @@ class Poller:
         timer = asyncio.get_running_loop().call_later(delay, self._publish, late)
         try:
             await self._poll(is_full=is_full)
+            if self.is_live:
+                await self._reader.scan_programs()
         except RayLabError as error:
             return error
         except Exception as error:  # noqa: BLE001 - the strips show it, and polling goes on
@@ -180,7 +184,7 @@ class Poller:
         # Reservations also show work that no kernel reports, such as a job's.
         if await reader.read_nodes():
             self.note_activity()
-        elif any(kernel.work.unfinished for kernel in reader.drivers):
+        elif any(kernel.work.has_unfinished for kernel in reader.drivers):
             self._active_at = time.monotonic()
         active_at = self._active_at
         if active_at is None:
@@ -200,7 +204,12 @@ class Poller:
         # A shared cluster's nodes don't show their reservations.
         has_unreported_work = bool(reader.other_work) or reader.job_list.has_active
         with_tasks = is_full or self._is_shared or has_unreported_work
-        if with_tasks or reader.snapshot.actors or not reader.has_read_all:
+        if (
+            with_tasks
+            or reader.snapshot.actors
+            or reader.applications.by_name
+            or not reader.has_read_all
+        ):
             await reader.read_work(with_tasks=with_tasks)
         await reader.read_jobs()
 

@@ -8,16 +8,19 @@ from dataclasses import replace
 
 from ..clusters.provider import Provider
 from ..link.messages import Observe
+from ..model.cells import build_cells
 from ..model.diagnosis import ClusterSnapshot
 from ..model.errors import RayLabError
-from ..model.wire import CellRef, OtherWork
-from ..model.work import Node, Owner, is_helper
+from ..model.wire import Cell, CellRef, OtherWork
+from ..model.work import Node, Owner, creation_task_id, is_helper
+from .applications import Applications
 from .job_list import JobList
 from .kernel import AttachedKernel
 from .live_work import LiveWork, LiveWorkReader
 from .nested_actors import NestedActors
 from .nested_tasks import NestedTasks
 from .other_work import find_other_work, job_id_of
+from .programs import Program
 from .snapshot import build_snapshot
 
 _REGISTRATION_TIME = 3
@@ -39,17 +42,21 @@ class ClusterReader:
         self.has_read_all = False
         """Whether the last reading listed all the work. It is false before the first."""
         self.job_list = JobList(provider, cluster_id)
+        self.applications = Applications(provider.dashboard)
+        self.programs: dict[str, Program] = {}
+        """The active jobs, and the scripts that don't use RayLab, by their Ray job ids."""
         self.other_work: list[OtherWork] = []
         self.notebook_job_ids: set[str] = set()
         """The Ray jobs of all the kernels that have been attached. They are not scripts."""
         self._provider = provider
+        self._cluster_id = cluster_id
         self._kernels = kernels
         self._live_work = LiveWorkReader(provider)
         self._nested_tasks: dict[AttachedKernel, NestedTasks] = {}
         self._nested_actors: dict[AttachedKernel, NestedActors] = {}
         self._listed_ids: set[str] = set()
         self._gone_after: dict[str, float] = {}
-        self._next_scan = 0.0
+        self._next_scan = self._next_program_scan = 0.0
 
     @property
     def drivers(self) -> list[AttachedKernel]:
@@ -65,8 +72,19 @@ class ClusterReader:
             or any(not is_helper(row["class_name"]) for row in self.live.actors)
             or self.other_work
             or self.job_list.has_active
-            or any(not k.job_id or k.work.is_silent or k.work.unfinished for k in self._kernels)
+            or any(not k.job_id or k.work.is_silent or k.work.has_unfinished for k in self._kernels)
         )
+
+    def releasable_ids(self) -> set[str]:
+        """The actors and placement groups that users may end, whether placed or not."""
+        cells = build_cells([kernel.work for kernel in self.drivers], self.snapshot, None)
+        holders = [holder for cell in [*cells, *self.program_cells(None)] for holder in cell.held]
+        holders += [holding.holder for holding in self.snapshot.holdings]
+        return {holder.id for holder in holders if holder.releasable}
+
+    def program_cells(self, problem: str | None) -> list[Cell]:
+        cells = (program.cell(self.snapshot, problem) for program in self.programs.values())
+        return [cell for cell in cells if cell]
 
     def nested_tasks(self, kernel: AttachedKernel) -> NestedTasks:
         if kernel not in self._nested_tasks:
@@ -99,6 +117,7 @@ class ClusterReader:
         if self.job_list.has_active:  # The list says which cell a job's work belongs to.
             await self._refresh_job_list(live)
         provider.usage.refresh_assignments()
+        self.applications.refresh(live.actors)
         self.live, self.has_read_all = live, not live.is_cut
         self.snapshot = build_snapshot(
             provider,
@@ -106,8 +125,9 @@ class ClusterReader:
             kernels,
             live,
             owners={id_: owner for id_, owner in owners.items() if owner},
-            nested_actors=list(self._nested_actors.values()),
             job_cells=self.job_list.cells,
+            applications=self.applications.by_name,
+            notebook_job_ids=self.notebook_job_ids,
         )
 
     async def read_jobs(self) -> None:
@@ -115,15 +135,24 @@ class ClusterReader:
         live, job_list = self.live, self.job_list
         await self._refresh_job_list(live)
         attaching = {str(kernel.pid) for kernel in self._kernels if not kernel.job_id}
+        scripts = {
+            row["job_id"]: row["entrypoint"][:200]
+            for row in job_list.drivers
+            if row["job_id"] not in self.notebook_job_ids
+            if row["driver_info"]["pid"] not in attaching
+        }
+        # On a shared cluster, a script may be someone else's.
+        programs = job_list.programs | ({} if self._provider.is_shared else scripts)
+        self.programs = {
+            job_id: self.programs.get(job_id)
+            or Program(job_id, name, self._cluster_id, self._provider.dashboard)
+            for job_id, name in programs.items()
+            if job_id not in self.notebook_job_ids
+        }
         self.other_work = find_other_work(
             live,
             notebooks={kernel.job_id: kernel.work.path for kernel in self.drivers},
-            scripts={
-                row["job_id"]: row["entrypoint"][:200]
-                for row in job_list.drivers
-                if row["job_id"] not in self.notebook_job_ids
-                if row["driver_info"]["pid"] not in attaching
-            },
+            scripts=scripts,
             listed_ids=self._listed_ids,
             listed_job_ids=job_list.submitted_job_ids,
             ends_with_stop=self._provider.is_owned,
@@ -134,6 +163,10 @@ class ClusterReader:
 
         Kernels take turns, so that scans take at most a tenth of the time however many there are.
         """
+        for kernel in self.drivers:
+            if not kernel.work.is_silent:
+                with suppress(RayLabError):
+                    await self.nested_tasks(kernel).verify(is_settled=is_settled)
         began = time.monotonic()
         if not is_settled and began < self._next_scan:
             return
@@ -144,13 +177,20 @@ class ClusterReader:
                 continue
             has_news = kernel.reported_at + report_lag > nested.scanned_at
             has_actors = any(run.actors for run in kernel.work.runs.values())
-            if kernel.work.unfinished or has_news or has_actors:
+            if kernel.work.has_unfinished or has_news or has_actors:
                 due.append(nested)
         due.sort(key=lambda nested: nested.scanned_at)
         for nested in due if is_settled else due[:1]:
             with suppress(RayLabError):  # That kernel may have gone, and the others go on.
-                await nested.scan(is_settled=is_settled)
+                await nested.scan()
         self._next_scan = began + max(1, 10 * (time.monotonic() - began))
+
+    async def scan_programs(self) -> None:
+        """Programs take turns too."""
+        began = time.monotonic()
+        if self.programs and began >= self._next_program_scan:
+            await min(self.programs.values(), key=lambda program: program.scanned_at).scan()
+            self._next_program_scan = began + max(1, 10 * (time.monotonic() - began))
 
     async def _refresh_job_list(self, live: LiveWork) -> None:
         if not self._provider.is_shared:
@@ -165,7 +205,13 @@ class ClusterReader:
         rows = [row for row in live.tasks if row["job_id"] == kernel.job_id]
         nested_tasks = self.nested_tasks(kernel)
         nested = [row for row in rows if nested_tasks.is_nested(row)]
+        work = kernel.work
+        actors = [id_ for id_ in work.nested_holders if id_ in self.snapshot.actors]
+        task_ids = [*(row["task_id"] for row in nested), *map(creation_task_id, actors)]
+        pinned = {run_id for run_id, below in work.nested.items() if below.counts.unfinished}
         message = Observe(
+            nested={id_: run_id for id_ in task_ids if (run_id := nested_tasks.known_run(id_))},
+            pinned=[*pinned, *filter(None, set(work.nested_holders.values()))],
             running=[row["task_id"] for row in rows],
             others=[id_ for id_, job_id in job_ids.items() if job_id == kernel.job_id],
             gone=gone,
@@ -193,6 +239,7 @@ class ClusterReader:
             await nested.update(
                 [row for row in live.actors if row["actor_id"] not in self._listed_ids],
                 [row for row in live.groups if row["placement_group_id"] not in self._listed_ids],
+                live.tasks,
             )
 
     def _find_gone(self, kernels: list[AttachedKernel], listed: dict[str, str]) -> list[str]:
@@ -206,8 +253,7 @@ class ClusterReader:
 
 
 def _created_ids(kernels: Sequence[AttachedKernel]) -> list[str]:
-    runs = [run for kernel in kernels for run in kernel.work.runs.values()]
-    return [created.id for run in runs for created in run.created]
+    return [id_ for kernel in kernels for id_ in kernel.created_ids]
 
 
 def _reservations(nodes: Sequence[Node]) -> list[object]:

@@ -1,5 +1,6 @@
 """Turn the State API's rows into the snapshot that the diagnosis works on."""
 
+import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,22 +10,24 @@ from ..clusters.usage import Usage
 from ..compat.jobs import SUPERVISOR_CLASS, SUPERVISOR_PREFIX
 from ..model.diagnosis import ClusterSnapshot
 from ..model.holders import make_holder
+from ..model.kernel_work import KernelWork
 from ..model.wire import CellRef, Holder, HolderForm
 from ..model.work import (
     Actor,
+    Application,
     Demand,
     Holding,
     Node,
     Owner,
     PlacementGroup,
+    RunReport,
     creation_task_id,
     is_helper,
     ungrouped,
 )
 from .kernel import AttachedKernel
 from .live_work import LiveWork
-from .nested_actors import NestedActors
-from .other_work import job_id_of, serve_application
+from .other_work import is_of_serve, job_id_of, serve_application
 
 _ACTOR_STATES: dict[str, Any] = {"ALIVE": "alive", "RESTARTING": "restarting"}
 
@@ -36,23 +39,31 @@ def build_snapshot(
     live: LiveWork,
     *,
     owners: Mapping[str, tuple[CellRef | None, Owner]],
-    nested_actors: Sequence[NestedActors],
     job_cells: Mapping[str, CellRef],
+    applications: Mapping[str, Application],
+    notebook_job_ids: Collection[str],
 ) -> ClusterSnapshot:
     """`owners` gives the cell and the user's call behind each running task and broker's part.
 
     `job_cells` gives the cell that submitted a job, by the job's submission id or Ray job id.
     """
-    builder = _Builder(provider.usage, kernels, owners, nested_actors, job_cells)
+    job_ids, rows = {kernel.job_id for kernel in kernels}, [*live.actors, *live.groups]
+    if provider.is_shared:  # The others there may be someone else's.
+        rows = [row for row in rows if job_id_of(row) in notebook_job_ids]
+    left = [row for row in rows if _is_left_behind(row, job_ids)]
+    builder = _Builder(provider.usage, kernels, owners, job_cells, set(map(_id_of, left)))
     builder.add_tasks(live.tasks)
     builder.add_actors(live.actors, live.tasks)
     builder.add_groups(live.groups)
-    detached = {}
-    if not provider.is_shared:  # On a shared cluster they may be someone else's.
-        job_ids = {kernel.job_id for kernel in kernels}
-        detached = commands_to_end_detached(job_ids, [*live.actors, *live.groups])
     return ClusterSnapshot(
-        nodes, builder.holdings, builder.actors, builder.groups, provider.facts.addable, detached
+        nodes,
+        builder.holdings,
+        builder.actors,
+        builder.groups,
+        provider.facts.addable,
+        commands_to_end_detached(job_ids, left),
+        applications,
+        time.time(),
     )
 
 
@@ -64,8 +75,8 @@ class _Builder:
         usage: Usage,
         kernels: Sequence[AttachedKernel],
         owners: Mapping[str, tuple[CellRef | None, Owner]],
-        nested_actors: Sequence[NestedActors],
         job_cells: Mapping[str, CellRef],
+        left_behind: Collection[str],
     ) -> None:
         runs = [(kernel.work, run) for kernel in kernels for run in kernel.work.runs.values()]
         self.holdings: list[Holding] = []
@@ -74,13 +85,23 @@ class _Builder:
         self._usage = usage
         self._owners = owners
         self._job_cells = job_cells
-        self._creators = {made.id: work.cell(run) for work, run in runs for made in run.created}
-        self._cells = {id_: cell for nested in nested_actors for id_, cell in nested.cells.items()}
-        self._cells |= self._creators
+        self._left_behind = left_behind
+        self._works = {kernel.job_id: kernel.work for kernel in kernels}
+        self._creators: dict[str, tuple[KernelWork, RunReport | None]] = {
+            id_: (work, work.runs.get(run_id or 0))
+            for work in self._works.values()
+            for id_, run_id in work.nested_holders.items()
+        }
+        self._nested = set(self._creators)
+        self._creators |= {made.id: (work, run) for work, run in runs for made in run.created}
+        self._deployers = {
+            run.label: (work, run)
+            for work, run in sorted(runs, key=lambda pair: pair[1].started_at)
+            if run.library == "serve" and run.workload
+        }
         self._with_calls = {
             g.actor_id for _, run in runs for g in run.groups if g.counts.unfinished
         }
-        self._maybe_working = {id_ for nested in nested_actors for id_ in nested.working}
 
     def add_tasks(self, tasks: Sequence[Row]) -> None:
         for row in tasks:
@@ -89,12 +110,12 @@ class _Builder:
                 self._hold(make_holder("task", id_, row["name"], cell=cell), row, id_)
 
     def add_actors(self, actors: Sequence[Row], tasks: Sequence[Row]) -> None:
-        busy = {row["actor_id"] for row in tasks} | self._maybe_working
+        busy = {row["actor_id"] for row in tasks} | set(filter(self._may_work, self._nested))
         constructors = {r["actor_id"]: r for r in tasks if r["type"] == "ACTOR_CREATION_TASK"}
         for row in actors:
             id_, label = row["actor_id"], row["class_name"]
             form: HolderForm = "actor"
-            cell = self._cell_of(id_, row)
+            cell = self._job_cells.get(job_id_of(row))
             if label == SUPERVISOR_CLASS:  # It holds its job's GPUs, and is its process's parent.
                 form, label = "job", row["name"].removeprefix(SUPERVISOR_PREFIX)
                 cell = self._job_cells.get(label)
@@ -127,28 +148,63 @@ class _Builder:
             )
             if is_placed:
                 for bundle in row["bundles"]:
-                    holder = make_holder(group.form, id_, group.label, cell=self._cell_of(id_, row))
+                    holder = make_holder(
+                        group.form, id_, group.label, cell=self._job_cells.get(job_id_of(row))
+                    )
                     self._hold(
-                        holder, {**bundle, "required_resources": bundle["unit_resources"]}, ""
+                        holder,
+                        {
+                            **row,
+                            **bundle,
+                            "placement_group_id": None,
+                            "required_resources": bundle["unit_resources"],
+                        },
+                        "",
                     )
 
-    def _cell_of(self, id_: str, row: Row) -> CellRef | None:
-        return self._cells.get(id_) or self._job_cells.get(job_id_of(row))
+    def _may_work(self, id_: str) -> bool:
+        """Whether a nested actor may have calls that Ray has yet to list."""
+        work, run = self._creators[id_]
+        return not run or work.is_unfinished(run)
+
+    def _attribute(self, holder: Holder, row: Row) -> tuple[Holder, RunReport | None]:
+        """Return the holder as users know it, and the run that it belongs to."""
+        id_, work, run = holder.id, self._works.get(job_id_of(row)), None
+        if application := serve_application(row):
+            work, run = self._deployers.get(application, (None, None))
+            return make_holder("serve", id_, application, cell=work and work.cell(run)), run
+        if id_ in self._creators:
+            work, run = self._creators[id_]
+            holder.cell = work.cell(run)
+            # One whose run is unknown may belong to a library that is at work.
+            runs = [run] if run else filter(work.is_unfinished, work.runs.values())
+            holder.releasable = not any(one.library for one in runs)
+        elif work and id_ in self._owners:
+            # What the broker runs for a call is shown as that call.
+            cell, owner = self._owners[id_]
+            label, run = owner.name.removesuffix(".__init__"), work.runs.get(owner.run_id)
+            holder = make_holder("task", owner.task_id, label, cell=cell, idle=holder.idle)
+        else:
+            holder.releasable = id_ in self._left_behind
+        if run and run.library:
+            managed = make_holder(run.library, id_, run.label, cell=holder.cell)
+            holder = managed.model_copy(update={"kind": holder.kind})
+        return holder, run
 
     def _hold(self, holder: Holder, row: Row, task_id: str) -> None:
-        is_preparing, holder.releasable = False, holder.id in self._creators
-        if holder.id in self._owners and not holder.releasable:
-            # What the broker runs for a call is shown as that call.
-            cell, owner = self._owners[holder.id]
-            label = owner.name.removesuffix(".__init__")
-            holder = make_holder("task", owner.task_id, label, cell=cell, idle=holder.idle)
-            is_preparing = not owner.is_running
+        id_, owner = holder.id, self._owners.get(holder.id)
+        is_preparing = bool(owner and id_ not in self._creators and not owner[1].is_running)
+        holder, run = self._attribute(holder, row)
         holder.resources, bundle_index = ungrouped(row["required_resources"] or {})
         pid = row.get("worker_pid") or row.get("pid")
         self.holdings.append(
             Holding(
                 holder=holder,
+                id=id_,
+                job_id=job_id_of(row),
+                run_id=run and run.run_id,
                 node_id=row["node_id"],
+                node_name=self._usage.node_name(row["node_id"]),
                 placement_group=row.get("placement_group_id"),
                 bundle_index=bundle_index,
                 pid=pid,
@@ -161,19 +217,21 @@ class _Builder:
 
 
 def commands_to_end_detached(live_job_ids: Collection[str], rows: Sequence[Row]) -> dict[str, str]:
-    """The command that ends each detached actor or placement group whose kernel has gone.
+    """The command that ends each named, detached actor whose kernel has gone.
 
     The user has no handle to these any more, and often doesn't know their generated namespace.
     """
-    commands = {}
-    for row in rows:
-        class_name = row.get("class_name", "")
-        if not row["is_detached"] or is_helper(class_name) or job_id_of(row) in live_job_ids:
-            continue
-        command = "%ray_init --restart"
-        if serve_application(row):
-            command = "serve.shutdown()"
-        elif class_name and row["name"]:
-            command = f"ray.kill(ray.get_actor({row['name']!r}, {row['ray_namespace']!r}))"
-        commands[row.get("actor_id") or row["placement_group_id"]] = command
-    return commands
+    return {
+        row["actor_id"]: f"ray.kill(ray.get_actor({row['name']!r}, {row['ray_namespace']!r}))"
+        for row in rows
+        if _is_left_behind(row, live_job_ids) and "actor_id" in row and row["name"]
+    }
+
+
+def _is_left_behind(row: Row, live_job_ids: Collection[str]) -> bool:
+    is_users = not (is_helper(row.get("class_name", "")) or is_of_serve(row))
+    return bool(row["is_detached"]) and is_users and job_id_of(row) not in live_job_ids
+
+
+def _id_of(row: Row) -> str:
+    return str(row.get("actor_id") or row["placement_group_id"])

@@ -5,11 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raylab_ext.model import wording
-from raylab_ext.model.cells import KernelWork, build_cells
+from raylab_ext.model.cells import build_cells
 from raylab_ext.model.diagnosis import ClusterSnapshot, Diagnosis
 from raylab_ext.model.failures import Failure
 from raylab_ext.model.feasibility import why_group_impossible, why_impossible
 from raylab_ext.model.holders import make_holder
+from raylab_ext.model.kernel_work import KernelWork
 from raylab_ext.model.wire import CellRef, Counts
 from raylab_ext.model.work import Actor, Demand, GroupReport, Holding, Node, RunReport
 

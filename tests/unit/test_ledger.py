@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from raylab_ext.kernel.tracking.executions import CellExecution
-from raylab_ext.kernel.tracking.ledger import MAX_RUNS, Ledger
+from raylab_ext.kernel.tracking.ledger import Ledger
+from raylab_ext.kernel.tracking.retention import MAX_RUNS
 from raylab_ext.model.failures import Failure
 from raylab_ext.model.work import Spec
 

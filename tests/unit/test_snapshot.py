@@ -10,9 +10,12 @@ GROUP = {"placement_group_id": "a", "creator_job_id": "01", "name": "g", "is_det
     ("row", "command"),
     [
         ({**ACTOR, "class_name": "A", "name": "it's"}, """ray.kill(ray.get_actor("it's", 'n'))"""),
-        ({**ACTOR, "class_name": "A"}, "%ray_init --restart"),
-        ({**ACTOR, "class_name": "ServeReplica:app:A", "name": "r"}, "serve.shutdown()"),
-        (GROUP, "%ray_init --restart"),
+        ({**ACTOR, "class_name": "A"}, None),
+        (
+            {**ACTOR, "class_name": "ServeReplica:app:A", "name": "r", "ray_namespace": "serve"},
+            None,
+        ),
+        (GROUP, None),
         ({**ACTOR, "class_name": "JobSupervisor", "name": "j"}, None),
         ({**ACTOR, "class_name": "A", "is_detached": False}, None),
     ],

@@ -4,10 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raylab_ext.model.cells import KernelWork, build_cells
-from raylab_ext.model.diagnosis import ClusterSnapshot, merge_holders
+from raylab_ext.model.blockers import merge_holders
+from raylab_ext.model.cells import build_cells
+from raylab_ext.model.diagnosis import ClusterSnapshot
 from raylab_ext.model.failures import Failure
 from raylab_ext.model.holders import make_holder
+from raylab_ext.model.kernel_work import KernelWork, NestedWork
 from raylab_ext.model.units import GB, round_size
 from raylab_ext.model.wire import Counts
 from raylab_ext.model.work import Actor, Demand, GroupReport, Holding, Node, RunReport
@@ -24,7 +26,7 @@ def lines(groups, snapshot, nested=()):
     times = {"started_at": 0, "ended_at": None, "expected_end": None}
     made = {"groups": groups, "actors": [], "placement_groups": []}
     run = RunReport(id="r", run_id=1, cell_id="c", execution_count=1, **times, **made)
-    work = KernelWork("k", "a.ipynb", "local", {1: run}, nested_waiting={1: list(nested)})
+    work = KernelWork("k", "a.ipynb", "local", {1: run}, nested={1: NestedWork(waiting=nested)})
     (cell,) = build_cells([work], snapshot, None)
     return [(line.name, line.count, line.message) for line in cell.waiting]
 

@@ -9,7 +9,8 @@ from contextlib import suppress
 import psutil
 
 from ...hardware import nvml
-from ...model.diagnosis import ClusterSnapshot, merge_holders
+from ...model.blockers import merge_holders
+from ...model.diagnosis import ClusterSnapshot
 from ...model.plan import Plan
 from ...model.wire import GpuProcess, GpuUsage, NodeUsage, UnitUsage
 from ...model.work import POSITION_LABEL, Holding, Node, is_shown

@@ -9,7 +9,16 @@ from typing import Any
 
 import ray
 
-from ...compat import client, cluster_state, driver, forced_shutdown, init_hook, prints, refreshing
+from ...compat import (
+    client,
+    cluster_state,
+    driver,
+    forced_shutdown,
+    init_hook,
+    prints,
+    refreshing,
+    submissions,
+)
 from ...compat.patches import Patches, optional
 from ...libraries.registry import follow_libraries
 from ...link.messages import Attached, FindAncestorRun, JoinReply, ReportWork
@@ -151,6 +160,8 @@ class RayDriver:
     def _start_tracking(self) -> bool:
         """Returns whether workers should mark what they print with its task's id."""
         link, attachment_id = self._link, self._attachment_id
+        packages = submissions.packages_of(self.options.get("runtime_env"))
+        self._patches.set(submissions, "job_packages", packages)
         self._warner = InfeasibleWarner(lambda: tracker.executions.latest, self._reply.has_panel)
         self._tracker = tracker = Tracker(
             self._patches,

@@ -34,6 +34,7 @@ class Handlers:
         control(messages.MarkFailed, lambda controls, message: controls.mark_failed(message))
         control(messages.CancelTasks, lambda controls, message: controls.cancel(message))
         control(messages.Release, lambda controls, message: controls.release(message))
+        control(messages.EndWork, lambda controls, message: controls.end(message))
         control(messages.ListTasks, lambda controls, message: controls.tasks(message))
         control(messages.ListErrors, lambda controls, message: controls.errors(message))
         control(messages.ListPlacementGroups, lambda controls, _: controls.placement_groups())

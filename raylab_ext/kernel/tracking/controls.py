@@ -5,10 +5,9 @@ from typing import Any
 from ...compat import cluster_state, tasks
 from ...link import messages
 from ...model.errors import RayLabError
-from ...model.failures import Failure
 from ...model.wire import CancelResult, ErrorGroup, Task, TaskPage, TaskState
 from ...model.work import Owner, Spec
-from .cancelling import cancel_cell
+from .cancelling import cancel_cell, release
 from .ledger import Ledger
 from .runs import RUNNING, STATES, WAITING, Run
 from .tracker import Tracker
@@ -31,6 +30,9 @@ class Controls:
                 for id_ in running
                 if not broker_tasks.is_support(id_)
             )
+            ledger.pinned = set(message.pinned)
+            for task_id, run_id in message.nested.items():
+                ledger.nested[bytes.fromhex(task_id)] = run_id
             for id_ in message.gone:
                 ledger.forget(id_)
             owners: dict[str, Owner | None] = {}
@@ -62,12 +64,16 @@ class Controls:
 
     def mark_failed(self, message: messages.MarkFailed) -> None:
         with self._tracker.open() as ledger:
-            ledger.correct(bytes.fromhex(message.task_id), Failure(message.kind, message.text))
+            for task_id, failure in message.failures.items():
+                ledger.correct(bytes.fromhex(task_id), failure)
 
     def cancel(self, message: messages.CancelTasks) -> CancelResult:
         with self._tracker.open() as ledger:
-            _latest(ledger, message.cell_id)
-        return cancel_cell(self._tracker, message.cell_id, message.task_id, force=message.force)
+            _find_run(ledger, message)
+        return cancel_cell(self._tracker, message)
+
+    def end(self, message: messages.EndWork) -> None:
+        tasks.end(message.endings)
 
     def release(self, message: messages.Release) -> None:
         id_ = message.id
@@ -75,11 +81,7 @@ class Controls:
             run = ledger.holder_of(id_)
             if not run:
                 raise RayLabError("not_found", "This kernel has no such actor or placement group.")
-            if id_ in run.actors:
-                tasks.kill_actor(id_)
-            else:
-                tasks.remove_placement_group(id_)
-            ledger.forget(id_)
+            release(ledger, run, id_)
 
     def placement_groups(self) -> list[dict[str, Any]]:
         with self._tracker.open():  # This keeps Ray from being shut down meanwhile.
@@ -87,7 +89,7 @@ class Controls:
 
     def tasks(self, message: messages.ListTasks) -> TaskPage:
         with self._tracker.open() as ledger:
-            run = _latest(ledger, message.cell_id)
+            run = _find_run(ledger, message)
             wanted = {STATES.index(state) for state in message.states or STATES}
             indices, total = run.indices(wanted, message.offset, message.limit)
             page = [
@@ -104,9 +106,7 @@ class Controls:
 
     def errors(self, message: messages.ListErrors) -> list[ErrorGroup]:
         with self._tracker.open() as ledger:
-            causes = sorted(
-                _latest(ledger, message.cell_id).causes.values(), key=lambda c: -c.count
-            )
+            causes = sorted(_find_run(ledger, message).causes.values(), key=lambda c: -c.count)
             return [
                 ErrorGroup(
                     cause=cause.first.cause,
@@ -120,8 +120,8 @@ class Controls:
             ]
 
 
-def _latest(ledger: Ledger, cell_id: str) -> Run:
-    if run := ledger.latest(cell_id):
+def _find_run(ledger: Ledger, message: messages.AboutRun) -> Run:
+    if run := ledger.runs.get(message.run_id) if message.run_id else ledger.latest(message.cell_id):
         return run
     raise RayLabError("not_found", "That cell has submitted nothing to Ray.")
 

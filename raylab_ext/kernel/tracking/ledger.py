@@ -5,20 +5,19 @@ The ledger does no I/O and is not thread-safe.
 """
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from cachetools import FIFOCache
 
 from ...model.failures import Failure, Outcome
 from ...model.old_code import OldCode
-from ...model.work import Actor, PlacementGroup, Report, Spec, WorkloadReport
+from ...model.work import Actor, Amounts, PlacementGroup, Report, Spec, WorkloadReport
 from .broker_tasks import BrokerTaskMap
 from .executions import CellExecution
+from .retention import runs_to_drop
 from .runs import CANCELLED, FAILED, FINISHED, RUNNING, WAITING, Pending, Run
 
-MAX_RUNS = 1000
-"""Above this number, the oldest runs with no task, actor or placement group left are dropped."""
 _MAX_CALLED_ACTORS = 10_000
 _MAX_NESTED = 50_000
 _ACTOR_ID = slice(8, None)  # The id of an actor's task ends with the id of the actor.
@@ -26,7 +25,15 @@ _CONSTRUCTOR_PREFIX = b"\xff" * 8  # The id of the task that constructs an actor
 
 
 class Ledger:
-    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        clock: Callable[[], float] = time.time,
+        capacities: Callable[[], Sequence[Amounts]] = tuple,
+    ) -> None:
+        """`capacities` gives the totals of each kind of node."""
+        self._capacities = capacities
+        self.pinned: Collection[int] = ()
+        """The serial numbers of the runs that are kept because their nested work is alive."""
         self.runs: dict[int, Run] = {}
         self.broker_tasks = BrokerTaskMap()
         self._clock = clock
@@ -212,9 +219,9 @@ class Ledger:
         run = self.runs.get(execution.serial)
         if run is None and execution.parent:
             self._run(execution.parent)
-            run = self.runs[execution.serial] = Run(execution, self._clock())
+            run = self.runs[execution.serial] = Run(execution, self._clock(), self._capacities)
         elif run is None:
-            run = self.runs[execution.serial] = Run(execution, self._clock())
+            run = self.runs[execution.serial] = Run(execution, self._clock(), self._capacities)
             latest = self._latest.get(execution.cell_id)
             if latest is None or latest.execution.serial < execution.serial:
                 self._latest[execution.cell_id] = run
@@ -229,25 +236,10 @@ class Ledger:
             self._changed.add(entry.run)
 
     def _prune(self) -> list[int]:
-        """Drop the ended runs that a newer run has replaced or that exceed `MAX_RUNS`.
-
-        Returns the serial numbers of the dropped runs.
-        """
-        alive = {run.execution.root for run in self.runs.values() if run.is_alive}
-        roots = [run for run in self.runs.values() if not run.execution.parent]
-        ended = [run for run in roots if run.execution not in alive]
-        replaced = {run for run in ended if self._latest[run.execution.cell_id] is not run}
-        live_cells = {execution.cell_id for execution in alive}
-        droppable = [
-            run for run in ended if run not in replaced and run.execution.cell_id not in live_cells
-        ]
-        excess = droppable[: max(0, len(roots) - len(replaced) - MAX_RUNS)]
-        for run in excess:
-            del self._latest[run.execution.cell_id]
-        dropped = {*replaced, *excess}
+        """Drop the runs that are no longer needed, and return their serial numbers."""
+        dropped = runs_to_drop(self.runs.values(), self.pinned)
         if dropped:
-            parents = {run.execution for run in dropped}
-            dropped |= {run for run in self.runs.values() if run.execution.parent in parents}
+            self._latest = {id_: run for id_, run in self._latest.items() if run not in dropped}
             for actor_id, run in list(self._last_run_by_actor.items()):
                 if run in dropped:
                     del self._last_run_by_actor[actor_id]

@@ -2,16 +2,18 @@
 
 import math
 from array import array
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, get_args
 
 from ...model.failures import Failure
+from ...model.feasibility import fits
 from ...model.old_code import OldCode
 from ...model.wire import Counts, Progress, TaskState
 from ...model.work import (
     Actor,
+    Amounts,
     GroupReport,
     PartReport,
     PlacementGroup,
@@ -26,6 +28,7 @@ WAITING, RUNNING, FINISHED, FAILED, CANCELLED = range(len(STATES))
 
 _ID_SIZE = 24
 _MAX_NAMES = 50
+_EXACT_GROUPS = 200
 _MAX_GROUPS = 2000
 _MAX_CAUSES = 50
 
@@ -65,8 +68,11 @@ class Run:
     Tasks are stored in arrays, so one that has ended costs 27 bytes: its id, state and group.
     """
 
-    def __init__(self, execution: CellExecution, now: float) -> None:
+    def __init__(
+        self, execution: CellExecution, now: float, capacities: Callable[[], Sequence[Amounts]]
+    ) -> None:
         self.execution = execution
+        self._capacities = capacities
         self.started_at = self._working_since = self._last_end = now
         self.groups: list[Group] = []
         self.pending: dict[bytes, Pending] = {}
@@ -81,7 +87,7 @@ class Run:
         self._ids = bytearray()
         self._states = bytearray()
         self._group_of = array("H")
-        self._positions: dict[Spec, int] = {}
+        self._positions: dict[object, int] = {}
         self._names: set[str] = set()
         self._peak_running = 0
         self._ended_at_refill = 0
@@ -224,15 +230,22 @@ class Run:
     def _group_position(self, spec: Spec) -> int:
         """Return the position of the group for this spec, adding a group if needed.
 
-        Specs share a group once there are too many different names or demands.
+        Once there are many groups, similar specs share one, but only if the same nodes fit them.
         """
         if len(self._names) < _MAX_NAMES:
             self._names.add(spec.name)
         if spec.name not in self._names:
             spec = spec._replace(name=spec.function)
-        if spec not in self._positions and len(self.groups) >= _MAX_GROUPS:
-            spec = Spec("other tasks", "other tasks")
-        if spec not in self._positions:
-            self._positions[spec] = len(self.groups)
+        key: object = spec
+        if spec not in self._positions and len(self.groups) >= _EXACT_GROUPS:
+            fitting = [fits(dict(spec.resources), total) for total in self._capacities()]
+            rounded = tuple((name, f"{amount:.1e}") for name, amount in spec.resources)
+            key = spec._replace(resources=()), rounded, tuple(fitting)
+            # An impossible request is worth a group even when others are not.
+            limit = _MAX_GROUPS if any(fitting) or not fitting else 2 * _MAX_GROUPS
+            if key not in self._positions and len(self.groups) >= limit:
+                key = spec = Spec("other tasks", "other tasks", is_unknown=True)
+        if key not in self._positions:
+            self._positions[key] = len(self.groups)
             self.groups.append(Group(spec))
-        return self._positions[spec]
+        return self._positions[key]

@@ -10,7 +10,9 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from ...compat import client, client_submissions, submissions, tasks
+from cachetools import TTLCache, cached
+
+from ...compat import client, client_submissions, cluster_state, submissions, tasks
 from ...compat.patches import Patches, optional
 from ...model.errors import RayLabError
 from ...model.work import Actor, Report, Spec, WorkloadReport
@@ -20,6 +22,7 @@ from .memory import Trimmer
 from .runs import Pending, Run
 
 _MIN_PAUSE = 0.1
+_NODES_MAX_AGE = 10
 _STOP_TIMEOUT = 4
 _CATCH_UP_TIMEOUT = 10
 _SMALL_BATCH = 100
@@ -45,7 +48,9 @@ class Tracker:
         self._publish = publish
         self.inspectors = [inspect]
         """Each is called with the ledger at the end of every sweep."""
-        self._ledger = Ledger()
+        self._ledger = Ledger(
+            capacities=cached(TTLCache(1, _NODES_MAX_AGE))(cluster_state.capacities)
+        )
         self._queue: deque[Callable[[], None]] = deque()
         self._unchecked: dict[Run, list[Pending]] = {}
         self._trimmer = Trimmer()

@@ -1,0 +1,23 @@
+"""What to end of the work that no attached kernel owns."""
+
+from .wire import Record
+
+
+class TaskEnding(Record):
+    task_id: str
+    worker_id: str | None
+    """The worker that submitted the task, or None if its job's driver did."""
+    force: bool
+
+
+class Endings(Record):
+    tasks: list[TaskEnding] = []
+    parents: list[TaskEnding] = []
+    """Tasks whose children are cancelled. Here `worker_id` is the worker that ran the task."""
+    actors: list[str] = []
+    placement_groups: list[str] = []
+    applications: list[str] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(value for _, value in self)

@@ -1,0 +1,68 @@
+"""What is known of one driver's work, from its own reports and from Ray's lists."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .wire import CellRef, Counts
+from .work import GroupReport, RunReport
+
+
+@dataclass
+class NestedWork:
+    """What Ray lists of one run, and its kernel can't see."""
+
+    counts: Counts = field(default_factory=Counts)
+    waiting: Sequence[GroupReport] = ()
+    """The tasks and actors that wait for a node."""
+    failed_actors: int = 0
+    """How many actors failed in their constructors, whether the cell or a task created them."""
+    active_at: float = 0
+    """When some of it was last seen unfinished."""
+
+
+@dataclass
+class KernelWork:
+    """What one kernel has reported since it attached."""
+
+    kernel_id: str
+    path: str
+    cluster_id: str
+    runs: dict[int, RunReport] = field(default_factory=dict)
+    nested: Mapping[int, NestedWork] = field(default_factory=dict)
+    nested_is_partial: bool = False
+    nested_holders: Mapping[str, int | None] = field(default_factory=dict)
+    """The run of each actor and placement group that a task created, or None if it is unknown."""
+    lost: str | None = None
+    is_silent: bool = False
+    """Whether the kernel failed to answer the latest poll."""
+
+    def cell(self, run: RunReport | None) -> CellRef:
+        return CellRef(
+            kernel_id=self.kernel_id,
+            path=self.path,
+            cell_id=run.cell_id if run else "",
+            execution_count=run.execution_count if run else None,
+        )
+
+    def nested_of(self, run: RunReport) -> NestedWork:
+        return self.nested.get(run.run_id) or _NO_NESTED_WORK
+
+    def is_unfinished(self, run: RunReport) -> bool:
+        return run.ended_at is None or bool(self.nested_of(run).counts.unfinished)
+
+    def with_children(self, runs: Iterable[RunReport]) -> list[RunReport]:
+        """The runs, and those that hold what libraries do for them."""
+        ids = {run.run_id for run in runs}
+        return [run for id_, run in sorted(self.runs.items()) if ids & {id_, run.parent_id}]
+
+    def runs_of_cell(self, cell_id: str) -> list[RunReport]:
+        """A cell's executions, the latest last."""
+        runs = (run for _, run in sorted(self.runs.items()))
+        return [run for run in runs if run.cell_id == cell_id and run.parent_id is None]
+
+    @property
+    def has_unfinished(self) -> bool:
+        return any(map(self.is_unfinished, self.runs.values()))
+
+
+_NO_NESTED_WORK = NestedWork()
