@@ -246,7 +246,9 @@ def test_no_end_is_foretold_for_work_that_waits_for_the_user(holders, gpus, expe
     common = {"resources": {"GPU": 1}, "cell": work.cell(run)}
     holdings = [
         Holding(
-            holder=make_holder(kind, str(n), "f", releasable=kind == "actor", **common), node_id="0"
+            holder=make_holder(kind, str(n), "f", releasable=kind == "actor", **common),
+            node_id="0",
+            run_id=1,
         )
         for n, kind in enumerate(holders)
     ]

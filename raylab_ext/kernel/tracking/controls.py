@@ -94,13 +94,15 @@ class Controls:
             indices, total = run.indices(wanted, message.offset, message.limit)
             page = [
                 Task(
-                    id=ledger.broker_tasks.body(run.task_id(index).hex()),
+                    id=task_id,
+                    rank=rank,
                     index=index,
                     name=run.group(index).spec.name,
-                    state=STATES[run.state(index)],
+                    state=state,
                     job_id=self._job_id,
                 )
                 for index in indices
+                for rank, task_id, state in _bodies(ledger, run, index)
             ]
             return TaskPage(tasks=page, total=total)
 
@@ -124,6 +126,17 @@ def _find_run(ledger: Ledger, message: messages.AboutRun) -> Run:
     if run := ledger.runs.get(message.run_id) if message.run_id else ledger.latest(message.cell_id):
         return run
     raise RayLabError("not_found", "That cell has submitted nothing to Ray.")
+
+
+def _bodies(ledger: Ledger, run: Run, index: int) -> list[tuple[int | None, str, TaskState]]:
+    """The rank, if there is one, the id and the state of each task that runs a call."""
+    call_id, state = run.task_id(index).hex(), STATES[run.state(index)]
+    # The ranks that were still running when another failed have been stopped.
+    of_running = "cancelled" if state == "failed" else state
+    return [
+        (rank.number, rank.task_id, of_running if rank.state == "running" else rank.state)
+        for rank in ledger.broker_tasks.gang(call_id)
+    ] or [(None, ledger.broker_tasks.body(call_id), state)]
 
 
 def _gpus(ledger: Ledger, spec: Spec) -> float | None:
