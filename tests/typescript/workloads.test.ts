@@ -31,11 +31,15 @@ test.each<[Partial<Cell>, string]>([
     'running · 2 ranks · step 40 · 10 s'
   ],
   [
-    { workloads: [workload('tune', { total: 5, parts: TRIALS })] },
-    '2 finished, 1 failed, 2 waiting · 10 s'
+    { workloads: [workload('tune', { done: 3, total: 5, parts: TRIALS })] },
+    '3 of 5 trials done · 1 failed · 10 s'
   ],
   [
-    { workloads: [workload('tune', { state: 'finished', parts: TRIALS })], ended_at: 2 },
+    { workloads: [workload('tune', { done: 200, total: 300, parts: TRIALS })] },
+    '200 of 300 trials done · at least 1 failed · 10 s'
+  ],
+  [
+    { workloads: [workload('tune', { state: 'failed', total: 3, parts: TRIALS })], ended_at: 2 },
     '3 trials: 2 finished, 1 failed · best lr=0.1 with loss 9 · 2.0 s'
   ],
   [

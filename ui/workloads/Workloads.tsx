@@ -3,7 +3,7 @@ import * as React from 'react';
 import { Metrics } from '../Curve';
 import { joinWithDots } from '../format';
 import { Bar, DeleteButton, Message, Phrases, ProgressBar, Toggle, useLimit } from '../parts';
-import { hasFailure, isAdvancing, isUnfinished, mainWorkload, total } from '../records';
+import { hasFailure, isAdvancing, isUnfinished, mainWorkload } from '../records';
 import type { Run } from '../run';
 import { timeLeft } from '../summary';
 import type { Workload } from '../wire';
@@ -86,9 +86,9 @@ export function WorkloadBar({ workload }: { workload: Workload }): React.JSX.Ele
   if (!isAdvancing(workload)) {
     return null;
   }
-  if (workload.kind === 'tune') {
-    const counts = trialCounts(workload);
-    return total(counts) > 0 ? <Bar counts={counts} label={label} /> : null;
+  const counts = workload.kind === 'tune' && trialCounts(workload);
+  if (counts) {
+    return <Bar counts={counts} label={label} />;
   }
   return workload.total || workload.kind === 'data' ? (
     <ProgressBar of={workload} label={label} />
@@ -111,13 +111,15 @@ export function WorkloadButton(props: { workload: Workload; run: Run }): React.R
 function Body(props: { workload: Workload; isExpanded: boolean; run: Run }): React.JSX.Element {
   const { workload, isExpanded, run } = props;
   const { kind, parts, note } = workload;
-  // The table has each trial's error.
-  const failedParts = kind === 'tune' && isExpanded ? [] : parts;
+  // The table has each trial's error. A tuning run's note says which trials it leaves out.
+  const hasTable = kind === 'tune' && isExpanded;
+  const hasOwnError = parts.every(({ error }) => error !== workload.error);
   return (
     <>
-      <FirstFailure parts={failedParts} workload={workload} run={run} />
+      {!hasTable && <FirstFailure parts={parts} workload={workload} run={run} />}
+      {hasTable && hasOwnError && <FirstFailure parts={[]} workload={workload} />}
       <SilentRanks ranks={parts} run={run} />
-      {note && (isExpanded || isUnfinished(workload)) && (
+      {note && kind !== 'tune' && (isExpanded || isUnfinished(workload)) && (
         <p className="raylab-Callout raylab-mod-warn" role="status">
           <Message text={note} />
         </p>
@@ -131,7 +133,8 @@ function Body(props: { workload: Workload; isExpanded: boolean; run: Run }): Rea
           <Ranks ranks={parts} kind={kind} run={run} />
         </>
       )}
-      {isExpanded && kind === 'tune' && <Trials trials={parts} run={run} />}
+      {hasTable && <Trials trials={parts} run={run} />}
+      {hasTable && note && <p className="raylab-Quiet">{note}</p>}
     </>
   );
 }

@@ -1,6 +1,6 @@
 // The columns and the order of a tuning run's table.
 
-import { countStates, isUnfinished } from '../records';
+import { countStates } from '../records';
 import type { Counts, Part, Workload } from '../wire';
 
 export interface Column {
@@ -14,13 +14,15 @@ export interface Order {
   readonly isDescending: boolean;
 }
 
-/** Counts the trials by state. Those that Tune has yet to create are waiting. */
-export function trialCounts(workload: Workload): Counts {
-  const counts = countStates(workload.parts);
-  if (isUnfinished(workload)) {
-    counts.waiting += Math.max(0, (workload.total ?? 0) - workload.parts.length);
-  }
-  return counts;
+/** Counts the trials by state. Returns null if some are not listed, or have yet to be created. */
+export function trialCounts({ parts, total }: Workload): Counts | null {
+  return parts.length > 0 && parts.length === total ? countStates(parts) : null;
+}
+
+/** Names the trials' metrics. A trial's first curve is that of the objective, which comes first. */
+export function metricNames(trials: readonly Part[]): string[] {
+  const objective = trials.flatMap(({ curves }) => curves.slice(0, 1).map(({ name }) => name));
+  return [...new Set([...objective, ...trials.flatMap(({ metrics }) => Object.keys(metrics))])];
 }
 
 /** Separates the parameters that differ between trials from those that all of them share. */
@@ -32,12 +34,11 @@ export function splitConfigKeys(trials: readonly Part[]): { varying: string[]; s
 }
 
 export function columnsOf(trials: readonly Part[]): Column[] {
-  const metrics = new Set(trials.flatMap(trial => Object.keys(trial.metrics)));
   return [
     { kind: 'name', key: 'Trial' },
     { kind: 'state', key: 'State' },
     ...splitConfigKeys(trials).varying.map((key): Column => ({ kind: 'config', key })),
-    ...[...metrics].map((key): Column => ({ kind: 'metric', key }))
+    ...metricNames(trials).map((key): Column => ({ kind: 'metric', key }))
   ];
 }
 

@@ -4,7 +4,7 @@ import { joinWithDots, metric, number, plural, rate } from '../format';
 import { STATES, countStates, isUnfinished, total } from '../records';
 import type { Counts, Part, Progress, Workload } from '../wire';
 import { countsInWords, gpuList, workloadNoun } from '../wording';
-import { splitConfigKeys, trialCounts } from './table';
+import { metricNames, splitConfigKeys, trialCounts } from './table';
 
 const MAX_VALUES_IN_A_LINE = 2;
 
@@ -89,25 +89,30 @@ export function workloadInWords(workload: Workload): string {
         stepInWords(workload),
         hasEnded && state !== 'failed' && metricsInWords(workload)
       ]);
-    case 'tune': {
-      const counts = trialCounts(workload);
-      if (!total(counts)) {
-        return state;
-      }
-      if (!hasEnded) {
-        return countsInWords(counts);
-      }
-      return joinWithDots([
-        state !== 'finished' && state,
-        statesInWords(counts, 'trial'),
-        bestInWords(parts)
-      ]);
-    }
+    case 'tune':
+      return joinWithDots([trialsInWords(workload), hasEnded && bestInWords(parts)]);
     case 'serve': {
       const status = workload.status.toLowerCase().replaceAll('_', ' ');
       return joinWithDots([status || state, workload.route, amountInWords(workload, 'replica')]);
     }
   }
+}
+
+function trialsInWords(workload: Workload): string {
+  const { state, done } = workload;
+  const counts = trialCounts(workload);
+  if (counts) {
+    return isUnfinished(workload)
+      ? countsInWords(counts)
+      : joinWithDots([!counts[state] && state, statesInWords(counts, 'trial')]);
+  }
+  const { finished, failed } = countStates(workload.parts);
+  const areEndedListed = finished + failed === done;
+  return joinWithDots([
+    (state !== 'running' || done === null) && state,
+    done !== null && `${amountInWords(workload, 'trial')} done`,
+    failed > 0 && `${areEndedListed ? '' : 'at least '}${number(failed)} failed`
+  ]);
 }
 
 function bestInWords(trials: readonly Part[]): string {
@@ -118,8 +123,9 @@ function bestInWords(trials: readonly Part[]): string {
   const { varying } = splitConfigKeys(trials);
   // A few of many parameters would not identify the trial.
   const config = varying.length <= MAX_VALUES_IN_A_LINE && configInWords(best, varying);
-  const [first] = Object.entries(best.metrics);
-  return `best ${config || best.name}${first ? ` with ${first[0]} ${metric(first[1])}` : ''}`;
+  const [name] = metricNames([best]);
+  const score = name === undefined ? '' : ` with ${name} ${metric(best.metrics[name] ?? null)}`;
+  return `best ${config || best.name}${score}`;
 }
 
 /** For example `5 trials finished` or `5 trials: 4 finished, 1 failed`. */
