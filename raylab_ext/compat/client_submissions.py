@@ -10,14 +10,15 @@ from ray.util.client import common
 
 from ..model.work import Spec, is_helper
 from .patches import Patches, optional
-from .submissions import FEATURE, Listener, spec_of, task_id
+from .submissions import FEATURE, Listener, library_of, spec_of, task_id
 
 _MAX_ACTOR_NAMES = 10_000
+_UNKNOWN_ACTOR = Spec("actor", "actor")
 
 
 def watch(patches: Patches, listener: Listener) -> None:
     # The submitting threads and Ray Client's own thread both use this cache.
-    actor_names: FIFOCache[str, str] = FIFOCache(_MAX_ACTOR_NAMES)
+    actor_specs: FIFOCache[str, Spec] = FIFOCache(_MAX_ACTOR_NAMES)
     names_lock = threading.Lock()
 
     def record(stub: Any, arguments: Sequence[Any], result: Any) -> None:
@@ -31,9 +32,10 @@ def watch(patches: Patches, listener: Listener) -> None:
             def describe_call() -> Spec:
                 actor_id = actor.hex()
                 with names_lock:
-                    class_name = actor_names.get(actor_id, "actor")
-                name = f"{class_name}.{stub._method_name}"
-                return Spec(options.get("name") or name, name, actor_id=actor_id)
+                    created = actor_specs.get(actor_id, _UNKNOWN_ACTOR)
+                name = f"{created.name}.{stub._method_name}"
+                title = options.get("name") or name
+                return Spec(title, name, actor_id=actor_id, library=created.library)
 
             announce(listener, describe_call, result, arguments)
             return
@@ -42,10 +44,11 @@ def watch(patches: Patches, listener: Listener) -> None:
 
             def on_created() -> None:
                 actor_id = result.actor_ref.hex()
+                created = spec_of(name, name, options, library_of(stub.actor_cls.__module__))
                 with names_lock:
-                    actor_names[actor_id] = name
+                    actor_specs[actor_id] = created
                 if not is_helper(name):
-                    listener.actor(execution, spec_of(name, name, options), actor_id)
+                    listener.actor(execution, created, actor_id)
 
             _when_id_known(result.actor_ref, on_created)
         elif not stub._func.__module__.startswith("ray.util."):

@@ -84,7 +84,7 @@ def watch(patches: Patches, listener: Listener) -> None:
                 name = self.__ray_metadata__.class_name
                 if not is_helper(name):
                     module = handle._ray_actor_creation_function_descriptor.module_name
-                    spec = spec_of(name, name, options, _library_of(module))
+                    spec = spec_of(name, name, options, library_of(module))
                     listener.actor(listener.execution(), spec, handle._actor_id.hex())
             return handle
 
@@ -115,13 +115,13 @@ def _dependencies(options: Mapping[str, Any]) -> Sequence[bytes]:
     return tuple(task_id(value) for value in arguments if type(value) is ray.ObjectRef)
 
 
-def _library_of(module: str) -> WorkloadKind | None:
+def library_of(module: str) -> WorkloadKind | None:
     return _LIBRARIES.get(module.split(".", 2)[1]) if module.startswith("ray.") else None
 
 
 def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> Spec:
     module, _, name = function._function_name.rpartition(".")
-    return spec_of(options.get("name") or name, name, options, _library_of(module))
+    return spec_of(options.get("name") or name, name, options, library_of(module))
 
 
 def _call_spec(handle: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> Spec:
@@ -132,7 +132,7 @@ def _call_spec(handle: Any, positional: Sequence[Any], options: Mapping[str, Any
         options.get("name") or name,
         name,
         actor_id=handle._actor_id.hex(),
-        library=_library_of(descriptor.module_name),
+        library=library_of(descriptor.module_name),
     )
 
 

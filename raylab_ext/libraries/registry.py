@@ -9,8 +9,11 @@ from typing import Any
 
 from ..compat.patches import Patches, optional
 from .base import Host, Library
+from .data import Data
+from .serve import Serve
+from .tune import Tune
 
-LIBRARIES: list[type[Library]] = []
+LIBRARIES: list[type[Library]] = [Data, Tune, Serve]
 """Their modules are loaded in every kernel that attaches, so they import their library late."""
 
 
