@@ -31,6 +31,16 @@ def is_source(op: Any) -> bool:
     return isinstance(op, InputDataBuffer)
 
 
+def name_of(executor: Any, last_op: Any) -> str:
+    """The name that the user gave the dataset, or else its last function or its first operator."""
+    given = executor._dataset_id.rsplit("_", 2)[0]  # An id and the number of the run follow it.
+    if given != "dataset":
+        return str(given)
+    names = [op.name for op in last_op.post_order_iter() if not is_source(op)]
+    functions = _NAMED_FUNCTION.findall(" ".join(names))
+    return str(functions[-1] if functions else names[0].partition("->")[0])
+
+
 def read_topology(executor: Any, rows_by_read: Mapping[Any, int | None]) -> list["Operator"]:
     """The operators that do work, each after those that feed it."""
     operators: dict[Any, Operator] = {}

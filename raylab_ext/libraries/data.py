@@ -54,13 +54,14 @@ class Data(Library):
             data_progress.silence(patches, lambda: self.host.has_panel)
 
     def _wrap_execute(self, original: Any) -> Any:
-        from ..compat.data_operators import is_source
+        from ..compat.data_operators import is_source, name_of
 
         def execute(executor: Any, dag: Any, *args: Any, **kwargs: Any) -> Any:
             execution = None
             with optional(self.feature()):
                 if not is_source(dag):
-                    execution = executor._raylab_dataset = _Execution(self.host, executor)
+                    execution = _Execution(self.host, executor, name_of(executor, dag))
+                    executor._raylab_dataset = execution
             if not execution:
                 return original(executor, dag, *args, **kwargs)
             token = _starting.set(execution)
@@ -123,7 +124,7 @@ def _wrap_read_task(original: Any) -> Any:
 class _Execution:
     """Follows one executor. It holds that weakly, as Ray Data ends one that nothing refers to."""
 
-    def __init__(self, host: Host, executor: Any) -> None:
+    def __init__(self, host: Host, executor: Any, name: str) -> None:
         self.rows_by_read: dict[Any, int | None] = {}
         self.has_started = threading.Event()
         self._executor = weakref.ref(executor)
@@ -138,7 +139,7 @@ class _Execution:
         self._lock = threading.RLock()
         self._has_ended = False
         self._report = WorkloadReport(
-            kind="data", name=executor._dataset_id, state="waiting", unit="rows"
+            kind="data", name=name, state="waiting", unit="rows"
         )
         self.workload = host.begin(self._report, self._cancel)
 
@@ -165,7 +166,7 @@ class _Execution:
                 return
             self._has_ended = True
             state: TaskState = "failed" if error else "finished"
-            if self._is_cancelled or isinstance(error, KeyboardInterrupt):
+            if self._is_cancelled or isinstance(error, KeyboardInterrupt | SystemExit):
                 state = "cancelled"
             # If the operators can't be read, the workload must still end.
             report = self._report.model_copy(update={"parts": []})
