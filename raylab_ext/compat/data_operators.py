@@ -18,8 +18,17 @@ _SINKS = {"Write", "Count"}
 _CHANGE_ROWS = {"Filter", "FlatMap", "ListFiles"}
 _KEEP_ROWS = {"RandomShuffle", "RandomizeBlocks", "Repartition", "Sort"}
 
-_SPLIT = re.compile(r"->SplitBlocks\(\d+\)")
 _NAMED_FUNCTION = re.compile(r"\bMap(?:Batches)?\(([\w.]+)\)")
+_RENAMINGS = [
+    (r"->SplitBlocks\(\d+\)", ""),
+    (r"\((?:key_columns|partitions|num_partitions)=.*\)$", ""),
+    (r"^(Union|Zip|Mix)Operator\(.*", r"\1"),
+    (r"^ReadFiles(\w+?)V2\b", r"Read\1"),
+    (r"^limit=(\d+)$", r"Limit(\1)"),
+    (r"^AggregateNumRows$", "Count"),
+    (_NAMED_FUNCTION.pattern, r"\1"),
+    ("->", " → "),
+]
 
 
 class DatasetCancelledError(TaskCancelledError, UserCodeException):  # type: ignore[misc]
@@ -38,7 +47,16 @@ def name_of(executor: Any, last_op: Any) -> str:
         return str(given)
     names = [op.name for op in last_op.post_order_iter() if not is_source(op)]
     functions = _NAMED_FUNCTION.findall(" ".join(names))
-    return str(functions[-1] if functions else names[0].partition("->")[0])
+    if functions:
+        return str(functions[-1])
+    return readable(next((name for name in names if name != "ListFiles"), "").partition("->")[0])
+
+
+def readable(name: str) -> str:
+    """Turns `ReadRange->MapBatches(prepare)` into `ReadRange → prepare`."""
+    for pattern, replacement in _RENAMINGS:
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def read_topology(executor: Any, rows_by_read: Mapping[Any, int | None]) -> list["Operator"]:
@@ -79,7 +97,7 @@ class Operator:
         self._steps = {type(step).__name__ for step in self._op._logical_operators}
         self._is_map = isinstance(self._op, MapOperator)
         self.is_sink = bool(self._steps & _SINKS)
-        self.name = _NAMED_FUNCTION.sub(r"\1", _SPLIT.sub("", self._op.name)).replace("->", " → ")
+        self.name = readable(self._op.name)
         self._rows_by_read = rows_by_read
         self._source_rows: list[int] | None = None
         """The rows in the first so many inputs, if they come from a source that knows that."""
@@ -92,7 +110,7 @@ class Operator:
     def done(self) -> int | None:
         """The rows that it has put out. For a write or a count, those that it has taken in."""
         if self.is_sink:
-            return self._rows_processed
+            return self._rows_processed if self._is_map else self._metrics.num_row_inputs_received
         return None if "ListFiles" in self._steps else int(self._metrics.row_outputs_taken)
 
     @property
@@ -120,7 +138,15 @@ class Operator:
 
     @property
     def has_queued_input(self) -> bool:
+        if pool := self._pool:  # Each actor has a queue of its own too.
+            capacity = pool.num_running_actors() * pool.max_actor_concurrency()
+            if pool.num_tasks_in_flight() > capacity:
+                return True
         return bool(self._state.has_pending_bundles())
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self._metrics.num_outputs_taken)
 
     @property
     def has_queued_output(self) -> bool:

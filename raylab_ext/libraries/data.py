@@ -151,7 +151,8 @@ class _Execution:
             if self._has_ended:
                 return
             operators = self._read_operators()
-            if self._observed_at:
+            # Until the first output, the time goes on starting workers.
+            if self._observed_at and any(operator.has_output for operator in operators):
                 self._delays[_bottleneck(operators)] += now - self._observed_at
             self._observed_at = now
             self._failures = {operator: operator.failures for operator in operators}
@@ -228,7 +229,8 @@ class _Execution:
             part.actor_ids, part.actors_wanted = operator.actor_ids, operator.actors_wanted
             part.demand = operator.unmet_demand
         delay = self._delays.get(operator, 0)
-        if len(self._operators) > 1 and delay > max(_MIN_DELAY, sum(self._delays.values()) / 2):
+        is_slowest = delay > max(_MIN_DELAY, sum(self._delays.values()) / 2)
+        if is_slowest and len(self._operators) > 1 and part.state != "waiting":
             part.mark = "slowest"
         return part
 
