@@ -1,23 +1,25 @@
 """Read the operators of a Ray Data execution. Importing this imports Ray Data."""
 
 import re
-from collections.abc import Mapping
-from itertools import accumulate
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import ray
 from ray.data._internal.execution.operators.input_data_buffer import InputDataBuffer
 from ray.data._internal.execution.operators.limit_operator import LimitOperator
 from ray.data._internal.execution.operators.map_operator import MapOperator
-from ray.exceptions import TaskCancelledError, UserCodeException
+from ray.exceptions import RayError, TaskCancelledError, UserCodeException
 
 from ..model.work import Demand
 from .submissions import spec_of
 
 # These are names of Ray Data's logical operators, several of which may be fused into one operator.
 _SINKS = {"Write", "Count"}
-_CHANGE_ROWS = {"Filter", "FlatMap", "ListFiles"}
+_READS = {"Read", "ReadFiles"}
+_CHANGE_ROWS = {"Filter", "FlatMap"}
 _KEEP_ROWS = {"RandomShuffle", "RandomizeBlocks", "Repartition", "Sort"}
 
+_LISTING_TIMEOUT = 1
 _NAMED_FUNCTION = re.compile(r"\bMap(?:Batches)?\(([\w.]+)\)")
 _RENAMINGS = [
     (r"->SplitBlocks\(\d+\)", ""),
@@ -90,7 +92,7 @@ class Operator:
         completed: Mapping[Any, bool],
         rows_by_read: Mapping[Any, int | None],
     ) -> None:
-        """`rows_by_read` has the ref of each read task, with its rows if the source knows them."""
+        """`rows_by_read` has the ref of each read task, and its rows if the source knows them."""
         self._state, self._op, self._upstream = state, state.op, upstream
         self._metrics, self._completed = self._op.metrics, completed
         self._pool = next(iter(self._op.get_autoscaling_actor_pools()), None)
@@ -98,20 +100,33 @@ class Operator:
         self._is_map = isinstance(self._op, MapOperator)
         self.is_sink = bool(self._steps & _SINKS)
         self.name = readable(self._op.name)
-        self._rows_by_read = rows_by_read
-        self._source_rows: list[int] | None = None
-        """The rows in the first so many inputs, if they come from a source that knows that."""
-        if not upstream:
-            rows = [self._rows_in(bundle) for bundle in self._op.input_dependencies[0]._input_data]
-            if None not in rows:
-                self._source_rows = list(accumulate((count or 0 for count in rows), initial=0))
+        self._reads = _Reads() if self._steps & _READS else None
+        self._source_rows: int | None = None
+        self._is_listing = "ListFiles" in self._steps
+        if upstream:
+            upstream._reads_downstream = self._reads
+        elif self._reads:
+            for bundle in self._op.input_dependencies[0]._input_data:
+                for ref in bundle.block_refs:
+                    self._reads.add(ref, rows_by_read.get(ref))
+        elif not self._is_listing:
+            rows = [bundle.num_rows() for bundle in self._op.input_dependencies[0]._input_data]
+            self._source_rows = None if None in rows else sum(rows)
+        self._reads_downstream: _Reads | None = None
+
+    def note_output(self, state: Any, bundle: Any) -> None:
+        """A listing of Parquet files has the number of rows in each piece that is to be read."""
+        if state is self._state and (reads := self._reads_downstream):
+            for ref in bundle.block_refs:
+                if reads.total is not None:
+                    reads.add(ref, _listed_rows(ref))
 
     @property
     def done(self) -> int | None:
         """The rows that it has put out. For a write or a count, those that it has taken in."""
         if self.is_sink:
             return self._rows_processed if self._is_map else self._metrics.num_row_inputs_received
-        return None if "ListFiles" in self._steps else int(self._metrics.row_outputs_taken)
+        return None if self._is_listing else int(self._metrics.row_outputs_taken)
 
     @property
     def total(self) -> int | None:
@@ -190,34 +205,19 @@ class Operator:
     @property
     def _rows_processed(self) -> int | None:
         """The rows that its ended tasks took in."""
-        if self._upstream:
-            if self._upstream.done is None:
-                return None
-            submitted = self._metrics.rows_inputs_of_submitted_tasks
-        elif self._source_rows is None:
-            return None
-        elif "Read" in self._steps:  # Ray Data counts each read task as one row.
-            submitted = self._source_rows[self._metrics.rows_inputs_of_submitted_tasks]
-        else:
-            submitted = self._metrics.rows_inputs_of_submitted_tasks
-        running = (
-            self._rows_in(task.inputs) or 0 for task in list(self._metrics._running_tasks.values())
-        )
-        return int(submitted - sum(running))
-
-    def _rows_in(self, bundle: Any) -> int | None:
-        if "ListFiles" in self._steps:
-            return None
-        if "Read" not in self._steps:
-            return bundle.num_rows()  # type: ignore[no-any-return]
-        rows = [self._rows_by_read.get(ref) for ref in bundle.block_refs]
-        return None if None in rows else sum(filter(None, rows))
+        running = [task.inputs for task in list(self._metrics._running_tasks.values())]
+        if self._reads:
+            refs = [ref for bundle in running for ref in bundle.block_refs]
+            return self._reads.rows_ended(self._metrics.num_task_inputs_processed, refs)
+        submitted: int = self._metrics.rows_inputs_of_submitted_tasks
+        return submitted - sum(bundle.num_rows() or 0 for bundle in running)
 
     def _expected_rows(self) -> int | None:
-        if self._upstream:
-            rows = self._upstream.total
+        if self._reads:
+            is_listed = not self._upstream or self._upstream.has_finished
+            rows = self._reads.total if is_listed else None
         else:
-            rows = self._source_rows[-1] if self._source_rows else None
+            rows = self._upstream.total if self._upstream else self._source_rows
         if rows is None or self.is_sink:
             return rows
         if isinstance(self._op, LimitOperator):
@@ -226,3 +226,37 @@ class Operator:
             return rows if self._steps <= _KEEP_ROWS else None
         has_kept_rows = self._metrics.rows_outputs_of_finished_tasks == self._rows_processed
         return rows if has_kept_rows and not self._steps & _CHANGE_ROWS else None
+
+
+class _Reads:
+    """The rows of a reading operator's inputs, which describe what to read and hold no rows."""
+
+    def __init__(self) -> None:
+        self.total: int | None = 0
+        """None as soon as the rows of one input are not known."""
+        self._by_ref: dict[Any, int] = {}
+        self._sums = [0]
+
+    def add(self, ref: Any, rows: int | None) -> None:
+        if rows is None or self.total is None:
+            self.total = None
+            return
+        self._by_ref[ref.binary()] = rows  # The ref itself would keep its object alive.
+        self.total += rows
+        self._sums.append(self.total)
+
+    def rows_ended(self, ended: int, running: Sequence[Any]) -> int | None:
+        """Inputs start in order, so the ended and the running ones together are the first ones."""
+        if self.total is None:
+            return None
+        started = self._sums[ended + len(running)]
+        return started - sum(self._by_ref[ref.binary()] for ref in running)
+
+
+def _listed_rows(ref: Any) -> int | None:
+    try:
+        pieces = ray.get(ref, timeout=_LISTING_TIMEOUT)["__file_chunk_metadata"].to_pylist()
+        is_exact = all(piece and piece["fully_matched"] for piece in pieces)
+        return sum(piece["num_rows"] for piece in pieces) if is_exact else None
+    except (RayError, AttributeError, KeyError):
+        return None

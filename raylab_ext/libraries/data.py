@@ -34,6 +34,7 @@ class Data(Library):
 
     def install(self, patches: Patches) -> None:
         from ray.data._internal.execution.streaming_executor import StreamingExecutor
+        from ray.data._internal.execution.streaming_executor_state import OpState
         from ray.data._internal.planner import plan_read_op
 
         from ..compat import data_operators
@@ -44,6 +45,7 @@ class Data(Library):
         patches.wrap(StreamingExecutor, "execute", self._wrap_execute)
         patches.wrap(StreamingExecutor, "_scheduling_loop_step", _wrap_step)
         patches.wrap(StreamingExecutor, "shutdown", _wrap_shutdown)
+        patches.wrap(OpState, "add_output", _wrap_output)
         patches.wrap(plan_read_op, "_derive_metadata", _wrap_read_task)
         logger = logging.getLogger("ray.data.exceptions")  # It would log a cancel as a fault.
         logger.addFilter(is_news)
@@ -110,6 +112,17 @@ def _wrap_shutdown(original: Any) -> Any:
     return shutdown
 
 
+def _wrap_output(original: Any) -> Any:
+    def add_output(state: Any, bundle: Any) -> Any:
+        if execution := getattr(threading.current_thread(), "_raylab_dataset", None):
+            with optional(Data.feature()):  # The executor is the thread that this runs on.
+                for operator in execution.operators:
+                    operator.note_output(state, bundle)
+        return original(state, bundle)
+
+    return add_output
+
+
 def _wrap_read_task(original: Any) -> Any:
     def derive_metadata(*args: Any, **kwargs: Any) -> Any:
         with optional(Data.feature()):
@@ -128,7 +141,7 @@ class _Execution:
         self.rows_by_read: dict[Any, int | None] = {}
         self.has_started = threading.Event()
         self._executor = weakref.ref(executor)
-        self._operators: list[Operator] = []
+        self.operators: list[Operator] = []
         self._rates: dict[Operator, Rate] = {}
         self._final_rates: dict[Operator, float | None] = {}
         self._delays: dict[Operator | None, float] = defaultdict(float)
@@ -179,7 +192,6 @@ class _Execution:
                     report = self._build_final_report(state, text)
             changes = {"state": state, "expected_end": None, **text._asdict()}
             self.workload.update(report.model_copy(update=changes))
-            self.rows_by_read.clear()
 
     def _cancel(self) -> None:
         from ..compat.data_operators import DatasetCancelledError, abort
@@ -196,13 +208,14 @@ class _Execution:
         from ..compat.data_operators import read_topology
 
         executor = self._executor()
-        if not self._operators and executor and executor._has_op_completed:
-            self._operators = read_topology(executor, self.rows_by_read)
-        return self._operators
+        if not self.operators and executor and executor._has_op_completed:
+            self.operators = read_topology(executor, self.rows_by_read)
+            self.rows_by_read.clear()
+        return self.operators
 
     def _build_report(self, now: float) -> WorkloadReport:
-        parts = [self._build_part(operator, now) for operator in self._operators]
-        last, rate = parts[-1], self._rates.get(self._operators[-1])
+        parts = [self._build_part(operator, now) for operator in self.operators]
+        last, rate = parts[-1], self._rates.get(self.operators[-1])
         return WorkloadReport(
             kind="data",
             name=self._report.name,
@@ -230,13 +243,13 @@ class _Execution:
             part.demand = operator.unmet_demand
         delay = self._delays.get(operator, 0)
         is_slowest = delay > max(_MIN_DELAY, sum(self._delays.values()) / 2)
-        if is_slowest and len(self._operators) > 1 and part.state != "waiting":
+        if is_slowest and len(self.operators) > 1 and part.state != "waiting":
             part.mark = "slowest"
         return part
 
     def _build_final_report(self, state: TaskState, text: ErrorText) -> WorkloadReport:
         report = self._build_report(time.time())
-        for index, operator in enumerate(self._operators):
+        for index, operator in enumerate(self.operators):
             part = report.parts[index]
             part.actor_ids, part.actors_wanted, part.demand = [], None, None
             if state == "failed" and operator.failures > self._failures.get(operator, 0):
