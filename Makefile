@@ -17,6 +17,7 @@ lab: $(BUNDLE) ## Open the example in JupyterLab
 
 test: $(BUNDLE) wheel ## Run every test
 	scripts/system-tools
+	$(VENV)/bin/python scripts/fetch_model.py
 	$(VENV)/bin/npm test
 	$(MAKE) --jobs 2 --keep-going half-1 half-2
 

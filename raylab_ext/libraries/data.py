@@ -151,9 +151,7 @@ class _Execution:
         self._is_cancelled = False
         self._lock = threading.RLock()
         self._has_ended = False
-        self._report = WorkloadReport(
-            kind="data", name=name, state="waiting", unit="rows"
-        )
+        self._report = WorkloadReport(kind="data", name=name, state="waiting", unit="rows")
         self.workload = host.begin(self._report, self._cancel)
 
     def observe(self) -> None:

@@ -21,7 +21,9 @@ EXPECTED = {
 
 def test_every_example_is_run():
     in_the_browser = {"hello_ray"}
-    assert {path.stem for path in EXAMPLES.glob("*.ipynb")} == {*EXPECTED, *in_the_browser}
+    with_the_libraries = {"ray_data", "ray_serve", "ray_train", "ray_tune"}
+    names = {path.stem for path in EXAMPLES.glob("*.ipynb")}
+    assert names == {*EXPECTED, *in_the_browser, *with_the_libraries}
 
 
 @pytest.mark.parametrize("name", EXPECTED)

@@ -80,38 +80,6 @@ long = gated.remote("never")
     kernel.run("%ray_shutdown --cluster")  # The State API stays slow after so many.
 
 
-def test_ray_data_and_tune(kernel):
-    count = """
-from ray.util.state import list_tasks
-from raylab_ext.model.work import is_helper
-job = ray.get_runtime_context().get_job_id()
-filters = [("job_id", "=", job), ("parent_task_id", "=", "f" * 40 + job)]
-rows = [r for r in list_tasks(filters=filters, limit=9999) if r.type != "ACTOR_CREATION_TASK"]
-len({r.task_id for r in rows if not is_helper(r.func_or_class_name)})
-"""
-    data = kernel.run("""
-import ray.data
-assert ray.data.range(100, override_num_blocks=4).map_batches(lambda b: b).sum("id") == 4950
-""")
-    tune = kernel.run("""
-from ray import tune
-tuner = tune.Tuner(
-    lambda config: {"score": config["x"]},
-    param_space={"x": tune.grid_search([1, 2])},
-    run_config=tune.RunConfig(storage_path=os.getcwd(), verbose=0),
-)
-assert len(tuner.fit()) == 2
-""")
-    cells = [data.cell, tune.cell]
-    names = [function["name"] for cell in cells for function in cell["functions"]]
-    assert not any("Stats" in name or "Autoscal" in name for name in names), names
-    totals = [sum(cell["counts"].values()) for cell in cells]
-    assert min(totals) >= 4
-    until(lambda: kernel.value(count) == sum(totals), 20)
-    # Ray Data's own progress report still ends as it does without RayLab.
-    assert "execution finished" in data.printed
-
-
 def test_nested_tasks_show_under_their_ancestors_cell(kernel):
     kernel.run("""
 @ray.remote(num_cpus=0)

@@ -1,0 +1,16 @@
+"""Download the model of `examples/ray_data.ipynb`, since the tests run with no network."""
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.utils import disable_progress_bars
+
+disable_progress_bars()
+snapshot_download(
+    "sentence-transformers/all-MiniLM-L6-v2",
+    allow_patterns=[
+        "config.json",
+        "model.safetensors",
+        "special_tokens_map.json",
+        "tokenizer*.json",
+        "vocab.txt",
+    ],
+)
