@@ -40,7 +40,8 @@ import importlib
 importlib.invalidate_caches()
 import own_callback
 os.environ["RAY_TUNE_CALLBACKS"] = "own_callback.FromVariable"
-results = tuner("own", [2, 1], callbacks=[own_callback.FromCode()], metric="score", mode="max").fit()
+own = [own_callback.FromCode()]
+results = tuner("own", [2, 1], callbacks=own, metric="score", mode="max").fit()
 del os.environ["RAY_TUNE_CALLBACKS"]
 """)
     finished = workload(cell, "finished")
