@@ -1,9 +1,7 @@
 """Download the model of `examples/ray_data.ipynb`, since the tests run with no network."""
 
 from huggingface_hub import snapshot_download
-from huggingface_hub.utils import disable_progress_bars
 
-disable_progress_bars()
 snapshot_download(
     "sentence-transformers/all-MiniLM-L6-v2",
     allow_patterns=[

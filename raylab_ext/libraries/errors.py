@@ -10,6 +10,7 @@ from ..model.failures import Failure
 # Ray Data raises an error of its own from the user's, and that one says nothing more.
 _CHAINED = "\nThe above exception was the direct cause"
 _WRAPPER = "ray.exceptions.UserCodeException"
+_MAX_LINE = 200
 _KINDS = {
     exceptions.RayTaskError: "TASK_EXECUTION_EXCEPTION",
     exceptions.OutOfMemoryError: "OUT_OF_MEMORY",
@@ -28,18 +29,18 @@ class ErrorText(NamedTuple):
 
 def describe(error: BaseException) -> ErrorText:
     kind = next((kind for type_, kind in _KINDS.items() if isinstance(error, type_)), None)
-    if not kind:
-        return describe_text("".join(traceback.format_exception(error, chain=False)), error)
     text = str(error)
+    if not kind and text.startswith("Traceback "):  # Tune wraps a traceback in an error of its own.
+        return describe_text(text)
+    if not kind:
+        line = f"{type(error).__name__}: {text.strip()}".partition("\n")[0].removesuffix(": ")
+        trace = "".join(traceback.format_exception(error, chain=False))
+        return describe_text(trace)._replace(error=line[:_MAX_LINE])
     before, found, after = text.rpartition(_CHAINED)
     failure = Failure(kind, before if found and _WRAPPER in after else text)
     return ErrorText(failure.cause, failure.traceback)
 
 
-def describe_text(text: str, error: BaseException | None = None) -> ErrorText:
-    """Describe a traceback. Its exception, if that is at hand, gives the more exact line."""
+def describe_text(text: str) -> ErrorText:
     failure = Failure("TASK_EXECUTION_EXCEPTION", text)
-    if error is None:
-        return ErrorText(failure.cause, failure.traceback)
-    line = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0]
-    return ErrorText(line.removesuffix(": ")[:200], failure.traceback)
+    return ErrorText(failure.cause, failure.traceback)

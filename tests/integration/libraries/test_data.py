@@ -87,7 +87,7 @@ len(numbers().map_batches(halve).take_all())
 @pytest.mark.parametrize(
     ("code", "last_operator"),
     [
-        ("len(numbers().map(prepare).take(5))", "Limit(5)"),
+        ("len(numbers().map_batches(prepare).take(5))", "Limit(5)"),
         ("numbers().filter(lambda row: row['id'] % 8).count()", "Count"),
     ],
 )
@@ -110,20 +110,20 @@ numbers().map_batches(parse, num_cpus=0.5).materialize()
     read, parse = failed["parts"]
     assert (parse["name"], parse["state"], read["error"]) == ("parse", "failed", None)
     assert failed["error"] == parse["error"] == "ValueError: no price"
-    assert 'raise ValueError("no price")' in parse["traceback"]
+    assert "line 2, in parse" in parse["traceback"]
     assert cell.shown["state"] == "failed"
 
 
 @pytest.mark.parametrize("how", ["cancel", "interrupt"])
 def test_stopping_raises_and_frees_the_gpus(kernel, how):
-    cell = kernel.begin("embed(numbers(), 1, 'never').take_all()")
+    cell = kernel.begin(f"embed(numbers(), 1, {how!r}).take_all()")
     workload(cell, "running", lambda shown: shown["parts"][-1]["gpus"] and shown["done"])
     cell.cancel() if how == "cancel" else kernel.interrupt()
     assert ("The dataset was cancelled." if how == "cancel" else "KeyboardInterrupt") in cell.error
     assert "open an issue" not in cell.printed
     assert workload(cell, "cancelled")["error"] is None
     if how == "interrupt":  # Ray Data leaves a busy actor alive.
-        kernel.open_gate("never")
+        kernel.open_gate(how)
     until_gpus_are_free(kernel)
     assert cell.shown["state"] == "cancelled"
 
