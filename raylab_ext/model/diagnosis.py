@@ -77,7 +77,7 @@ class Diagnosis:
             waits.append(replace(self._actor_call(group, cell), count=ready))
         elif ready:
             diagnosis = self._without_own_reservations(group, cell)
-            waits += diagnosis._place(group.demand, ready, cell, group.ancestors)
+            waits += diagnosis._place(group.demand, ready, cell, set(group.ancestors))
         return [replace(wait, subject=subject) for wait in waits]
 
     def actor(self, actor: Actor, cell: CellRef | None = None) -> Wait:

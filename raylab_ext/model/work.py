@@ -108,7 +108,7 @@ class GroupReport(Record):
     counts: Counts
     blocked: int = 0
     """Waiting tasks that have an unfinished task as an argument."""
-    ancestors: frozenset[str] = frozenset()
+    ancestors: list[str] = []
     """For nested tasks, the ids of the tasks and actors that they descend from."""
 
 

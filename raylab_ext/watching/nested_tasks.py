@@ -105,7 +105,7 @@ class NestedTasks(JobTasks):
         groups = defaultdict(list)
         for (run_id, name), rows in islice(by_name.items(), MAX_NAMES):
             if demand := await self.demand(min(row["task_id"] for row in rows)):
-                ancestors = frozenset(self._holder(id_) for r in rows for id_ in self.ancestors(r))
+                ancestors = list({self._holder(id_) for r in rows for id_ in self.ancestors(r)})
                 counts = Counts(waiting=len(rows))
                 groups[run_id].append(
                     GroupReport(name=name, demand=demand, counts=counts, ancestors=ancestors)
