@@ -51,6 +51,13 @@ class _Builder:
                 self._by_cell[run.cell_id].append(run)
             else:
                 self._children[run.parent_id].append(run)
+        self._deployers = {
+            run.label: run
+            for _, run in sorted(work.runs.items())
+            if run.library == "serve" and run.workload
+            if run.workload.state not in ("failed", "cancelled")
+        }
+        """The run that last deployed each application, which alone shows its status."""
         self._holdings: dict[int | None, list[Holding]] = defaultdict(list)
         for holding in () if work.lost else snapshot.holdings:
             if holding.holder.cell and holding.holder.cell.kernel_id == work.kernel_id:
@@ -128,10 +135,8 @@ class _Builder:
         for child in self._children[run.run_id]:
             own = self._waits[child.run_id]
             application = self._snapshot.applications.get(child.label)
-            if child.library == "serve" and child.workload and application:
+            if application and self._deployers.get(child.label) is child:
                 workload, own = build_application(application, self._snapshot, self._work.cell(run))
-                if child.workload.state in ("failed", "cancelled"):
-                    workload, own = build_workload(child, [], self._snapshot), []
                 workloads.append(workload.model_copy(update={"id": child.id}))
             elif child.workload:
                 workloads.append(build_workload(child, own, self._snapshot))

@@ -159,6 +159,7 @@ def _types(schema):
 def _schema(model, mode, *, inline=True):
     schema = model.model_json_schema(mode=mode)
     definitions = schema.pop("$defs", {})
+    schema = definitions.get(model.__name__, schema)  # This is where a recursive record's is.
     return _without_prose(schema, definitions if inline else {})
 
 

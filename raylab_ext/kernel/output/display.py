@@ -6,7 +6,18 @@ from html import escape
 from typing import Any
 
 from ...model.units import format_amount, format_duration, format_number, format_size, plural
-from ...model.wire import Cell, Cluster, Counts, GpuUsage, Holder, Job, NodeUsage, Update
+from ...model.wire import (
+    Cell,
+    Cluster,
+    Counts,
+    GpuUsage,
+    Holder,
+    Job,
+    NodeUsage,
+    Progress,
+    Update,
+    Workload,
+)
 from ..tracking.executions import ipython
 
 _NO_CLUSTER = "No Ray cluster is running. Start one with %ray_init."
@@ -145,7 +156,7 @@ def _remarks(cluster: Cluster) -> list[str]:
 
 
 def _tables(update: Update) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
-    nodes = update.nodes or []
+    nodes, clusters = update.nodes or [], update.clusters or []
     gpus = [gpu for node in nodes for gpu in node.gpus]
     tables: list[tuple[Sequence[str], list[Sequence[str]]]] = [
         (("Node", "Reserved"), [(node.name, _reserved(node)) for node in nodes]),
@@ -159,10 +170,18 @@ def _tables(update: Update) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
             ],
         ),
         (
+            ("Application", "Route", "Status"),
+            [
+                (application.name, application.route or "", "\n".join(_workload(application)))
+                for cluster in clusters
+                for application in cluster.applications
+            ],
+        ),
+        (
             ("Cell", *(state.capitalize() for state in Counts.model_fields), "Detail"),
             [
                 (_cell_name(cell), *(f"{n:,}" for _, n in cell.counts), _detail(cell, update.now))
-                for cell in update.cells
+                for cell in [*update.cells, *(p for c in clusters for p in c.programs)]
             ],
         ),
         (("Job", "Name", "State"), [(job.id, job.name, job.state) for job in update.jobs or ()]),
@@ -208,6 +227,23 @@ def _cell_name(cell: Cell) -> str:
     return cell.path if cell.execution_count is None else f"{cell.path} [{cell.execution_count}]"
 
 
+def _progress(progress: Progress, unit: str = "") -> str:
+    facts = []
+    if progress.done is not None:
+        total = "" if progress.total is None else f" of {progress.total:,.10g}"
+        facts.append(f"{progress.done:,.10g}{total} {unit}".rstrip())
+    for name, value in progress.metrics.items():
+        facts.append(f"{name} {'not finite' if value is None else format(value, '.4g')}")
+    return " · ".join(facts)
+
+
+def _workload(workload: Workload) -> list[str]:
+    title = f"{workload.kind.capitalize()} {workload.name}: {workload.status or workload.state}"
+    lines = [" · ".join(filter(None, [title, _progress(workload, workload.unit)]))]
+    notes = (f"{part.name}: {part.note}" for part in workload.parts if part.note)
+    return list(filter(None, [*lines, workload.error, workload.note, *notes]))
+
+
 def _detail(cell: Cell, now: float) -> str:
     progress = [
         f"{function.name} {function.counts.finished:,} of {function.counts.total:,}"
@@ -218,8 +254,15 @@ def _detail(cell: Cell, now: float) -> str:
     if cell.expected_end and cell.expected_end > now:
         progress.append(f"about {format_duration(cell.expected_end - now)} left")
     lines = [" · ".join(progress), cell.lost]
+    lines += [line for workload in cell.workloads for line in _workload(workload)]
+    lines += [_progress(cell), *(rank.note for rank in cell.ranks)]
+    if cell.failed_actors:
+        lines.append(f"The constructor of {plural(cell.failed_actors, 'actor')} failed.")
     lines += [f"{waiting.name}: {waiting.message}" for waiting in cell.waiting]
-    for label, counts in (("Nested tasks", cell.nested), ("Earlier runs", cell.earlier)):
+    for earlier in cell.earlier_runs:
+        lines += [f"Earlier run: {w.name}: {w.message}" for w in earlier.waiting]
+    left = sum((run.counts + run.nested for run in cell.earlier_runs), Counts())
+    for label, counts in (("Nested tasks", cell.nested), ("Earlier runs", left)):
         if counts.total:
             lines.append(f"{label}: {', '.join(f'{n:,} {state}' for state, n in counts if n)}")
     if cell.held:
