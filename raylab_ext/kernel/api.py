@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from ..model.errors import unsupported_platform
-from ..model.wire import Cluster, Update
+from ..model.wire import Cell, Cluster, Update
 from .connection.options import sort_options
 from .output import display
 from .session import Session
@@ -73,6 +73,14 @@ class Status:
 
     def __init__(self, update: Update) -> None:
         self._update = update
+
+    @property
+    def cells(self) -> list[Cell]:
+        return self._update.cells
+
+    @property
+    def clusters(self) -> list[Cluster]:
+        return self._update.clusters or []
 
     def __repr__(self) -> str:
         return display.status_text(self._update)

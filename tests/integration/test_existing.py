@@ -146,6 +146,17 @@ after = ray.remote(lambda x: x).remote(later)
         assert waits.until_waiting(reason)["count"] == 1
     waits.cancel()
     waits.until_counts(cancelled=3)
+
+    tree = kernel.run("""
+Keeper = ray.remote(num_cpus=0)(type("Keeper", (), {}))
+kept = ray.get(ray.remote(num_cpus=0)(lambda: [hold.remote(), Keeper.remote()]).remote())
+""")
+    until(lambda: tree.shown["nested"]["running"] == 1)
+    tree.cancel()
+    until(lambda: tree.shown["nested"]["cancelled"] == 1)
+    (keeper,) = until(lambda: tree.shown["held"])
+    assert server.request("POST", "release", json={"cluster_id": "team", "id": keeper["id"]}).ok
+    until(lambda: tree.shown["held"] == [])
     assert "RayLab can't" not in "".join(str(m) for m in kernel.messages.values())
 
 

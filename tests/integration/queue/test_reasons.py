@@ -63,7 +63,8 @@ def test_requests_that_can_never_start(kernel, server):
     cell = kernel.run("ref = echo.options(num_gpus=16).remote()")
     sentence = (
         "Can never start: needs 16 GPUs on one node, and the largest has 8. "
-        "A task runs on one node; to span nodes, use @raylab.distributed(gpus=16)."
+        "A task runs on one node. To span nodes, run `import raylab_ext as raylab` and use "
+        "`@raylab.distributed(gpus=16)` in place of @ray.remote."
     )
     until(lambda: sentence in cell.printed)
     assert cell.until_waiting("infeasible")["message"] == sentence
