@@ -7,10 +7,9 @@ from .diagnosis import ClusterSnapshot, Diagnosis
 from .facts import Subject, Wait
 from .failures import Failure
 from .wire import CellRef, Counts, Part, TaskState, Workload
-from .work import Application, Deployment, GroupReport, PartReport
+from .work import SERVE_FAILURES, Application, Deployment, GroupReport, PartReport
 from .workloads import as_workloads_waits, build_parts, limit_of
 
-_FAILED = ("DEPLOY_FAILED", "UNHEALTHY")
 _STATES: dict[str, TaskState] = {"RUNNING": "running", "DELETING": "cancelled"}
 
 
@@ -18,7 +17,7 @@ def build_application(
     application: Application, snapshot: ClusterSnapshot, cell: CellRef | None = None
 ) -> tuple[Workload, list[Wait]]:
     """Returns the application, and why its deployments wait."""
-    subject, is_failed = Subject("serve", application.name), application.status in _FAILED
+    subject, is_failed = Subject("serve", application.name), application.is_failed
     state = "failed" if is_failed else _STATES.get(application.status, "waiting")
     parts, waits = [], []
     for deployment in application.deployments:
@@ -49,14 +48,14 @@ def _waits(
 ) -> list[Wait]:
     placed = sum(id_ in snapshot.holdings_by_id for id_ in deployment.actor_ids)
     unplaced = deployment.wanted - max(placed, deployment.running)
-    if unplaced <= 0 or deployment.status in _FAILED:
+    if unplaced <= 0 or deployment.status in SERVE_FAILURES:
         return []
     group = GroupReport(name="", demand=deployment.demand, counts=Counts(waiting=unplaced))
     return as_workloads_waits(Diagnosis(snapshot).tasks(group, cell), subject)
 
 
 def _part(deployment: Deployment, waits: Sequence[Wait], snapshot: ClusterSnapshot) -> Part:
-    is_failed = deployment.status in _FAILED
+    is_failed = deployment.status in SERVE_FAILURES
     is_running = deployment.running > 0 or deployment.wanted == 0
     report = PartReport(
         name=deployment.name,

@@ -13,7 +13,7 @@ from .kernel_work import KernelWork
 from .old_code import OldCode
 from .run_waits import explain, merge
 from .wire import Cell, Counts, FunctionProgress, Holder, HolderForm, TaskState, Workload
-from .work import Actor, Holding, RunReport
+from .work import Actor, Application, Holding, RunReport
 from .workloads import UNFINISHED, as_lost, build_parts, build_workload, waits_for_itself
 
 Waits = dict[int, list[Wait]]
@@ -54,8 +54,7 @@ class _Builder:
         self._deployers = {
             run.label: run
             for _, run in sorted(work.runs.items())
-            if run.library == "serve" and run.workload
-            if run.workload.state not in ("failed", "cancelled")
+            if run.library == "serve" and run.workload and run.workload.state != "cancelled"
         }
         """The run that last deployed each application, which alone shows its status."""
         self._holdings: dict[int | None, list[Holding]] = defaultdict(list)
@@ -134,8 +133,7 @@ class _Builder:
         workloads, waits = [], []
         for child in self._children[run.run_id]:
             own = self._waits[child.run_id]
-            application = self._snapshot.applications.get(child.label)
-            if application and self._deployers.get(child.label) is child:
+            if application := self._application(child):
                 workload, own = build_application(application, self._snapshot, self._work.cell(run))
                 workloads.append(workload.model_copy(update={"id": child.id}))
             elif child.workload:
@@ -143,6 +141,13 @@ class _Builder:
             # A library queues its own work as a matter of course, unless it needs it all at once.
             waits += [w for w in own if child.library == "train" or not waits_for_itself(w)]
         return workloads, waits
+
+    def _application(self, run: RunReport) -> Application | None:
+        application = self._snapshot.applications.get(run.label)
+        if not (application and run.workload and self._deployers.get(run.label) is run):
+            return None
+        # A call that failed may have left an earlier version running.
+        return application if application.is_failed or run.workload.state != "failed" else None
 
     def _family(self, run: RunReport) -> list[RunReport]:
         return [run, *self._children[run.run_id]]

@@ -13,6 +13,7 @@ ACCELERATOR_PREFIX = "accelerator_type:"
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
 NODE_ID_LABEL = "ray.io/node-id"
 GPU_MEMORY_LABEL = "raylab.io/gpu-memory"
+SERVE_FAILURES = ("DEPLOY_FAILED", "UNHEALTHY")
 POSITION_LABEL = "raylab.io/node"
 """A local node's index in its cluster's plan."""
 
@@ -220,6 +221,10 @@ class Application(Record):
     message: str
     route: str | None
     deployments: list[Deployment]
+
+    @property
+    def is_failed(self) -> bool:
+        return self.status in SERVE_FAILURES
 
 
 class Owner(Record):

@@ -201,7 +201,9 @@ class ErrorsHandler(JsonHandler):
         query = self.query(RunQuery)
         await self.service.overview.refresh()
         services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
-        self.answer({"errors": await services.details.errors(scope)})
+        self.answer(
+            {"errors": await services.details.errors(scope, services.reader.application_records())}
+        )
 
 
 class LogHandler(JsonHandler):

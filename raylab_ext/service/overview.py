@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..link.messages import PanelChanged
-from ..model.applications import build_application
 from ..model.blockers import merge_holders
 from ..model.cells import build_cells
 from ..model.diagnosis import ClusterSnapshot
@@ -146,16 +145,12 @@ def record_with_work(cluster: ManagedCluster) -> Cluster:
     record = cluster.record
     if cluster.is_serving:
         reader = cluster.services.reader
-        snapshot = reader.snapshot
         record.programs = reader.program_cells(_caveat(cluster))
-        record.applications = [
-            build_application(application, snapshot)[0]
-            for application in snapshot.applications.values()
-        ]
+        record.applications = reader.application_records()
         listed = {holder.id for program in record.programs for holder in program.held}
         record.detached = merge_holders(
             holding.holder
-            for holding in snapshot.holdings
+            for holding in reader.snapshot.holdings
             if holding.holder.releasable and holding.run_id is None and holding.id not in listed
         )
     return record

@@ -1,7 +1,7 @@
 """What an opened strip shows: a run's tasks, timeline, errors and logs."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, get_args
 from urllib.parse import urlencode
@@ -12,8 +12,8 @@ from ..clusters.provider import Provider
 from ..link.messages import ListErrors, ListTasks
 from ..model.errors import RayLabError
 from ..model.failures import Failure
-from ..model.wire import ErrorGroup, Task, TaskLog, TaskPage, TaskState
-from ..model.work import PartReport, RunReport, creation_task_id
+from ..model.wire import ErrorGroup, Task, TaskLog, TaskPage, TaskState, Workload
+from ..model.work import PartReport, RunReport, WorkloadReport, creation_task_id
 from .job_tasks import is_constructor
 from .scope import Scope
 
@@ -53,12 +53,13 @@ class Details:
         tasks = [*own.tasks, *others[-room:]][-PAGE_LIMIT:]
         return await self._described(tasks, own.total + len(others))
 
-    async def errors(self, scope: Scope) -> list[ErrorGroup]:
+    async def errors(self, scope: Scope, applications: Sequence[Workload]) -> list[ErrorGroup]:
+        """`applications` are Serve's, which know more of a failure than the call that deployed."""
         groups = []
         if scope.kernel:
             groups = await scope.kernel.ask(ListErrors(cell_id=scope.cell_id, run_id=scope.run_id))
         for run in scope.shown:
-            groups += self._workload_errors(run)
+            groups += self._workload_errors(run, applications)
         with suppress(RayLabError):  # The kernel's errors are known without the dashboard.
             listed = await self._listed_errors(scope)
             # A call on an actor whose constructor failed has the constructor's error already.
@@ -123,9 +124,14 @@ class Details:
             groups[key].count += 1
         return sorted(groups.values(), key=lambda group: -group.count)
 
-    def _workload_errors(self, run: RunReport) -> list[ErrorGroup]:
+    def _workload_errors(
+        self, run: RunReport, applications: Sequence[Workload]
+    ) -> list[ErrorGroup]:
         if not (workload := run.workload):
             return []
+        for application in applications if run.library == "serve" else ():
+            if application.name == run.label and application.error:
+                workload = WorkloadReport.model_validate(application.model_dump())
         failed = [part for part in workload.parts if part.error]
         whole = PartReport(**workload.model_dump(include={"name", "state", "error", "traceback"}))
         groups: dict[str, ErrorGroup] = {}

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from ..clusters.provider import Provider
 from ..link.messages import Observe
+from ..model.applications import build_application
 from ..model.cells import build_cells
 from ..model.diagnosis import ClusterSnapshot
 from ..model.errors import RayLabError
-from ..model.wire import Cell, CellRef, OtherWork
+from ..model.wire import Cell, CellRef, OtherWork, Workload
 from ..model.work import Node, Owner, creation_task_id, is_helper
 from .applications import Applications
 from .job_list import JobList
@@ -81,6 +82,9 @@ class ClusterReader:
         holders = [holder for cell in [*cells, *self.program_cells(None)] for holder in cell.held]
         holders += [holding.holder for holding in self.snapshot.holdings]
         return {holder.id for holder in holders if holder.releasable}
+
+    def application_records(self) -> list[Workload]:
+        return [build_application(a, self.snapshot)[0] for a in self.snapshot.applications.values()]
 
     def program_cells(self, problem: str | None) -> list[Cell]:
         cells = (program.cell(self.snapshot, problem) for program in self.programs.values())

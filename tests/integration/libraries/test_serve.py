@@ -47,8 +47,9 @@ serve.run(wide.bind(), name="wide", route_prefix=None)
 once = Model.options(max_constructor_retry_count=1)
 serve.run(once.bind("lost"), name="broken", route_prefix=None)
 """)
-    assert "no weights" in broken.error
-    assert workload(broken, "failed")["error"] == "AssertionError: no weights"
+    assert "Deploying application broken failed" in broken.error
+    workload(broken, "failed", lambda shown: shown["error"] == "AssertionError: no weights")
+    assert broken.detail("errors")["errors"][0]["cause"] == "AssertionError: no weights"
     until(lambda: applications(server)["broken"]["error"] == "AssertionError: no weights")
 
     kernel.restart()

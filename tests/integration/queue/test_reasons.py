@@ -27,13 +27,13 @@ waits = echo.options(num_gpus=1, num_cpus=0).remote(5)
 """)
     cell.until_waiting("busy", "the placement group workers from cell [2]")
     waiting = cell.until_waiting("busy", "the actor Model from test_what_a_task")
-    assert waiting["message"].endswith("Let that end, or cancel it.")
+    assert waiting["message"].endswith("Release one to go on.")
     until(lambda: len(trainer.shown["gpus"]) == 8)
     trainer.cancel(force=True)
     assert kernel.value("ray.get(waits)") == 5
 
 
-def test_a_placement_group_that_a_task_created_says_why_it_waits(kernel):
+def test_a_placement_group_that_a_task_created_says_why_it_waits(kernel, server):
     kernel.run("""
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy as In
 @ray.remote(num_cpus=0)
@@ -46,7 +46,9 @@ def train(workers, tasks=0):
     waiting = never.until_waiting("infeasible", "need 24 GPUs together, and the cluster has 16")
     assert (waiting["name"], waiting["count"]) == ("nested placement group of 3", 0)
     never.cancel(force=True)
-    until(lambda: never.until_counts(cancelled=1)["waiting"] == [])
+    (left,) = never.until_counts(cancelled=1)["held"]  # A group outlives the task that made it.
+    release(server, left)
+    until(lambda: never.shown["waiting"] == [])
 
     inside = kernel.run("b = train.remote(1, tasks=2)")
     waiting = inside.until_waiting("busy", "8 CPUs, held by gated from this cell")
