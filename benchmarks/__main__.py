@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import browser, changes, faults, idle, polls, proxy, scheduling, startup, tasks
+from . import browser, changes, faults, idle, polls, proxy, report, scheduling, startup, tasks
 
 BENCHMARKS = {
     "startup": startup.measure,
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "idle": idle.measure,
     "changes": changes.measure,
     "scheduling": scheduling.measure,
+    "report": report.measure,
     "faults": faults.measure,
 }
 

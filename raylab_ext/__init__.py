@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from .compat.progress.reporter import report
     from .compat.slots import assigned
     from .kernel.api import ray_init, ray_shutdown, ray_status
     from .model.errors import RayLabError
@@ -25,6 +26,7 @@ __all__ = [
     "ray_shutdown",
     "ray_status",
     "remote",
+    "report",
 ]
 
 _HOMES = {
@@ -34,6 +36,7 @@ _HOMES = {
     "nodes": ".scheduling.cluster",
     "on_every_node": ".scheduling.cluster",
     "remote": ".scheduling.remote",
+    "report": ".compat.progress.reporter",
     "ray_init": ".kernel.api",
     "ray_shutdown": ".kernel.api",
     "ray_status": ".kernel.api",
@@ -52,9 +55,9 @@ def __dir__() -> list[str]:
 
 class _Package(ModuleType):
     def __reduce__(self) -> tuple[Any, ...]:
-        """A task that says `raylab.assigned` takes this module to workers that may lack it."""
+        """A task that says `raylab.report` takes this module to workers that may lack it."""
         shipped = import_module(".scheduling.shipped.package", __name__)
-        return shipped.package_or_stand_in, (self.assigned,)
+        return shipped.package_or_stand_in, (self.assigned, self.report)
 
 
 sys.modules[__name__].__class__ = _Package

@@ -61,3 +61,12 @@ def pass_on_force(ref: Any) -> bool:
 
 def actor_state(actor_id: str) -> str | None:
     return client.in_driver(core_calls.actor_state, actor_id)
+
+
+def has_died(broker: Any) -> bool:
+    return client.in_driver(core_calls.has_died, broker._actor_id.hex())
+
+
+def clean_up_after(broker: Any) -> None:
+    """Free what a dead broker had reserved. Ray would keep it until the job ends."""
+    client.in_driver(core_calls.remove_placement_groups_of, broker._actor_id.hex())

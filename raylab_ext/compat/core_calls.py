@@ -175,8 +175,28 @@ def kill_actor(actor_id: str) -> None:
     _core().kill_actor(ray.ActorID.from_hex(actor_id), True)
 
 
+def call_actor(actor_id: str, method: str) -> None:
+    """Call a method of an actor that this driver has created, and don't wait for it."""
+    getattr(_core().get_actor_handle(ray.ActorID.from_hex(actor_id)), method).remote()
+
+
 def actor_state(actor_id: str) -> str | None:
     return (ray._private.state.state.actor_table(actor_id) or {}).get("State")
+
+
+def has_died(actor_id: str) -> bool:
+    """Whether this process has heard of the death of an actor that it has called."""
+    state = _core().get_local_actor_state(ray.ActorID.from_hex(actor_id))
+    return bool(state == gcs_pb2.ActorTableData.DEAD)
+
+
+def remove_placement_groups_of(actor_id: str) -> None:
+    """Remove the placement groups that an actor has created."""
+    table = ray._private.state.state._connect_and_get_accessor()
+    kind = gcs_pb2.PlacementGroupTableData
+    for group in map(kind.FromString, table.get_placement_group_table()):
+        if group.creator_actor_id.hex() == actor_id and group.state != kind.REMOVED:
+            remove_placement_group(group.placement_group_id.hex())
 
 
 def remove_placement_group(group_id: str) -> None:

@@ -11,9 +11,10 @@ from ..compat.patches import Patches, optional
 from .base import Host, Library
 from .data import Data
 from .serve import Serve
+from .train import Train
 from .tune import Tune
 
-LIBRARIES: list[type[Library]] = [Data, Tune, Serve]
+LIBRARIES: list[type[Library]] = [Data, Train, Tune, Serve]
 """Their modules are loaded in every kernel that attaches, so they import their library late."""
 
 

@@ -57,7 +57,8 @@ def build_parts(reports: Sequence[PartReport], snapshot: ClusterSnapshot) -> lis
     for report in reports:
         part = Part(**{name: getattr(report, name) for name in Part.model_fields})
         _locate(part, report, snapshot)
-        if report.state in UNFINISHED:
+        # A rank that has returned too early is waited for as well.
+        if report.state in UNFINISHED or report.silent_since is not None:
             if report.silent_since is not None and report.rank is not None:
                 silence = facts.SilentRank(
                     report.rank, snapshot.taken_at - report.silent_since, tuple(waiting_ranks)

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ..compat import brokered
+from ..compat import brokered, client
 from ..compat.cluster_state import addable_nodes, read_nodes
 from ..model.work import Node, Spec
 from .shipped.broker import Broker
@@ -18,6 +18,8 @@ from .shipped.serialization import Call
 
 _NODES_MAX_AGE = 2
 """How many seconds a reading of the nodes is reused for further submissions."""
+_BROKER_MAX_AGE = 1
+"""Over `ray://`, how many seconds a broker that was alive is assumed to be so still."""
 _SIMPLE_TYPES = (type(None), bool, int, float, str)
 _lock = threading.Lock()
 _current: "Connection | None" = None
@@ -29,12 +31,16 @@ class Connection:
         self.actor_gpu_shares: dict[str, tuple[str, float]] = {}
         """The GPU memory label and the share of each actor that was placed by `gpu_memory`."""
         self._broker: Any = None
+        self._checked_at = 0.0
         self._targets: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
         self._nodes: tuple[float, list[Node], list[Node]] | None = None
 
     @property
     def broker(self) -> Any:
         with _lock:
+            if self._broker is not None and self._has_broker_died():
+                brokered.clean_up_after(self._broker)
+                self._broker = None
             if self._broker is None:
                 # The broker runs on the driver's node, so that it survives the loss of any other
                 # node. Unless the affinity is hard, Ray places an actor that needs no resources at
@@ -45,6 +51,13 @@ class Connection:
                 self._broker = Broker.options(name=name, scheduling_strategy=affinity).remote(name)
                 brokered.allow_force(self._broker)
             return self._broker
+
+    def _has_broker_died(self) -> bool:
+        if client.connection():  # Asking then takes a round trip.
+            if time.monotonic() - self._checked_at < _BROKER_MAX_AGE:
+                return False
+            self._checked_at = time.monotonic()
+        return brokered.has_died(self._broker)
 
     def nodes(self, *, refresh: bool = False) -> tuple[list[Node], list[Node]]:
         """Returns the live nodes, and the kinds of node that an autoscaler may add."""

@@ -163,17 +163,23 @@ kept = ray.get(ray.remote(num_cpus=0)(lambda: [hold.remote(), Keeper.remote()]).
 def test_scheduling_over_ray_client(kernel):
     cell = kernel.run("""
 held = lambda: ray.get_runtime_context().get_assigned_resources()
+def rank():
+    raylab.report(loss=0.5)
+    print("a line from", "ab"[int(os.environ["RANK"])] * 3)
+    return os.environ["RANK"]
 refs = [
     raylab.remote(whole_node=True)(held).remote(),
     raylab.remote(gpu_memory="12GB")(held).remote(),
     raylab.remote(any_of=[{"CPU": 1}, {"GPU": 1}])(lambda: 7).remote(),
-    raylab.distributed(cpus=2)(lambda: os.environ["RANK"]).remote(),
+    raylab.distributed(cpus=2)(rank).remote(),
     *raylab.on_every_node(lambda: 8),
 ]
 """)
     expected = [{"CPU": 3}, {"CPU": 1, "GPU": 0.5}, 7, ["0", "1"], 8]
     assert kernel.value("ray.get(refs, timeout=60)") == expected
     cell.until_counts(finished=5)
+    until(lambda: (cell.shown["metrics"], len(cell.shown["ranks"])) == ({"loss": 0.5}, 2))
+    until(lambda: "(rank rank=1 pid=" in cell.printed)
 
 
 def test_others_work_shows_only_as_who_holds_what(kernel, server, outside):

@@ -29,6 +29,7 @@ from ..output.infeasible import InfeasibleWarner
 from ..output.prints import Prints
 from ..tracking.controls import Controls
 from ..tracking.executions import ipython
+from ..tracking.reports import ReportReader
 from ..tracking.tracker import Tracker
 from ..tracking.workloads import WorkloadHost
 from .identity import identity
@@ -70,6 +71,7 @@ class RayDriver:
         self._is_adopted = False
         self._patches = Patches()
         self._tracker: Tracker | None = None
+        self._reports: ReportReader | None = None
         self._warner: InfeasibleWarner | None = None
 
     def connect(
@@ -115,6 +117,8 @@ class RayDriver:
         """Report the latest counts to the service."""
         if tracker := self._tracker:
             tracker.sweep()
+            if self._reports:
+                self._reports.flush()
 
     def set_has_panel(self, has_panel: bool) -> None:
         if self._warner:
@@ -144,6 +148,8 @@ class RayDriver:
                     marks_output=marks_output,
                     has_panel=self._has_panel,
                 )
+            with optional(ReportReader.FEATURE):
+                self._reports = ReportReader(self._tracker, driver.job_id())
             follow_libraries(patches, WorkloadHost(self._tracker, self._has_panel))
 
         def after_shutdown() -> None:
@@ -180,6 +186,8 @@ class RayDriver:
 
     def _stop_tracking(self) -> None:
         tracker, self._tracker = self._tracker, None
+        if self._reports:
+            self._reports.stop()
         if tracker:
             with optional("follow tasks"):
                 tracker.stop()

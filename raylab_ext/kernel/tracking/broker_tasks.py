@@ -1,6 +1,7 @@
 """Map the tasks, actors and placement groups that the broker creates to the user's calls."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from ...model.failures import Failure
 from ...model.wire import TaskState
 
 _MAX_ENTRIES = 50_000
+_MAX_STARTED = 1000
 _ACTOR_ID = slice(16, None)  # The id of an actor's task ends with the id of the actor.
 
 
@@ -37,6 +39,8 @@ class BrokerTaskMap:
         self._gangs: FIFOCache[str, list[Rank]] = FIFOCache(_MAX_ENTRIES, getsizeof=len)
         self._ranks: FIFOCache[str, Rank] = FIFOCache(_MAX_ENTRIES)
         self._actor_ranks: LRUCache[str, int] = LRUCache(_MAX_ENTRIES)
+        self.started: deque[tuple[str, list[Rank]]] = deque(maxlen=_MAX_STARTED)
+        """The calls whose ranks have started. Whoever describes them takes them from here."""
 
     def record(self, call_id: str, role: str, subject: Any) -> None:
         """Take in one report of the broker's `news`."""
@@ -46,8 +50,14 @@ class BrokerTaskMap:
             self._end_rank(subject, "finished", None)
         elif role == "rank_failed":
             self._end_rank(subject[0], "failed", Failure(*subject[1:]).shortened())
+        elif role == "ranks_ended":
+            _stop(self.gang(call_id))
         else:
             self.add(subject, call_id, is_body=role == "body")
+
+    def note_broker_death(self) -> None:
+        """The broker owned the ranks, so none runs any more."""
+        _stop(self._ranks.values())
 
     def add(self, id_: str, call_id: str, *, is_body: bool) -> None:
         self._calls[id_] = call_id, is_body
@@ -88,6 +98,7 @@ class BrokerTaskMap:
     def _add_ranks(self, call_id: str, members: Sequence[tuple[str, str | None]]) -> None:
         """Record the body and the actor, if any, of each rank of a call, in rank order."""
         ranks = self._gangs[call_id] = [Rank(n, *member) for n, member in enumerate(members)]
+        self.started.append((call_id, ranks))
         for rank in ranks:
             self.add(rank.task_id, call_id, is_body=True)
             self._ranks[rank.task_id] = rank
@@ -102,3 +113,9 @@ class BrokerTaskMap:
             if failure and not (shown and shown.failure):
                 self._bodies[call_id] = task_id
             rank.state, rank.failure = state, failure
+
+
+def _stop(ranks: Iterable[Rank]) -> None:
+    for rank in ranks:
+        if rank.state == "running":
+            rank.state = "cancelled"

@@ -21,6 +21,8 @@ class Controls:
 
     def observe(self, message: messages.Observe) -> dict[str, Owner | None]:
         running, others = message.running, message.others
+        if running:
+            self._tracker.on_work()
         with self._tracker.open() as ledger:
             # A task that no longer runs has most likely ended, and must not flicker to waiting.
             self._tracker.settle(ledger.running)

@@ -36,6 +36,8 @@ class Ledger:
         """The serial numbers of the runs that are kept because their nested work is alive."""
         self.runs: dict[int, Run] = {}
         self.broker_tasks = BrokerTaskMap()
+        self.submissions = 0
+        """How many tasks and actors have been added."""
         self._clock = clock
         self._busy: dict[int, Run] = {}
         self._latest: dict[str, Run] = {}
@@ -73,6 +75,7 @@ class Ledger:
         is_stream: bool = False,
     ) -> None:
         run = self._run(execution.for_library(spec.library))
+        self.submissions += 1
         entry = run.add(spec, task_id, ref, is_stream)
         self._busy[run.execution.serial] = run
         if spec.actor_id:
@@ -90,6 +93,7 @@ class Ledger:
     def add_actor(self, execution: CellExecution, actor: Actor) -> None:
         if not self.holder_of(actor.id):
             run = self._run(execution)
+            self.submissions += 1
             run.actors[actor.id] = actor
             self._last_run_by_actor[bytes.fromhex(actor.id)] = run
 

@@ -27,6 +27,7 @@ STATES: tuple[TaskState, ...] = get_args(TaskState)
 WAITING, RUNNING, FINISHED, FAILED, CANCELLED = range(len(STATES))
 
 _ID_SIZE = 24
+_NEARBY = 1000
 _MAX_NAMES = 50
 _EXACT_GROUPS = 200
 _MAX_GROUPS = 2000
@@ -89,6 +90,7 @@ class Run:
         self._group_of = array("H")
         self._positions: dict[object, int] = {}
         self._names: set[str] = set()
+        self._last_found = 0
         self._peak_running = 0
         self._ended_at_refill = 0
         """How many tasks had ended at the latest refill, or 0 if there has been none.
@@ -139,11 +141,20 @@ class Run:
     def index(self, task_id: bytes) -> int | None:
         if entry := self.pending.get(task_id):
             return entry.index
+        # Ended tasks are mostly looked up in order, so those near the last one are tried first.
+        start, end = max(0, self._last_found - _NEARBY), self._last_found + _NEARBY
+        offset = self._ids.find(task_id, start * _ID_SIZE, end * _ID_SIZE)
+        if offset >= 0 and not offset % _ID_SIZE:
+            self._last_found = offset // _ID_SIZE
+            return self._last_found
         # A match that is not aligned with the start of an id spans two ids, and is skipped.
         end = len(self._ids)
         while (offset := self._ids.rfind(task_id, 0, end)) >= 0 and offset % _ID_SIZE:
             end = offset + _ID_SIZE - 1
-        return offset // _ID_SIZE if offset >= 0 else None
+        if offset < 0:
+            return None
+        self._last_found = offset // _ID_SIZE
+        return self._last_found
 
     def indices(self, states: Collection[int], offset: int, limit: int) -> tuple[list[int], int]:
         """Return one page of the indices of the tasks in those states, and their total number.

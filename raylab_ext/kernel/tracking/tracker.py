@@ -12,7 +12,7 @@ from typing import Any
 
 from cachetools import TTLCache, cached
 
-from ...compat import client, client_submissions, cluster_state, submissions, tasks
+from ...compat import brokered, client, client_submissions, cluster_state, submissions, tasks
 from ...compat.patches import Patches, optional
 from ...model.errors import RayLabError
 from ...model.work import Actor, Report, Spec, WorkloadReport
@@ -48,6 +48,8 @@ class Tracker:
         self._publish = publish
         self.inspectors = [inspect]
         """Each is called with the ledger at the end of every sweep."""
+        self.on_work: Callable[[], None] = lambda: None
+        """Called when the service sees running tasks, which may be nested ones."""
         self._ledger = Ledger(
             capacities=cached(TTLCache(1, _NODES_MAX_AGE))(cluster_state.capacities)
         )
@@ -55,7 +57,8 @@ class Tracker:
         self._unchecked: dict[Run, list[Pending]] = {}
         self._trimmer = Trimmer()
         self._broker: Any = None
-        self._updates_ref: Any = None
+        self._updates: tuple[Any, Any] | None = None
+        """A broker, and the ref of its next updates."""
         self._awaited_echoes: set[str] = set()
         self._lock = threading.RLock()
         self._wake = threading.Event()
@@ -84,7 +87,7 @@ class Tracker:
         self._wake.set()
         self._ledger, self._unchecked = Ledger(), {}
         self._queue.clear()
-        self._broker = self._updates_ref = None
+        self._broker = self._updates = None
         if has_lock:
             self._lock.release()
 
@@ -183,16 +186,21 @@ class Tracker:
         """Record which tasks and placement groups the broker has created for which call."""
         with optional("follow whole-node, any-of and distributed tasks"), suppress(RayLabError):
             while self._broker is not None:
-                if self._updates_ref is None:
-                    self._updates_ref = self._broker.news.remote()
+                broker, ref = self._updates = self._updates or _ask_for_news(self._broker)
                 try:
-                    updates = tasks.news(self._updates_ref)
-                except Exception:
-                    self._broker = self._updates_ref = None  # The broker has died.
-                    raise
+                    updates = tasks.news(ref)
+                except Exception:  # noqa: BLE001 - what matters is whether it has died
+                    self._updates = None
+                    if not brokered.has_died(broker):
+                        return  # It is out of reach for now, and the next sweep asks again.
+                    if self._broker is broker:  # Otherwise its successor has been announced.
+                        self._broker = None
+                    self._ledger.broker_tasks.note_broker_death()
+                    brokered.clean_up_after(broker)
+                    continue
                 if updates is None:
                     return
-                self._updates_ref = None
+                self._updates = None
                 self._apply_queued()  # The updates may be about calls that are still queued.
                 for task_id, role, created_id in updates:
                     if role == "echo":
@@ -237,3 +245,7 @@ class Tracker:
             self._stopped.wait(
                 min(1, max(_MIN_PAUSE, _PAUSE_FACTOR * (time.thread_time() - began)))
             )
+
+
+def _ask_for_news(broker: Any) -> tuple[Any, Any]:
+    return broker, broker.news.remote()

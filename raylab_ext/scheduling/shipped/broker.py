@@ -85,10 +85,11 @@ class _raylab_Broker:
         return await self._race(call, submit, Retries(*retries))
 
     async def gang(self, call: Call, shape: tuple[int, Options, Options], retries: Retries) -> Any:
-        report = self._reporter()
+        report, attempts = self._reporter(), itertools.count()
 
         async def attempt() -> Any:
-            gang = await self._new_gang(next(self._ids), call, shape)
+            restarts = next(attempts), retries.limit
+            gang = await self._new_gang(next(self._ids), call, shape, restarts)
             try:
                 return await gang.run(call, report)
             finally:
@@ -152,6 +153,7 @@ class _raylab_Broker:
         - `rank_finished`: a rank's body that has returned.
         - `rank_failed`: a rank's body, with the type and the text of its error. The likeliest cause
           comes first, and ranks that merely lost a peer are left out.
+        - `ranks_ended`: has no subject. The ranks that were not reported as either were stopped.
         - `group`: the placement group of a group of actors, once all of them are created.
         - `echo`: a token that was passed to `echo`. It belongs to no call.
         """
@@ -203,12 +205,14 @@ class _raylab_Broker:
 
         return await _returning_task_errors(_with_retries(attempt, retries), call.num_returns)
 
-    async def _new_gang(self, gang_id: str, call: Call, shape: Any) -> Gang:
+    async def _new_gang(
+        self, gang_id: str, call: Call, shape: Any, restarts: tuple[int, int] = (0, 0)
+    ) -> Gang:
         # The arguments are awaited first. Otherwise the gang could reserve the GPUs that the task
         # of one of its arguments is waiting for.
         await wait_until_ready(call.dependencies)
         size, bundle, options = shape
-        gang = Gang(self._name, gang_id, size, bundle, options, self._remover)
+        gang = Gang(self._name, gang_id, size, bundle, options, self._remover, restarts)
         self._gangs[gang_id] = gang
         return gang
 

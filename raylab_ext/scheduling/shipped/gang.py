@@ -5,7 +5,6 @@ ranks are assigned only when it is known where every worker runs.
 """
 
 import asyncio
-import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from ...compat.progress.pace import LOST_PEER
 from .race import Options, Reporter
 from .ranks import RankLocation, rank_actor, rank_environments, rank_task
 from .removals import PlacementGroupRemover
@@ -20,9 +20,6 @@ from .serialization import Call, SerializedValue
 
 _GRACE_PERIOD = 1
 """How many seconds the other ranks may keep running after one has failed."""
-_LOST_PEER = re.compile(
-    r"Connection (closed|reset)|Broken pipe|remote process exited|gloo/transport"
-)
 _ERROR_TYPES = {
     "ActorDiedError": "ACTOR_DIED",
     "ActorUnavailableError": "ACTOR_UNAVAILABLE",
@@ -42,7 +39,9 @@ class Gang:
         bundle: Options,
         options: Options,
         remover: PlacementGroupRemover,
+        restarts: tuple[int, int],
     ):
+        """`restarts` is how many attempts came before this one, and how many retries may be."""
         self.id = gang_id
         self.has_ended = False
         self.lock = asyncio.Lock()
@@ -52,7 +51,7 @@ class Gang:
             [bundle] * size, "PACK", bundle_label_selector=selectors if selectors[0] else None
         )
         self._placed = asyncio.ensure_future(self._group.ready())
-        self._remover = remover
+        self._remover, self._restarts = remover, restarts
         self._locations: dict[int, RankLocation] = {}
         self._variables: asyncio.Future[list[dict[str, str]]] = asyncio.Future()
         self._actors: list[Any] = []
@@ -64,8 +63,9 @@ class Gang:
     async def run(self, call: Call, report: Reporter) -> list[SerializedValue]:
         """Runs a function once on each rank."""
         await self._reserve(report)
+        name = self._options["name"]
         refs = [
-            rank_task.options(**self._rank_options(n)).remote(self._broker, self.id, n, call)
+            rank_task.options(**self._rank_options(n)).remote(self._address(n), call, name)
             for n in range(self._size)
         ]
         return await self._collect(refs, report)
@@ -80,11 +80,11 @@ class Gang:
             actor = rank_actor.options(**options).remote()
             self._actors.append(actor)
             report("support", actor._actor_id.hex())
-            refs.append(actor.create.options(name=name).remote(self._broker, self.id, n, call))
+            refs.append(actor.create.options(name=name).remote(self._address(n), call, name))
         await self._collect(refs, report)
 
     async def call(self, call: Call, name: str, report: Reporter) -> list[SerializedValue]:
-        refs = [actor.call.options(name=name).remote(call) for actor in self._actors]
+        refs = [actor.call.options(name=name).remote(call, name) for actor in self._actors]
         return await self._collect(refs, report)
 
     async def rendezvous(self, position: int, location: RankLocation) -> dict[str, str]:
@@ -92,7 +92,7 @@ class Gang:
         self._locations[position] = location
         if len(self._locations) == self._size:
             locations = [self._locations[n] for n in range(self._size)]
-            self._variables.set_result(rank_environments(locations, self.id))
+            self._variables.set_result(rank_environments(locations, self.id, *self._restarts))
         return (await asyncio.shield(self._variables))[position]
 
     def end(self) -> None:
@@ -105,6 +105,10 @@ class Gang:
     async def _reserve(self, report: Reporter) -> None:
         report("support", self.group_id)
         await asyncio.shield(self._placed)
+
+    def _address(self, position: int) -> tuple[str, str, int]:
+        """What a worker needs to take part in the rendezvous."""
+        return self._broker, self.id, position
 
     def _rank_options(self, position: int) -> Options:
         # With a runtime environment of its own, a gang gets new worker processes, in which CUDA has
@@ -152,6 +156,7 @@ class Gang:
             self.end()
             raise errors[position]
         finally:
+            report("ranks_ended", None)
             if not all(rank.done() for rank in ranks):
                 self.end()
 
@@ -170,7 +175,7 @@ def _error_type(error: BaseException) -> str:
 
 def _has_lost_peer(error: BaseException) -> bool:
     is_raised = isinstance(error, ray.exceptions.RayTaskError)
-    return is_raised and bool(_LOST_PEER.search(str(error.cause)))  # type: ignore[attr-defined]
+    return is_raised and bool(LOST_PEER.search(str(error.cause)))  # type: ignore[attr-defined]
 
 
 def _root_cause_order(error: BaseException) -> tuple[int, float]:

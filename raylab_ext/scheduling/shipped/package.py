@@ -5,8 +5,10 @@ from collections.abc import Callable
 from types import SimpleNamespace
 
 
-def package_or_stand_in(assigned: Callable[[str], list[int]]) -> object:
+def package_or_stand_in(
+    assigned: Callable[[str], list[int]], report: Callable[..., None]
+) -> object:
     try:
         return importlib.import_module("raylab_ext")
     except ImportError:
-        return SimpleNamespace(assigned=assigned)
+        return SimpleNamespace(assigned=assigned, report=report)

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 import ray
 
+from ...compat.progress.pace import PaceSampler, name_output
+from ...compat.progress.reporter import process_reporter
+from .devices import select_device, show_devices
 from .race import call_broker
 from .serialization import Call, fill_arguments, serialize
 
@@ -22,7 +25,9 @@ class RankLocation(NamedTuple):
     devices: list[str]
 
 
-def rank_environments(locations: Sequence[RankLocation], run_id: str) -> list[dict[str, str]]:
+def rank_environments(
+    locations: Sequence[RankLocation], run_id: str, restarts: int = 0, max_restarts: int = 0
+) -> list[dict[str, str]]:
     """Returns the environment variables of each location, as torchrun would set them.
 
     The ranks on one node get consecutive numbers, in the order of their GPUs.
@@ -40,11 +45,16 @@ def rank_environments(locations: Sequence[RankLocation], run_id: str) -> list[di
         devices = ",".join(
             device for position in positions for device in locations[position].devices
         )
+        # A process can use only one MIG slice, so each rank sees its own, as its device 0. That is
+        # what torchrun's `--virtual-local-rank` does.
+        is_sliced = "MIG-" in devices
         for local_rank, position in enumerate(positions):
+            own_devices = ",".join(locations[position].devices)
             variables[position] = {
                 "RANK": rank,
                 "ROLE_RANK": rank,
-                "LOCAL_RANK": local_rank,
+                "ROLE_NAME": "default",
+                "LOCAL_RANK": 0 if is_sliced else local_rank,
                 "GROUP_RANK": node_rank,
                 "WORLD_SIZE": len(locations),
                 "ROLE_WORLD_SIZE": len(locations),
@@ -53,7 +63,10 @@ def rank_environments(locations: Sequence[RankLocation], run_id: str) -> list[di
                 "MASTER_ADDR": master.address,
                 "MASTER_PORT": master.port,
                 "TORCHELASTIC_RUN_ID": run_id,
-                "CUDA_VISIBLE_DEVICES": devices,
+                "TORCHELASTIC_RESTART_COUNT": restarts,
+                "TORCHELASTIC_MAX_RESTARTS": max_restarts,
+                "TORCHELASTIC_USE_AGENT_STORE": False,  # Rank 0 hosts the store.
+                "CUDA_VISIBLE_DEVICES": own_devices if is_sliced else devices,
             }
             rank += 1
     return [{name: str(value) for name, value in own.items()} for own in variables]
@@ -69,45 +82,52 @@ def _join_gang(broker: str, gang_id: str, position: int) -> None:
             broker, "rendezvous", gang_id, position, location
         )
     os.environ.update(variables)
+    os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
+    show_devices()
     if variables["MASTER_ADDR"] == "127.0.0.1":
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ.setdefault(name, "lo0" if sys.platform == "darwin" else "lo")
 
 
-def _invoke(load_function: Callable[[], Any], call: Call) -> Any:
+def _invoke(load_function: Callable[[], Any], call: Call, name: str) -> Any:
     """Loads the user's function and arguments, and calls it.
 
     Unpickling them may initialise CUDA, so it must not happen before the rank's variables are set.
     """
     rank = int(os.environ["RANK"])
+    if "RAY_RAYLAB_DIRECTORY" not in os.environ:  # On RayLab's own cluster, the kernel does this.
+        name_output(f"{name} rank={rank}")
+    reporter = process_reporter()
+    reporter.begin_rank()
+    sampler = PaceSampler(reporter.set_pace)
     try:
         function, given = load_function(), call.arguments
         arguments = ray.get(given) if isinstance(given, ray.ObjectRef) else given
         args, kwargs = fill_arguments(arguments, call.keys, ray.get(list(call.dependencies)))
-        torch = sys.modules.get("torch")
-        if torch and os.environ["CUDA_VISIBLE_DEVICES"] and torch.cuda.is_available():
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        select_device()
         return function(*args, **kwargs)
     except Exception as error:
         if not isinstance(error, ray.exceptions.RayError):
             error.add_note(f"Raised by rank {rank} of {os.environ['WORLD_SIZE']}.")
             error.raylab_time = time.time()  # type: ignore[attr-defined]
         raise
+    finally:
+        sampler.stop()
 
 
-def _raylab_rank(broker: str, gang_id: str, position: int, call: Call) -> Any:
-    _join_gang(broker, gang_id, position)
-    return serialize(_invoke(lambda: ray.get(call.target), call))
+def _raylab_rank(address: tuple[str, str, int], call: Call, name: str) -> Any:
+    _join_gang(*address)
+    return serialize(_invoke(lambda: ray.get(call.target), call, name))
 
 
 class _raylab_Rank:
-    def create(self, broker: str, gang_id: str, position: int, call: Call) -> Any:
-        _join_gang(broker, gang_id, position)
-        self._instance = _invoke(lambda: ray.get(call.target), call)
+    def create(self, address: tuple[str, str, int], call: Call, name: str) -> Any:
+        _join_gang(*address)
+        self._instance = _invoke(lambda: ray.get(call.target), call, name)
         return serialize(None)
 
-    def call(self, call: Call) -> Any:
-        return serialize(_invoke(lambda: getattr(self._instance, call.target), call))
+    def call(self, call: Call, name: str) -> Any:
+        return serialize(_invoke(lambda: getattr(self._instance, call.target), call, name))
 
 
 rank_task = ray.remote(max_calls=1, max_retries=0)(_raylab_rank)

@@ -159,3 +159,35 @@ class Shard:
     assert kernel.value("ray.get(ref)") == 1
     assert "has ended" in kernel.fail("ray.get(group.push.remote('d'))")
     assert len(kernel.value("ray.get(Shard.options(cpus=2).remote(0).push.remote(1))")) == 2
+
+
+def test_a_killed_broker_frees_its_gpus_and_a_new_one_starts(kernel):
+    cell = kernel.run("ref = raylab.distributed(gpus=1)(gate).remote('never')")
+    until(lambda: [rank["state"] for rank in cell.shown["ranks"]] == ["running"])
+    killing = kernel.run("""
+[name] = [name for name in ray.util.list_named_actors() if name.startswith("raylab-broker")]
+ray.kill(ray.get_actor(name))
+ref.future().exception()
+""")
+    cell.until_counts(failed=1)
+    until(lambda: kernel.value("is_idle()"))
+
+    # No real torch has a device here, so a stand-in notes which one it is given.
+    again = kernel.run("""
+Path("devices").mkdir()
+Path("devices/torch.py").write_text(
+    "import types; given = []; "
+    "cuda = types.SimpleNamespace(is_available=lambda: True, set_device=given.append)"
+)
+@raylab.distributed(gpus=2, label_selector={"ray.io/node-id": large})
+def device():
+    import sys
+    sys.path.insert(0, "devices")
+    import torch
+    return torch.given
+ref = device.remote()
+""")
+    assert kernel.value("ray.get(ref)") == [[0], [1]]
+    until(lambda: [rank["state"] for rank in again.shown["ranks"]] == ["finished"] * 2)
+    assert [rank["state"] for rank in cell.shown["ranks"]] == ["cancelled"]
+    assert "RayLab can't" not in cell.printed + killing.printed + again.printed

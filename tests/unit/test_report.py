@@ -1,0 +1,108 @@
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from raylab_ext import report
+from raylab_ext.compat.progress import mailbox
+from raylab_ext.compat.progress.reporter import TaskRecord
+from raylab_ext.kernel.tracking.executions import CellExecution
+from raylab_ext.kernel.tracking.progress import RunProgress, TaskReport
+from raylab_ext.kernel.tracking.runs import FINISHED, Run
+from raylab_ext.model.work import Spec
+
+
+def sent(*reports, record=None):
+    record = record or TaskRecord("task")
+    for values in reports:
+        record.add(values)
+    return TaskReport(**record.to_json())
+
+
+def test_outside_a_task_it_only_checks_its_arguments():
+    assert report(loss=np.float32(1), one=np.ones(1), done=0, total=None) is None
+    with pytest.raises(TypeError, match="phase is a str"):
+        report(phase="1")
+    with pytest.raises(ValueError, match="done must be a finite number of at least 0, not -1"):
+        report(done=-1)
+
+
+def test_a_million_calls_take_no_more_memory_than_a_hundred():
+    record, sizes = TaskRecord("task"), []
+    for step in range(1, 1_000_001):
+        record.add({"loss": 1 / step, "done": float(step)})
+        if step in (99, 1_000_000):
+            sizes.append(len(pickle.dumps(record)))
+    assert sizes[1] < 1.2 * sizes[0]
+    assert sent(record=record).points["loss"][-1] == (1_000_000, 1e-6)
+
+
+def test_progress_is_summed_over_tasks_but_not_over_ranks_repeats_or_retries():
+    run, progress = Run(CellExecution("cell"), 0, list), RunProgress()
+    ids = [number.to_bytes(24, "big") for number in range(3000)]
+    for id_ in ids:
+        run.add(Spec("f", "f"), id_, None, False)
+    for number, id_ in enumerate(ids[1:]):
+        twice = sent({"done": 2, "total": 2})
+        progress.add(id_, "f", 0, twice)
+        progress.add(id_, "f", 0, twice)
+        run.end(id_, FINISHED, 0)
+        if number % 500 == 0:
+            assert progress.summary(run).total is None
+    progress.add(ids[0], "f", 0, sent({"done": 9, "total": 10}))
+    for rank, done in enumerate([3, 1, 2]):
+        progress.add(ids[0], "f", rank, sent({"done": done, "total": 10}))
+    summary = progress.summary(run)
+    assert (summary.done, summary.total) == (2 * 2999 + 1, 2 * 2999 + 10)
+    assert [run.index(id_) for id_ in (ids[2900], ids[5], ids[6])] == [2900, 5, 6]
+
+
+def test_a_curve_has_each_value_once_and_follows_the_lowest_rank():
+    progress, record = RunProgress(), TaskRecord("task")
+    progress.add(b"a", "f", 0, sent({"loss": 5}, record=record))
+    progress.add(b"a", "f", 1, sent({"loss": 50}, {"loss": 40}, {"loss": 30}))
+    progress.add(b"a", "f", 0, sent({"loss": 4}, record=record))
+    progress.add(b"b", "f", 0, sent({"loss": 3}))
+    summary = progress.summary(Run(CellExecution("cell"), 0, list))
+    assert (summary.curves[0].steps, summary.curves[0].values) == ([1, 2, 3], [5, 4, 3])
+    assert (summary.metrics, summary.done) == ({"loss": 3}, None)
+
+
+class Store:
+    def __init__(self):
+        self.values = {}
+
+    def internal_kv_put(self, key, value, *_):
+        self.values[key] = value
+
+    def internal_kv_exists(self, key, *_):
+        return key in self.values
+
+    def internal_kv_del(self, key, *_):
+        del self.values[key]
+
+    def internal_kv_keys(self, prefix, *_):
+        return [key for key in self.values if key.startswith(prefix)]
+
+    def internal_kv_multi_get(self, keys, *_):
+        return {key: self.values[key] for key in keys}
+
+
+def test_nothing_piles_up_while_nobody_reads(monkeypatch):
+    store = Store()
+    monkeypatch.setattr(mailbox, "_store", lambda: store)
+    monkeypatch.setattr(
+        "ray.get_runtime_context", lambda: SimpleNamespace(get_job_id=lambda: "job")
+    )
+    outbox = mailbox.Outbox("channel")
+    outbox.send({"a": 0})
+    assert not store.values
+    mailbox.open_channel("job", "channel")
+    for number in range(100):
+        outbox.send({"ab"[number % 2]: number})
+    assert len(store.values) == 2
+    assert mailbox.collect("job", "channel") == [("a", 98), ("b", 99)]
+    outbox.send({"c": 1})
+    assert mailbox.collect("job", "channel") == [("c", 1)]
+    assert len(store.values) == 1
