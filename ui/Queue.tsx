@@ -127,7 +127,8 @@ function CellEntry({ cell, actions }: { cell: Cell; actions: CellActions }): Rea
   const silent = [...cell.ranks, ...cell.workloads.flatMap(({ parts }) => parts)].find(
     ({ mark }) => mark === 'silent'
   );
-  const warning = infeasible?.message ?? silent?.note;
+  const blocked = cell.workloads.find(w => w.kind === 'data' && isUnfinished(w) && w.note);
+  const warning = infeasible?.message ?? silent?.note ?? blocked?.note;
   const name =
     (cell.execution_count === null ? '' : `[${cell.execution_count}] `) + cellTitle(cell);
   return (

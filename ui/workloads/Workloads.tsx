@@ -95,14 +95,16 @@ export function WorkloadBar({ workload }: { workload: Workload }): React.JSX.Ele
   ) : null;
 }
 
-/** Offers Delete for an application that Serve still lists, which is when it has a status. */
+/** Offers Delete for an application that Serve still lists, unless it is being deleted. */
 export function WorkloadButton(props: { workload: Workload; run: Run }): React.ReactNode {
-  const { kind, name, status } = props.workload;
+  const { kind, name, state, status } = props.workload;
   const { cell, actions, isReachable } = props.run;
   return (
     kind === 'serve' &&
     isReachable &&
-    !['', 'DELETING'].includes(status) && (
+    status !== '' &&
+    state !== 'cancelled' &&
+    state !== 'finished' && (
       <DeleteButton clusterId={cell.cluster_id} application={name} actions={actions} />
     )
   );

@@ -93,7 +93,9 @@ export function workloadInWords(workload: Workload): string {
       return joinWithDots([trialsInWords(workload), hasEnded && bestInWords(parts)]);
     case 'serve': {
       const status = workload.status.toLowerCase().replaceAll('_', ' ');
-      return joinWithDots([status || state, workload.route, amountInWords(workload, 'replica')]);
+      // Without a status, the state is that of the call which deployed it.
+      const outcome = state === 'finished' ? 'no longer listed by Serve' : state;
+      return joinWithDots([status || outcome, workload.route, amountInWords(workload, 'replica')]);
     }
   }
 }
