@@ -30,12 +30,12 @@ export function PartRows(props: { workload: Workload; run?: Run }): React.JSX.El
               <span className={part.state === 'failed' ? 'raylab-Failed' : 'raylab-Quiet'}>
                 <Phrases text={partInWords(part, kind)} />
               </span>{' '}
-              {part.mark === 'slowest' && <span className="raylab-Badge">slowest</span>}{' '}
+              {!part.note && <Slowest part={part} />}{' '}
               {props.run && kind === 'serve' && <PartLinks part={part} run={props.run} />}
             </span>
             {part.note && (
               <span className="raylab-Parts-note">
-                <Message text={part.note} />
+                <Slowest part={part} /> <Message text={part.note} />
               </span>
             )}
           </li>
@@ -44,6 +44,10 @@ export function PartRows(props: { workload: Workload; run?: Run }): React.JSX.El
       {more}
     </>
   );
+}
+
+function Slowest({ part }: { part: Part }): React.ReactNode {
+  return part.mark === 'slowest' && <span className="raylab-Badge">slowest</span>;
 }
 
 /** A row for each rank of a training run or, if `kind` is null, of a `distributed` call. */
