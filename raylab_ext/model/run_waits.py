@@ -33,11 +33,12 @@ def explain(
     if not work.is_unfinished(run):
         return []
     # A library may hold work back itself, so that Ray never hears of what it needs.
+    subject = Subject(run.library, run.label)
     for part in run.workload.parts if run.workload else ():
-        if part.demand and not waits:
+        if part.demand and not as_workloads_waits(waits, subject):
             withheld = GroupReport(name=part.name, demand=part.demand, counts=Counts(waiting=1))
             waits += diagnosis.tasks(withheld, cell)
-    return as_workloads_waits(waits, Subject(run.library, run.label))
+    return as_workloads_waits(waits, subject)
 
 
 def merge(waits: Iterable[Wait]) -> list[Wait]:

@@ -131,8 +131,9 @@ def _blocked_operator(
             continue
         # An operator keeps its actors until all its input has passed, which may need this one.
         pools = {id_ for other in operators for id_ in other.actor_ids}
+        fits = any(could_run(operator.demand, node) for node in snapshot.nodes)
         for wait in waits:
-            if wait.reason == "infeasible":
+            if wait.reason == "infeasible" and not fits:
                 return facts.BlockedOperator(operator.name, is_behind_own_actors=False)
             if waits_for_itself(wait) and wait.holders and all(h.id in pools for h in wait.holders):
                 return facts.BlockedOperator(operator.name, is_behind_own_actors=True)

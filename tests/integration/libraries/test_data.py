@@ -137,6 +137,17 @@ def test_a_pipeline_that_cannot_advance(kernel):
     workload(cell, "cancelled")
 
 
+def test_an_operator_that_ray_data_holds_back_for_want_of_gpus(kernel):
+    cell = kernel.begin("""
+embed(numbers(), 2, "held").map_batches(prepare, batch_size=10, num_gpus=1).materialize()
+""")
+    note = "prepare can't start while the actors of other operators hold what it needs."
+    workload(cell, "running", lambda shown: shown["note"].startswith(note))
+    cell.cancel()
+    workload(cell, "cancelled")
+    until_gpus_are_free(kernel)
+
+
 def test_a_panel_replaces_the_progress_lines_unless_the_user_asks_for_them(kernel, server):
     def lines():
         printed = kernel.run("numbers().materialize();").printed
