@@ -26,6 +26,7 @@ class NestedTasks(JobTasks):
         super().__init__(kernel.job_id, kernel.work, dashboard)
         self._kernel = kernel
         self._runs = LRUCache[str, int](_REMEMBERED)
+        self._untold = LRUCache[str, int](_REMEMBERED)
         self._verified = 0
         self._next_verification = 0.0
         self._checked: set[tuple[str, int]] = set()
@@ -35,6 +36,12 @@ class NestedTasks(JobTasks):
 
     def known_run(self, task_id: str) -> int | None:
         return self._runs.get(task_id)
+
+    def take_untold(self) -> dict[str, int]:
+        """The runs found since the last call. A task may have reported numbers and ended by now."""
+        untold = dict(self._untold)
+        self._untold.clear()
+        return untold
 
     async def runs_of(self, rows: Sequence[Row]) -> dict[str, int | None]:
         """The run that each nested task descends from."""
@@ -63,7 +70,7 @@ class NestedTasks(JobTasks):
                     break
                 task_id = parents[task_id]
             if run_id := located.get(task_id) or self._runs.get(task_id):
-                self._runs[start] = run_id
+                self._runs[start] = self._untold[start] = run_id
         return {row["task_id"]: self._runs.get(row["task_id"]) for row in rows}
 
     def _unknown(self, task_ids: Iterable[str], listed: Container[str]) -> set[str]:

@@ -214,7 +214,8 @@ class ClusterReader:
         task_ids = [*(row["task_id"] for row in nested), *map(creation_task_id, actors)]
         pinned = {run_id for run_id, below in work.nested.items() if below.counts.unfinished}
         message = Observe(
-            nested={id_: run_id for id_ in task_ids if (run_id := nested_tasks.known_run(id_))},
+            nested=nested_tasks.take_untold()
+            | {id_: run_id for id_ in task_ids if (run_id := nested_tasks.known_run(id_))},
             pinned=[*pinned, *filter(None, set(work.nested_holders.values()))],
             running=[row["task_id"] for row in rows],
             others=[id_ for id_, job_id in job_ids.items() if job_id == kernel.job_id],

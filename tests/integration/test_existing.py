@@ -179,7 +179,7 @@ refs = [
     assert kernel.value("ray.get(refs, timeout=60)") == expected
     cell.until_counts(finished=5)
     until(lambda: (cell.shown["metrics"], len(cell.shown["ranks"])) == ({"loss": 0.5}, 2))
-    until(lambda: "(rank rank=1 pid=" in cell.printed)
+    until(lambda: "(rank rank=1 pid=" in str(kernel.drain() or kernel.messages))
 
 
 def test_others_work_shows_only_as_who_holds_what(kernel, server, outside):
