@@ -10,6 +10,7 @@ from . import browser, changes, faults, idle, polls, proxy, report, scheduling, 
 BENCHMARKS = {
     "startup": startup.measure,
     "throughput": tasks.throughput,
+    "prints": tasks.prints,
     "scale": tasks.scale,
     "latency": browser.latency,
     "proxy": proxy.measure,

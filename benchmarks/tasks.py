@@ -1,6 +1,8 @@
 """What counting costs, at 20,000 and 200,000 empty tasks."""
 
+import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -22,6 +24,11 @@ def run(count):
 run(2000)
 """
 _WARM_RUN = "run(1000); run(20_000)"  # Ray has ended this job's workers during the other's turn.
+_FAMILY = """
+child = ray.remote(lambda n: print("child", n))
+parent = ray.remote(num_cpus=0)(lambda: ray.get([child.remote(n) for n in range(3000)]) and None)
+run(10)
+"""
 _STALLS = """() => {
   window.longest = 0;
   new PerformanceObserver(list => {
@@ -50,6 +57,24 @@ def throughput(directory: Path) -> Iterator[Row]:
 
         ours, theirs = medians(5, watched, lambda: 20_000 / plain.value(_WARM_RUN))
     yield Row("20,000 empty tasks, with the panel open", "a second", ours, "untracked", theirs)
+
+
+def prints(directory: Path) -> Iterator[Row]:
+    def until_next_output(kernel: Kernel) -> float:
+        kernel.run(_FAMILY)
+        began = time.perf_counter()
+        kernel.run("ray.get(parent.remote())")
+        cell = kernel.run("ray.get(ray.remote(lambda: print('next')).remote())")
+        until(lambda: "next" in cell.printed)
+        return time.perf_counter() - began
+
+    with Server(directory, config=STOCK_RAY) as server:
+        tracked = server.kernel()
+        tracked.run(f"%ray_init\n{_DEFINE}")
+        sides = (tracked, _untracked(server, tracked))
+        ours, theirs = medians(3, *(partial(until_next_output, kernel) for kernel in sides))
+    what = "3,000 nested tasks that print, until the next cell's output"
+    yield Row(what, "s", ours, "untracked", theirs)
 
 
 def scale(directory: Path) -> Iterator[Row]:

@@ -18,6 +18,7 @@ from ray._private.state import GlobalState
 from ..model.plan import NodePlan, Plan
 from ..model.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL, Node
 from ..worker import launcher
+from . import prints
 from .cluster_state import read_nodes, read_placement_groups
 from .patches import Patches
 from .slots import UNIT_LABEL
@@ -35,6 +36,11 @@ class _LateDashboardNode(RayNode):  # type: ignore[misc]
 
     def start_monitor(self) -> None:
         pass
+
+    def start_log_monitor(self) -> None:
+        with Patches() as patches:
+            prints.keep_line_endings(patches)
+            super().start_log_monitor()
 
     def start_api_server(self, **options: object) -> None:
         """Only publish where the dashboard will be. A driver reads that once, as it connects."""

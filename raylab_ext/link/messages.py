@@ -127,12 +127,6 @@ class StopCluster(Message[list[str]]):
     kernel_id: str
 
 
-class FindAncestorRun(Message[int | None]):
-    """Find the run that a nested task descends from."""
-
-    task_id: str
-
-
 class GetJobCluster(Message[Cluster]):
     """Start or find the cluster to submit a job to."""
 

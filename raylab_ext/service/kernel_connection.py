@@ -41,7 +41,6 @@ class KernelConnection:
         peer.handle(messages.ReportWork, self._report_work)
         peer.handle(messages.GetStatus, self._get_status)
         peer.handle(messages.StopCluster, self._stop_cluster)
-        peer.handle(messages.FindAncestorRun, self._find_ancestor_run)
         peer.handle(messages.GetJobCluster, self._get_job_cluster)
         peer.handle(messages.SubmitJob, self._submit_job)
         peer.handle(messages.FollowJob, self._follow_job)
@@ -180,16 +179,6 @@ class KernelConnection:
                 await self._manager.stop(cluster.id, f"The cluster was {verb} from a notebook.")
                 return []
         return [cluster.record.profile for cluster in self._manager.clusters if cluster.is_live]
-
-    async def _find_ancestor_run(self, message: messages.FindAncestorRun) -> int | None:
-        if not (current := self._attachment()):
-            return None
-        cluster, kernel = current
-        nested_tasks = cluster.services.reader.nested_tasks(kernel)
-        row = await cluster.provider.dashboard.task(message.task_id)
-        if not (row and nested_tasks.is_nested(row)):
-            return None
-        return (await nested_tasks.runs_of([row]))[message.task_id]
 
     async def _get_job_cluster(self, message: messages.GetJobCluster) -> Cluster:
         with self._sending_progress():

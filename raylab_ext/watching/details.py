@@ -14,6 +14,7 @@ from ..model.errors import RayLabError
 from ..model.failures import Failure
 from ..model.wire import ErrorGroup, Task, TaskLog, TaskPage, TaskState, Workload
 from ..model.work import PartReport, RunReport, WorkloadReport, creation_task_id
+from ..worker.log_monitor import without_markers
 from .job_tasks import is_constructor
 from .scope import Scope
 
@@ -87,7 +88,8 @@ class Details:
             for suffix in ("out", "err")
         ]
         out, err = (
-            [line for line in text.splitlines() if not line.startswith(_MARKERS)] for text in texts
+            [line for line in text.splitlines() if not line.startswith(_MARKERS)]
+            for text in map(without_markers, texts)
         )
         return TaskLog(
             out="\n".join(out[-LOG_LINES:]),

@@ -1,7 +1,7 @@
-"""Run Ray's worker, and note the two facts about each task that Ray keeps to itself.
+"""Run Ray's worker, and note the facts about each task that Ray reports late or not at all.
 
-Ray forwards what a worker prints with the function's name alone, so the task's id is added to that
-name. And Ray reports which GPU a task holds only every 15 seconds, so each assignment is logged.
+Ray reports which GPU a task holds only every 15 seconds, so each assignment is logged. For a driver
+with RayLab, `task_events` adds each task's start, its output and its children.
 
 This runs in the task's Python as a program, and imports only its own directory of RayLab. Its first
 argument says whether to mark the output, which only a driver with RayLab can read. Ray's command
@@ -20,17 +20,14 @@ from pathlib import Path
 from typing import Any
 
 ASSIGNMENTS_FILE = "assignments.jsonl"
-TASK_SEPARATOR = " #"
 _PACKAGE = "_raylab_worker"
 
 
 def observe(directory: str, undo: ExitStack, *, marks_output: bool) -> None:
     from ray._private import utils
-    from ray._private.ray_constants import LOG_PREFIX_TASK_NAME
     from ray._private.worker import Worker, global_worker
 
     units = {"GPU", *os.environ.get("RAY_custom_unit_instance_resources", "").split(",")}
-    last_function = None
 
     def note_assignment() -> None:
         core = global_worker.core_worker
@@ -43,38 +40,21 @@ def observe(directory: str, undo: ExitStack, *, marks_output: bool) -> None:
             with Path(directory, ASSIGNMENTS_FILE).open("a") as file:
                 file.write(json.dumps([core.get_current_task_id().hex(), slots]) + "\n")
 
-    def mark_output(worker: Any, task_id: Any, *_: object) -> None:
-        name = " ".join((worker.core_worker.get_current_task_name() or "").split())
-        if name.startswith("_raylab"):
-            return
-        marker = f"{LOG_PREFIX_TASK_NAME}{name}{TASK_SEPARATOR}{task_id.hex()}\n"
-        for stream, descriptor in ((sys.stdout, 1), (sys.stderr, 2)):
-            stream.flush()
-            os.write(descriptor, marker.encode())
-
-    def mark_output_of_loading() -> None:
-        nonlocal last_function
-        core = global_worker.core_worker
-        function = core.get_current_task_name()
-        if function != last_function:
-            last_function = function
-            mark_output(global_worker, core.get_current_task_id())
-
     # Ray sets the devices before it loads the function, which can take seconds and can print.
     _call_before(utils, "set_visible_accelerator_ids", note_assignment, undo)
     if marks_output:
-        _call_before(utils, "set_visible_accelerator_ids", mark_output_of_loading, undo)
-        _call_before(Worker, "record_task_log_start", mark_output, undo)
+        events = _sibling("task_events")
+        file = events.events_file(directory, os.environ.get("RAY_JOB_ID", ""))
+        writer = events.TaskEventWriter(file, global_worker)
+        _call_before(utils, "set_visible_accelerator_ids", writer.before_loading, undo)
+        _call_before(Worker, "record_task_log_start", writer.before_task, undo)
+        _call_before(Worker, "record_task_log_end", writer.after_task, undo)
+        writer.watch_submissions()
 
 
 def refresh(directory: str, undo: ExitStack) -> None:
     """Do a worker's part in keeping tasks from old code. This must come before Ray's import."""
-    # The task's Python may lack RayLab, or have another version, so this directory is loaded as is.
-    spec: Any = importlib.util.spec_from_file_location(
-        _PACKAGE, Path(__file__).with_name("__init__.py")
-    )
-    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-    refresher = importlib.import_module(f"{_PACKAGE}.refreshing").Refresher(directory)
+    refresher = _sibling("refreshing").Refresher(directory)
     from ray._private import utils
     from ray._private.worker import global_worker
 
@@ -82,6 +62,16 @@ def refresh(directory: str, undo: ExitStack) -> None:
     _call_before(
         utils, "set_visible_accelerator_ids", lambda: refresher.before_task(global_worker), undo
     )
+
+
+def _sibling(name: str) -> Any:
+    """The task's Python may lack RayLab, or have another version, so this loads by path."""
+    if _PACKAGE not in sys.modules:
+        spec: Any = importlib.util.spec_from_file_location(
+            _PACKAGE, Path(__file__).with_name("__init__.py")
+        )
+        sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"{_PACKAGE}.{name}")
 
 
 def _call_before(owner: object, name: str, note: Callable[..., None], undo: ExitStack) -> None:

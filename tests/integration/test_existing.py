@@ -160,6 +160,32 @@ kept = ray.get(ray.remote(num_cpus=0)(lambda: [hold.remote(), Keeper.remote()]).
     assert "RayLab can't" not in "".join(str(m) for m in kernel.messages.values())
 
 
+def test_prints_find_their_cell_by_name_over_ray_client(kernel):
+    cell = kernel.run("""
+@ray.remote(num_cpus=0)
+class Gate:
+    is_open = False
+    def open(self):
+        self.is_open = True
+    def check(self):
+        return self.is_open
+@ray.remote(num_cpus=0)
+def count(gate):
+    while not ray.get(gate.check.remote()):
+        time.sleep(0.1)
+    for n in range(1500):
+        print(f"\\rstep {n}", end="")
+    print("\\ncounted")
+    time.sleep(600)
+gate = Gate.remote()
+ref = count.remote(gate)
+""")
+    last = kernel.run("ray.get(gate.open.remote())")
+    until(lambda: "(count) counted" in cell.lines)
+    assert (cell.bars, last.lines) == (["(count) step 1499"], [])
+    kernel.run("ray.cancel(ref, force=True); ray.kill(gate)")
+
+
 def test_scheduling_over_ray_client(kernel):
     cell = kernel.run("""
 held = lambda: ray.get_runtime_context().get_assigned_resources()

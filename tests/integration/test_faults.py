@@ -28,6 +28,7 @@ def kernel(server):
 def start_work(kernel):
     cell = kernel.run(WORK)
     cell.until_counts(running=1)
+    until(lambda: cell.detail("tasks")["tasks"][0]["pid"])  # The dashboard has started too.
     return cell
 
 

@@ -11,6 +11,10 @@ import websocket
 from .waiting import until
 
 
+def _without_process(text):
+    return re.sub(r"\x1b\[[0-9;]*m| pid=\d+(, ip=[^)]*)?", "", text)
+
+
 class Execution:
     """One run of a cell. It goes on collecting output after the cell has ended."""
 
@@ -36,6 +40,19 @@ class Execution:
     def printed(self):
         self.kernel.drain()
         return "".join(content["text"] for content in self._of("stream"))
+
+    @property
+    def lines(self):
+        """The lines of workers, without colours, and without the process in their prefixes."""
+        return [_without_process(line) for line in self.printed.split("\n") if "pid=" in line]
+
+    @property
+    def bars(self):
+        """The text that each updating display has now, in the form of `lines`."""
+        self.kernel.drain()
+        shown = self._of("display_data", "update_display_data")
+        latest = {one["transient"].get("display_id"): one["data"]["text/plain"] for one in shown}
+        return [_without_process(text) for text in latest.values()]
 
     @property
     def result(self):

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -21,15 +21,17 @@ from ...compat import (
 )
 from ...compat.patches import Patches, optional
 from ...libraries.registry import follow_libraries
-from ...link.messages import Attached, FindAncestorRun, JoinReply, ReportWork
+from ...link.messages import Attached, JoinReply, ReportWork
 from ...model.address import Address
 from ...model.errors import RayLabError
+from ...worker.task_events import events_file
 from ..freshness.guard import OldCodeGuard
 from ..output.infeasible import InfeasibleWarner
 from ..output.prints import Prints
 from ..tracking.controls import Controls
 from ..tracking.executions import ipython
 from ..tracking.reports import ReportReader
+from ..tracking.task_events import EventFile, TaskEvents
 from ..tracking.tracker import Tracker
 from ..tracking.workloads import WorkloadHost
 from .identity import identity
@@ -38,7 +40,6 @@ from .options import copy_options
 from .preflight import plan_connection
 
 _REATTACH = "Run %ray_init, or ray.init(), to attach again."
-_ANCESTOR_TIMEOUT = 2
 
 
 class RayDriver:
@@ -174,15 +175,14 @@ class RayDriver:
             lambda report: link.notify(ReportWork(attachment_id=attachment_id, report=report)),
             self._warner.inspect,
         )
-        self.controls = Controls(tracker, driver.job_id(), self._reply.cluster.simulated)
-
-        def find_ancestor_run(task_id: str) -> int | None:
-            with suppress(TimeoutError):
-                return link.request(FindAncestorRun(task_id=task_id)).result(_ANCESTOR_TIMEOUT)
-            return None
-
-        router = Prints(tracker, find_ancestor_run, is_capped=not link.own_service)
-        return prints.reroute(self._patches, router.file_for, self._warner.has_verdict)
+        events = None
+        if directory := self._reply.connection.worker_directory:
+            events = TaskEvents(tracker, EventFile(events_file(directory, driver.job_id())))
+            self._patches.on_undo(events.close)
+        self.controls = Controls(tracker, driver.job_id(), self._reply.cluster.simulated, events)
+        router = Prints(tracker, events, self._has_panel, is_capped=not link.own_service)
+        self._patches.on_undo(router.close)
+        return prints.reroute(self._patches, router, self._warner.has_verdict)
 
     def _stop_tracking(self) -> None:
         tracker, self._tracker = self._tracker, None

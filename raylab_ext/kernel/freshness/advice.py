@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from ...model import old_code_wording
 from ...model.old_code import Changes, OldCode
-from ..output.prints import write
+from ..output.outbox import write
 from ..tracking.executions import CellExecution, CellExecutions
 from ..tracking.ledger import Ledger
 from ..tracking.runs import Run

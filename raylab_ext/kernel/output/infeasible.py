@@ -13,7 +13,7 @@ from ...model.work import Demand, Node
 from ..tracking.executions import CellExecution
 from ..tracking.ledger import Ledger
 from ..tracking.runs import WAITING, Run
-from .prints import write
+from .outbox import write
 
 _ADDABLE_NODES = 64
 """How many nodes of each kind an autoscaler is assumed to be able to add."""

@@ -1,93 +1,110 @@
-"""Put text under the cell that it is about, which may have ended long ago."""
+"""Show what tasks print under their own cells, with each progress bar on one line."""
 
-import io
-import sys
 from collections.abc import Callable
-from contextlib import suppress
-from functools import lru_cache
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass, field
 
-from ...model.errors import RayLabError
-from ...model.work import creation_task_id
-from ..tracking.executions import CellExecution, ipython
-from ..tracking.runs import Run
+from cachetools import LRUCache
+
+from ...compat.prints import BarState, Batch, split_bar
+from ...model.units import format_number
+from ...worker.log_monitor import UNFINISHED
+from ..tracking.executions import CellExecution
+from ..tracking.task_events import TaskEvents
 from ..tracking.tracker import Tracker
+from .outbox import Outbox
+from .sources import Sources
+from .terminal import Terminal
 
-MAX_LINES = 1000
-"""The most for each run of a cell. A notebook with many more is slow to scroll and to save."""
+_MAX_STREAMS = 4096
+_BAR_WIDTH = 20
 
 
-def write(execution: CellExecution, latest: CellExecution, stream: str, text: str) -> None:
-    """Write to `stdout` or `stderr` of the given execution's cell."""
-    if execution is latest or not execution.request:
-        file = getattr(sys, stream)
-        file.write(text)
-        file.flush()
-    else:
-        kernel = ipython().kernel
-        content = {"name": stream, "text": text}
-        kernel.session.send(kernel.iopub_socket, "stream", content, parent=execution.request)
+@dataclass
+class _Stream:
+    task_id: str | None
+    terminal: Terminal = field(default_factory=Terminal)
+
+
+@dataclass(frozen=True)
+class _PrefixedSink:
+    outbox: Outbox
+    execution: CellExecution
+    stream: str
+    prefix: str
+
+    def add_line(self, text: str) -> None:
+        self.outbox.add_line(self.execution, self.stream, self.prefix + text)
+
+    def update_bar(self, key: object, text: str) -> None:
+        self.outbox.update_bar(self.execution, key, text and self.prefix + text)
+
+    def finish_bar(self, key: object) -> None:
+        self.outbox.finish_bar(self.execution, self.stream, key)
 
 
 class Prints:
-    """Routes what tasks print. Without a front end that names its cells, nothing changes."""
+    """Without a front end that names its cells, Ray prints the lines as usual."""
 
     def __init__(
-        self, tracker: Tracker, find_ancestor_run: Callable[[str], int | None], is_capped: bool
+        self,
+        tracker: Tracker,
+        events: TaskEvents | None,
+        has_panel: Callable[[], bool],
+        *,
+        is_capped: bool,
     ) -> None:
-        self._tracker = tracker
-        self._find_ancestor_run = find_ancestor_run
-        self._is_capped = is_capped
-        self._lines: WeakKeyDictionary[CellExecution, int] = WeakKeyDictionary()
-        self._execution = lru_cache(maxsize=1024)(self._find_execution)
+        self._executions = tracker.executions
+        self._has_panel = has_panel
+        self._sources = Sources(tracker, events)
+        self._outbox = Outbox(tracker.executions, is_capped=is_capped)
+        self._streams: LRUCache[object, _Stream] = LRUCache(_MAX_STREAMS)
 
-    def file_for(self, task_id: str, stream: str) -> io.StringIO | None:
-        if not self._tracker.executions.latest.request:
-            return None
-        execution = self._execution(task_id) or self._tracker.executions.latest
-        return _Buffer(lambda text: self._deliver(execution, stream, text))
+    @property
+    def takes_lines(self) -> bool:
+        return bool(self._executions.latest.request)
 
-    def _find_execution(self, task_id: str) -> CellExecution | None:
-        with suppress(RayLabError):  # The kernel is leaving the cluster.
-            run = self._known_run(task_id)
-            if run or (self._tracker.catch_up() and (run := self._known_run(task_id))):
-                return run.execution
-            with self._tracker.open() as ledger:
-                runs = dict(ledger.runs)
-            if len(runs) == 1:
-                run = next((only for only in runs.values() if only.pending), None)
-            run = run or runs.get(self._find_ancestor_run(task_id) or 0)
-            return run.execution if run else None
-        return None
+    def route(self, batch: Batch) -> tuple[str, list[str]]:
+        source = self._sources.find(batch)
+        execution = source.execution or self._executions.latest
+        if not (self.takes_lines and execution.request):
+            return source.name, batch.lines
+        if (prefix := batch.prefix(source.name)) is None:
+            return source.name, []
+        sink = _PrefixedSink(self._outbox, execution, batch.stream, prefix)
+        # An actor's bar can span its calls, but a task must not overwrite another's.
+        writer = batch.actor_name or source.task_id or batch.task_name
+        key = execution, batch.host, batch.pid, batch.stream, writer
+        stream = self._streams[key] = self._streams.get(key) or _Stream(source.task_id)
+        if stream.task_id != source.task_id:
+            stream.task_id = source.task_id
+            stream.terminal.interrupt()
+        write = stream.terminal.write_exact if batch.marker else stream.terminal.write_guessed
+        lines: list[str] = []
+        left_to_ray = []
+        for line in batch.lines:
+            text, bar = split_bar(line)
+            if not bar:
+                lines.append(line)
+            elif bar.is_of_ray_data and not self._has_panel():
+                left_to_ray.append(line)
+            else:
+                write([*lines, text + UNFINISHED] if text else lines, sink)
+                lines = []
+                sink.update_bar(bar.id, _bar_text(bar))
+                if bar.is_closed:
+                    sink.finish_bar(bar.id)
+        write(lines, sink)
+        return source.name, left_to_ray
 
-    def _known_run(self, task_id: str) -> Run | None:
-        with self._tracker.open() as ledger:
-            # What a constructor prints belongs to the cell that created the actor.
-            creator = ledger.holder_of(task_id.removeprefix(creation_task_id("")))
-            return creator or ledger.run_of(bytes.fromhex(task_id))
-
-    def _deliver(self, execution: CellExecution, stream: str, text: str) -> None:
-        latest, lines = self._tracker.executions.latest, text.splitlines(keepends=True)
-        before = self._lines.get(execution, 0)
-        self._lines[execution] = before + len(lines)
-        room = MAX_LINES - before if self._is_capped else len(lines)
-        if room > 0:
-            write(execution, latest, stream, "".join(lines[:room]))
-        if 0 <= room < len(lines):
-            notice = (
-                f"[RayLab] These tasks printed more than {MAX_LINES:,} lines. "
-                "For the rest, open the bar under this cell and choose Logs.\n"
-            )
-            write(execution, latest, "stderr", notice)
+    def close(self) -> None:
+        self._outbox.close()
 
 
-class _Buffer(io.StringIO):
-    def __init__(self, deliver: Callable[[str], None]) -> None:
-        super().__init__()
-        self._deliver = deliver
-
-    def flush(self) -> None:
-        if text := self.getvalue():
-            self.seek(0)
-            self.truncate()
-            self._deliver(text)
+def _bar_text(bar: BarState) -> str:
+    title = f"{bar.description}: " if bar.description else ""
+    if not bar.total:
+        return f"{title}{format_number(bar.done)} {bar.unit}"
+    share = min(1, max(0, bar.done / bar.total))
+    meter = ("█" * int(share * _BAR_WIDTH)).ljust(_BAR_WIDTH)
+    amounts = f"{format_number(bar.done)}/{format_number(bar.total)}"
+    return f"{title}{int(share * 100):3}%|{meter}| {amounts} {bar.unit}"

@@ -10,11 +10,15 @@ from ...model.work import Owner, Spec
 from .cancelling import cancel_cell, release
 from .ledger import Ledger
 from .runs import RUNNING, STATES, WAITING, Run
+from .task_events import TaskEvents
 from .tracker import Tracker
 
 
 class Controls:
-    def __init__(self, tracker: Tracker, job_id: str, simulated: bool) -> None:
+    def __init__(
+        self, tracker: Tracker, job_id: str, simulated: bool, events: TaskEvents | None
+    ) -> None:
+        self._events = events
         self._tracker = tracker
         self._job_id = job_id
         self._simulated = simulated
@@ -27,9 +31,10 @@ class Controls:
             # A task that no longer runs has most likely ended, and must not flicker to waiting.
             self._tracker.settle(ledger.running)
             broker_tasks = ledger.broker_tasks
+            unlisted = self._events.unlisted(running) if self._events else []
             ledger.set_running(
                 bytes.fromhex(broker_tasks.call(id_))
-                for id_ in running
+                for id_ in [*running, *unlisted]
                 if not broker_tasks.is_support(id_)
             )
             ledger.pinned = set(message.pinned)

@@ -27,7 +27,7 @@ STATES: tuple[TaskState, ...] = get_args(TaskState)
 WAITING, RUNNING, FINISHED, FAILED, CANCELLED = range(len(STATES))
 
 _ID_SIZE = 24
-_NEARBY = 1000
+_NEARBY = 1000 * _ID_SIZE
 _MAX_NAMES = 50
 _EXACT_GROUPS = 200
 _MAX_GROUPS = 2000
@@ -86,6 +86,7 @@ class Run:
         self.workload: WorkloadReport | None = None
         self.cancel_workload: Callable[[], None] | None = None
         self._ids = bytearray()
+        self._last_found = 0
         self._states = bytearray()
         self._group_of = array("H")
         self._positions: dict[object, int] = {}
@@ -101,6 +102,11 @@ class Run:
     @property
     def size(self) -> int:
         return len(self._states)
+
+    @property
+    def last_end(self) -> float:
+        """When a task last ended, or else when the run began."""
+        return self._last_end
 
     @property
     def is_unfinished(self) -> bool:
@@ -141,20 +147,16 @@ class Run:
     def index(self, task_id: bytes) -> int | None:
         if entry := self.pending.get(task_id):
             return entry.index
-        # Ended tasks are mostly looked up in order, so those near the last one are tried first.
-        start, end = max(0, self._last_found - _NEARBY), self._last_found + _NEARBY
-        offset = self._ids.find(task_id, start * _ID_SIZE, end * _ID_SIZE)
-        if offset >= 0 and not offset % _ID_SIZE:
-            self._last_found = offset // _ID_SIZE
-            return self._last_found
-        # A match that is not aligned with the start of an id spans two ids, and is skipped.
-        end = len(self._ids)
-        while (offset := self._ids.rfind(task_id, 0, end)) >= 0 and offset % _ID_SIZE:
-            end = offset + _ID_SIZE - 1
-        if offset < 0:
-            return None
-        self._last_found = offset // _ID_SIZE
-        return self._last_found
+        # Tasks print, and are looked up, roughly in order. So the search begins near the last hit.
+        near = max(0, self._last_found - _NEARBY), self._last_found + _NEARBY
+        for start, end in (near, (0, len(self._ids))):
+            # A match that is not aligned with the start of an id spans two ids, and is skipped.
+            while (offset := self._ids.rfind(task_id, start, end)) >= 0 and offset % _ID_SIZE:
+                end = offset + _ID_SIZE - 1
+            if offset >= 0:
+                self._last_found = offset
+                return offset // _ID_SIZE
+        return None
 
     def indices(self, states: Collection[int], offset: int, limit: int) -> tuple[list[int], int]:
         """Return one page of the indices of the tasks in those states, and their total number.

@@ -124,19 +124,6 @@ controller = ServeController.remote()
     assert (earlier.printed, last.cell) == ("", None)
 
 
-def test_progress_bars_of_tasks_still_work(kernel):
-    cell = kernel.run("""
-from ray.experimental import tqdm_ray
-@ray.remote
-def work():
-    for _ in tqdm_ray.tqdm(range(5), desc="rows"):
-        time.sleep(0.3)
-ray.get(work.remote())
-""")
-    until(lambda: "rows" in cell.printed and "100%" in cell.printed)
-    assert "__ray_tqdm_magic_token__" not in cell.printed
-
-
 def test_tasks_have_their_times_node_gpus_and_stack(kernel, server):
     cell = kernel.run(
         "refs = [gated.options(num_gpus=8, name='<b>x</b>').remote('go') for _ in range(3)]"

@@ -1,0 +1,265 @@
+"""How printed text becomes lines and bars, and whose it is."""
+
+import io
+import os
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raylab_ext.compat.prints import Batch
+from raylab_ext.kernel.output import outbox
+from raylab_ext.kernel.output.prints import Prints
+from raylab_ext.kernel.output.sources import execution_by_name
+from raylab_ext.kernel.output.terminal import Terminal
+from raylab_ext.kernel.tracking import early_starts, task_events
+from raylab_ext.kernel.tracking.executions import CellExecution
+from raylab_ext.kernel.tracking.ledger import Ledger
+from raylab_ext.kernel.tracking.task_events import EventFile, TaskEvents
+from raylab_ext.model.work import Actor, Demand, Spec
+from raylab_ext.worker import log_monitor
+from raylab_ext.worker.log_monitor import UNFINISHED, Log, without_markers
+
+MARKER = f":task_name:f #{'0' * 48}\n"
+
+
+def task_id(number):
+    return number.to_bytes(24, "big")
+
+
+class Shown:
+    def __init__(self):
+        self.lines, self.bars = [], {}
+        self.add_line = self.lines.append
+        self.update_bar = self.bars.__setitem__
+
+    def finish_bar(self, key):
+        assert key in self.bars
+
+
+def forwarded(path, writes):
+    """The batches that Ray's log monitor would send, if it looked after each write."""
+    path.write_text(MARKER)
+    with Log(io.FileIO(path)) as log, path.open("ab", buffering=0) as file:
+        for text in writes:
+            file.write(text.encode())
+            lines = [line.decode().rstrip("\r\n") for line in iter(log.readline, b"")]
+            yield [line for line in lines if not line.startswith(":task_name:")]
+
+
+@pytest.mark.parametrize(
+    ("writes", "bars", "lines"),
+    [
+        (["\r1", "\r2", "\n", "done\n"], ["2"], ["done"]),
+        (["1\r", "2\r", "done", "\n", "3\r", "4\r"], ["2", "4"], ["done"]),
+        (["\r1", "\r2\n", "\r3", "\r4\n"], ["2", "4"], []),
+        (["\r1", "\r \r", "note\n", "\r2", "\n"], ["2"], ["note"]),
+        (["\ro", "\n", "\ri1", "\x1b[A", "\n", "\ri2", "\x1b[A", "\rO"], ["O", "i2"], []),
+        (["\b\b\r1\x1b[K", "\b\r\x1b[1m2\x1b[2K"], ["\x1b[1m2"], []),
+        (["one", "\n", "\n", "two\r\n"], [], ["one", "", "two"]),
+        (["see :task_name:x\n"], [], ["see :task_name:x"]),
+    ],
+)
+@pytest.mark.parametrize("at_once", [False, True])
+def test_lines_and_bars_are_the_same_however_they_arrive(tmp_path, writes, bars, lines, at_once):
+    terminal, shown = Terminal(), Shown()
+    for batch in forwarded(tmp_path / "log", ["".join(writes)] if at_once else writes):
+        terminal.write_exact(batch, shown)
+    assert (list(shown.bars.values()), shown.lines) == (bars, lines)
+
+
+def test_a_marker_after_unfinished_text_is_found_and_other_logs_are_left_alone(tmp_path):
+    assert list(forwarded(tmp_path / "marked", [f"one{MARKER}two\n"])) == [
+        [f"one{UNFINISHED}", "two"]
+    ]
+    assert without_markers(f"{MARKER}one{MARKER} :task_name:é\n") == "one :task_name:é\n"
+    (tmp_path / "other").write_text("one")
+    with Log(io.FileIO(tmp_path / "other")) as log:
+        assert log.readline() == b"one"
+
+
+def test_half_of_a_write_is_held_back_for_a_while(tmp_path, monkeypatch):
+    filler = "x" * (4096 - len(MARKER) - 21)
+    batches = forwarded(tmp_path / "log", [f"{filler}\n{MARKER[:20]}", f"{MARKER[20:]}next\n"])
+    assert list(batches) == [[filler], ["next"]]
+    batches = forwarded(tmp_path / "log", [f"{filler}\n{'.' * 20}", ""])
+    assert next(batches) == [filler]
+    monkeypatch.setattr(log_monitor, "_TORN_WRITE_TIMEOUT", 0)
+    assert list(batches) == [["." * 20 + UNFINISHED]]
+
+
+@pytest.mark.parametrize(
+    ("received", "bars", "lines"),
+    [
+        (["\rstep 1", "\rstep 2\rstep 3", "", "done"], ["step 3"], ["done"]),
+        (["step 1\rstep 2", "step 3\rstep 4\rdone"], ["step 4"], ["done"]),
+        (["\router", "\rinner 1\x1b[A", "", "\rinner 2\x1b[A"], ["inner 2"], []),
+        (["one", "", "two"], [], ["one", "", "two"]),
+    ],
+)
+def test_bars_are_recognised_without_line_endings(received, bars, lines):
+    terminal, shown = Terminal(), Shown()
+    for line in received:
+        terminal.write_guessed([line], shown)
+    assert (list(shown.bars.values()), shown.lines) == (bars, lines)
+
+
+@given(st.lists(st.sampled_from(["a", " ", "\r", "\n", "\x1b[A", "\x1b[99A", "\n" * 40])))
+def test_a_line_is_shown_whatever_came_before_it(writes):
+    terminal, shown = Terminal(), Shown()
+    for text in writes:
+        terminal.write_exact([text + UNFINISHED], shown)
+    terminal.interrupt()
+    terminal.write_exact(["result"], shown)
+    assert shown.lines[-1] == "result"
+
+
+class LedgerOnly:
+    """The part of a tracker that needs no Ray."""
+
+    def __init__(self):
+        self.ledger, self.inspectors = Ledger(), []
+        self.executions = SimpleNamespace(latest=CellExecution("a", 1, {"msg_id": "a"}))
+
+    @contextmanager
+    def open(self):
+        yield self.ledger
+
+    def settle(self, entries):
+        pass
+
+
+@pytest.fixture
+def route(monkeypatch):
+    """Sends batches through `Prints`. Returns what is left to Ray, the displays and the lines."""
+    displays, lines = {}, []
+
+    def send(_, kind, content):
+        assert (kind == "display_data") == (content["transient"]["display_id"] not in displays)
+        displays[content["transient"]["display_id"]] = content["data"]["text/plain"]
+
+    monkeypatch.setattr(outbox, "_send", send)
+    monkeypatch.setattr(outbox, "write", lambda *args: lines.extend(args[-1].splitlines()))
+
+    def route(batches, has_panel=True):
+        prints = Prints(LedgerOnly(), None, lambda: has_panel, is_capped=True)
+        left = []
+        for pid, printed in batches:
+            left += prints.route(Batch("", pid, "stdout", "f", "", None, printed, lambda _: ""))[1]
+        prints.close()
+        return left, list(displays.values()), lines
+
+    return route
+
+
+def test_bars_beyond_the_limit_share_a_display_until_they_end(route):
+    _, displays, lines = route([*((n, [f"\rbar {n}"]) for n in range(22)), (20, ["done"])])
+    assert displays == [*(f"bar {n}" for n in range(19)), "bar 19\nbar 21"]
+    assert lines == ["bar 20", "done"]
+
+
+def test_bars_go_on_after_the_last_line_that_fits(route):
+    _, displays, lines = route([(1, ["line"] * 1500), (1, ["\rbar 1", "\rbar 2"])])
+    assert (displays, len(lines)) == (["bar 2"], 1001)
+    assert "more than 1,000 lines" in lines[-1]
+
+
+@pytest.mark.parametrize("has_panel", [False, True])
+def test_without_a_panel_ray_draws_the_bars_of_ray_data(route, monkeypatch, capsys, has_panel):
+    import ray
+    from ray.data._internal.progress.progress_bar import ProgressBar
+    from ray.experimental import tqdm_ray
+
+    monkeypatch.setattr(ray._private.worker.global_worker, "mode", ray.WORKER_MODE)
+    monkeypatch.setattr(ray._private.services, "get_node_ip_address", lambda: "127.0.0.1")
+    ProgressBar("Read", 4, "row", enabled=True).close()
+    of_data = capsys.readouterr().out.splitlines()
+    tqdm_ray.tqdm(desc="mine", unit="row").update(3)
+    printed = [*of_data, *capsys.readouterr().out.splitlines(), of_data[0][:60]]
+    left, displays, lines = route([(1, printed)], has_panel)
+    assert of_data
+    assert left == ([] if has_panel else of_data)
+    assert [text[:4] for text in displays] == (["Read", "mine"] if has_panel else ["mine"])
+    assert (displays[-1], lines) == ("mine: 3 row", [of_data[0][:60]])
+
+
+def test_a_name_gives_a_cell_only_if_no_other_can_be_meant():
+    ledger, (a, b, c) = Ledger(lambda: 100), map(CellExecution, "abc")
+    ledger.submit(a, Spec("f", "f"), task_id(1), "ref")
+    ledger.add_actor(a, Actor(id="01" * 16, name="Model", demand=Demand()))
+    assert execution_by_name(ledger, "Model", 100) is a
+    ledger.submit(b, Spec("Model.m", "Model.m", actor_id="01" * 16), task_id(2), "ref")
+    ledger.submit(b.child("data"), Spec("g", "g"), task_id(3), "ref")
+    found = [execution_by_name(ledger, n, 900) for n in ("f", "main.<locals>.f", "Model", "g", "h")]
+    assert found == [a, a, b, b, None]
+    ledger.settle(ledger.find(task_id(1)), "finished")
+    assert execution_by_name(ledger, "f", 101) is None  # Cell b's tasks may have submitted it.
+    ledger.submit(c, Spec("g", "g"), task_id(4), "ref")
+    assert execution_by_name(ledger, "g", 101) is None
+    ledger.submit(c, Spec("h", "h"), task_id(5), "ref")
+    ledger.settle(ledger.find(task_id(5)), "finished")
+    assert [execution_by_name(ledger, "h", now) for now in (101, 900)] == [c, None]
+
+
+def test_a_large_file_of_events_is_replaced_and_no_line_is_lost(tmp_path):
+    path = tmp_path / "events"
+    file = EventFile(path, max_bytes=5)
+    with path.open("ab", buffering=0) as slow_writer:
+        slow_writer.write(b"first\nsec")
+        assert file.read_new() == ["first"]
+        assert path.stat().st_size == 0
+        slow_writer.write(b"ond\n")
+    path.write_text("third\n")
+    assert (file.has_news, file.read_new(), file.has_news) == (True, ["second", "third"], False)
+    file.close()
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.fixture
+def workers(tmp_path, monkeypatch):
+    """A ledger with three tasks, and `tell`, which has it read some lines of workers."""
+    monkeypatch.setattr(task_events, "_IDLE_READ_INTERVAL", 10**6)
+    tracker, path, clock = LedgerOnly(), tmp_path / "events", SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(early_starts, "time", clock)
+    events = TaskEvents(tracker, EventFile(path))
+    for number in (1, 2, 3):
+        tracker.ledger.submit(tracker.executions.latest, Spec("f", "f"), task_id(number), "ref")
+
+    def tell(*lines):
+        with path.open("a") as file:
+            for line in lines:
+                words = (task_id(word).hex() if type(word) is int else word for word in line)
+                print(*words, file=file)
+        tracker.inspectors[0](tracker.ledger)
+
+    yield SimpleNamespace(tell=tell, events=events, ledger=tracker.ledger, clock=clock)
+    events.close()
+
+
+def test_descendants_are_traced_in_whichever_order_they_are_reported(workers):
+    events, ledger = workers.events, workers.ledger
+    workers.tell(("child", 11, 12), ("child", "cut"), ("child", 1, 11), ("child", 9, 13))
+    runs = [events.run_of(ledger, task_id(number)) for number in (11, 12, 13)]
+    assert runs == [ledger.latest("a"), ledger.latest("a"), None]
+    ledger.submit(CellExecution("b"), Spec("f", "f"), task_id(9), "ref")
+    assert events.run_of(ledger, task_id(13)) is ledger.latest("b")
+
+
+def test_a_started_task_runs_until_ray_has_had_time_to_list_it(workers):
+    events, pid, dead = workers.events, str(os.getpid()), str(2**22 + 1)
+
+    def running_at(now):
+        workers.clock.monotonic = lambda: now
+        workers.tell()
+        return sorted(entry.index + 1 for entry in workers.ledger.running)
+
+    workers.tell(("start", pid, 3, 3, "alone", "f"), ("start", dead, 2, 2, "alone", "f"))
+    assert (running_at(0), running_at(1)) == ([], [3])
+    workers.tell(("start", pid, 1, 3, "alone", "g h"), ("start", pid, 2, 2, "concurrent", "f"))
+    assert running_at(2) == [1, 2]
+    assert events.printer(int(pid), task_id(3).hex(), "f") == (task_id(1).hex(), "g h")
+    assert events.unlisted([task_id(1).hex()]) == events.unlisted([]) == [task_id(2).hex()]
+    workers.clock.monotonic = lambda: 6
+    assert events.unlisted([]) == []
