@@ -91,7 +91,6 @@ class Run:
         self._group_of = array("H")
         self._positions: dict[object, int] = {}
         self._names: set[str] = set()
-        self._last_found = 0
         self._peak_running = 0
         self._ended_at_refill = 0
         """How many tasks had ended at the latest refill, or 0 if there has been none.
