@@ -79,7 +79,7 @@ def test_serve(example):
     with example("ray_serve") as (kernel, cells):
         deploy, call = next(cells), next(cells)
         assert "'value': 17" in call.result
-        deployed = workload(deploy, "finished", lambda shown: shown["status"] == "RUNNING")
+        deployed = workload(deploy, "running", lambda shown: shown["status"] == "RUNNING")
         assert (deployed["name"], deployed["route"]) == ("polynomial", "/polynomial")
         assert shows_no_machinery(deploy)
         assert not call.cell or shows_no_machinery(call)
