@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from raylab_ext.libraries import tune
+from raylab_ext.libraries.tune_experiment import Experiment
 
 
 class Trial:
@@ -22,7 +22,7 @@ def report(experiment, trials):
 
 
 def test_thousands_of_trials():
-    experiment = tune._Experiment("loss", "min")
+    experiment = Experiment("Tune", "loss", "min")
     trials = [Trial(number, "TERMINATED") for number in range(3000)]
     for number, trial in enumerate(trials):
         for step in range(1, 301 if number % 10 == 0 else 2):
@@ -45,6 +45,6 @@ def test_thousands_of_trials():
 
 def test_any_parameter_can_be_sent():
     config = {"rate": np.float32(0.5), "limit": math.inf, "loss": len, "text": "x" * 999, 1: (2,)}
-    (part,) = report(tune._Experiment(None, None), [Trial(0, "TERMINATED", config)]).parts
+    (part,) = report(Experiment("Tune", None, None), [Trial(0, "TERMINATED", config)]).parts
     expected = {"rate": 0.5, "limit": "inf", "loss": "len", "text": "x" * 99 + "…", "1": "(2,)"}
     assert (part.config, part.mark) == (expected, None)
