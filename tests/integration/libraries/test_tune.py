@@ -72,7 +72,8 @@ def test_cancel_makes_fit_return_and_frees_the_gpus(kernel):
 
     def has_filled_the_gpus(shown):
         gpus = sorted(gpu for part in shown["parts"] for gpu in part["gpus"])
-        return sorted(parts(shown, "state", "done")) == expected and gpus == ["0", "1"]
+        states = sorted(parts(shown, "state", "done"), key=str)
+        return states == expected and gpus == ["0", "1"]
 
     running = workload(cell, "running", has_filled_the_gpus)
     assert (running["done"], running["total"]) == (0, 3)
