@@ -148,7 +148,7 @@ class Shard:
     )
     assert kernel.value("ray.get(group.push.remote('b'))") == [[n, "a", "b"] for n in (10, 11, 12)]
     until(lambda: str(kernel.drain() or kernel.messages).count("pushed a") == 3)
-    assert push.printed.count("pushed a") == push.printed.count("(Shard.push pid=") == 3
+    assert push.printed.count("pushed a") == push.printed.count("(Shard.push rank=") == 3
     assert "KeyError" in kernel.fail("ray.get(group.fail.remote({0, 1, 2}))")
     assert kernel.value("ray.get(group.push.remote('c'))")[2] == [12, "a", "b", "c"]
     blocked = kernel.run("ref = ray.remote(num_gpus=1)(lambda: 1).remote()")
