@@ -16,6 +16,7 @@ Row = dict[str, Any]
 _ROW_LIMIT = 10_000
 """The most rows that Ray returns."""
 _LONGEST_REASON = 500
+_LONGEST_LOG = 2**21
 
 
 class Listing(NamedTuple):
@@ -85,13 +86,19 @@ class Dashboard:
         attempts = [row for row in rows if attempt in (None, row["attempt_number"])]
         return max(attempts, key=lambda row: row["attempt_number"], default=None)
 
-    async def log(self, **query: str | int) -> str:
-        """The end of a log, and at most 2 MB of it."""
+    async def log(self, **query: str | int) -> tuple[str, bool]:
+        """The end of a log, and whether that was cut further to the lines in its last 2 MB."""
         async with self.request("GET", "/api/v0/logs/file", params=query) as response:
             tail = b""
             async for chunk in response.content.iter_any():
-                tail = (tail + chunk)[-(2**21) :]
-            return tail.decode(errors="replace")
+                tail = (tail + chunk)[-_LONGEST_LOG - 1 :]
+        if is_cut := len(tail) > _LONGEST_LOG:
+            tail = tail.partition(b"\n")[2] or tail
+        return tail.decode(errors="replace"), is_cut
+
+    async def text(self, path: str, **query: str | int) -> str:
+        async with self.request("GET", path, params=query) as response:
+            return await response.text(errors="replace")
 
     @asynccontextmanager
     async def request(

@@ -23,11 +23,13 @@ def current_job() -> object:
     return worker.current_cluster_and_job
 
 
-def announce(spec: Spec, result: Any, dependencies: Sequence[Any], broker: Any) -> None:
+def announce(
+    spec: Spec, result: Any, dependencies: Sequence[Any], arguments: str, broker: Any
+) -> None:
     """Have the ledger count a call on the broker as the task that `spec` describes."""
     with optional(submissions.FEATURE):
         if listener := submissions.current:
-            client_submissions.announce(listener, lambda: spec, result, dependencies)
+            client_submissions.announce(listener, lambda: spec, result, dependencies, arguments)
             listener.broker(broker)
 
 

@@ -1,7 +1,7 @@
 """Tell a listener of each submission over `ray://`, where ids arrive after the call returns."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ray
@@ -9,6 +9,7 @@ from cachetools import FIFOCache
 from ray.util.client import common
 
 from ..model.work import Spec, is_helper
+from ..worker.short_form import describe_arguments
 from .patches import Patches, optional
 from .submissions import FEATURE, Listener, library_of, spec_of, task_id
 
@@ -21,11 +22,13 @@ def watch(patches: Patches, listener: Listener) -> None:
     actor_specs: FIFOCache[str, Spec] = FIFOCache(_MAX_ACTOR_NAMES)
     names_lock = threading.Lock()
 
-    def record(stub: Any, arguments: Sequence[Any], result: Any) -> None:
-        execution = listener.execution()
+    def record(stub: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
+        execution, values = listener.execution(), [*args, *kwargs.values()]
         options: dict[str, Any] = {}
         if isinstance(stub, common.OptionWrapper):
             options, stub = stub._options or {}, stub._remote_stub
+        parameters = getattr(getattr(stub, "_signature", None), "parameters", {})
+        arguments = describe_arguments(parameters.values(), args, kwargs)
         if isinstance(stub, common.ClientRemoteMethod):
             actor = stub._actor_handle.actor_ref
 
@@ -37,7 +40,7 @@ def watch(patches: Patches, listener: Listener) -> None:
                 title = options.get("name") or name
                 return Spec(title, name, actor_id=actor_id, library=created.library)
 
-            announce(listener, describe_call, result, arguments)
+            announce(listener, describe_call, result, values, arguments)
             return
         name, options = stub._name, {**(stub._options or {}), **options}
         if isinstance(stub, common.ClientActorClass):
@@ -53,7 +56,7 @@ def watch(patches: Patches, listener: Listener) -> None:
             _when_id_known(result.actor_ref, on_created)
         elif not stub._func.__module__.startswith("ray.util."):
             spec = spec_of(options.get("name") or name, name, options)
-            announce(listener, lambda: spec, result, arguments)
+            announce(listener, lambda: spec, result, values, arguments)
         elif name == "placement_group":  # Ray Client creates a placement group through a task.
             result._on_completed(lambda group: _on_group_created(listener, execution, group))
 
@@ -61,7 +64,7 @@ def watch(patches: Patches, listener: Listener) -> None:
         def remote(self: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(self, *args, **kwargs)
             with optional(FEATURE):
-                record(self, [*args, *kwargs.values()], result)
+                record(self, args, kwargs, result)
             return result
 
         return remote
@@ -74,17 +77,30 @@ def watch(patches: Patches, listener: Listener) -> None:
 
 
 def announce(
-    listener: Listener, describe: Callable[[], Spec], result: Any, arguments: Sequence[Any]
+    listener: Listener,
+    describe: Callable[[], Spec],
+    result: Any,
+    values: Sequence[Any],
+    arguments: str,
 ) -> None:
-    """Tell the listener of a task once its id is known. This also works without Ray Client."""
+    """Tell the listener of a task once its id is known. This also works without Ray Client.
+
+    `values` are its arguments, or at least the refs among them. `arguments` describes them all.
+    """
     execution = listener.execution()
     ref = result[0] if isinstance(result, list) else result
-    dependencies = [value for value in arguments if isinstance(value, ray.ObjectRef)]
+    dependencies = [value for value in values if isinstance(value, ray.ObjectRef)]
 
     def on_submitted() -> None:
         if not is_helper((spec := describe()).function):
             listener.task(
-                execution, spec, task_id(ref), ref, list(map(task_id, dependencies)), False
+                execution,
+                spec,
+                task_id(ref),
+                ref,
+                list(map(task_id, dependencies)),
+                False,
+                arguments,
             )
 
     if ref is not None:

@@ -11,6 +11,7 @@ from ray.util.placement_group import PlacementGroup
 
 from ..model.wire import WorkloadKind
 from ..model.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Packages, Spec, is_helper
+from ..worker.short_form import describe_submission
 from .patches import Patches, optional, warn_once
 
 FEATURE = "follow tasks"
@@ -33,6 +34,7 @@ class Listener(Protocol):
         ref: Any,
         dependencies: Sequence[bytes],
         is_stream: bool,
+        arguments: str,
     ) -> None: ...
     def actor(self, execution: Any, spec: Spec, actor_id: str) -> None: ...
     def placement_group(self, execution: Any, group_id: str) -> None: ...
@@ -68,6 +70,7 @@ def watch(patches: Patches, listener: Listener) -> None:
                             ref,
                             _dependencies(options),
                             is_stream,
+                            "" if spec.library else describe_submission(self, positional, options),
                         )
                 except Exception as error:  # noqa: BLE001 - `optional` is too slow for this path
                     warn_once(FEATURE, error)

@@ -18,8 +18,17 @@ def _set_up_raylab() -> None:
     if not shell or getattr(shell, "_has_raylab", False):
         return
     shell._has_raylab = True
-    for name in ("ray_init", "ray_status", "ray_shutdown", "ray_job", "ray_submit"):
-        shell.magics_manager.register_lazy(name, "raylab_ext")
+    for name in ("init", "status", "shutdown", "job", "submit", "debug", "history"):
+        shell.magics_manager.register_lazy(f"ray_{name}", "raylab_ext")
+
+    # A traceback links to the cell that defined a function, which may run before Ray is imported.
+    shell._raylab_cell_ids = {}
+
+    def note_cell_id(info: Any) -> None:
+        if info.store_history and getattr(info, "cell_id", None):
+            shell._raylab_cell_ids[shell.displayhook.prompt_count] = info.cell_id
+
+    shell.events.register("pre_run_cell", note_cell_id)
 
     # The variable holds the server's pid, which leaves out kernels that something else started.
     server = os.environ.get("RAYLAB_SERVE_RAY_INIT")

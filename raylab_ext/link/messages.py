@@ -7,14 +7,18 @@ of RayLab, so a change to a released message needs a new `link.VERSION`.
 from typing import Any, Generic, Literal, TypeVar
 
 from ..model.endings import Endings
-from ..model.failures import Failure
+from ..model.failures import Capture, Failure
 from ..model.jobs import Submission
 from ..model.plan import Settings
+from ..model.tracebacks import CellSource
 from ..model.wire import (
     CancelResult,
+    Cell,
     Cluster,
     ErrorGroup,
+    HistoryPage,
     Job,
+    Prompt,
     Record,
     TaskPage,
     TaskState,
@@ -41,6 +45,8 @@ class KernelIdentity(Record):
     kernel_id: str
     name: str
     """The notebook's or the script's file name."""
+    location: str = ""
+    """Its absolute path, under which the history keeps its runs."""
     pid: int
 
 
@@ -119,6 +125,28 @@ class ReportWork(Message[None]):
 
 class GetStatus(Message[Update]):
     """Read the clusters and the queue."""
+
+
+class GetOwnRuns(Message[list[Cell]]):
+    """Read some of this kernel's runs, for a front end without strips."""
+
+    run_ids: list[int]
+    polls: bool
+    """Whether to read the cluster first."""
+
+
+class GetOwnErrors(Message[list[ErrorGroup]]):
+    id: str
+    """The `id` of one of this kernel's runs."""
+
+
+class GetHistory(Message[HistoryPage]):
+    identity: KernelIdentity
+    limit: int
+
+
+class SaveRuns(Message[None]):
+    """Bring the history up to date, since this kernel is about to leave."""
 
 
 class StopCluster(Message[list[str]]):
@@ -235,12 +263,41 @@ class EndWork(Message[None]):
 class ListTasks(Message[TaskPage], AboutRun):
     states: list[TaskState] | None
     offset: int
-    """A negative offset counts from the end."""
+    limit: int
+
+
+class ListStartedTasks(Message[TaskPage], AboutRun):
+    """List the latest tasks that have started, and some cancelled ones that may have."""
+
     limit: int
 
 
 class ListErrors(Message[list[ErrorGroup]], AboutRun):
-    pass
+    task_id: str | None = None
+    """If this is given, the reply has that task's own error, or nothing if that was not kept."""
+
+
+class GetArguments(Message[dict[str, str]]):
+    """Describe the arguments of nested tasks. Those that are not known are left out."""
+
+    task_ids: list[str]
+
+
+class GetCaptures(Message[dict[str, Capture]]):
+    task_ids: list[str]
+
+
+class GetCellSources(Message[dict[str, CellSource]]):
+    files: list[str]
+
+
+class ReadPrompt(Message[Prompt]):
+    pause_id: str
+
+
+class EnterCommand(Message[None]):
+    pause_id: str
+    command: str
 
 
 class ListPlacementGroups(Message[list[dict[str, Any]]]):

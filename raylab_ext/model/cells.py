@@ -1,7 +1,7 @@
 """Build the cells that users see from the kernels' reports and the cluster's snapshot."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from . import old_code_wording, wording
 from .applications import build_application
@@ -12,7 +12,7 @@ from .holders import make_holder
 from .kernel_work import KernelWork
 from .old_code import OldCode
 from .run_waits import explain, merge
-from .wire import Cell, Counts, FunctionProgress, Holder, HolderForm, TaskState, Workload
+from .wire import Cell, Counts, FunctionProgress, Holder, HolderForm, Pause, TaskState, Workload
 from .work import Actor, Application, Holding, RunReport
 from .workloads import UNFINISHED, as_lost, build_parts, build_workload, waits_for_itself
 
@@ -23,6 +23,24 @@ def build_cells(
     kernels: Sequence[KernelWork], snapshot: ClusterSnapshot, problem: str | None
 ) -> list[Cell]:
     """Builds each cell that has work. `problem` says why the snapshot is out of date, if it is."""
+    return [cell for builder in _builders(kernels, snapshot, problem) for cell in builder.cells()]
+
+
+def build_runs(
+    kernels: Sequence[KernelWork],
+    snapshot: ClusterSnapshot,
+    work: KernelWork,
+    run_ids: Collection[int],
+) -> list[Cell]:
+    """Builds some runs of one of the kernels, each without what the cell's other runs did."""
+    builder = _builders([*(other for other in kernels if other is not work), work], snapshot, None)
+    runs = (builder[-1].run(work.runs[run_id]) for run_id in run_ids if run_id in work.runs)
+    return [run for run in runs if _has_work(run) or run.waiting]
+
+
+def _builders(
+    kernels: Sequence[KernelWork], snapshot: ClusterSnapshot, problem: str | None
+) -> list["_Builder"]:
     diagnosis = Diagnosis(snapshot)
     waits: list[Waits] = [defaultdict(list) for _ in kernels]
     live = [
@@ -30,11 +48,7 @@ def build_cells(
     ]
     for n, run in sorted(live, key=lambda pair: pair[1].started_at):
         waits[n][run.run_id] = explain(kernels[n], run, diagnosis, snapshot)
-    return [
-        cell
-        for work, own in zip(kernels, waits, strict=True)
-        for cell in _Builder(work, own, snapshot, problem).cells()
-    ]
+    return [_Builder(*pair, snapshot, problem) for pair in zip(kernels, waits, strict=True)]
 
 
 class _Builder:
@@ -71,7 +85,7 @@ class _Builder:
 
     def _cell(self, runs: Sequence[RunReport]) -> Cell | None:
         work, (*older, latest) = self._work, runs
-        cell = self._run(latest)
+        cell = self.run(latest)
         held = [holder for run in runs for holder in self._held(run)]
         if work.lost:
             family = [member for run in runs for member in self._family(run)]
@@ -79,7 +93,7 @@ class _Builder:
         for run in older:
             is_unfinished = self._is_unfinished(run)
             if is_unfinished or self._last_active(run) > latest.started_at:
-                earlier = self._run(run)
+                earlier = self.run(run)
                 if is_unfinished or earlier.state == "failed":
                     cell.earlier_runs.append(earlier)
         left = sum((run.counts + run.nested for run in cell.earlier_runs), Counts())
@@ -88,10 +102,14 @@ class _Builder:
         cell.gpus = self._gpus([holding for run in runs for holding in self._active(run)])
         cell.held = held
         cell.advice = old_code_wording.advice(_old_code(work, runs))
-        has_work = cell.functions or cell.nested.total or cell.workloads or cell.failed_actors
-        return cell if has_work or cell.earlier_runs or cell.waiting or held else None
+        # An earlier run's actor may be paused with no unfinished call.
+        listed = {pause.id for earlier in cell.earlier_runs for pause in earlier.pauses}
+        cell.pauses = [
+            pause for run in runs for pause in self._pauses(run) if pause.id not in listed
+        ]
+        return cell if _has_work(cell) or cell.earlier_runs or cell.waiting or held else None
 
-    def _run(self, run: RunReport) -> Cell:
+    def run(self, run: RunReport) -> Cell:
         """Builds the part of a cell that one run accounts for."""
         work, family, active = self._work, self._family(run), self._active(run)
         functions = _functions(run, is_lost=bool(work.lost))
@@ -114,19 +132,32 @@ class _Builder:
             functions=functions,
             waiting=[wording.waiting(wait) for wait in waits],
             earlier=Counts(),
-            nested=_as_cancelled(nested.counts) if work.lost else nested.counts,
+            nested=as_cancelled(nested.counts) if work.lost else nested.counts,
             held=[],
             gpus=self._gpus(active),
             started_at=run.started_at,
             ended_at=None if None in ends else max(end or 0 for end in ends),
             expected_end=None if work.lost or _is_stalled(waits, active) else run.expected_end,
             partial=self._problem or _unresponsive(work, active) if is_unfinished else None,
+            pauses=self._pauses(run),
             lost=work.lost,
         )
         if not cell.partial and nested.counts.total and work.nested_is_partial:
             cell.partial = wording.NESTED_IS_PARTIAL
         cell.state = _state(cell)
         return cell
+
+    def _pauses(self, run: RunReport) -> list[Pause]:
+        work, pauses = self._work, []
+        for member in () if work.lost else self._family(run):
+            for pause in (reported.model_copy(deep=True) for reported in member.pauses):
+                if cell := pause.frame.cell:
+                    cell.kernel_id, cell.path = work.kernel_id, work.path
+                for holding in self._snapshot.holdings:
+                    if holding.pid == pause.pid:
+                        pause.resources, pause.gpus = holding.holder.resources, holding.gpus
+                pauses.append(pause)
+        return pauses
 
     def _workloads(self, run: RunReport) -> tuple[list[Workload], list[Wait]]:
         """Returns a run's workloads, and those of their waits that no part's note explains."""
@@ -202,11 +233,16 @@ class _Builder:
         return held
 
 
+def _has_work(cell: Cell) -> bool:
+    parts = cell.functions, cell.nested.total, cell.workloads, cell.failed_actors, cell.pauses
+    return any(parts)
+
+
 def _functions(run: RunReport, *, is_lost: bool) -> list[FunctionProgress]:
     functions: dict[str, FunctionProgress] = {}
     for group in run.groups:
         new = FunctionProgress(name=group.name, actor_class=group.actor_class, counts=Counts())
-        counts = _as_cancelled(group.counts) if is_lost else group.counts
+        counts = as_cancelled(group.counts) if is_lost else group.counts
         functions.setdefault(group.name, new).counts += counts
     return list(functions.values())
 
@@ -264,6 +300,6 @@ def _unresponsive(work: KernelWork, own: Sequence[Holding]) -> str | None:
     return None
 
 
-def _as_cancelled(counts: Counts) -> Counts:
+def as_cancelled(counts: Counts) -> Counts:
     cancelled = counts.cancelled + counts.unfinished
     return Counts(finished=counts.finished, failed=counts.failed, cancelled=cancelled)

@@ -6,10 +6,12 @@ from typing import Literal
 
 from . import wording
 from .facts import FailureCause, FailureEvent, GpuProblem
+from .wire import Record
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*m")
 _EXCEPTION_LINE = re.compile(r"^[A-Za-z_][\w.]*(?::(?!:).*)?$", re.MULTILINE)
 _NUMBER_OR_ID = re.compile(r"0x[0-9a-f]+|[0-9a-f]{16,}|\d+(?:\.\d+)?")
+_NUMBER_OR_GAP = re.compile(f"({_NUMBER_OR_ID.pattern}|…)")
 _NO_DEVICE = re.compile(
     r"no CUDA(?:-capable)? (?:GPUs? are|device is)|Found no NVIDIA driver|not compiled with CUDA"
     r"|torch\.cuda\.is_available\(\) is False|CUDA_ERROR_NO_DEVICE|cudaErrorNoDevice"
@@ -38,6 +40,15 @@ _ACTOR_EVENTS: dict[str, FailureEvent] = {
     "exit_actor() is called": "actor_exited",
     "killed by `ray.kill`": "actor_killed",
 }
+
+
+class Capture(Record):
+    """What a worker of the local cluster tells of a task that raised."""
+
+    traceback: str
+    function: str
+    variables: dict[str, str]
+    arguments: str | None
 
 
 @dataclass(frozen=True)
@@ -131,6 +142,14 @@ class Failure:
             if simulated:
                 return "device_simulated"
         return None
+
+
+def common_wording(one: str, other: str) -> str:
+    """Returns the first message with `…` for each number in which the second differs."""
+    ours, theirs = _NUMBER_OR_GAP.split(one), _NUMBER_OR_GAP.split(other)
+    if len(ours) != len(theirs):
+        return one
+    return "".join(a if a == b else "…" for a, b in zip(ours, theirs, strict=True))
 
 
 Outcome = Literal["finished", "unverified", "cancelled"] | Failure

@@ -22,6 +22,8 @@ class Submission(Record):
     """The script's path in the package, and then its arguments."""
     package: str
     """The path of a zip file of the working directory, named as Ray names its packages."""
+    source: str = ""
+    """The code of the cell that submits it, for the history."""
     gpus: float = 0
     cpus: float = 0
     packages: list[str] = []

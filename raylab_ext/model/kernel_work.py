@@ -35,6 +35,8 @@ class KernelWork:
     lost: str | None = None
     is_silent: bool = False
     """Whether the kernel failed to answer the latest poll."""
+    location: str = ""
+    """The absolute path of its notebook or script."""
 
     def cell(self, run: RunReport | None) -> CellRef:
         return CellRef(

@@ -307,6 +307,41 @@ class Workload(Progress):
     """An application's route prefix."""
 
 
+class Frame(Record):
+    """One call in a stack or a traceback."""
+
+    function: str
+    file: str
+    line: int
+    """If the code is a cell's, the line in that cell."""
+    source: str = ""
+    """That line's text, if it is known."""
+    cell: CellRef | None = None
+    """The cell that has the code."""
+    is_internal: bool = False
+    """Whether the code is Ray's or RayLab's."""
+    followed_by: str = ""
+    """What the traceback says between this frame and the next, such as the exception."""
+
+
+class Pause(Record):
+    """A task, actor or rank that waits in the debugger."""
+
+    id: str
+    task_id: str
+    name: str
+    rank: int | None = None
+    pid: int
+    frame: Frame
+    error: str | None = None
+    """The exception that it failed with. Null at a breakpoint."""
+    is_stepping: bool = False
+    """Whether a command such as `next` has let it run on from `frame`."""
+    resources: dict[str, float] = {}
+    """What it holds meanwhile, once Ray lists that."""
+    gpus: list[str] = []
+
+
 class Cell(CellRef, Progress):
     """The work of a cell's latest run, and what its earlier runs left alive.
 
@@ -346,10 +381,53 @@ class Cell(CellRef, Progress):
     """When the latest run's last task ended."""
     expected_end: float | None
     advice: list[Advice] = []
+    pauses: list[Pause] = []
     partial: str | None
     """Which detail is incomplete."""
     lost: str | None
     """Why the work is gone, if its kernel or cluster is. Unfinished tasks count as cancelled."""
+
+
+class SavedRun(Cell):
+    """A run or a job in the history. If it was cut off, `lost` says why."""
+
+    source: str = ""
+    """The cell's code when it ran, up to 10,000 characters."""
+    profile: str
+    simulated: bool
+    existing: bool
+    """Whether someone else ran its cluster."""
+    saved_at: float = 0
+    is_live: bool = False
+    """Whether it is still running, under this server or another."""
+    job: "Job | None" = None
+
+
+class HistoryPage(Record):
+    """The answer to `GET history`."""
+
+    runs: list[SavedRun]
+    """The newest come first."""
+    has_more: bool = False
+    problem: Problem | None = None
+    """Why runs can't be saved or read."""
+
+
+class PromptRequest(Request):
+    """The body of `POST prompt`."""
+
+    kernel_id: str = Field(max_length=200)
+    pause: str = Field(max_length=200)
+    """The `id` of a `Pause`."""
+    command: str = Field(max_length=10_000, pattern=r"^[^\x00-\x08\x0a-\x1f]*$")
+    """One line for pdb."""
+
+
+class Prompt(Record):
+    """A debugger's session so far."""
+
+    text: str
+    """The last 100 KB of its commands and output."""
 
 
 class CancelRequest(Request):
@@ -393,6 +471,11 @@ class Task(Record):
     name: str
     state: TaskState
     job_id: str
+    arguments: str | None = None
+    """In short form, such as `path='data/09.csv'`. Null if they were not kept."""
+    error: str | None = None
+    """The line that names its failure."""
+    paused: bool = False
     is_nested: bool = False
     """Whether another task submitted it. These follow the run's own tasks."""
     rank: int | None = None
@@ -416,24 +499,63 @@ class TaskPage(Record):
     """How many match the filter."""
 
 
+class ErrorMessage(Record):
+    """Failures with exactly the same message."""
+
+    text: str
+    count: int
+    tasks: list[Task]
+    """The first ten."""
+
+
 class ErrorGroup(Record):
-    """Failures with one cause."""
+    """Failures whose messages differ at most in their numbers."""
 
     cause: str
+    """Numbers that differ are replaced by `…`."""
     function: str
     count: int
     task_id: str
     """The first task that failed this way."""
     traceback: str
+    """That of the first task, like `frames` and `variables`."""
     hint: str
+    tasks: list[str] = []
+    """The ids of the first 1,000 tasks."""
+    messages: list[ErrorMessage] = []
+    """The first 50 different messages."""
+    frames: list[Frame] = []
+    variables: dict[str, str] = {}
+    """The local variables of the innermost frame of the user's own code, in short form."""
+    variables_of: str = ""
+    """That frame's function."""
 
 
 class TaskLog(Record):
-    """The end of what a task printed."""
+    """The end of what a task printed, with its colour codes."""
 
     out: str
     err: str
     truncated: bool
+    note: str = ""
+    """What it has besides that task's lines, if anything."""
+    downloads: dict[str, str] = {}
+    """Where all of `out` and of `err` is, relative to the dashboard."""
+
+
+class ThreadStack(Record):
+    """What one thread of a running task is doing."""
+
+    name: str
+    frames: list[Frame]
+    """The innermost comes last."""
+
+
+class Sample(Record):
+    """A stack that a profile found, without Ray's and RayLab's outer frames."""
+
+    frames: list[Frame]
+    count: int
 
 
 class GpuProcess(Record):
@@ -549,6 +671,8 @@ class Update(Record):
     """The id of the cluster that a bare `%ray_init` means. That cluster may not be running."""
     nodes: list[NodeUsage] | None = None
     jobs: list[Job] | None = None
+    history_version: int | None = None
+    """Changes when a run in the history has ended, or was moved or deleted."""
     cells: list[Cell] = []
     """In a `change`, the cells that changed."""
     removed: list[CellRef] = []

@@ -341,9 +341,7 @@ _FAILURE_HINTS: dict[facts.FailureEvent | facts.GpuProblem, str] = {
     "actor_killed": "Create it again.",
     "actor_died": "Create it again, or give it max_restarts.",
     "out_of_memory": "Run fewer at once: reserve with @ray.remote(memory=...), or raise num_cpus.",
-    "worker_died": (
-        "If the logs show no crash, the system may have killed it for using too much memory."
-    ),
+    "worker_died": "Its log has what it printed last.",
     "memory_unreserved": "It reserved no GPU, so it shared one with other work. Add num_gpus=1.",
     "memory_shared": "Tasks with a fraction of a GPU share its memory. Raise num_gpus.",
     "memory_full": "The GPU's memory ran out. Use a smaller batch or model, or lower precision.",
@@ -363,6 +361,21 @@ def failure_cause(cause: facts.FailureCause) -> str:
     if cause.event == "other":
         return cause.error_type.replace("_", " ").capitalize()
     return _FAILURE_CAUSES[cause.event]
+
+
+def crash(reason: str) -> tuple[str, str]:
+    """Returns the cause and the hint for a worker whose log has Python's report of a crash."""
+    return f"The worker process crashed: {reason}", "The fault is in native code that it called."
+
+
+def first_crashed(reason: str) -> str:
+    return f"The first of them crashed in native code: {reason}."
+
+
+NO_CRASH_REPORT = (
+    "The log reports no crash. Either the task's code ended the process, as os._exit does, or "
+    "something killed it, as the system does when memory runs out."
+)
 
 
 def failure_hint(problem: facts.FailureEvent | facts.GpuProblem) -> str:

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from .old_code import OldCode
-from .wire import Counts, Holder, Part, Progress, Record, Workload, WorkloadKind
+from .wire import Counts, Holder, Part, Pause, Progress, Record, Workload, WorkloadKind
 
 Amounts = dict[str, float]
 Kind = Literal["plain", "any_of", "whole_node", "gang"]
@@ -179,6 +179,9 @@ class RunReport(Record):
     """What its tasks gave to `report`."""
     ranks: list[PartReport] = []
     """The ranks of its latest `distributed` call."""
+    pauses: list[Pause] = []
+    source: str = ""
+    """The cell's code."""
 
     @property
     def label(self) -> str:

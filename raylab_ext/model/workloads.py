@@ -89,7 +89,8 @@ def _locate(part: Part, report: PartReport, snapshot: ClusterSnapshot) -> None:
     if len(report.actor_ids) == 1:
         part.task_id = part.task_id or creation_task_id(ids[0])
     holdings = [snapshot.holdings_by_id[id_] for id_ in ids if id_ in snapshot.holdings_by_id]
-    part.gpus = part.gpus or list(dict.fromkeys(g for holding in holdings for g in holding.gpus))
+    labels = {gpu for holding in holdings for gpu in holding.gpus}
+    part.gpus = part.gpus or sorted(labels, key=lambda label: (len(label), label))
     if len(ids) == len(holdings) == 1 and report.state in UNFINISHED:
         (holding,) = holdings
         part.node = part.node or holding.node_name

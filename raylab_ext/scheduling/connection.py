@@ -1,9 +1,11 @@
 """The state that scheduling keeps for one Ray job: its broker, its functions and the nodes."""
 
+import inspect
 import threading
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ..compat import brokered, client
 from ..compat.cluster_state import addable_nodes, read_nodes
 from ..model.work import Node, Spec
+from ..worker.short_form import describe_arguments
 from .shipped.broker import Broker
 from .shipped.serialization import Call
 
@@ -80,9 +83,19 @@ class Connection:
         arguments = (args, kwargs) if is_simple else ray.put((args, kwargs))
         return Call(target, arguments, list(refs), list(refs.values()), num_returns)
 
-    def announce(self, spec: Spec, result: Any, call: Call) -> None:
+    def announce(self, spec: Spec, result: Any, call: Call, arguments: str) -> None:
         """Reports a call on the broker to the kernel's tracker as a task of the user's."""
-        brokered.announce(spec, result, call.dependencies, self.broker)
+        brokered.announce(spec, result, call.dependencies, arguments, self.broker)
+
+
+def arguments_of(
+    target: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, is_method: bool = False
+) -> str:
+    """Describes a call's arguments. If `target` has no signature, they get no names."""
+    parameters = []
+    with suppress(ValueError, TypeError):
+        parameters = list(inspect.signature(target).parameters.values())
+    return describe_arguments(parameters[1:] if is_method else parameters, args, kwargs)
 
 
 def connection() -> Connection:

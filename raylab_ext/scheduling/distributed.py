@@ -17,7 +17,7 @@ from ..model import wording
 from ..model.errors import RayLabError
 from ..model.feasibility import why_gang_impossible
 from ..model.work import Spec
-from .connection import Connection, connection
+from .connection import Connection, arguments_of, connection
 from .options import Nodes, Options, decide_with_nodes, take_retries, unsupported
 
 _PER_RANK = (
@@ -66,14 +66,14 @@ class Distributed:
 
         decide_with_nodes(check_room)
         job, shape = connection(), (size, dict(spec.resources), for_broker(target, options))
-        call = job.call(target, args, kwargs)
+        call, arguments = job.call(target, args, kwargs), arguments_of(target, args, kwargs)
         if inspect.isclass(target):
             group_id = uuid.uuid4().hex
             ref = job.broker.create_group.remote(group_id, call, shape)
-            job.announce(spec, ref, call)
+            job.announce(spec, ref, call, arguments)
             return Group(job, target, group_id, ref)
         ref = job.broker.gang.remote(call, shape, retries)
-        job.announce(spec, ref, call)
+        job.announce(spec, ref, call, arguments)
         return ref
 
 
@@ -105,7 +105,9 @@ class Group:
             raise RayLabError("detached", "This group ended with its cluster.", "Create it again.")
         call = job.call(method, args, kwargs)
         self._after[1] = ref = job.broker.call_group.remote(self._id, call, name, self._after)
-        job.announce(Spec(name, name, actor_id=self._id, kind="gang"), ref, call)
+        is_method = inspect.isfunction(inspect.getattr_static(self._class, method, None))
+        arguments = arguments_of(getattr(self._class, method), args, kwargs, is_method=is_method)
+        job.announce(Spec(name, name, actor_id=self._id, kind="gang"), ref, call, arguments)
         return ref
 
 

@@ -15,7 +15,7 @@ from ..model.cards import shares
 from ..model.feasibility import EPSILON, could_run
 from ..model.units import to_bytes
 from ..model.work import GPU_MEMORY_LABEL, NODE_ID_LABEL, Kind, Spec
-from .connection import connection
+from .connection import arguments_of, connection
 from .options import (
     RAYLAB_OPTIONS,
     Nodes,
@@ -142,9 +142,8 @@ class Remote:
         method = getattr(job.broker, kind).options(num_returns=max(1, count))
         result = method.remote(tuple(call), requests, tuple(retries))
         alternatives = tuple(spec_of(name, target.__name__, options) for options in requests)
-        job.announce(
-            Spec(name, target.__name__, kind=kind, alternatives=alternatives), result, call
-        )
+        spec = Spec(name, target.__name__, kind=kind, alternatives=alternatives)
+        job.announce(spec, result, call, arguments_of(target, args, kwargs))
         return result if count else None
 
     def _create_actor(self, args: Any, kwargs: Any) -> Any:

@@ -42,6 +42,8 @@ class JobList:
         """The Ray job ids of the drivers of the submitted jobs that are active."""
         self.programs: dict[str, str] = {}
         """The name of each active submitted job that has a driver, by its Ray job id."""
+        self.driver_ids: dict[str, str] = {}
+        """The Ray job id of each submitted job that has had a driver, by its submission id."""
         self.cells: dict[str, CellRef] = {}
         """The cell that submitted each job, by its submission id and by its driver's Ray job id."""
         self.notebook_paths: dict[str, str] = {}
@@ -96,6 +98,7 @@ class JobList:
         self.jobs = jobs[:_MOST_LISTED]
         self.submitted_job_ids = {row["job_id"] for row, job in own if job.is_active}
         self.programs = {r["job_id"]: job.name for r, job in own if job.is_active and r["job_id"]}
+        self.driver_ids = {job.id: row["job_id"] for row, job in own if row["job_id"]}
         self.cells = {
             id_: job.cell for row, job in own if job.cell for id_ in (job.id, row["job_id"]) if id_
         }

@@ -116,7 +116,7 @@ class JobTasks(ABC):
         wanted = set(missing)
         for row in details:
             if row["state"] == "FAILED" and row["task_id"] in wanted:
-                self._failures[_attempt(row)] = _failure(row)
+                self._failures[_attempt(row)] = failure_of(row)
         found = [(row, self._failures.get(_attempt(row))) for row in failed]
         return [
             (row, failure)
@@ -156,6 +156,6 @@ def _attempt(row: Row) -> tuple[str, int]:
     return row["task_id"], row["attempt_number"]
 
 
-def _failure(row: Row) -> Failure:
+def failure_of(row: Row) -> Failure:
     failure = Failure(row["error_type"] or "", row["error_message"] or "")
     return failure.in_constructor() if is_constructor(row) else failure

@@ -37,6 +37,7 @@ class AttachedKernel:
         """The run that created each actor, even one that has died since."""
         self.reported_at = 0.0
         self._rate = 0.0
+        self._changed_runs: set[int] = set()
 
     @property
     def has_high_task_rate(self) -> bool:
@@ -65,8 +66,15 @@ class AttachedKernel:
         self.unverified = report.unverified
         runs.update({run.run_id: run for run in report.runs})
         self.creators.update({a.id: run.run_id for run in report.runs for a in run.actors})
+        self._changed_runs.update(run.parent_id or run.run_id for run in report.runs)
         for run_id in report.dropped:
             runs.pop(run_id, None)
+            self._changed_runs.discard(run_id)
+
+    def take_changed_runs(self) -> set[int]:
+        """The cells' executions that have been reported since the last call."""
+        changed, self._changed_runs = self._changed_runs, set()
+        return changed
 
     def cell(self, run_id: int) -> CellRef | None:
         run = self.work.runs.get(run_id)

@@ -65,7 +65,7 @@ class Poller:
         self._pace = _SHARED_PACE if is_shared else _PRIVATE_PACE
         self._live: list[Callable[[], None]] = []
         self._periodic: list[_Periodic] = []
-        self._has_answered = False
+        self.has_answered = False
         self._active_at: float | None = time.monotonic()
         """When work was last seen or reported. It is None once that work has settled."""
         self._changed_at = self._polled_at = 0.0
@@ -117,7 +117,7 @@ class Poller:
         while True:
             if not self.is_live:
                 await self._wait_until_due()
-            began, was_starting = time.monotonic(), not self._has_answered
+            began, was_starting = time.monotonic(), not self.has_answered
             self._activity.clear()
             await self.refresh()
             if was_starting or any(kernel.work.is_silent for kernel in self._reader.drivers):
@@ -160,7 +160,7 @@ class Poller:
     async def _try_poll(self, *, is_full: bool) -> RayLabError | None:
         hint = f"It may be overloaded. {if_it_lasts(is_owned=self._is_owned)}"
         late = RayLabError("dashboard_unavailable", "Ray is slow to answer.", hint)
-        delay = _LATE_AFTER if self._has_answered else _FIRST_LATE_AFTER
+        delay = _LATE_AFTER if self.has_answered else _FIRST_LATE_AFTER
         timer = asyncio.get_running_loop().call_later(delay, self._publish, late)
         try:
             await self._poll(is_full=is_full)
@@ -174,7 +174,7 @@ class Poller:
             return RayLabError("internal", f"RayLab can't read Ray's state: {error!r}.")
         finally:
             timer.cancel()
-        self._has_answered = True
+        self.has_answered = True
         return None
 
     async def _poll(self, *, is_full: bool) -> None:

@@ -1,7 +1,8 @@
 """Run Ray's worker, and note the facts about each task that Ray reports late or not at all.
 
 Ray reports which GPU a task holds only every 15 seconds, so each assignment is logged. For a driver
-with RayLab, `task_events` adds each task's start, its output and its children.
+with RayLab, `task_events` adds each task's start, its output and its children, `failures` the
+variables of one that fails, and `debugging` a prompt.
 
 This runs in the task's Python as a program, and imports only its own directory of RayLab. Its first
 argument says whether to mark the output, which only a driver with RayLab can read. Ray's command
@@ -44,12 +45,18 @@ def observe(directory: str, undo: ExitStack, *, marks_output: bool) -> None:
     _call_before(utils, "set_visible_accelerator_ids", note_assignment, undo)
     if marks_output:
         events = _sibling("task_events")
-        file = events.events_file(directory, os.environ.get("RAY_JOB_ID", ""))
-        writer = events.TaskEventWriter(file, global_worker)
+        job_id = os.environ.get("RAY_JOB_ID", "")
+        writer = events.TaskEventWriter(events.events_file(directory, job_id), global_worker)
         _call_before(utils, "set_visible_accelerator_ids", writer.before_loading, undo)
         _call_before(Worker, "record_task_log_start", writer.before_task, undo)
         _call_before(Worker, "record_task_log_end", writer.after_task, undo)
         writer.watch_submissions()
+        debugging = _sibling("debugging").Debugging(directory, job_id, writer)
+        failures = _sibling("failures").FailureReporter(writer, debugging, global_worker)
+        _call_before(Worker, "record_task_log_end", debugging.after_task, undo)
+        _call_before(Worker, "record_task_log_end", failures.after_task, undo)
+        failures.watch()
+        debugging.watch_breakpoints()
 
 
 def refresh(directory: str, undo: ExitStack) -> None:

@@ -2,8 +2,11 @@
 
 Each worker appends lines to a file that its job's driver has created, and reads:
 
-    child <the parent's task id> <the child's task id>
+    child <the parent's task id> <the child's task id> <its arguments, as JSON>
     start <pid> <task id> <the id in its marker> <`alone` or `concurrent`> <name>
+    failed <task id> <its traceback and variables, as JSON>
+
+`debugging.py` adds the events of the debugger.
 
 Ray forwards output with the name in the log's latest marker, so a task's id is added to that name.
 A task writes no marker if nothing has been printed since the previous one, and takes that one over.
@@ -11,6 +14,7 @@ What follows a marker therefore belongs to the last task that started under it.
 """
 
 import functools
+import json
 import os
 import stat
 import sys
@@ -21,8 +25,9 @@ from pathlib import Path
 from typing import Any
 
 from .log_monitor import MARKER_START, TASK_SEPARATOR
+from .short_form import describe_submission
 
-CHILD, START, ALONE = "child", "start", "alone"
+CHILD, START, FAILED, ALONE = "child", "start", "failed", "alone"
 _OWN_PREFIX, _BROKER = "_raylab", "_raylab_Broker"
 _CONSTRUCTOR_PREFIX = "f" * 16
 _TASK_ID_LENGTH = 48  # An object's id begins with the id of the task that returns it.
@@ -44,6 +49,15 @@ class TaskEventWriter:
         self._marker = self._latest = self._latest_name = ""
         self._running: set[str] = set()
         self._is_broker = False
+
+    @property
+    def latest_name(self) -> str:
+        return self._latest_name
+
+    def current_task(self, latest: str | None = None) -> str:
+        """In a thread that the user started, Ray makes up an id. The latest task's is used then."""
+        current = str(self._worker.core_worker.get_current_task_id().hex())
+        return current if current in self._running else self._latest if latest is None else latest
 
     def before_loading(self) -> None:
         """Call this before Ray loads a function or a class, which can take seconds and print."""
@@ -81,10 +95,9 @@ class TaskEventWriter:
             # it does create an actor.
             if not (self._is_broker or options.get("get_if_exists")):
                 with suppress(Exception):
-                    current = self._worker.core_worker.get_current_task_id().hex()
-                    # In a thread that the user started, Ray makes up an id.
-                    if parent := current if current in self._running else latest:
-                        self._append(f"{CHILD} {parent} {child_of(result)}")
+                    if parent := self.current_task(latest):
+                        arguments = describe_submission(positional[0], positional[1:], options)
+                        self.append(f"{CHILD} {parent} {child_of(result)} {json.dumps(arguments)}")
             return result
 
         setattr(owner, name, submit)
@@ -104,7 +117,7 @@ class TaskEventWriter:
 
     def _note_start(self, marker: str) -> bool:
         company = "concurrent" if self._running else ALONE
-        return self._append(
+        return self.append(
             f"{START} {os.getpid()} {self._latest} {marker} {company} {self._latest_name}"
         )
 
@@ -125,7 +138,7 @@ class TaskEventWriter:
         if all(stat.S_ISREG(log.st_mode) for log in before):  # Logs that Ray rotates are pipes.
             self._sizes = [log.st_size + size for log, size in zip(before, written, strict=True)]
 
-    def _append(self, line: str) -> bool:
+    def append(self, line: str) -> bool:
         """The file is opened each time, because the driver replaces it when it is large."""
         try:
             file = os.open(self._path, os.O_WRONLY | os.O_APPEND)

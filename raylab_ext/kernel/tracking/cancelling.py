@@ -21,12 +21,7 @@ def cancel_cell(tracker: Tracker, message: CancelTasks) -> CancelResult:
     """A library stops its workload in its own way. Only force takes its tasks and actors away."""
     force = message.force
     with tracker.open() as ledger:
-        runs = [
-            run
-            for run in ledger.runs.values()
-            if run.execution.cell_id == message.cell_id
-            if message.run_id in (None, run.execution.root.serial)
-        ]
+        runs = runs_to_cancel(ledger, message)
         stops = [run.cancel_workload for run in runs if run.cancel_workload]
         entries = [
             e for run in runs if force or not run.cancel_workload for e in run.pending.values()
@@ -53,6 +48,15 @@ def cancel_cell(tracker: Tracker, message: CancelTasks) -> CancelResult:
                         release(ledger, run, id_)
     actors = {spec.actor_id for spec in specs if spec.actor_id and spec.kind == "plain"}
     return CancelResult(requested=len(entries) + len(stops), actors=sorted(actors))
+
+
+def runs_to_cancel(ledger: Ledger, message: CancelTasks) -> list[Run]:
+    return [
+        run
+        for run in ledger.runs.values()
+        if run.execution.cell_id == message.cell_id
+        if message.run_id in (None, run.execution.root.serial)
+    ]
 
 
 def release(ledger: Ledger, run: Run, id_: str) -> None:

@@ -1,14 +1,19 @@
 """Answer the service's questions about a kernel's work. `link.messages` describes each."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ...compat import cluster_state, tasks
 from ...link import messages
 from ...model.errors import RayLabError
-from ...model.wire import CancelResult, ErrorGroup, Task, TaskPage, TaskState
-from ...model.work import Owner, Spec
-from .cancelling import cancel_cell, release
+from ...model.failures import Capture
+from ...model.wire import CancelResult, ErrorGroup, Prompt, TaskPage, TaskState
+from ...model.work import Owner
+from .cancelling import cancel_cell, release, runs_to_cancel
 from .ledger import Ledger
+from .listing import TaskListing
+from .pauses import Pauses
 from .runs import RUNNING, STATES, WAITING, Run
 from .task_events import TaskEvents
 from .tracker import Tracker
@@ -77,7 +82,11 @@ class Controls:
     def cancel(self, message: messages.CancelTasks) -> CancelResult:
         with self._tracker.open() as ledger:
             _find_run(ledger, message)
-        return cancel_cell(self._tracker, message)
+        result = cancel_cell(self._tracker, message)
+        if self._events:
+            with self._tracker.open() as ledger:
+                self._events.pauses.cancel(runs_to_cancel(ledger, message), message.task_id)
+        return result
 
     def end(self, message: messages.EndWork) -> None:
         tasks.end(message.endings)
@@ -98,56 +107,51 @@ class Controls:
         with self._tracker.open() as ledger:
             run = _find_run(ledger, message)
             wanted = {STATES.index(state) for state in message.states or STATES}
-            indices, total = run.indices(wanted, message.offset, message.limit)
-            page = [
-                Task(
-                    id=task_id,
-                    rank=rank,
-                    index=index,
-                    name=run.group(index).spec.name,
-                    state=state,
-                    job_id=self._job_id,
-                )
-                for index in indices
-                for rank, task_id, state in _bodies(ledger, run, index)
-            ]
-            return TaskPage(tasks=page, total=total)
+            listing = TaskListing(ledger, run, self._job_id)
+            return listing.page(*run.indices(wanted, message.offset, message.limit))
+
+    def started(self, message: messages.ListStartedTasks) -> TaskPage:
+        with self._tracker.open() as ledger:
+            run = _find_run(ledger, message)
+            return TaskListing(ledger, run, self._job_id).page(*run.started(message.limit))
 
     def errors(self, message: messages.ListErrors) -> list[ErrorGroup]:
         with self._tracker.open() as ledger:
-            causes = sorted(_find_run(ledger, message).causes.values(), key=lambda c: -c.count)
-            return [
-                ErrorGroup(
-                    cause=cause.first.cause,
-                    function=cause.spec.function,
-                    count=cause.count,
-                    task_id=ledger.broker_tasks.body(cause.task_id.hex()),
-                    traceback=cause.first.traceback,
-                    hint=cause.first.hint(_gpus(ledger, cause.spec), self._simulated),
-                )
-                for cause in causes
-            ]
+            listing = TaskListing(ledger, _find_run(ledger, message), self._job_id)
+            return listing.errors(message.task_id, simulated=self._simulated)
+
+    def arguments(self, message: messages.GetArguments) -> dict[str, str]:
+        captures = self.captures(messages.GetCaptures(task_ids=message.task_ids))
+        with self._tracker.open() as ledger:
+            found = {id_: ledger.recent_arguments(bytes.fromhex(id_)) for id_ in message.task_ids}
+        found |= {id_: capture.arguments for id_, capture in captures.items() if not found[id_]}
+        return {id_: arguments for id_, arguments in found.items() if arguments is not None}
+
+    def captures(self, message: messages.GetCaptures) -> dict[str, Capture]:
+        if not (events := self._events):
+            return {}
+        with self._tracker.open() as ledger:
+            events.read(ledger)
+            return {id_: capture for id_ in message.task_ids if (capture := events.capture(id_))}
+
+    def prompt(self, message: messages.ReadPrompt) -> Prompt:
+        with self._open_pauses() as pauses:
+            return pauses.read(message.pause_id)
+
+    def enter(self, message: messages.EnterCommand) -> None:
+        with self._open_pauses() as pauses:
+            pauses.enter(message.pause_id, message.command)
+
+    @contextmanager
+    def _open_pauses(self) -> Iterator[Pauses]:
+        if not self._events:
+            raise RayLabError("not_found", "No task pauses for RayLab's debugger on this cluster.")
+        with self._tracker.open() as ledger:
+            self._events.read(ledger)
+            yield self._events.pauses
 
 
 def _find_run(ledger: Ledger, message: messages.AboutRun) -> Run:
     if run := ledger.runs.get(message.run_id) if message.run_id else ledger.latest(message.cell_id):
         return run
     raise RayLabError("not_found", "That cell has submitted nothing to Ray.")
-
-
-def _bodies(ledger: Ledger, run: Run, index: int) -> list[tuple[int | None, str, TaskState]]:
-    """The rank, if there is one, the id and the state of each task that runs a call."""
-    call_id, state = run.task_id(index).hex(), STATES[run.state(index)]
-    # The ranks that were still running when another failed have been stopped.
-    of_running = "cancelled" if state == "failed" else state
-    return [
-        (rank.number, rank.task_id, of_running if rank.state == "running" else rank.state)
-        for rank in ledger.broker_tasks.gang(call_id)
-    ] or [(None, ledger.broker_tasks.body(call_id), state)]
-
-
-def _gpus(ledger: Ledger, spec: Spec) -> float | None:
-    if not spec.actor_id:
-        return max(dict(one.resources).get("GPU", 0) for one in (spec, *spec.alternatives))
-    creator = ledger.holder_of(spec.actor_id)
-    return creator.actors[spec.actor_id].demand.resources.get("GPU", 0) if creator else None

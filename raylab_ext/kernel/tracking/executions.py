@@ -14,6 +14,7 @@ from typing import Any
 from ...compat.patches import Patches
 from ...model.wire import WorkloadKind
 
+_MAX_SOURCE = 10_000
 _serials = itertools.count(1)
 
 
@@ -23,6 +24,7 @@ class CellExecution:
     execution_count: int | None = None
     request: Any = None
     """The header of the execute request, or None if the front end would ignore late output."""
+    source: str = ""
     serial: int = field(default_factory=lambda: next(_serials))
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     parent: "CellExecution | None" = None
@@ -60,6 +62,13 @@ def cell_number() -> int | None:
     The shell's `execution_count` is that number up to IPython 9.7, and the next cell's after it.
     """
     return int(shell.displayhook.prompt_count) if (shell := ipython()) else None
+
+
+def cell_source() -> str:
+    """The start of the running cell's code, or nothing outside a kernel."""
+    kernel = getattr(ipython(), "kernel", None)
+    request = kernel.get_parent() if kernel else {}
+    return str(request.get("content", {}).get("code", ""))[:_MAX_SOURCE]
 
 
 class CellExecutions:
@@ -113,7 +122,7 @@ class CellExecutions:
         request = kernel.get_parent() if kernel else {}
         cell_id = cell_id or request.get("metadata", {}).get("cellId")
         header = request.get("header") if cell_id else None
-        self.latest = CellExecution(cell_id or f"cell-{count}", count, header)
+        self.latest = CellExecution(cell_id or f"cell-{count}", count, header, cell_source())
         self._context.set(self.latest)
 
     def _wrap_thread_start(self, original: Any) -> Any:

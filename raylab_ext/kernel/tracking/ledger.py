@@ -5,6 +5,7 @@ The ledger does no I/O and is not thread-safe.
 """
 
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from .runs import CANCELLED, FAILED, FINISHED, RUNNING, WAITING, Pending, Run
 
 _MAX_CALLED_ACTORS = 10_000
 _MAX_NESTED = 50_000
+_MAX_ARGUMENTS = 20_000
 _ACTOR_ID = slice(8, None)  # The id of an actor's task ends with the id of the actor.
 _CONSTRUCTOR_PREFIX = b"\xff" * 8  # The id of the task that constructs an actor begins with this.
 
@@ -45,6 +47,8 @@ class Ledger:
         self._last_run_by_actor: FIFOCache[bytes, Run] = FIFOCache(_MAX_CALLED_ACTORS)
         self.nested: FIFOCache[bytes, int] = FIFOCache(_MAX_NESTED)
         """The serial number of the run that each known nested task descends from."""
+        self._arguments: OrderedDict[bytes, str] = OrderedDict()
+        """Those of the tasks that ended last, and of the latest nested tasks."""
         self._changed: set[Run] = set()
         self._unverified = 0
 
@@ -73,10 +77,11 @@ class Ledger:
         ref: Any,
         dependencies: Sequence[bytes] = (),
         is_stream: bool = False,
+        arguments: str = "",
     ) -> None:
         run = self._run(execution.for_library(spec.library))
         self.submissions += 1
-        entry = run.add(spec, task_id, ref, is_stream)
+        entry = run.add(spec, task_id, ref, is_stream, arguments)
         self._busy[run.execution.serial] = run
         if spec.actor_id:
             self._last_run_by_actor[task_id[_ACTOR_ID]] = run
@@ -109,7 +114,7 @@ class Ledger:
         run.set_workload(workload, self._clock())
 
     def note_change(self, run: Run) -> None:
-        """Have a run reported again, after its `progress` or its `ranks` have been set."""
+        """Have a run reported again, after its `progress`, `ranks` or `pauses` have been set."""
         self._changed.add(run)
 
     def set_old_code(self, run: Run, facts: list[OldCode]) -> None:
@@ -157,6 +162,21 @@ class Ledger:
         location = self.locate(bytes.fromhex(self.broker_tasks.call(task_id.hex())))
         return location[0] if location else None
 
+    def note_arguments(self, task_id: bytes, arguments: str) -> None:
+        self._arguments[task_id] = arguments
+        if len(self._arguments) > _MAX_ARGUMENTS:
+            self._arguments.popitem(last=False)
+
+    def recent_arguments(self, task_id: bytes) -> str | None:
+        return self._arguments.get(task_id)
+
+    def arguments(self, run: Run, index: int) -> str | None:
+        task_id = run.task_id(index)
+        if entry := run.pending.get(task_id):
+            return entry.arguments
+        failed = run.failed.get(index)
+        return failed.arguments if failed else self.recent_arguments(task_id)
+
     def rank_of(self, task_id: str) -> int | None:
         """Return the rank of a `distributed` call's body, or of any task of a rank's actor."""
         return self.broker_tasks.rank_of(task_id)
@@ -172,7 +192,8 @@ class Ledger:
         function = run.group(entry.index).spec.function
         if isinstance(outcome, Failure) and not outcome.is_success_of(function):
             state = FAILED
-            run.note_failure(entry.index, outcome)
+            run.note_failure(entry.index, outcome, entry.arguments)
+        self.note_arguments(task_id, entry.arguments)
         # A generator that raises looks finished, because Ray makes the exception its last item.
         if outcome == "unverified" or (entry.is_stream and state == FINISHED):
             self._unverified += 1
@@ -192,7 +213,7 @@ class Ledger:
             run, index = location
             run.move(index, CANCELLED if failure.is_cancellation else FAILED)
             if run.state(index) == FAILED:
-                run.note_failure(index, failure)
+                run.note_failure(index, failure, self.recent_arguments(task_id))
             self._changed.add(run)
 
     def set_running(self, task_ids: Iterable[bytes]) -> None:
@@ -241,7 +262,9 @@ class Ledger:
 
     def _prune(self) -> list[int]:
         """Drop the runs that are no longer needed, and return their serial numbers."""
-        dropped = runs_to_drop(self.runs.values(), self.pinned)
+        # A run with tasks is kept until its last state has been reported.
+        unreported = {run.execution.serial for run in self._changed if run.size}
+        dropped = runs_to_drop(self.runs.values(), {*self.pinned, *unreported})
         if dropped:
             self._latest = {id_: run for id_, run in self._latest.items() if run not in dropped}
             for actor_id, run in list(self._last_run_by_actor.items()):

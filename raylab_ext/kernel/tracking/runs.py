@@ -1,16 +1,18 @@
 """The tasks of one execution of a cell."""
 
 import math
+import sys
 from array import array
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
+from ...model.error_groups import ErrorGroups
 from ...model.failures import Failure
 from ...model.feasibility import fits
 from ...model.old_code import OldCode
-from ...model.wire import Counts, Progress, TaskState
+from ...model.wire import Counts, Pause, Progress, TaskState
 from ...model.work import (
     Actor,
     Amounts,
@@ -31,7 +33,10 @@ _NEARBY = 1000 * _ID_SIZE
 _MAX_NAMES = 50
 _EXACT_GROUPS = 200
 _MAX_GROUPS = 2000
-_MAX_CAUSES = 50
+_MAX_FAILED = 100_000
+_MAX_TRACEBACKS = 200
+_OLDEST_CANCELLED = 20
+"""This many cancelled tasks may have started without the ledger knowing it."""
 
 
 @dataclass
@@ -41,21 +46,21 @@ class Group:
     blocked: int = 0
 
 
-@dataclass
-class Cause:
-    first: Failure
-    task_id: bytes
-    spec: Spec
-    count: int = 0
+class FailedTask(NamedTuple):
+    arguments: str | None
+    cause: str
+    failure: Failure | None
+    """Only a run's first failures keep their tracebacks."""
 
 
 class Pending:
     """An unfinished task. Its ref is dropped when it ends, so that Ray can free the result."""
 
-    __slots__ = ("blockers", "dependents", "index", "is_stream", "ref", "run")
+    __slots__ = ("arguments", "blockers", "dependents", "index", "is_stream", "ref", "run")
 
-    def __init__(self, run: "Run", index: int, ref: Any, is_stream: bool) -> None:
+    def __init__(self, run: "Run", index: int, ref: Any, is_stream: bool, arguments: str) -> None:
         self.run = run
+        self.arguments = arguments
         self.index = index
         self.ref = ref
         self.is_stream = is_stream
@@ -77,7 +82,9 @@ class Run:
         self.started_at = self._working_since = self._last_end = now
         self.groups: list[Group] = []
         self.pending: dict[bytes, Pending] = {}
-        self.causes: dict[tuple[str, str], Cause] = {}
+        self.errors = ErrorGroups[int]()
+        self.failed: dict[int, FailedTask] = {}
+        self.pauses: list[Pause] = []
         self.actors: dict[str, Actor] = {}
         self.placement_groups: dict[str, PlacementGroup] = {}
         self.old_code: list[OldCode] = []
@@ -85,6 +92,8 @@ class Run:
         self.ranks: list[PartReport] = []
         self.workload: WorkloadReport | None = None
         self.cancel_workload: Callable[[], None] | None = None
+        self._interrupted: set[int] = set()
+        """The tasks that were cancelled as they ran."""
         self._ids = bytearray()
         self._last_found = 0
         self._states = bytearray()
@@ -121,13 +130,13 @@ class Run:
         if workload.state not in ("waiting", "running"):
             self.cancel_workload = None  # It would keep the library's objects alive.
 
-    def add(self, spec: Spec, task_id: bytes, ref: Any, is_stream: bool) -> Pending:
+    def add(self, spec: Spec, task_id: bytes, ref: Any, is_stream: bool, arguments: str) -> Pending:
         position = self._positions.get(spec)
         if position is None:
             position = self._group_position(spec)
         if self.groups[position].counts[FINISHED]:
             self._ended_at_refill = self.size - len(self.pending)
-        self.pending[task_id] = entry = Pending(self, self.size, ref, is_stream)
+        self.pending[task_id] = entry = Pending(self, self.size, ref, is_stream, arguments)
         self._ids += task_id
         self._states.append(WAITING)
         self._group_of.append(position)
@@ -165,9 +174,18 @@ class Run:
         total = sum(group.counts[state] for group in self.groups for state in states)
         start = offset if offset >= 0 else max(0, total + offset)
         matches: Iterator[int] = (i for i, state in enumerate(self._states) if state in states)
-        return list(islice(matches, start, start + limit)), total
+        return list(islice(matches, start, min(total, start + limit))) if total else [], total
+
+    def started(self, limit: int) -> tuple[list[int], int]:
+        """Return the latest tasks that may have started, and how many are known to have."""
+        latest, total = self.indices((RUNNING, FINISHED, FAILED), -limit, limit)
+        oldest, _ = self.indices((CANCELLED,), 0, _OLDEST_CANCELLED)
+        known = sorted({*latest, *self._interrupted})[-limit:]
+        return sorted({*known, *oldest}), total + len(self._interrupted)
 
     def move(self, index: int, state: int) -> None:
+        if state == CANCELLED and self._states[index] != WAITING:
+            self._interrupted.add(index)
         counts = self.group(index).counts
         counts[self._states[index]] -= 1
         counts[state] += 1
@@ -185,14 +203,11 @@ class Run:
             self._working_since = now
         self._peak_running = max(self._peak_running, running)
 
-    def note_failure(self, index: int, failure: Failure) -> None:
-        spec = self.group(index).spec
-        key = spec.function, failure.key
-        if key not in self.causes and len(self.causes) >= _MAX_CAUSES:
-            key, failure = ("", ""), Failure("OTHER_CAUSES", failure.traceback)
-        if key not in self.causes:
-            self.causes[key] = Cause(failure.shortened(), self.task_id(index), spec)
-        self.causes[key].count += 1
+    def note_failure(self, index: int, failure: Failure, arguments: str | None) -> None:
+        self.errors.add(self.group(index).spec.function, failure, index)
+        if len(self.failed) < _MAX_FAILED:
+            kept = failure.shortened() if len(self.failed) < _MAX_TRACEBACKS else None
+            self.failed[index] = FailedTask(arguments, sys.intern(failure.cause), kept)
 
     def report(self) -> RunReport:
         return RunReport(
@@ -222,6 +237,8 @@ class Run:
             workload=self.workload,
             progress=self.progress,
             ranks=self.ranks,
+            pauses=self.pauses,
+            source=self.execution.source,
         )
 
     def _expected_end(self) -> float | None:

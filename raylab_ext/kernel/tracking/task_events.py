@@ -1,5 +1,6 @@
 """Read what the local cluster's workers tell of their tasks. `worker/task_events.py` writes it."""
 
+import json
 import os
 import threading
 from collections.abc import Collection
@@ -10,16 +11,20 @@ from cachetools import FIFOCache
 
 from ...compat.patches import optional
 from ...model.errors import RayLabError
+from ...model.failures import Capture
 from ...model.work import creation_task_id
-from ...worker.task_events import ALONE, CHILD
+from ...worker.task_events import ALONE, CHILD, FAILED, START
 from .early_starts import EarlyStarts
 from .ledger import Ledger
+from .pauses import Pauses
 from .runs import Run
 from .tracker import Tracker
 
 _FEATURE = "follow what workers report of their tasks"
 _MAX_FILE_BYTES = 2**22
 _MAX_ENTRIES = 50_000
+_MAX_CAPTURED = 2**24
+"""The total size of the latest failures' tracebacks and variables, in characters."""
 _IDLE_READ_INTERVAL = 1
 
 
@@ -68,8 +73,12 @@ class EventFile:
 class TaskEvents:
     """Feeds the ledger. Call the methods that take it inside `Tracker.open`."""
 
-    def __init__(self, tracker: Tracker, file: EventFile) -> None:
+    def __init__(self, tracker: Tracker, file: EventFile, pauses: Pauses) -> None:
+        self.pauses = pauses
         self._tracker, self._file = tracker, file
+        self._captures: FIFOCache[str, tuple[str, str | None]] = FIFOCache(
+            _MAX_CAPTURED, getsizeof=lambda capture: len(capture[0])
+        )
         self._ancestors: FIFOCache[bytes, bytes] = FIFOCache(_MAX_ENTRIES)
         """For each nested task of no known run, an ancestor that may yet become known."""
         self._takeovers: FIFOCache[tuple[str, str], tuple[str, str]] = FIFOCache(_MAX_ENTRIES)
@@ -83,22 +92,32 @@ class TaskEvents:
         """Call this after the tracker has stopped."""
         self._stopped.set()
         self._file.close()
+        self.pauses.close()
 
     def read(self, ledger: Ledger) -> None:
         runs: dict[bytes, Run | None] = {}
         for line in self._file.read_new():
             with suppress(ValueError):  # A full disk cuts a line short.
-                kind, *fields = line.split(" ", 5)
-                if kind == CHILD:
-                    parent, child = map(bytes.fromhex, fields)
-                    self._add_child(ledger, parent, child, runs)
-                    continue
-                pid, task_id, marker, company, name = fields
-                if marker != task_id:
-                    self._takeovers[pid, marker] = task_id, name
-                elif (pid, marker) in self._takeovers:  # A retry has the same id.
-                    del self._takeovers[pid, marker]
-                self._starts.add(int(pid), task_id, is_alone=company == ALONE)
+                kind, rest = line.split(" ", 1)
+                if kind == START:
+                    self._add_start(rest)
+                elif kind == CHILD:
+                    parent, child, arguments = rest.split(" ", 2)
+                    self._add_child(ledger, bytes.fromhex(parent), bytes.fromhex(child), runs)
+                    ledger.note_arguments(bytes.fromhex(child), json.loads(arguments))
+                elif kind == FAILED:
+                    task_id, facts = rest.split(" ", 1)
+                    self._captures[task_id] = facts, ledger.recent_arguments(bytes.fromhex(task_id))
+                else:
+                    self.pauses.note_event(kind, rest)
+        self.pauses.update(ledger, lambda task_id: self.run_of(ledger, task_id))
+
+    def capture(self, task_id: str) -> Capture | None:
+        """Return what the worker told of a task's latest exception."""
+        if task_id not in self._captures:
+            return None
+        facts, arguments = self._captures[task_id]
+        return Capture(**json.loads(facts), arguments=arguments)
 
     def printer(self, pid: int, marker: str, name: str) -> tuple[str, str]:
         """Return the id and the name of the task that printed what follows a marker."""
@@ -118,6 +137,15 @@ class TaskEvents:
     def unlisted(self, listed: Collection[str]) -> list[str]:
         """Given the running tasks that Ray lists, return those that it has yet to list."""
         return self._starts.unlisted(listed)
+
+    def _add_start(self, fields: str) -> None:
+        pid, task_id, marker, company, name = fields.split(" ", 4)
+        if marker != task_id:
+            self._takeovers[pid, marker] = task_id, name
+        elif (pid, marker) in self._takeovers:  # A retry has the same id.
+            del self._takeovers[pid, marker]
+        self._captures.pop(task_id, None)
+        self._starts.add(int(pid), task_id, is_alone=company == ALONE)
 
     def _add_child(
         self, ledger: Ledger, parent: bytes, child: bytes, runs: dict[bytes, Run | None]
@@ -151,7 +179,7 @@ class TaskEvents:
         """Actors can go on calling each other while the tracker sleeps."""
         while not self._stopped.wait(_IDLE_READ_INTERVAL):
             with optional(_FEATURE), suppress(RayLabError, OSError):
-                if self._file.has_news:
+                if self._file.has_news or self.pauses:
                     with self._tracker.open() as ledger:
                         self._inspect(ledger)
 

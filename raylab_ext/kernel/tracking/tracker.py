@@ -147,6 +147,15 @@ class Tracker:
                 inspect(ledger)
             self._trimmer.note_unfinished(sum(len(run.pending) for run in ledger.busy_runs))
 
+    def sweep_unless_stuck(self) -> bool:
+        """Returns False if a call to an unreachable cluster keeps the ledger locked."""
+        if has_lock := self._lock.acquire(timeout=_STOP_TIMEOUT):
+            try:
+                self.sweep()
+            finally:
+                self._lock.release()
+        return has_lock
+
     def settle(self, entries: Iterable[Pending]) -> int:
         """Record which of these tasks have ended, and return how many. Call it inside `open`."""
         unfinished = [entry for entry in entries if entry.ref is not None]
@@ -164,8 +173,10 @@ class Tracker:
         ref: Any,
         dependencies: Sequence[bytes],
         is_stream: bool,
+        arguments: str,
     ) -> None:
-        self._enqueue(self._ledger.submit, execution, spec, task_id, ref, dependencies, is_stream)
+        submit = self._ledger.submit
+        self._enqueue(submit, execution, spec, task_id, ref, dependencies, is_stream, arguments)
 
     def actor(self, execution: CellExecution, spec: Spec, actor_id: str) -> None:
         actor = Actor(id=actor_id, name=spec.name, demand=spec.demand())
