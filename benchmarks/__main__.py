@@ -5,7 +5,19 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import browser, changes, faults, idle, polls, proxy, report, scheduling, startup, tasks
+from . import (
+    browser,
+    changes,
+    faults,
+    history,
+    idle,
+    polls,
+    proxy,
+    report,
+    scheduling,
+    startup,
+    tasks,
+)
 
 BENCHMARKS = {
     "startup": startup.measure,
@@ -19,6 +31,7 @@ BENCHMARKS = {
     "changes": changes.measure,
     "scheduling": scheduling.measure,
     "report": report.measure,
+    "history": history.measure,
     "faults": faults.measure,
 }
 

@@ -1,42 +1,20 @@
-"""The REST routes. Each is a thin layer over the service."""
+"""The REST routes of clusters and the queue. Each is a thin layer over the service."""
 
 import asyncio
 import os
 
 from jupyter_server.auth.decorator import authorized
-from pydantic import BaseModel, Field
 from tornado.web import authenticated
 
 from ..clusters.registry import provider_for
 from ..hardware.detect import detect
 from ..model.plan import Settings
-from ..model.wire import CancelRequest, InitRequest, ReleaseRequest, Selection, TaskState
+from ..model.wire import CancelRequest, InitRequest, ReleaseRequest, Selection
 from ..service.catalog import list_profiles
 from ..service.doctor import run_checks
 from ..service.overview import record_with_work
-from ..watching.details import PAGE_LIMIT
 from .base import JsonHandler
 from .environments import Environments
-
-
-class RunQuery(BaseModel):
-    kernel_id: str | None = None
-    cell_id: str | None = None
-    run: str | None = None
-
-
-class TasksQuery(RunQuery):
-    state: TaskState | None = None
-    offset: int = Field(0, ge=0, le=2**31)
-    limit: int = Field(50, ge=1, le=PAGE_LIMIT)
-
-
-class LogQuery(BaseModel):
-    kernel_id: str | None = None
-    run: str | None = None
-    cluster_id: str | None = None
-    task_id: str = Field(pattern="^[0-9a-f]{48}$")
-    attempt: int | None = Field(None, ge=0)
 
 
 class ProfilesHandler(JsonHandler):
@@ -172,47 +150,3 @@ class ApplicationHandler(JsonHandler):
         await self.service.manager.get(cluster_id).services.ending.delete_application(name)
         self.set_status(204)
         self.finish()
-
-
-class TasksHandler(JsonHandler):
-    @authenticated
-    @authorized
-    async def get(self) -> None:
-        query = self.query(TasksQuery)
-        await self.service.overview.refresh()
-        services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
-        self.answer(await services.details.tasks(scope, query.state, query.offset, query.limit))
-
-
-class TimelineHandler(JsonHandler):
-    @authenticated
-    @authorized
-    async def get(self) -> None:
-        query = self.query(RunQuery)
-        await self.service.overview.refresh()
-        services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
-        self.answer(await services.details.timeline(scope))
-
-
-class ErrorsHandler(JsonHandler):
-    @authenticated
-    @authorized
-    async def get(self) -> None:
-        query = self.query(RunQuery)
-        await self.service.overview.refresh()
-        services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
-        self.answer(
-            {"errors": await services.details.errors(scope, services.reader.application_records())}
-        )
-
-
-class LogHandler(JsonHandler):
-    @authenticated
-    @authorized
-    async def get(self) -> None:
-        query = self.query(LogQuery)
-        if query.cluster_id is not None:
-            services = self.service.manager.get(query.cluster_id).services
-        else:
-            services, _ = self.service.find_scope(query.kernel_id, "", query.run)
-        self.answer(await services.details.log(query.task_id, query.attempt))

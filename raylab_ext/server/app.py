@@ -5,10 +5,12 @@ import os
 import sys
 from datetime import UTC, datetime
 
+from jupyter_events import EventLogger
 from jupyter_server.extension.application import ExtensionApp
 from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
 
+from ..history.history import History, default_store
 from ..model.environ import LINK_VARIABLE, SERVE_VARIABLE
 from ..model.errors import RayLabError
 from ..model.plan import Settings
@@ -34,6 +36,10 @@ class RayLab(Options, ExtensionApp):
         assert server.kernel_spec_manager
         environments = Environments(server.kernel_spec_manager, self._default_kernel)
         events = telemetry.Events(server.event_logger)
+        history = History(default_store(), self.history_days, self.log, server.root_dir)
+        server.event_logger.add_listener(
+            schema_id=server.contents_manager.event_schema_id, listener=self._on_file_event
+        )
         self._service = Service(
             self.policy(),
             self.log,
@@ -41,7 +47,9 @@ class RayLab(Options, ExtensionApp):
             notebook_paths=self._notebook_paths,
             default_interpreter=environments.interpreter,
             on_cluster_change=events.on_cluster_change,
-            options=ServiceOptions(events.on_job, self._note_activity, self._activity_interval()),
+            options=ServiceOptions(
+                events.on_job, self._note_activity, self._activity_interval(), history
+            ),
         )
         self._gauges = telemetry.Gauges(self._service)
         for finding in check_config(self):
@@ -67,6 +75,7 @@ class RayLab(Options, ExtensionApp):
                 os.environ[SERVE_VARIABLE] = str(os.getpid())
         except RayLabError as error:
             self.log.warning("Kernels will start clusters of their own. %s", error)
+        self._pruning = asyncio.create_task(self._service.history.prune())
         if self.autostart:
             self._background = asyncio.create_task(self._autostart())
 
@@ -78,6 +87,10 @@ class RayLab(Options, ExtensionApp):
     def current_activity(self) -> bool:
         """Jupyter doesn't shut down for lack of activity while this is true."""
         return self._service.has_running_work
+
+    async def _on_file_event(self, logger: EventLogger, schema_id: str, data: dict) -> None:  # type: ignore[type-arg]
+        if data["action"] == "rename" and self.history_days:
+            await self._service.history.follow_rename(data["source_path"], data["path"])
 
     def _note_activity(self) -> None:
         """Jupyter, and through it JupyterHub's culler, reads every setting with this suffix."""

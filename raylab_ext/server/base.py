@@ -37,6 +37,7 @@ _STATUS = {
     "token_refused": 502,
     "wrong_address": 502,
     "link_closed": 502,
+    "history_unavailable": 503,
     "kernel_busy": 504,
 }
 
@@ -56,6 +57,10 @@ class RayLabHandler(JupyterHandler):
     def is_read(self) -> bool:
         return self.request.method in ("GET", "HEAD")
 
+    def describe_action(self) -> str:
+        """What this request does, for the message that refuses it."""
+        return "watch Ray" if self.is_read else "change Ray"
+
     def jobs(self, cluster_id: str) -> Jobs:
         return self.service.manager.get(cluster_id).services.jobs
 
@@ -73,7 +78,7 @@ class RayLabHandler(JupyterHandler):
             has_message = isinstance(error, web.HTTPError) and error.log_message
             message = error.log_message % error.args if has_message else status.phrase
             if "not authorized" in message:
-                message = f"Your account may not {'watch' if self.is_read else 'change'} Ray here."
+                message = f"Your account may not {self.describe_action()} here."
             problem = Problem(code=status.name.lower(), message=message)
         self.set_header("Content-Type", "application/json")
         self.finish(encode_json(problem))
@@ -94,7 +99,9 @@ class JsonHandler(RayLabHandler, APIHandler):
             raise _bad_request(error, model) from None
 
     def query(self, model: type[Model]) -> Model:
-        given = {name: self.get_query_argument(name) for name in self.request.query_arguments}
+        # JupyterLab adds the time to every address, to get past caches.
+        names = (name for name in self.request.query_arguments if not name.isdigit())
+        given = {name: self.get_query_argument(name) for name in names}
         try:
             return model.model_validate(given)
         except ValidationError as error:

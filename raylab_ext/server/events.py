@@ -70,7 +70,7 @@ def difference(old: Update, new: Update) -> Update | None:
     removed = [CellRef.model_validate(dict(cell)) for cell in before.values()]
     parts = {
         name: getattr(new, name)
-        for name in ("clusters", "selection", "current", "nodes", "jobs")
+        for name in ("clusters", "selection", "current", "nodes", "jobs", "history_version")
         if getattr(new, name) != getattr(old, name)
     }
     if not (cells or removed or parts):

@@ -2,7 +2,7 @@
 
 from tornado.web import RequestHandler
 
-from . import api
+from . import api, run_api
 from .events import EventsHandler
 from .proxy import DashboardHandler
 
@@ -21,10 +21,15 @@ ROUTES: list[tuple[str, type[RequestHandler]]] = [
     (r"raylab/api/queue", api.QueueHandler),
     (r"raylab/api/cancel", api.CancelHandler),
     (r"raylab/api/release", api.ReleaseHandler),
-    (r"raylab/api/tasks", api.TasksHandler),
-    (r"raylab/api/timeline", api.TimelineHandler),
-    (r"raylab/api/errors", api.ErrorsHandler),
-    (r"raylab/api/log", api.LogHandler),
+    (r"raylab/api/tasks", run_api.TasksHandler),
+    (r"raylab/api/timeline", run_api.TimelineHandler),
+    (r"raylab/api/errors", run_api.ErrorsHandler),
+    (r"raylab/api/log", run_api.LogHandler),
+    (r"raylab/api/stack", run_api.StackHandler),
+    (r"raylab/api/flame", run_api.ProfileHandler),
+    (r"raylab/api/prompt", run_api.PromptHandler),
+    (r"raylab/api/history", run_api.HistoryHandler),
+    (r"raylab/api/history/([^/]+)", run_api.SavedRunHandler),
     (r"raylab/api/events", EventsHandler),
     (r"raylab/dashboard/([^/]+)(/.*)?", DashboardHandler),
 ]

@@ -1,14 +1,17 @@
 """The poller of a running cluster, and everything that is built on it."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from ..clusters.provider import Provider
+from ..history.history import History
 from ..model.units import format_duration
 from ..model.wire import Problem
 from ..watching.details import Details
+from ..watching.errors import Errors
 from ..watching.kernel import AttachedKernel
 from ..watching.poller import Poll, Poller
 from ..watching.reader import ClusterReader
@@ -16,6 +19,8 @@ from ..watching.scope import Scope
 from .ending import Ending
 from .idle_stop import IdleStop
 from .jobs import JobAction, Jobs
+from .recorder import Recorder
+from .run_details import RunDetailsReader
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class ServiceOptions:
     """Called whenever work is submitted, ends, or is seen running."""
     activity_interval: float | None = None
     """The seconds between checks for running work while nobody watches. None turns them off."""
+    history: History | None = None
 
 
 class ClusterServices:
@@ -47,7 +53,15 @@ class ClusterServices:
         )
         self.jobs = Jobs(provider, self.reader.job_list, self._on_job)
         self.details = Details(provider)
+        self.errors = Errors(provider)
+        self.dashboard = provider.dashboard
         self.ending = Ending(provider, self.reader, self.jobs, self.note_use)
+        self.recorder: Recorder | None = None
+        if (history := options.history) and history.days:
+            details = RunDetailsReader(provider, self.details, self.errors)
+            self.recorder = Recorder(
+                history, provider, self.reader, self.poller, self.jobs, details, log
+            )
         self._cluster_id = cluster_id
         self._provider = provider
         self._kernels = kernels
@@ -97,6 +111,8 @@ class ClusterServices:
         """A kernel came or went, or work was submitted or has ended."""
         self.poller.note_activity()
         self._options.on_running_work()
+        if self.recorder:
+            self.recorder.wake()
         if self._idle_stop:
             self._idle_stop.note_use()
 
@@ -110,9 +126,13 @@ class ClusterServices:
                     return Scope(self.reader.nested_tasks(kernel), kernel, run.cell_id, run.run_id)
         return None
 
-    def close(self) -> None:
+    def close(self, reason: str, *, is_cluster_alive: bool) -> "asyncio.Task[None] | None":
+        """Returns the last saving to the history, for which the cluster should be kept a moment."""
         self.poller.close()
         self.ending.close()
+        if not self.recorder:
+            return None
+        return self.recorder.close(reason, is_cluster_alive=is_cluster_alive)
 
     def _is_idle(self) -> bool:
         return self.is_work_known and self.reader.is_idle and not self.jobs.has_active
@@ -122,6 +142,8 @@ class ClusterServices:
         self._options.on_job(action, self._cluster_id, job_id)
 
     def _check_activity(self, _: Poll) -> None:
+        if self.recorder and self.reader.job_list.jobs:  # Any client of Ray's may submit one.
+            self.recorder.wake()
         if self.has_running_work:
             self._options.on_running_work()
 

@@ -44,6 +44,10 @@ class Options(Configurable):
         "or job. 0 means never.",
     ).tag(config=True)
 
+    history_days = Float(
+        30, min=0, help="Keep runs in the history for this many days. 0 keeps none."
+    ).tag(config=True)
+
     mistakes: Mapping[str, str] = {}
     """What is wrong with each setting that was ignored, by its key."""
 

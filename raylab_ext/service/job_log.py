@@ -10,6 +10,7 @@ import click
 
 from ..clusters.dashboard import Dashboard, Row
 from ..compat.jobs import log_file_of
+from ..model.log_text import as_displayed, drop_overwritten
 
 _PANEL_LINES = 1000
 _CELL_LINES = 2000
@@ -24,8 +25,8 @@ async def read_end(dashboard: Dashboard, job: Row, lines: int = _PANEL_LINES) ->
     """The last lines of a job's log, as plain text."""
     if not job["driver_node_id"]:
         return ""  # It has not started.
-    text = await dashboard.log(**log_file_of(job), lines=lines)
-    return _drop_overwritten(click.unstyle(text)).replace("\r", "")[-_MOST_CHARACTERS:]
+    text, _ = await dashboard.log(**log_file_of(job), lines=lines)
+    return as_displayed(click.unstyle(text))[-_MOST_CHARACTERS:]
 
 
 class CellLog:
@@ -42,8 +43,8 @@ class CellLog:
         """What the cell should print next."""
         if self._is_full or not job["driver_node_id"]:
             return ""
-        text = _drop_overwritten(self._decoder.decode(await self._read_new_bytes(job)))
-        shown = _drop_overwritten(self._shown + text)
+        text = drop_overwritten(self._decoder.decode(await self._read_new_bytes(job)))
+        shown = drop_overwritten(self._shown + text)
         kept = "\n".join(shown[:_MOST_CHARACTERS].split("\n")[: _CELL_LINES + 1])
         self._shown = kept
         if kept == shown and self._offset < _MOST_BYTES:
@@ -68,12 +69,3 @@ class CellLog:
         new = bytes(data[self._offset :])
         self._offset += len(new)
         return new
-
-
-def _drop_overwritten(text: str) -> str:
-    """Keep each line's last update, with the carriage returns that the text around it needs."""
-    lines = []
-    for line in text.split("\n"):
-        _, start, update = line.rstrip("\r").rpartition("\r")
-        lines.append(start + update + ("\r" if line.endswith("\r") else ""))
-    return "\n".join(lines)

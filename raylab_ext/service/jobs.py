@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
+from cachetools import LRUCache
+
 from .. import compat
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
@@ -30,6 +32,7 @@ _PRIVATE_INTERVAL, _SHARED_INTERVAL = 0.5, 1
 """The least seconds between two readings of a job that a cell waits for."""
 _OUTAGE_LIMIT = 30
 """Seconds for which a cell goes on waiting for a job that can't be read."""
+_REMEMBERED_SOURCES = 100
 _MOST_ENDINGS = 300
 _ENDINGS_TIMEOUT = 90
 _KILL_ACTOR = "import ray, sys; ray.init(); ray.kill(ray.get_actor(*sys.argv[1:]))"
@@ -39,6 +42,8 @@ class Jobs:
     def __init__(
         self, provider: Provider, job_list: JobList, on_action: Callable[[JobAction, str], None]
     ) -> None:
+        self.sources = LRUCache[str, str](_REMEMBERED_SOURCES)
+        """The code of the cell that submitted each job. Ray's metadata would show it to others."""
         self._provider = provider
         self._dashboard = provider.dashboard
         self._list = job_list
@@ -81,6 +86,7 @@ class Jobs:
                 "entrypoint_num_cpus": submission.cpus or None,
             }
             job_id = (await self._dashboard.json("/api/jobs/", "POST", json=body))["submission_id"]
+            self.sources[job_id] = submission.source
             self.adopt(job_id)
             return await self.get(job_id)
 

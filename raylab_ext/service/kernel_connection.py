@@ -2,19 +2,24 @@
 
 import asyncio
 from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from ..history.store import Query
 from ..link import messages
 from ..link.peer import Peer
+from ..model.cells import build_runs
 from ..model.errors import RayLabError
 from ..model.kernel_work import KernelWork
 from ..model.plan import Settings
-from ..model.wire import Cluster, Job, Update
+from ..model.wire import Cell, Cluster, ErrorGroup, HistoryPage, Job, Update
 from ..watching.kernel import AttachedKernel
+from .cluster_services import ClusterServices
 from .managed_cluster import ManagedCluster
 from .manager import ClusterManager
 from .overview import Overview
 from .ray_init_calls import RayInitCalls
+
+_POLL_WAIT = 1
 
 
 class KernelConnection:
@@ -40,6 +45,10 @@ class KernelConnection:
         peer.handle(messages.Detached, self._detached)
         peer.handle(messages.ReportWork, self._report_work)
         peer.handle(messages.GetStatus, self._get_status)
+        peer.handle(messages.GetOwnRuns, self._get_own_runs)
+        peer.handle(messages.GetOwnErrors, self._get_own_errors)
+        peer.handle(messages.GetHistory, self._get_history)
+        peer.handle(messages.SaveRuns, self._save_runs)
         peer.handle(messages.StopCluster, self._stop_cluster)
         peer.handle(messages.GetJobCluster, self._get_job_cluster)
         peer.handle(messages.SubmitJob, self._submit_job)
@@ -110,7 +119,7 @@ class KernelConnection:
         return cluster
 
     async def _add_kernel(self, cluster: ManagedCluster, identity: messages.KernelIdentity) -> None:
-        work = KernelWork(identity.kernel_id, identity.name, cluster.id)
+        work = KernelWork(identity.kernel_id, identity.name, cluster.id, location=identity.location)
         self._kernel = AttachedKernel(self.peer, work, identity.pid)
         self._overview.on_kernel_joined(identity.kernel_id)
         cluster.add_kernel(self._kernel)
@@ -162,6 +171,8 @@ class KernelConnection:
     async def _report_work(self, message: messages.ReportWork) -> None:
         if current := self._attachment(message.attachment_id):
             cluster, kernel = current
+            if message.report.dropped and cluster.is_serving and cluster.services.recorder:
+                cluster.services.recorder.before_runs_are_dropped(kernel)
             kernel.accept(message.report)
             if cluster.is_serving:
                 cluster.services.note_use()
@@ -170,6 +181,37 @@ class KernelConnection:
     async def _get_status(self, _: messages.GetStatus) -> Update:
         await self._overview.refresh()
         return self._overview.snapshot()
+
+    async def _get_own_runs(self, message: messages.GetOwnRuns) -> list[Cell]:
+        services, kernel = self._attached_services()
+        if message.polls and not services.poller.is_live:
+            with suppress(TimeoutError):  # The counts don't have to wait for a slow dashboard.
+                await asyncio.wait_for(asyncio.shield(services.poller.refresh()), _POLL_WAIT)
+        works = [driver.work for driver in services.reader.drivers]
+        return build_runs(works, services.reader.snapshot, kernel.work, message.run_ids)
+
+    async def _get_own_errors(self, message: messages.GetOwnErrors) -> list[ErrorGroup]:
+        services, _ = self._attached_services()
+        if not (scope := services.find_run(message.id)):
+            return []
+        applications, asks_ray = services.reader.application_records(), services.poller.has_answered
+        return await services.errors.of_run(scope, applications, asks_ray=asks_ray)
+
+    async def _get_history(self, message: messages.GetHistory) -> HistoryPage:
+        if (current := self._attachment()) and current[0].is_serving:
+            await self._save_runs(messages.SaveRuns())
+        location = await self._overview.location_of(message.identity)
+        return await self._overview.history.list(Query(location, limit=message.limit))
+
+    async def _save_runs(self, _: messages.SaveRuns) -> None:
+        services, kernel = self._attached_services()
+        if services.recorder:
+            await services.recorder.save_now(kernel)
+
+    def _attached_services(self) -> tuple[ClusterServices, AttachedKernel]:
+        if not (current := self._attachment()):
+            raise RayLabError("not_found", "This kernel is not attached to a cluster.")
+        return current[0].services, current[1]
 
     async def _stop_cluster(self, message: messages.StopCluster) -> list[str]:
         lifetime_id = self._last_used.get(message.kernel_id)

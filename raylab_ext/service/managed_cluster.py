@@ -62,6 +62,7 @@ class ManagedCluster:
         self._failure: RayLabError | None = None
         self._announced: Cluster | None = None
         self._waiters = 0
+        self._last_save: asyncio.Task[None] | None = None
         self._leaving: set[asyncio.Task[None]] = set()
         self._poll_requested = asyncio.Event()
         self._start_settled = asyncio.Event()
@@ -190,7 +191,8 @@ class ManagedCluster:
         for kernel in self.kernels:
             kernel.work.lost = self._end_reason
         if self._services:
-            self._services.close()
+            is_alive = not self._failure
+            self._last_save = self._services.close(self._end_reason, is_cluster_alive=is_alive)
             self._services = None
         self._announce()
 
@@ -216,6 +218,8 @@ class ManagedCluster:
         """Ray ends a driver's process when its cluster vanishes, so the kernels leave first."""
         failure = self._failure
         try:
+            if self._last_save:
+                await asyncio.wait([self._last_save])
             await self.provider.prepare_to_stop(failure)
             self._detach_all(self._end_reason, is_cluster_alive=not failure)
             if self._leaving:
@@ -303,6 +307,8 @@ class ManagedCluster:
             kernel.work.lost = reason
             self._context.on_kernel_left(kernel.work)
             if self._services:
+                if self._services.recorder:
+                    self._services.recorder.on_kernel_left(kernel)
                 self._services.note_use()
             self._announce()
             if self._has_no_purpose and not self._waiters:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from ..link.messages import PanelChanged
+from ..history.history import History
+from ..link.messages import KernelIdentity, PanelChanged
 from ..model.blockers import merge_holders
 from ..model.cells import build_cells
 from ..model.diagnosis import ClusterSnapshot
@@ -26,8 +27,12 @@ _REQUEST_WATCH = 5
 
 
 class Overview:
-    def __init__(self, manager: ClusterManager, notebook_paths: NotebookPaths | None) -> None:
+    def __init__(
+        self, manager: ClusterManager, notebook_paths: NotebookPaths | None, history: History
+    ) -> None:
         self.changes = Changes()
+        self.history = history
+        history.on_change = self.changes.announce
         self._manager = manager
         self._notebook_paths = notebook_paths
         self._departed: list[KernelWork] = []
@@ -84,10 +89,18 @@ class Overview:
             job_list = cluster.services.reader.job_list
             job_list.notebook_paths |= {id_: path for id_, path in paths.items() if path}
             for work in (kernel.work for kernel in cluster.kernels):
-                if (path := paths.get(work.kernel_id)) and path != work.path:
+                if path := paths.get(work.kernel_id):
+                    work.location = self.history.locate(path)
+                if path and path != work.path:
                     work.path = path
                     cluster.services.poller.note_activity()  # Holders carry the path too.
                     self.changes.announce()
+
+    async def location_of(self, identity: KernelIdentity) -> str:
+        """The absolute path of a kernel's notebook, which may have been renamed since it began."""
+        paths = await self._notebook_paths() if self._notebook_paths else {}
+        path = paths.get(identity.kernel_id)
+        return self.history.locate(path) if path else identity.location
 
     def on_cluster_change(self) -> None:
         self._set_polling()
@@ -121,6 +134,7 @@ class Overview:
             current=self._manager.current_id,
             nodes=nodes,
             jobs=jobs,
+            history_version=self.history.version,
             cells=cells,
         )
 

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from cachetools import LRUCache
 
 from ..clusters.directories import PrivateDirectory
+from ..history.history import History, default_store
 from ..link.messages import Interpreter
 from ..link.peer import MAX_MESSAGE, Peer
 from ..model.errors import RayLabError
@@ -45,6 +46,7 @@ class Service:
             on_cluster_change(cluster)
             self.overview.on_cluster_change()
 
+        self.history = options.history or History(default_store(), 0, log)
         context = ClusterContext(
             log,
             on_change,
@@ -53,7 +55,7 @@ class Service:
             options,
         )
         self.manager = ClusterManager(policy, context, default_interpreter)
-        self.overview = Overview(self.manager, notebook_paths)
+        self.overview = Overview(self.manager, notebook_paths, self.history)
         self._last_used = LRUCache[str, str](_REMEMBERED_KERNELS)
         self._connections: set[KernelConnection] = set()
         self._listener: tuple[asyncio.Server, PrivateDirectory] | None = None
@@ -87,6 +89,7 @@ class Service:
         )
         for connection in self._connections:
             connection.peer.close()
+        await self.history.flush()
         await self.manager.wait_until_released()
         if self._listener:
             server, directory = self._listener

@@ -1,0 +1,1 @@
+"""Runs that outlast their kernel, their cluster and the server."""

@@ -1,0 +1,196 @@
+"""The history as the service uses it: off the event loop, and never in the way of users' work."""
+
+import asyncio
+import json
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+from cachetools import LRUCache
+from jupyter_core.paths import jupyter_data_dir
+from pydantic import BaseModel
+
+from ..model.errors import RayLabError, to_problem
+from ..model.history import RunDetails, as_cut_off
+from ..model.wire import HistoryPage, Problem, SavedRun
+from .store import Query, Row, Store
+
+T = TypeVar("T")
+
+HEARTBEAT = 30
+"""A live run is saved at least this often, so that another machine can tell that it is live."""
+_SILENCE_LIMIT = 5 * HEARTBEAT
+_PRUNE_INTERVAL = 60
+_REMEMBERED_DELETIONS = 10_000
+_DAY = 24 * 3600
+_CUT_OFF = "The Jupyter server, or the script, was ended abruptly."
+
+
+def default_store() -> Store:
+    return Store(Path(jupyter_data_dir(), "raylab", "history.sqlite"))
+
+
+class History:
+    """One thread does all the reading and writing, in the order of the calls."""
+
+    def __init__(
+        self, store: Store, days: float, log: logging.Logger, root: str | None = None
+    ) -> None:
+        """`root` is the directory that the paths of the server's notebooks are relative to."""
+        self.days = days
+        self.version = 0
+        """Grows when a run has ended, or was moved or deleted."""
+        self.on_change: Callable[[], None] = lambda: None
+        self._store, self._log, self._root = store, log, root
+        self._thread = ThreadPoolExecutor(1, "raylab-history")
+        self._owner = _owner_name(psutil.Process())
+        self._deleted = LRUCache[str, bool](_REMEMBERED_DELETIONS)
+        self._problem: Problem | None = None
+        self._has_warned = False
+        self._next_pruning = 0.0
+
+    def locate(self, path: str) -> str:
+        """The absolute path of one of the server's notebooks."""
+        return os.path.normpath(Path(self._root or "", path.lstrip("/") if self._root else path))
+
+    def save(
+        self, run: SavedRun, location: str, details: RunDetails | None = None
+    ) -> "asyncio.Future[bool]":
+        """The writing begins at once. The result says whether it succeeded."""
+
+        def write() -> None:
+            if run.id not in self._deleted:
+                owner = self._owner if run.is_live else None
+                facts = run.id, location, run.cell_id, run.started_at, time.time(), owner
+                self._store.save(Row(*facts, _to_json(run)), _to_json(details) if details else None)
+                self._prune()
+
+        async def finish(writing: "asyncio.Future[None]") -> bool:
+            try:
+                await asyncio.shield(writing)
+            except RayLabError as error:
+                self._note(error)
+                return False
+            self._problem = None
+            if not run.is_live:
+                self._changed()
+            return True
+
+        return asyncio.create_task(finish(self._submit(write)))
+
+    async def prune(self) -> None:
+        """Delete what has expired. That otherwise happens only as runs are saved."""
+        if self.days:
+            try:
+                await self._submit(self._prune)
+            except RayLabError as error:
+                self._note(error)
+
+    async def list(self, query: Query) -> HistoryPage:
+        def read() -> HistoryPage:
+            rows = self._store.list(query._replace(limit=query.limit + 1), self._oldest)
+            runs = [self._to_run(row) for row in rows[: query.limit]]
+            return HistoryPage(runs=runs, has_more=len(rows) > query.limit, problem=self._problem)
+
+        if not self.days:
+            message = "No history is kept, since c.RayLab.history_days is 0."
+            return HistoryPage(runs=[], problem=Problem(code="not_allowed", message=message))
+        try:
+            return await self._submit(read)
+        except RayLabError as error:
+            self._note(error)
+            return HistoryPage(runs=[], problem=to_problem(error))
+
+    async def details(self, id_: str) -> RunDetails:
+        def read() -> RunDetails:
+            found = self._store.get(id_) if self.days else None
+            if not found or found[0].saved_at < self._oldest:
+                raise RayLabError("not_found", "No running cluster has that run, nor the history.")
+            row, text = found
+            details = RunDetails.model_validate(json.loads(text or "{}"))
+            if self._to_run(row).lost:
+                details.end_unfinished()
+            return details
+
+        return await self._submit(read)
+
+    async def delete(self, *, id_: str | None = None, location: str | None = None) -> int:
+        """Delete one run, a notebook's runs, or all. They are not saved again if they go on."""
+
+        def delete() -> int:
+            ids = self._store.delete(id_=id_, location=location)
+            self._deleted.update(dict.fromkeys(ids, True))
+            return len(ids)
+
+        count = await self._submit(delete)
+        self._changed()
+        return count
+
+    async def follow_rename(self, old_path: str, new_path: str) -> None:
+        try:
+            if await self._submit(
+                lambda: self._store.move(*map(self.locate, (old_path, new_path)))
+            ):
+                self._changed()
+        except RayLabError as error:
+            self._note(error)
+
+    async def flush(self) -> None:
+        await self._submit(lambda: None)
+
+    @property
+    def _oldest(self) -> float:
+        return time.time() - self.days * _DAY
+
+    def _submit(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        return asyncio.wrap_future(self._thread.submit(work))
+
+    def _prune(self) -> None:
+        if time.monotonic() >= self._next_pruning:
+            self._next_pruning = time.monotonic() + _PRUNE_INTERVAL
+            self._store.prune(self._oldest)
+
+    def _to_run(self, row: Row) -> SavedRun:
+        run = SavedRun.model_validate(json.loads(row.record))
+        run.saved_at, run.path = row.saved_at, row.location
+        if self._root and Path(row.location).is_relative_to(self._root):
+            run.path = Path(row.location).relative_to(self._root).as_posix()
+        return run if not row.owner or _is_alive(row) else as_cut_off(run, _CUT_OFF)
+
+    def _changed(self) -> None:
+        self.version += 1
+        self.on_change()
+
+    def _note(self, error: RayLabError) -> None:
+        self._problem = to_problem(error)
+        if not self._has_warned:
+            self._has_warned = True
+            self._log.warning("%s %s", error.message, error.hint)
+
+
+def _to_json(record: BaseModel) -> str:
+    # Pydantic's own encoder rejects the surrogates in undecodable file names.
+    return json.dumps(record.model_dump(), separators=(",", ":"))
+
+
+def _owner_name(process: psutil.Process) -> str:
+    return f"{socket.gethostname()} {process.pid} {process.create_time():.0f}"
+
+
+def _is_alive(row: Row) -> bool:
+    host, pid, created_at = (row.owner or "").rsplit(" ", 2)
+    if host != socket.gethostname():
+        return time.time() - row.saved_at < _SILENCE_LIMIT
+    with suppress(psutil.Error):
+        process = psutil.Process(int(pid))
+        # The system's clock may have been adjusted a little since.
+        is_same = abs(process.create_time() - float(created_at)) < 2
+        return is_same and process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -1,0 +1,206 @@
+"""The REST routes of one run's details, of the debugger and of the history."""
+
+from jupyter_server.auth.decorator import authorized
+from pydantic import BaseModel, Field
+from tornado.web import authenticated
+
+from ..history.store import Query
+from ..link.messages import EnterCommand, ReadPrompt
+from ..model.errors import RayLabError
+from ..model.history import RunDetails
+from ..model.wire import PromptRequest, TaskState
+from ..service.cluster_services import ClusterServices
+from ..watching.details import PAGE_LIMIT
+from ..watching.logs import read_log
+from ..watching.scope import Scope
+from ..watching.stacks import read_profile, read_stack
+from .base import JsonHandler
+
+_TASK_ID = "^[0-9a-f]{48}$"
+
+
+class RunQuery(BaseModel):
+    kernel_id: str | None = None
+    cell_id: str | None = None
+    run: str | None = None
+
+
+class TasksQuery(RunQuery):
+    state: TaskState | None = None
+    offset: int = Field(0, ge=0, le=2**31)
+    limit: int = Field(50, ge=1, le=PAGE_LIMIT)
+
+
+class ErrorsQuery(RunQuery):
+    task_id: str | None = Field(None, pattern=_TASK_ID)
+
+
+class StackQuery(RunQuery):
+    task_id: str = Field(pattern=_TASK_ID)
+
+
+class LogQuery(BaseModel):
+    kernel_id: str | None = None
+    run: str | None = None
+    cluster_id: str | None = None
+    task_id: str | None = Field(None, pattern=_TASK_ID)
+    attempt: int | None = Field(None, ge=0)
+
+
+class PromptQuery(BaseModel):
+    kernel_id: str
+    pause: str
+
+
+class HistoryQuery(BaseModel):
+    path: str | None = None
+    cell_id: str | None = None
+    latest: bool = False
+    offset: int = Field(0, ge=0, le=2**31)
+    limit: int = Field(100, ge=1, le=1000)
+
+
+class DeletionQuery(BaseModel, extra="forbid"):
+    """A misspelt parameter must not turn a deletion of some runs into one of all."""
+
+    path: str | None = None
+    token: str | None = None
+
+
+class RunHandler(JsonHandler):
+    async def find(self, query: RunQuery) -> tuple[ClusterServices, Scope] | RunDetails:
+        """A run that no running cluster has is looked for in the history."""
+        try:
+            self.service.find_scope(query.kernel_id, query.cell_id, query.run)
+        except RayLabError:
+            if query.run is not None:
+                return await self.service.history.details(query.run)
+        await self.service.overview.refresh()
+        return self.service.find_scope(query.kernel_id, query.cell_id, query.run)
+
+
+class TasksHandler(RunHandler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        query = self.query(TasksQuery)
+        match await self.find(query):
+            case RunDetails() as saved:
+                self.answer(saved.page(query.state, query.offset, query.limit))
+            case services, scope:
+                page = await services.details.tasks(scope, query.state, query.offset, query.limit)
+                self.answer(page)
+
+
+class TimelineHandler(RunHandler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        match await self.find(self.query(RunQuery)):
+            case RunDetails() as saved:
+                self.answer(saved.timeline)
+            case services, scope:
+                self.answer(await services.details.timeline(scope))
+
+
+class ErrorsHandler(RunHandler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        query = self.query(ErrorsQuery)
+        match await self.find(query):
+            case RunDetails() as saved:
+                groups = saved.errors_of(query.task_id)
+            case services, scope if query.task_id:
+                groups = await services.errors.of_task(scope, query.task_id)
+            case services, scope:
+                groups = await services.errors.of_run(scope, services.reader.application_records())
+        self.answer({"errors": groups})
+
+
+class LogHandler(RunHandler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        query = self.query(LogQuery)
+        if query.cluster_id is not None:
+            services = self.service.manager.get(query.cluster_id).services
+        else:
+            found = await self.find(RunQuery(kernel_id=query.kernel_id, cell_id="", run=query.run))
+            if isinstance(found, RunDetails):
+                self.answer(found.log(query.task_id))
+                return
+            services = found[0]
+        if query.task_id is None:
+            raise RayLabError("bad_request", "The request names no task.", "Give task_id.")
+        self.answer(await read_log(services.dashboard, query.task_id, query.attempt))
+
+
+class StackHandler(JsonHandler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        query = self.query(StackQuery)
+        services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
+        self.answer({"threads": await read_stack(services.dashboard, scope, query.task_id)})
+
+
+class ProfileHandler(JsonHandler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        query = self.query(StackQuery)
+        services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
+        self.answer({"samples": await read_profile(services.dashboard, scope, query.task_id)})
+
+
+class PromptHandler(JsonHandler):
+    def describe_action(self) -> str:
+        return super().describe_action() if self.is_read else "run code in Ray's tasks"
+
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        query = self.query(PromptQuery)
+        _, kernel = self.service.find_kernel(query.kernel_id)
+        self.answer(await kernel.ask(ReadPrompt(pause_id=query.pause)))
+
+    @authenticated
+    @authorized(action="execute")  # type: ignore[untyped-decorator]
+    async def post(self) -> None:
+        request = self.body(PromptRequest)
+        _, kernel = self.service.find_kernel(request.kernel_id)
+        await kernel.ask(EnterCommand(pause_id=request.pause, command=request.command))
+        self.set_status(204)
+        self.finish()
+
+
+class HistoryHandler(JsonHandler):
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        query = self.query(HistoryQuery)
+        wanted = Query(
+            self._location(query), query.cell_id, query.latest, query.offset, query.limit
+        )
+        self.answer(await self.service.history.list(wanted))
+
+    @authenticated
+    @authorized
+    async def delete(self) -> None:
+        await self.service.history.delete(location=self._location(self.query(DeletionQuery)))
+        self.set_status(204)
+        self.finish()
+
+    def _location(self, query: HistoryQuery | DeletionQuery) -> str | None:
+        return None if query.path is None else self.service.history.locate(query.path)
+
+
+class SavedRunHandler(JsonHandler):
+    @authenticated
+    @authorized
+    async def delete(self, run: str) -> None:
+        if not await self.service.history.delete(id_=run):
+            raise RayLabError("not_found", "The history has no such run.")
+        self.set_status(204)
+        self.finish()
