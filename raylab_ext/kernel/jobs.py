@@ -14,6 +14,7 @@ from ..model.wire import CellRef, Cluster, Job
 from . import packaging
 from .output import display
 from .session import Session
+from .tracking.executions import cell_source
 
 _CELL_FILE = "raylab_cell.py"
 
@@ -104,6 +105,7 @@ def _submit(
             ),
             arguments=[f"./{entry}" if entry[0] == "-" else entry, *arguments],
             package=str(package),
+            source=cell_source(),
             gpus=options.gpus,
             cpus=options.cpus,
             packages=options.pip,

@@ -12,6 +12,7 @@ from ..model.wire import CellRef
 from . import api, jobs
 from .connection.identity import identity
 from .magic_parser import MagicParser
+from .output.history import history_bundle
 from .tracking.executions import cell_number
 
 Magic = Callable[..., None]
@@ -24,6 +25,12 @@ def _amount(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, or a fraction of one")
+
+
+def _count(text: str) -> int:
+    if text.isdecimal() and 1 <= int(text) <= 1000:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 1000")
 
 
 def _variable(text: str) -> tuple[str, str]:
@@ -66,6 +73,12 @@ STATUS = MagicParser("%ray_status", "Show the Ray cluster, its resources and eac
 SHUTDOWN = MagicParser("%ray_shutdown", "Detach from Ray, ending this kernel's tasks and actors.")
 SHUTDOWN.add_argument(
     "--cluster", action="store_true", help="also stop this kernel's cluster, for every notebook"
+)
+DEBUG = MagicParser("%ray_debug", "Pause each failing task for the debugger in its cell's strip.")
+DEBUG.add_argument("mode", nargs="?", choices=["on", "off"], help="with neither, say which it is")
+HISTORY = MagicParser("%ray_history", "Show this notebook's past runs, the newest first.")
+HISTORY.add_argument(
+    "--limit", type=_count, default=20, metavar="N", help="how many; 20 by default"
 )
 JOB = _job_parser("%%ray_job", "Run this cell as a Ray job, and show its log.")
 SUBMIT = _job_parser("%ray_submit", "Run a script as a Ray job, and show its log.")
@@ -116,6 +129,23 @@ class RayMagics(Magics):
     @_documented_by(SHUTDOWN)
     def ray_shutdown(self, line: str) -> None:
         api.ray_shutdown(cluster=SHUTDOWN.read(line).cluster)
+
+    @line_magic
+    @_documented_by(DEBUG)
+    def ray_debug(self, line: str) -> None:
+        mode, session = DEBUG.read(line).mode, api.current_session()
+        if mode:
+            session.set_pauses_at_failures(mode == "on")
+        if session.pauses_at_failures:
+            print("A task that fails now pauses for the debugger, and keeps its resources.")
+        else:
+            print("A task pauses only at breakpoint().")
+
+    @line_magic
+    @_documented_by(HISTORY)
+    def ray_history(self, line: str) -> None:
+        page = api.current_session().history(HISTORY.read(line).limit)
+        display(history_bundle(page), raw=True)
 
     @cell_magic
     @_documented_by(JOB)

@@ -13,7 +13,7 @@ from ..link import messages
 from ..link.messages import Message, Reply
 from ..model.errors import RayLabError
 from ..model.jobs import Submission
-from ..model.wire import Cluster, Job, Update
+from ..model.wire import Cluster, HistoryPage, Job, Update
 from .connection.attachment import Attachment, Phase
 from .connection.handlers import Handlers
 from .connection.identity import identity, interpreter
@@ -46,6 +46,7 @@ class Session:
         self._handlers = Handlers(self._attachment)
         self._link = LinkClient(self._handlers.add_to, self._handlers.on_link_closed)
         self._init_lock = threading.Lock()
+        self.pauses_at_failures = False
 
     @property
     def has_server(self) -> bool:
@@ -86,6 +87,25 @@ class Session:
         if driver := self._state()[1]:
             driver.flush()
         return self._link.request(messages.GetStatus()).result()
+
+    def history(self, limit: int) -> HistoryPage:
+        self._read_own_config()
+        if driver := self._state()[1]:
+            driver.flush()
+        return _wait_for(self._link.request(messages.GetHistory(identity=identity(), limit=limit)))
+
+    def set_pauses_at_failures(self, is_on: bool) -> None:
+        """This also applies to later attachments."""
+        driver = self._state()[1]
+        if is_on and not (driver.can_debug if driver else self.has_server):
+            raise RayLabError(
+                "unsupported",
+                "RayLab's debugger needs the local cluster of a Jupyter server with RayLab.",
+                "Here, use Ray's own debugger: set RAY_DEBUG_POST_MORTEM=1 in the runtime_env.",
+            )
+        self.pauses_at_failures = is_on
+        if driver:
+            driver.set_pauses_at_failures(is_on)
 
     def detach(self) -> None:
         if self._state()[1]:
@@ -175,6 +195,7 @@ class Session:
         driver = RayDriver(link, reply, attachment_id, on_shutdown, on_lost)
         try:
             connect(driver)
+            driver.set_pauses_at_failures(self.pauses_at_failures)
             link.run(lambda: attachment.finish(attachment_id, driver))
         except BaseException:
             driver.abort()
@@ -182,17 +203,21 @@ class Session:
 
     def _request_cluster(self, message: Message[Reply], show: Show) -> Future[Reply]:
         """Send a request that may start a cluster."""
+        self._read_own_config()
+        self._handlers.progress = "Looking for the cluster"
+        show(self._handlers.progress)
+        return self._link.request(message)
+
+    def _read_own_config(self) -> None:
+        """With no server, this process reads Jupyter's config files itself."""
         self._link.open()
         if (service := self._link.own_service) and not self._state()[1]:
             from ..service.configuration import stored_options
 
             stored = stored_options()
-            service.manager.policy = stored.policy()
+            service.manager.policy, service.history.days = stored.policy(), stored.history_days
             for mistake in stored.mistakes.values():
                 print(f"[RayLab] {mistake}", file=sys.stderr)
-        self._handlers.progress = "Looking for the cluster"
-        show(self._handlers.progress)
-        return self._link.request(message)
 
 
 def _join_message(options: InitOptions, *, restart: bool = False, **fields: Any) -> messages.Join:

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import threading
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -21,15 +23,18 @@ from ...compat import (
 )
 from ...compat.patches import Patches, optional
 from ...libraries.registry import follow_libraries
-from ...link.messages import Attached, JoinReply, ReportWork
+from ...link.messages import Attached, JoinReply, ReportWork, SaveRuns
 from ...model.address import Address
 from ...model.errors import RayLabError
+from ...model.work import Report
 from ...worker.task_events import events_file
 from ..freshness.guard import OldCodeGuard
 from ..output.infeasible import InfeasibleWarner
 from ..output.prints import Prints
+from ..output.summary import Summaries
 from ..tracking.controls import Controls
-from ..tracking.executions import ipython
+from ..tracking.executions import CellExecution, ipython
+from ..tracking.pauses import Pauses
 from ..tracking.reports import ReportReader
 from ..tracking.task_events import EventFile, TaskEvents
 from ..tracking.tracker import Tracker
@@ -40,6 +45,7 @@ from .options import copy_options
 from .preflight import plan_connection
 
 _REATTACH = "Run %ray_init, or ray.init(), to attach again."
+_SAVE_TIMEOUT = 4
 
 
 class RayDriver:
@@ -69,11 +75,14 @@ class RayDriver:
         self._reply = reply
         self._attachment_id = attachment_id
         self._on_shutdown, self._on_lost = on_shutdown, on_lost
-        self._is_adopted = False
+        self._is_adopted = self._has_finished = False
+        self._pid = os.getpid()
         self._patches = Patches()
         self._tracker: Tracker | None = None
         self._reports: ReportReader | None = None
-        self._warner: InfeasibleWarner | None = None
+        self._summaries: Summaries | None = None
+        self._pauses: Pauses | None = None
+        self._is_panel_open = reply.has_panel
 
     def connect(
         self, options: dict[str, Any], served_init: Callable[..., Any] | None = None
@@ -111,22 +120,33 @@ class RayDriver:
 
     def leave(self, reason: str, *, is_cluster_alive: bool) -> None:
         """Leave a cluster that is about to go. The user's calls to Ray raise with the reason."""
-        self._stop_tracking()
+        self._stop_tracking(reason)
         self._forced_shutdown.run(reason, _REATTACH, is_cluster_alive=is_cluster_alive)
 
     def flush(self) -> None:
         """Report the latest counts to the service."""
-        if tracker := self._tracker:
-            tracker.sweep()
-            if self._reports:
-                self._reports.flush()
+        if (tracker := self._tracker) and tracker.sweep_unless_stuck() and self._reports:
+            self._reports.flush()
+
+    @property
+    def can_debug(self) -> bool:
+        return self._pauses is not None
+
+    def set_pauses_at_failures(self, is_on: bool) -> None:
+        if self._pauses is not None:
+            with optional("pause tasks for its debugger"):
+                self._pauses.enable(at_failures=is_on)
 
     def set_has_panel(self, has_panel: bool) -> None:
-        if self._warner:
-            self._warner.watched = has_panel
+        self._is_panel_open = has_panel
+
+    def _has_strip(self, execution: CellExecution) -> bool:
+        """An open panel says nothing about a script, or a notebook in another front end."""
+        is_of_vs_code = execution.cell_id.startswith("vscode-")
+        return self._is_panel_open and bool(execution.request) and not is_of_vs_code
 
     def _has_panel(self) -> bool:
-        return bool(self._warner and self._warner.watched)
+        return bool(self._tracker and self._has_strip(self._tracker.executions.latest))
 
     def _begin_watching(self) -> None:
         patches, cluster, connection = self._patches, self._reply.cluster, self._reply.connection
@@ -157,7 +177,14 @@ class RayDriver:
             patches.undo()
             self._on_shutdown()
 
-        driver.on_shutdown(patches, self._stop_tracking, after_shutdown)
+        def before_shutdown() -> None:
+            self._finish()
+            self._stop_tracking()
+
+        driver.on_shutdown(patches, before_shutdown, after_shutdown)
+        with optional("save the last runs as this process exits"):
+            # Unlike those of `atexit`, these functions run while thread pools still take work.
+            threading._register_atexit(_call_if_alive, weakref.WeakMethod(self._finish))  # type: ignore[attr-defined]
         client.on_lost(patches, self._on_lost)
         addable = cluster_state.addable_nodes() if cluster.remote else []
         self._link.notify(
@@ -169,28 +196,50 @@ class RayDriver:
         link, attachment_id = self._link, self._attachment_id
         packages = submissions.packages_of(self.options.get("runtime_env"))
         self._patches.set(submissions, "job_packages", packages)
-        self._warner = InfeasibleWarner(lambda: tracker.executions.latest, self._reply.has_panel)
-        self._tracker = tracker = Tracker(
-            self._patches,
-            lambda report: link.notify(ReportWork(attachment_id=attachment_id, report=report)),
-            self._warner.inspect,
-        )
+
+        def publish(report: Report) -> None:
+            link.notify(ReportWork(attachment_id=attachment_id, report=report))
+            if self._summaries:
+                self._summaries.note_report(report)
+
+        warner = InfeasibleWarner(lambda: tracker.executions.latest, self._has_strip)
+        self._tracker = tracker = Tracker(self._patches, publish, warner.inspect)
+        self._summaries = Summaries(tracker.executions, link.ask, self.flush, self._has_strip)
         events = None
         if directory := self._reply.connection.worker_directory:
-            events = TaskEvents(tracker, EventFile(events_file(directory, driver.job_id())))
+            pauses = Pauses(directory, driver.job_id())
+            events = TaskEvents(tracker, EventFile(events_file(directory, driver.job_id())), pauses)
+            # With no server there is no strip, and so no prompt.
+            self._pauses = None if link.own_service else pauses
             self._patches.on_undo(events.close)
         self.controls = Controls(tracker, driver.job_id(), self._reply.cluster.simulated, events)
         router = Prints(tracker, events, self._has_panel, is_capped=not link.own_service)
         self._patches.on_undo(router.close)
-        return prints.reroute(self._patches, router, self._warner.has_verdict)
+        return prints.reroute(self._patches, router, warner.has_verdict)
 
-    def _stop_tracking(self) -> None:
+    def _finish(self) -> None:
+        """Give the summaries and the history their last state, while the ledger still exists."""
+        summaries, is_first = self._summaries, not self._has_finished
+        self._has_finished = True
+        if self._tracker and summaries and is_first and os.getpid() == self._pid:
+            summaries.finish()
+            with suppress(RayLabError, TimeoutError):
+                self._link.ask(SaveRuns(), _SAVE_TIMEOUT)
+
+    def _stop_tracking(self, reason: str = "Ray was shut down.") -> None:
         tracker, self._tracker = self._tracker, None
+        if self._summaries:
+            self._summaries.close(reason)
         if self._reports:
             self._reports.stop()
         if tracker:
             with optional("follow tasks"):
                 tracker.stop()
+
+
+def _call_if_alive(reference: "weakref.WeakMethod[Callable[[], None]]") -> None:
+    if method := reference():
+        method()
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ...link import messages
 from ...link.peer import Peer, Received
 from ...model.errors import RayLabError
+from ..tracking.cell_sources import cell_sources
 from .attachment import Attachment
 
 if TYPE_CHECKING:
@@ -36,7 +37,13 @@ class Handlers:
         control(messages.Release, lambda controls, message: controls.release(message))
         control(messages.EndWork, lambda controls, message: controls.end(message))
         control(messages.ListTasks, lambda controls, message: controls.tasks(message))
+        control(messages.ListStartedTasks, lambda controls, message: controls.started(message))
         control(messages.ListErrors, lambda controls, message: controls.errors(message))
+        control(messages.GetArguments, lambda controls, message: controls.arguments(message))
+        control(messages.GetCaptures, lambda controls, message: controls.captures(message))
+        control(messages.GetCellSources, lambda _, message: cell_sources(message.files))
+        control(messages.ReadPrompt, lambda controls, message: controls.prompt(message))
+        control(messages.EnterCommand, lambda controls, message: controls.enter(message))
         control(messages.ListPlacementGroups, lambda controls, _: controls.placement_groups())
         peer.handle(messages.ClusterProgress, self._cluster_progress)
         peer.handle(messages.PanelChanged, self._panel_changed)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ...link.messages import Message, Reply
 from ...link.peer import MAX_MESSAGE, Peer
 from ...model.environ import LINK_VARIABLE
+from ...model.errors import RayLabError
 from ...model.policy import Policy
 
 if TYPE_CHECKING:
@@ -71,6 +72,16 @@ class LinkClient:
 
         return self.submit(call())
 
+    def ask(self, message: Message[Reply], timeout: float) -> Reply:
+        """Wait for a reply about the current attachment. This never opens a link."""
+
+        async def call() -> Reply:
+            if not self._peer:
+                raise RayLabError("link_closed", "There is no link to RayLab's server.")
+            return await asyncio.wait_for(self._peer.call(message), timeout)
+
+        return self.submit(call()).result()
+
     def notify(self, message: Message[None]) -> None:
         self.post(lambda: self.notify_now(message))
 
@@ -106,9 +117,13 @@ class LinkClient:
         await self._on_close()
 
     async def _host_service(self) -> socket.socket:
+        from ...history.history import History, default_store
+        from ...service.cluster_services import ServiceOptions
         from ...service.service import Service
 
-        self.own_service = Service(Policy(), logging.getLogger("raylab_ext"))
+        log = logging.getLogger("raylab_ext")
+        options = ServiceOptions(history=History(default_store(), 0, log))
+        self.own_service = Service(Policy(), log, options=options)
         ours, theirs = socket.socketpair()
         streams = await asyncio.open_unix_connection(sock=theirs, limit=MAX_MESSAGE)
         self._tasks.append(asyncio.create_task(self.own_service.serve(*streams)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
-from ...model.units import format_amount, format_duration, format_number, format_size, plural
+from ...model.units import format_amount, format_number, format_size, plural
 from ...model.wire import (
     Cell,
     Cluster,
@@ -14,11 +14,10 @@ from ...model.wire import (
     Holder,
     Job,
     NodeUsage,
-    Progress,
     Update,
-    Workload,
 )
 from ..tracking.executions import ipython
+from .run_text import detail_lines, progress_line, workload_lines
 
 _NO_CLUSTER = "No Ray cluster is running. Start one with %ray_init."
 _QUIET = "color:var(--jp-ui-font-color2,#616161)"
@@ -42,7 +41,7 @@ class UpdatingOutput:
     def show_progress(self, step: str) -> None:
         if step != self._step:
             self._step = step
-            self._show(f"{step}…", _card(f'<span role="status">{escape(step)}…</span>'))
+            self._show(f"{step}…", card(f'<span role="status">{escape(step)}…</span>'))
 
     def show_cluster(self, cluster: Cluster) -> None:
         self._show(cluster_text(cluster), cluster_html(cluster))
@@ -54,7 +53,7 @@ class UpdatingOutput:
         html = escape(line) + _link(cluster.dashboard_url or "", "Open dashboard")
         remarks = [f'<span style="{_QUIET}">{escape(note)}</span>' for note in notes]
         text = "\n".join([f"{line} · {cluster.dashboard_url}", *notes])
-        self._show(text, _card("<br>".join([html, *remarks])))
+        self._show(text, card("<br>".join([html, *remarks])))
 
     def show_job(self, job: Job, cluster: Cluster, *, is_followed: bool = True) -> None:
         """An output that is no longer updated names no state, since that would become false."""
@@ -66,7 +65,7 @@ class UpdatingOutput:
             html += _link(
                 f"{cluster.dashboard_url.rstrip('/')}/#/jobs/{job.id}", "Open in dashboard"
             )
-        self._show(title, _card(html))
+        self._show(title, card(html))
 
     def clear(self) -> None:
         if self._handle:
@@ -100,39 +99,44 @@ def cluster_html(cluster: Cluster) -> str:
     if cluster.dashboard_url:
         title += _link(cluster.dashboard_url, "Open dashboard")
     remarks = [f'<span style="{_QUIET}">{escape(remark)}</span>' for remark in _remarks(cluster)]
-    return _card("<br>".join(filter(None, [title, escape(_resources(cluster)), *remarks])))
+    return card("<br>".join(filter(None, [title, escape(_resources(cluster)), *remarks])))
 
 
 def status_text(update: Update) -> str:
     parts = [cluster_text(cluster) for cluster in update.clusters or ()] or [_NO_CLUSTER]
-    for head, rows in _tables(update):
-        widths = [max(len(row[n]) for row in (head, *rows)) for n in range(len(head) - 1)]
-        lines = []
-        for *cells, last in (head, *rows):
-            start = "".join(f"{cell:{width}}  " for cell, width in zip(cells, widths, strict=True))
-            lines.append((start + last.replace("\n", "\n" + " " * len(start))).rstrip())
-        parts.append("\n".join(lines))
-    return "\n\n".join(parts)
+    return "\n\n".join([*parts, *(table_text(*table) for table in _tables(update))])
 
 
 def status_html(update: Update) -> str:
+    parts = [cluster_html(cluster) for cluster in update.clusters or ()] or [card(_NO_CLUSTER)]
+    return "".join([*parts, *(table_html(*table) for table in _tables(update))])
+
+
+def table_text(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Only the last column may have several lines."""
+    widths = [max(len(row[n]) for row in (head, *rows)) for n in range(len(head) - 1)]
+    lines = []
+    for *cells, last in (head, *rows):
+        start = "".join(f"{cell:{width}}  " for cell, width in zip(cells, widths, strict=True))
+        lines.append((start + last.replace("\n", "\n" + " " * len(start))).rstrip())
+    return "\n".join(lines)
+
+
+def table_html(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
         style = "text-align:left;vertical-align:top;white-space:pre-line"
         return f"<tr>{''.join(f'<{tag} style={style!r}>{escape(c)}</{tag}>' for c in cells)}</tr>"
 
-    parts = [cluster_html(cluster) for cluster in update.clusters or ()] or [_card(_NO_CLUSTER)]
-    for head, rows in _tables(update):
-        body = "".join(row("td", cells) for cells in rows)
-        table = f"<thead>{row('th', head)}</thead><tbody>{body}</tbody>"
-        parts.append(f'<table style="margin:8px 0 0">{table}</table>')
-    return "".join(parts)
+    body = "".join(row("td", cells) for cells in rows)
+    table = f"<thead>{row('th', head)}</thead><tbody>{body}</tbody>"
+    return f'<table style="margin:8px 0 0">{table}</table>'
 
 
 def _link(url: str, text: str) -> str:
     return f' &nbsp; <a href="{escape(url)}" target="_blank" rel="noopener">{text}</a>'
 
 
-def _card(html: str) -> str:
+def card(html: str) -> str:
     return f'<div class="raylab-Output tex2jax_ignore mathjax_ignore" style="{_CARD}">{html}</div>'
 
 
@@ -172,7 +176,7 @@ def _tables(update: Update) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
         (
             ("Application", "Route", "Status"),
             [
-                (application.name, application.route or "", "\n".join(_workload(application)))
+                (application.name, application.route or "", "\n".join(workload_lines(application)))
                 for cluster in clusters
                 for application in cluster.applications
             ],
@@ -227,45 +231,5 @@ def _cell_name(cell: Cell) -> str:
     return cell.path if cell.execution_count is None else f"{cell.path} [{cell.execution_count}]"
 
 
-def _progress(progress: Progress, unit: str = "") -> str:
-    facts = []
-    if progress.done is not None:
-        total = "" if progress.total is None else f" of {progress.total:,.10g}"
-        facts.append(f"{progress.done:,.10g}{total} {unit}".rstrip())
-    for name, value in progress.metrics.items():
-        facts.append(f"{name} {'not finite' if value is None else format(value, '.4g')}")
-    return " · ".join(facts)
-
-
-def _workload(workload: Workload) -> list[str]:
-    title = f"{workload.kind.capitalize()} {workload.name}: {workload.status or workload.state}"
-    lines = [" · ".join(filter(None, [title, _progress(workload, workload.unit)]))]
-    notes = (f"{part.name}: {part.note}" for part in workload.parts if part.note)
-    return list(filter(None, [*lines, workload.error, workload.note, *notes]))
-
-
 def _detail(cell: Cell, now: float) -> str:
-    progress = [
-        f"{function.name} {function.counts.finished:,} of {function.counts.total:,}"
-        for function in cell.functions
-    ]
-    if progress and not cell.lost:
-        progress.append(format_duration((cell.ended_at or now) - cell.started_at))
-    if cell.expected_end and cell.expected_end > now:
-        progress.append(f"about {format_duration(cell.expected_end - now)} left")
-    lines = [" · ".join(progress), cell.lost]
-    lines += [line for workload in cell.workloads for line in _workload(workload)]
-    lines += [_progress(cell), *(rank.note for rank in cell.ranks)]
-    if cell.failed_actors:
-        lines.append(f"The constructor of {plural(cell.failed_actors, 'actor')} failed.")
-    lines += [f"{waiting.name}: {waiting.message}" for waiting in cell.waiting]
-    for earlier in cell.earlier_runs:
-        lines += [f"Earlier run: {w.name}: {w.message}" for w in earlier.waiting]
-    left = sum((run.counts + run.nested for run in cell.earlier_runs), Counts())
-    for label, counts in (("Nested tasks", cell.nested), ("Earlier runs", left)):
-        if counts.total:
-            lines.append(f"{label}: {', '.join(f'{n:,} {state}' for state, n in counts if n)}")
-    if cell.held:
-        lines.append(f"Keeps alive: {_names(cell.held)}")
-    lines += [advice.message for advice in cell.advice]
-    return "\n".join(filter(None, [*lines, cell.partial]))
+    return "\n".join(filter(None, [progress_line(cell, now), *detail_lines(cell)]))

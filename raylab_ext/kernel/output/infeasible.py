@@ -1,4 +1,4 @@
-"""Print a warning in the cell when its work can never start, unless a panel shows that."""
+"""Print a warning in the cell when its work can never start, unless its strip shows that."""
 
 import time
 from collections.abc import Callable
@@ -27,8 +27,10 @@ class _Verdict(NamedTuple):
 
 
 class InfeasibleWarner:
-    def __init__(self, latest: Callable[[], CellExecution], watched: bool) -> None:
-        self.watched = watched
+    def __init__(
+        self, latest: Callable[[], CellExecution], has_strip: Callable[[CellExecution], bool]
+    ) -> None:
+        self._has_strip = has_strip
         self._latest = latest
         self._verdicts: WeakKeyDictionary[Run, dict[object, _Verdict | None]] = WeakKeyDictionary()
         self._printed: WeakKeyDictionary[Run, set[_Verdict]] = WeakKeyDictionary()
@@ -42,10 +44,8 @@ class InfeasibleWarner:
     def inspect(self, ledger: Ledger) -> None:
         found = {run: self._check(run) for run in ledger.runs.values() if run.is_alive}
         self._has_verdict = any(found.values())
-        if self.watched:
-            return
         for run, verdicts in found.items():
-            for verdict in verdicts:
+            for verdict in () if self._has_strip(run.execution) else verdicts:
                 self._print_once(run, verdict)
 
     def _print_once(self, run: Run, verdict: _Verdict) -> None:
