@@ -3,25 +3,25 @@ import type { NotebookPanel } from '@jupyterlab/notebook';
 import { UseSignal } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import type { CellActions, JobActions } from '../ui/actions';
+import type { CellActions, HistoryActions, JobActions } from '../ui/actions';
 import type { DetailSource } from '../ui/details/source';
 import { KernelSwitch } from '../ui/EnvironmentPicker';
 import { toProblem } from '../ui/errors';
 import { LostWork } from '../ui/LostWork';
 import { groupHolders, type HolderGroup } from '../ui/records';
-import type { CancelRequest, Cell, CellRef, Environment, Job } from '../ui/wire';
+import type { CancelRequest, Cell, CellRef, Environment, Job, SavedRun } from '../ui/wire';
 import { cellName, clusterName, holderName } from '../ui/wording';
 import type { Api } from './api';
 import type { Choices } from './choices';
 import type { RayModel } from './model';
 
 /** The user's actions on clusters and their work. Stopping and releasing ask for confirmation. */
-export class Actions implements CellActions, JobActions {
+export class Actions implements CellActions, HistoryActions, JobActions {
   constructor(
     private readonly _api: Api,
     private readonly _model: RayModel,
     private readonly _choices: Choices,
-    readonly reveal: (cell: CellRef) => void
+    readonly reveal: (cell: CellRef, line?: number) => void
   ) {}
 
   start(): Promise<boolean> {
@@ -82,6 +82,28 @@ export class Actions implements CellActions, JobActions {
 
   detailSource(clusterId: string, runId: string): DetailSource {
     return this._api.detailSource(clusterId, runId);
+  }
+
+  async readPrompt(kernelId: string, pauseId: string): Promise<string> {
+    return (await this._api.prompt(kernelId, pauseId)).text;
+  }
+
+  enterCommand(kernel_id: string, pause: string, command: string): void {
+    // Each command waits for the one before it, so that they arrive in order.
+    this._commands = this._commands
+      .then(() => this._api.enterCommand({ kernel_id, pause, command }))
+      .catch(notifyOfError);
+  }
+
+  deleteRun(run: SavedRun): void {
+    this._api.deleteHistory(run.id).catch(notifyOfError);
+  }
+
+  deleteHistory(): void {
+    const loss = 'The saved runs of all your notebooks and jobs are deleted, with their logs.';
+    confirm('Delete the whole history?', loss, 'Delete')
+      .then(confirmed => (confirmed ? this._api.deleteHistory() : undefined))
+      .catch(notifyOfError);
   }
 
   loadLog(job: Job): Promise<string> {
@@ -168,6 +190,8 @@ export class Actions implements CellActions, JobActions {
       verb
     );
   }
+
+  private _commands = Promise.resolve();
 }
 
 async function confirm(title: string, body: Dialog.Body<void>, verb: string): Promise<boolean> {

@@ -5,7 +5,7 @@ import type { DetailSource } from '../ui/details/source';
 import { RequestError } from '../ui/errors';
 import type * as wire from '../ui/wire';
 
-type Query = Record<string, string | number | undefined>;
+type Query = Record<string, string | number | boolean | undefined>;
 
 function jobRoute({ cluster_id, id }: wire.Job): string {
   return `clusters/${encodeURIComponent(cluster_id)}/jobs/${encodeURIComponent(id)}`;
@@ -53,11 +53,37 @@ export class Api {
     return {
       tasks: query => this._get('tasks', { run, ...query }),
       timeline: () => this._get('timeline', { run }),
-      errors: async () =>
-        (await this._get<{ errors: wire.ErrorGroup[] }>('errors', { run })).errors,
+      errors: async task_id =>
+        (await this._get<{ errors: wire.ErrorGroup[] }>('errors', { run, task_id })).errors,
+      stack: async task_id =>
+        (await this._get<{ threads: wire.ThreadStack[] }>('stack', { run, task_id })).threads,
+      profile: async task_id =>
+        (await this._get<{ samples: wire.Sample[] }>('flame', { run, task_id })).samples,
       log: (task_id, attempt) => this._get('log', { run, task_id, attempt }),
       dashboardUrl: this.dashboardUrl(clusterId)
     };
+  }
+
+  prompt(kernel_id: string, pause: string): Promise<wire.Prompt> {
+    return this._get('prompt', { kernel_id, pause });
+  }
+
+  enterCommand(request: wire.PromptRequest): Promise<void> {
+    return this._request('POST', 'prompt', request);
+  }
+
+  readonly history = (query: {
+    path?: string;
+    latest?: boolean;
+    limit: number;
+  }): Promise<wire.HistoryPage> => this._get('history', query);
+
+  /** Without an id, this deletes every run. */
+  deleteHistory(id?: string): Promise<void> {
+    return this._request(
+      'DELETE',
+      id === undefined ? 'history' : `history/${encodeURIComponent(id)}`
+    );
   }
 
   async jobLog(job: wire.Job): Promise<string> {

@@ -17,6 +17,8 @@ export interface State {
   readonly current: string | null;
   readonly nodes: readonly NodeUsage[];
   readonly cells: ReadonlyMap<string, Cell>;
+  /** Grows whenever the history may have changed, which includes a new connection. */
+  readonly historyVersion: number;
 }
 
 // After a failed attempt, Poll waits a random time between `interval` and `backoff` times its
@@ -102,7 +104,8 @@ export class RayModel implements IDisposable {
       selection: update.selection ?? before.selection,
       current: update.current ?? before.current,
       nodes: update.nodes ?? before.nodes,
-      cells
+      cells,
+      historyVersion: before.historyVersion + Number(update.history_version !== null)
     });
   }
 
@@ -120,7 +123,8 @@ export class RayModel implements IDisposable {
     selection: { profile: null, simulate: false },
     current: null,
     nodes: [],
-    cells: new Map()
+    cells: new Map(),
+    historyVersion: 0
   };
   private _socket: WebSocket | undefined;
   private readonly _reconnection: Poll;

@@ -4,8 +4,12 @@ import type { CommandRegistry } from '@lumino/commands';
 
 import type { CellRef } from '../ui/wire';
 
-/** Open a cell's notebook and scroll to the cell. */
-export async function revealCell(commands: CommandRegistry, cell: CellRef): Promise<void> {
+/** Open a cell's notebook and scroll to the cell. If a line is given, select it. */
+export async function revealCell(
+  commands: CommandRegistry,
+  cell: CellRef,
+  line?: number
+): Promise<void> {
   if (!cell.path.endsWith('.ipynb')) {
     Notification.info(`This work comes from ${cell.path}, not a notebook.`, { autoClose: 5000 });
     return;
@@ -33,6 +37,15 @@ export async function revealCell(commands: CommandRegistry, cell: CellRef): Prom
   await notebook.widgets[index]?.ready;
   if (notebook.activeCellIndex === index) {
     await notebook.scrollToItem(index, 'center');
+    const editor = notebook.activeCell?.editor;
+    const text = line ? editor?.getLine(line - 1) : undefined;
+    if (editor && line && text !== undefined) {
+      const [start, end] = [0, text.length].map(column => ({ line: line - 1, column }));
+      notebook.mode = 'edit';
+      editor.setSelection({ start: start!, end: end! });
+      editor.revealPosition(start!);
+      editor.focus();
+    }
   }
 }
 

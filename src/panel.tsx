@@ -1,6 +1,7 @@
 import { ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
+import type { HistoryProps } from '../ui/history/History';
 import { rayIcon } from '../ui/icons';
 import { Panel } from '../ui/Panel';
 import type { Finding } from '../ui/wire';
@@ -17,6 +18,8 @@ interface Props {
   choices: Choices;
   actions: Actions;
   runChecks: () => Promise<Finding[]>;
+  loadHistory: HistoryProps['load'];
+  openRun: HistoryProps['open'];
   openDashboard: () => void;
   insertMagic: () => void;
 }
@@ -64,7 +67,7 @@ export class PanelWidget extends ReactWidget {
 
   protected render(): React.JSX.Element {
     const { model, catalog, notebook, choices, actions } = this._props;
-    const { runChecks, openDashboard, insertMagic } = this._props;
+    const { runChecks, loadHistory, openDashboard, insertMagic } = this._props;
     const { connection, clusters, current, nodes, cells, jobs } = model.state;
     return (
       <Panel
@@ -78,6 +81,14 @@ export class PanelWidget extends ReactWidget {
         clock={model.now}
         actions={actions}
         onOpenDashboard={openDashboard}
+        history={{
+          path: notebook.facts?.path ?? null,
+          version: model.state.historyVersion,
+          load: loadHistory,
+          open: this._props.openRun,
+          clock: model.now,
+          actions
+        }}
         controls={{
           profiles: catalog.profiles,
           selected: choices.selected,

@@ -6,19 +6,23 @@ import type { PanelLayout } from '@lumino/widgets';
 import * as React from 'react';
 
 import type { CellActions } from '../ui/actions';
+import { PastRun } from '../ui/history/PastRun';
 import { cellKey } from '../ui/records';
 import { Strip } from '../ui/Strip';
-import type { Cell } from '../ui/wire';
+import type { Cell, SavedRun } from '../ui/wire';
+import type { Api } from './api';
 import type { RayModel } from './model';
+import { PastRuns } from './past-runs';
 
 export interface StripContext {
+  readonly api: Api;
   readonly model: RayModel;
   readonly actions: CellActions;
   readonly isEnabled: () => boolean;
 }
 
 /**
- * Keeps a strip under each cell of a notebook that has work.
+ * Keeps a strip under each cell of a notebook that has work, or a saved run.
  *
  * Moving a cell replaces its widget and keeps its id, so strips are matched by id on every change.
  */
@@ -27,7 +31,9 @@ export class NotebookStrips {
     private readonly _panel: NotebookPanel,
     private readonly _context: StripContext
   ) {
-    const { model } = _context;
+    const { model, api } = _context;
+    this._past = new PastRuns(_panel, model, api);
+    this._past.changed.connect(this.sync, this);
     model.changed.connect(this.sync, this);
     // The notebook creates a new cell's widget after this signal, so wait for that.
     _panel.content.modelContentChanged.connect(() => queueMicrotask(() => this.sync()), this);
@@ -44,12 +50,13 @@ export class NotebookStrips {
     const { model, isEnabled } = this._context;
     const kernel_id = this._panel.sessionContext.session?.kernel?.id;
     const unused = new Map(this._strips);
-    const widgets = kernel_id && isEnabled() ? this._panel.content.widgets : [];
+    const widgets = isEnabled() ? this._panel.content.widgets : [];
     for (const widget of widgets) {
       const cell = model.state.cells.get(cellKey({ kernel_id, cell_id: widget.model.id }));
-      if (cell) {
+      const saved = this._past.get(widget.model.id);
+      if (cell || saved) {
         unused.delete(widget);
-        this._getOrCreateStrip(widget).setCell(cell, model.state.connection !== 'open');
+        this._getOrCreateStrip(widget).setRun(cell, saved, model.state.connection !== 'open');
       }
     }
     for (const [widget, strip] of unused) {
@@ -74,47 +81,56 @@ export class NotebookStrips {
     return strip;
   }
 
+  private readonly _past: PastRuns;
   private readonly _strips = new Map<CellWidget, StripWidget>();
 }
 
 class StripWidget extends ReactWidget {
   constructor(private readonly _context: StripContext) {
     super();
-    this.addClass('raylab-CellQueue');
     // Keys that are pressed on the strip's controls must not trigger the notebook's shortcuts.
     this.node.dataset.lmSuppressShortcuts = 'true';
   }
 
-  setCell(cell: Cell, isStale: boolean): void {
-    if (cell === this._cell && isStale === this._isStale) {
+  setRun(cell: Cell | undefined, saved: SavedRun | undefined, isStale: boolean): void {
+    if (cell === this._cell && saved === this._saved && isStale === this._isStale) {
       return;
     }
+    this.toggleClass('raylab-CellQueue', !!cell);
+    this.toggleClass('raylab-CellHistory', !cell);
     this._cell = cell;
+    this._saved = saved;
     this._isStale = isStale;
     this.update();
   }
 
   protected render(): React.JSX.Element | null {
+    const { model, actions } = this._context;
+    const saved = this._saved;
     if (!this._cell) {
-      return null;
+      return saved ? (
+        <PastRun key={saved.id} saved={saved} actions={actions} clock={model.now} />
+      ) : null;
     }
     return (
       <Strip
         key={this._cell.id}
         cell={this._cell}
         isStale={this._isStale}
+        isSaved={!!this._cell.lost && saved?.id === this._cell.id}
         isOpen={this._isOpen}
         setIsOpen={isOpen => {
           this._isOpen = isOpen;
           this.update();
         }}
-        clock={this._context.model.now}
-        actions={this._context.actions}
+        clock={model.now}
+        actions={actions}
       />
     );
   }
 
   private _cell: Cell | undefined;
+  private _saved: SavedRun | undefined;
   private _isStale = false;
   private _isOpen = false;
 }

@@ -3,6 +3,7 @@ import * as React from 'react';
 import { metric, number } from './format';
 import { useLimit } from './parts';
 import { nearestPoint, plot } from './plot';
+import { ownMetrics } from './records';
 import type { Curve, Progress } from './wire';
 
 const MAX_METRICS = 6;
@@ -10,7 +11,7 @@ const SIZES = { small: { width: 64, height: 18 }, large: { width: 104, height: 3
 
 /** Shows the latest value of each reported number, with its curve. */
 export function Metrics({ of }: { of: Progress }): React.JSX.Element | null {
-  const [shown, more] = useLimit(Object.entries(of.metrics), MAX_METRICS);
+  const [shown, more] = useLimit(ownMetrics(of), MAX_METRICS);
   if (!shown.length) {
     return null;
   }

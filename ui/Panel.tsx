@@ -5,6 +5,7 @@ import type { CellActions, JobActions } from './actions';
 import { Applications } from './Applications';
 import { Checks } from './Checks';
 import { Controls, type ControlsProps } from './Controls';
+import { History, type HistoryProps } from './history/History';
 import { Jobs } from './Jobs';
 import { Queue } from './Queue';
 import { Resources } from './Resources';
@@ -22,6 +23,7 @@ interface Props {
   actions: CellActions & JobActions;
   runChecks: () => Promise<Finding[]>;
   controls: ControlsProps;
+  history: HistoryProps;
   onOpenDashboard: () => void;
 }
 
@@ -79,6 +81,11 @@ export function Panel(props: Props): React.JSX.Element {
             clock={props.clock}
             actions={actions}
           />
+        </Section>
+      )}
+      {connection === 'open' && (
+        <Section title="History" startsClosed>
+          <History {...props.history} />
         </Section>
       )}
       {connection === 'open' && (

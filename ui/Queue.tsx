@@ -22,6 +22,7 @@ import {
   mainWorkload,
   unfinished
 } from './records';
+import { Pauses } from './Pauses';
 import { useRun } from './run';
 import { RunBody } from './RunBody';
 import { entrySummary } from './summary';
@@ -151,6 +152,8 @@ function CellEntry({ cell, actions }: { cell: Cell; actions: CellActions }): Rea
         )}
       </p>
       <Summary cell={cell} name={name} />
+      {/* A notebook's cell has its prompt in its strip. */}
+      {!cell.path.endsWith('.ipynb') && <Pauses cell={cell} actions={actions} />}
       {warning && (
         <p className="raylab-Callout raylab-mod-warn">
           <Message text={warning} />

@@ -3,6 +3,7 @@ import * as React from 'react';
 import { Metrics } from './Curve';
 import { number } from './format';
 import { Bar, LinkButton, ProgressBar, useLimit } from './parts';
+import { Pauses } from './Pauses';
 import { Reasons } from './Reasons';
 import { STATES, hasLeftovers, isWorking, total, unfinished } from './records';
 import type { Run } from './run';
@@ -38,6 +39,7 @@ export function RunBody(props: { run: Run; isBrief?: boolean }): React.JSX.Eleme
         <p className="raylab-Failed">{failedActorsInWords(cell)}</p>
       )}
       {isExpanded && cell.functions.length > 1 && <Functions cell={cell} />}
+      {!run.isStale && <Pauses cell={cell} actions={run.actions} />}
       <FirstFailure parts={cell.ranks} run={run} />
       <SilentRanks ranks={cell.ranks} run={run} />
       {isExpanded && <Reported cell={cell} />}
@@ -54,7 +56,7 @@ export function ErrorsLink({ run }: { run: Run }): React.ReactNode {
   return (
     run.cell.state === 'failed' &&
     run.isReachable && (
-      <LinkButton title="Open the Errors tab" onClick={run.showErrors}>
+      <LinkButton title="Open the Errors tab" onClick={() => run.showErrors()}>
         Errors
       </LinkButton>
     )

@@ -38,7 +38,7 @@ export function Strip(props: RunOptions): React.JSX.Element {
   const { cell, isStale, isLive, isOpen, actions } = run;
   const title = cellTitle(cell);
   const main = mainWorkload(cell);
-  const appearance = isLive || cell.waiting.length ? 'live' : 'quiet';
+  const appearance = isLive || cell.waiting.length || cell.pauses.length ? 'live' : 'quiet';
   const hasEndedBadly = cell.state === 'failed' && !isWorking(cell);
   const [earlierRuns, moreRuns] = useLimit([...cell.earlier_runs].reverse(), MAX_EARLIER_RUNS);
   return (

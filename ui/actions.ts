@@ -2,7 +2,7 @@
 
 import type { DetailSource } from './details/source';
 import type { HolderGroup } from './records';
-import type { Cell, CellRef, Job } from './wire';
+import type { Cell, CellRef, Job, SavedRun } from './wire';
 
 export interface CellActions {
   /** Cancel all of a cell's runs. */
@@ -11,8 +11,16 @@ export interface CellActions {
   cancelRun(run: Cell, force: boolean, taskId?: string): void;
   release(clusterId: string, holders: HolderGroup): void;
   deleteApplication(clusterId: string, name: string): void;
-  reveal(cell: CellRef): void;
+  /** Go to a cell and, if one is given, to a line of it. */
+  reveal(cell: CellRef, line?: number): void;
+  readPrompt(kernelId: string, pauseId: string): Promise<string>;
+  enterCommand(kernelId: string, pauseId: string, command: string): void;
   detailSource(clusterId: string, runId: string): DetailSource;
+}
+
+export interface HistoryActions {
+  deleteRun(run: SavedRun): void;
+  deleteHistory(): void;
 }
 
 export interface JobActions {

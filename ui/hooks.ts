@@ -1,6 +1,6 @@
 import { useEffect, useState } from 'react';
 
-import { pollEverySecond, pollLoad, type Loaded } from './polling';
+import { attempt, pollEverySecond, pollLoad, type Loaded } from './polling';
 
 /** Returns the clock's time, and renders the component again each second while `isTicking`. */
 export function useNow(clock: () => number, isTicking: boolean): number {
@@ -22,5 +22,18 @@ export function useLoad<T>(load: () => Promise<T>, isLive: boolean): Loaded<T> {
     const poll = pollLoad(load, isLive, setLoaded);
     return () => poll.dispose();
   }, [load, isLive]);
+  return loaded;
+}
+
+/** Calls `load` once, and again whenever it changes. The previous result stays until then. */
+export function useLoadOnce<T>(load: () => Promise<T>): Loaded<T> {
+  const [loaded, setLoaded] = useState<Loaded<T>>({});
+  useEffect(() => {
+    let isCurrent = true;
+    void attempt(load).then(result => isCurrent && setLoaded(result));
+    return () => {
+      isCurrent = false;
+    };
+  }, [load]);
   return loaded;
 }

@@ -9,6 +9,13 @@ export interface Loaded<T> {
   problem?: Problem;
 }
 
+export function attempt<T>(load: () => Promise<T>): Promise<Loaded<T>> {
+  return load().then(
+    value => ({ value }),
+    error => ({ problem: toProblem(error) })
+  );
+}
+
 /** Call `factory` now, and a second after each call ends. This pauses while the tab is hidden. */
 export function pollEverySecond(name: string, factory: () => Promise<void>): Poll {
   return new Poll({ name: `raylab-ext:${name}`, factory, frequency: { interval: 1000 } });
@@ -26,10 +33,7 @@ export function pollLoad<T>(
 ): Poll {
   let loadCount = 0;
   const poll = pollEverySecond('load', async () => {
-    const loaded = await load().then(
-      value => ({ value }),
-      error => ({ problem: toProblem(error) })
-    );
+    const loaded = await attempt(load);
     if (poll.isDisposed) {
       return;
     }

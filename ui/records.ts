@@ -1,6 +1,17 @@
 // Facts that are computed from the server's records. Their wording is in `wording.ts`.
 
-import type { Cell, CellRef, Cluster, Counts, Holder, Job, Profile, Workload } from './wire';
+import type {
+  Cell,
+  CellRef,
+  Cluster,
+  Counts,
+  Holder,
+  Job,
+  Profile,
+  Progress,
+  SavedRun,
+  Workload
+} from './wire';
 
 export type TaskState = keyof Counts;
 
@@ -156,6 +167,15 @@ export function isManaged({ form }: Holder): boolean {
 /** Returns the actor's id, if a task's id is that of an actor's creation. */
 export function actorIdOf(taskId: string): string | null {
   return /^f{16}(.+)/.exec(taskId)?.[1] ?? null;
+}
+
+/** The reported numbers, apart from the two that a progress bar shows. */
+export function ownMetrics({ metrics }: Pick<Progress, 'metrics'>): [string, number | null][] {
+  return Object.entries(metrics).filter(([name]) => name !== 'done' && name !== 'total');
+}
+
+export function isSavedJob(cell: Cell | SavedRun): boolean {
+  return 'job' in cell && cell.job !== null;
 }
 
 export function isActiveJob(job: Job): boolean {

@@ -3,12 +3,12 @@ import { useMemo, useState } from 'react';
 import type { CellActions } from './actions';
 import type { DetailSource } from './details/source';
 import { useNow } from './hooks';
-import { hasTaskList, isInProgress } from './records';
+import { hasTaskList, isInProgress, isSavedJob } from './records';
 import type { Cell } from './wire';
 
-export type TabName = 'Tasks' | 'Timeline' | 'Logs' | 'Errors';
+export type TabName = 'Tasks' | 'Timeline' | 'Logs' | 'Errors' | 'Stack';
 
-/** A task, rank, trial or replica whose log can be shown. */
+/** A task, rank, trial or replica whose log, error or stack can be shown. */
 export interface LogTarget {
   readonly id: string;
   readonly name: string;
@@ -27,18 +27,24 @@ export interface Run {
   readonly isStale: boolean;
   /** Whether the server can answer requests about it. */
   readonly isReachable: boolean;
+  /** Whether its details come from the history, so that Ray no longer has them. */
+  readonly isSaved: boolean;
   readonly isLive: boolean;
   readonly canOpen: boolean;
   readonly isOpen: boolean;
   readonly tab: TabName;
   readonly log: LogTarget | null;
+  /** The task whose own error is shown in place of all errors. */
+  readonly failed: LogTarget | null;
+  readonly stack: LogTarget | null;
   /** Grows each time that a control outside the tab list opens a tab, which then takes the focus. */
   readonly jumps: number;
   readonly toggle: () => void;
   readonly setTab: (tab: TabName) => void;
   readonly setLog: (log: LogTarget) => void;
   readonly showLog: (log: LogTarget) => void;
-  readonly showErrors: () => void;
+  readonly showErrors: (of?: LogTarget) => void;
+  readonly showStack: (of: LogTarget) => void;
 }
 
 export interface RunOptions {
@@ -46,6 +52,7 @@ export interface RunOptions {
   actions: CellActions;
   clock: () => number;
   isStale: boolean;
+  isSaved?: boolean;
   isOpen: boolean;
   setIsOpen: (isOpen: boolean) => void;
 }
@@ -55,15 +62,18 @@ export function useRun({ cell, actions, clock, isStale, setIsOpen, ...options }:
   const firstTab = cell.state === 'failed' ? 'Errors' : 'Tasks';
   const [tab, setTab] = useState<TabName>(firstTab);
   const [log, setLog] = useState<LogTarget | null>(null);
+  const [failed, setFailed] = useState<LogTarget | null>(null);
+  const [stack, setStack] = useState<LogTarget | null>(null);
   const [jumps, setJumps] = useState(0);
   const source = useMemo(() => actions.detailSource(cluster_id, id), [actions, cluster_id, id]);
-  const isLive = isInProgress(cell) && !isStale;
+  const isSaved = options.isSaved ?? false;
+  const isLive = isInProgress(cell) && !isStale && !isSaved;
   const now = useNow(clock, isLive);
-  const isReachable = !cell.lost && !isStale;
+  const isReachable = (isSaved || !cell.lost) && !isStale;
   const canOpen =
     cell.workloads.length > 0 ||
     cell.curves.length > 0 ||
-    (isReachable && (hasTaskList(cell) || cell.state === 'failed'));
+    (isReachable && (hasTaskList(cell) || cell.state === 'failed' || isSavedJob(cell)));
   const isOpen = canOpen && options.isOpen;
 
   const jumpTo = (name: TabName) => {
@@ -73,9 +83,10 @@ export function useRun({ cell, actions, clock, isStale, setIsOpen, ...options }:
   };
   return {
     ...{ cell, actions, source, clock, now, isStale, isReachable, isLive, canOpen, isOpen },
-    ...{ tab, log, jumps, setTab, setLog },
+    ...{ isSaved, tab, log, failed, stack, jumps, setTab, setLog },
     toggle: () => {
       setTab(firstTab);
+      setFailed(null);
       setJumps(0);
       setIsOpen(!isOpen);
     },
@@ -83,6 +94,13 @@ export function useRun({ cell, actions, clock, isStale, setIsOpen, ...options }:
       setLog(target);
       jumpTo('Logs');
     },
-    showErrors: () => jumpTo('Errors')
+    showErrors: target => {
+      setFailed(target ?? null);
+      jumpTo('Errors');
+    },
+    showStack: target => {
+      setStack(target);
+      jumpTo('Stack');
+    }
   };
 }

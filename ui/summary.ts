@@ -65,6 +65,7 @@ export function entrySummary(cell: Cell): string {
   const busyRuns = cell.earlier_runs.filter(isWorking).length;
   return joinWithDots([
     runInWords(cell),
+    cell.pauses.length > 0 && `${number(cell.pauses.length)} paused`,
     isWorking(cell) && cell.done !== null && `reported ${amountInWords(cell)}`,
     earlier > 0 && `${number(earlier)} from an earlier run`,
     earlier === 0 && busyRuns > 0 && `${plural(busyRuns, 'earlier run')} unfinished`,

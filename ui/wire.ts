@@ -18,14 +18,23 @@ export type WireRecord =
   | Progress
   | Part
   | Workload
+  | Frame
+  | Pause
   | Cell
+  | SavedRun
+  | HistoryPage
+  | PromptRequest
+  | Prompt
   | CancelRequest
   | CancelResult
   | ReleaseRequest
   | Task
   | TaskPage
+  | ErrorMessage
   | ErrorGroup
   | TaskLog
+  | ThreadStack
+  | Sample
   | GpuProcess
   | GpuReading
   | GpuUsage
@@ -427,6 +436,7 @@ export interface Cell {
   ended_at: number | null;
   expected_end: number | null;
   advice: Advice[];
+  pauses: Pause[];
   /**
    * Which detail is incomplete.
    */
@@ -550,6 +560,59 @@ export interface Advice {
   message: string;
 }
 /**
+ * A task, actor or rank that waits in the debugger.
+ */
+export interface Pause {
+  id: string;
+  task_id: string;
+  name: string;
+  rank: number | null;
+  pid: number;
+  frame: Frame;
+  /**
+   * The exception that it failed with. Null at a breakpoint.
+   */
+  error: string | null;
+  /**
+   * Whether a command such as `next` has let it run on from `frame`.
+   */
+  is_stepping: boolean;
+  /**
+   * What it holds meanwhile, once Ray lists that.
+   */
+  resources: {
+    [k: string]: number;
+  };
+  gpus: string[];
+}
+/**
+ * One call in a stack or a traceback.
+ */
+export interface Frame {
+  function: string;
+  file: string;
+  /**
+   * If the code is a cell's, the line in that cell.
+   */
+  line: number;
+  /**
+   * That line's text, if it is known.
+   */
+  source: string;
+  /**
+   * The cell that has the code.
+   */
+  cell: CellRef | null;
+  /**
+   * Whether the code is Ray's or RayLab's.
+   */
+  is_internal: boolean;
+  /**
+   * What the traceback says between this frame and the next, such as the exception.
+   */
+  followed_by: string;
+}
+/**
  * How far some work has come, in its own units.
  */
 export interface Progress {
@@ -565,6 +628,174 @@ export interface Progress {
     [k: string]: number | null;
   };
   curves: Curve[];
+}
+/**
+ * A run or a job in the history. If it was cut off, `lost` says why.
+ */
+export interface SavedRun {
+  done: number | null;
+  /**
+   * Null if it is not known.
+   */
+  total: number | null;
+  /**
+   * The latest value of each reported number. Null stands for one that is not finite.
+   */
+  metrics: {
+    [k: string]: number | null;
+  };
+  curves: Curve[];
+  kernel_id: string;
+  /**
+   * The notebook's path on the server, or the script's name.
+   */
+  path: string;
+  /**
+   * Empty if only the notebook is known.
+   */
+  cell_id: string;
+  execution_count: number | null;
+  /**
+   * The latest run's id, which never repeats, even after a restart.
+   */
+  id: string;
+  cluster_id: string;
+  /**
+   * The latest run's number within its kernel. It changes when the cell runs again.
+   */
+  run_id: number;
+  /**
+   * The outcome of the latest run and all below it. It is `failed` as soon as any of that is.
+   */
+  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
+  /**
+   * Whether it, or an earlier run, has unfinished work that `POST cancel` would end.
+   */
+  cancellable: boolean;
+  counts: Counts;
+  /**
+   * How many of its actors failed in their constructors.
+   */
+  failed_actors: number;
+  workloads: Workload[];
+  /**
+   * The ranks of its latest `distributed` call.
+   */
+  ranks: Part[];
+  /**
+   * Earlier runs that are unfinished, or that failed after the cell had run again.
+   */
+  earlier_runs: Cell[];
+  functions: FunctionProgress[];
+  waiting: Waiting[];
+  earlier: Counts;
+  nested: Counts;
+  /**
+   * The live actors and placement groups that the cell or its tasks created.
+   */
+  held: Holder[];
+  /**
+   * The GPUs that its tasks are running on.
+   */
+  gpus: string[];
+  started_at: number;
+  /**
+   * When the latest run's last task ended.
+   */
+  ended_at: number | null;
+  expected_end: number | null;
+  advice: Advice[];
+  pauses: Pause[];
+  /**
+   * Which detail is incomplete.
+   */
+  partial: string | null;
+  /**
+   * Why the work is gone, if its kernel or cluster is. Unfinished tasks count as cancelled.
+   */
+  lost: string | null;
+  /**
+   * The cell's code when it ran, up to 10,000 characters.
+   */
+  source: string;
+  profile: string;
+  simulated: boolean;
+  /**
+   * Whether someone else ran its cluster.
+   */
+  existing: boolean;
+  saved_at: number;
+  /**
+   * Whether it is still running, under this server or another.
+   */
+  is_live: boolean;
+  job: Job | null;
+}
+/**
+ * A job that was submitted through Ray's Jobs API.
+ */
+export interface Job {
+  id: string;
+  cluster_id: string;
+  /**
+   * Its script or cell, or else its command.
+   */
+  name: string;
+  /**
+   * The cell that submitted it, if one did.
+   */
+  cell: CellRef | null;
+  state: 'pending' | 'running' | 'succeeded' | 'failed' | 'stopped';
+  /**
+   * Ray's word on that state.
+   */
+  message: string;
+  /**
+   * When it was submitted.
+   */
+  started_at: number;
+  ended_at: number | null;
+  /**
+   * Where its whole log is, relative to the cluster's `dashboard_url`. Null until it starts.
+   */
+  log_path: string | null;
+}
+/**
+ * The answer to `GET history`.
+ */
+export interface HistoryPage {
+  /**
+   * The newest come first.
+   */
+  runs: SavedRun[];
+  has_more: boolean;
+  /**
+   * Why runs can't be saved or read.
+   */
+  problem: Problem | null;
+}
+/**
+ * The body of `POST prompt`.
+ */
+export interface PromptRequest {
+  kernel_id: string;
+  /**
+   * The `id` of a `Pause`.
+   */
+  pause: string;
+  /**
+   * One line for pdb.
+   */
+  command: string;
+}
+/**
+ * A debugger's session so far.
+ */
+export interface Prompt {
+  /**
+   * The last 100 KB of its commands and output.
+   */
+  text: string;
 }
 /**
  * The body of `POST cancel`.
@@ -625,6 +856,15 @@ export interface Task {
   state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
   job_id: string;
   /**
+   * In short form, such as `path='data/09.csv'`. Null if they were not kept.
+   */
+  arguments: string | null;
+  /**
+   * The line that names its failure.
+   */
+  error: string | null;
+  paused: boolean;
+  /**
    * Whether another task submitted it. These follow the run's own tasks.
    */
   is_nested: boolean;
@@ -657,9 +897,23 @@ export interface TaskPage {
   total: number;
 }
 /**
- * Failures with one cause.
+ * Failures with exactly the same message.
+ */
+export interface ErrorMessage {
+  text: string;
+  count: number;
+  /**
+   * The first ten.
+   */
+  tasks: Task[];
+}
+/**
+ * Failures whose messages differ at most in their numbers.
  */
 export interface ErrorGroup {
+  /**
+   * Numbers that differ are replaced by `…`.
+   */
   cause: string;
   function: string;
   count: number;
@@ -667,16 +921,65 @@ export interface ErrorGroup {
    * The first task that failed this way.
    */
   task_id: string;
+  /**
+   * That of the first task, like `frames` and `variables`.
+   */
   traceback: string;
   hint: string;
+  /**
+   * The ids of the first 1,000 tasks.
+   */
+  tasks: string[];
+  /**
+   * The first 50 different messages.
+   */
+  messages: ErrorMessage[];
+  frames: Frame[];
+  /**
+   * The local variables of the innermost frame of the user's own code, in short form.
+   */
+  variables: {
+    [k: string]: string;
+  };
+  /**
+   * That frame's function.
+   */
+  variables_of: string;
 }
 /**
- * The end of what a task printed.
+ * The end of what a task printed, with its colour codes.
  */
 export interface TaskLog {
   out: string;
   err: string;
   truncated: boolean;
+  /**
+   * What it has besides that task's lines, if anything.
+   */
+  note: string;
+  /**
+   * Where all of `out` and of `err` is, relative to the dashboard.
+   */
+  downloads: {
+    [k: string]: string;
+  };
+}
+/**
+ * What one thread of a running task is doing.
+ */
+export interface ThreadStack {
+  name: string;
+  /**
+   * The innermost comes last.
+   */
+  frames: Frame[];
+}
+/**
+ * A stack that a profile found, without Ray's and RayLab's outer frames.
+ */
+export interface Sample {
+  frames: Frame[];
+  count: number;
 }
 /**
  * A process that the driver lists on a GPU.
@@ -772,35 +1075,6 @@ export interface NodeUsage {
   units: UnitUsage[];
 }
 /**
- * A job that was submitted through Ray's Jobs API.
- */
-export interface Job {
-  id: string;
-  cluster_id: string;
-  /**
-   * Its script or cell, or else its command.
-   */
-  name: string;
-  /**
-   * The cell that submitted it, if one did.
-   */
-  cell: CellRef | null;
-  state: 'pending' | 'running' | 'succeeded' | 'failed' | 'stopped';
-  /**
-   * Ray's word on that state.
-   */
-  message: string;
-  /**
-   * When it was submitted.
-   */
-  started_at: number;
-  ended_at: number | null;
-  /**
-   * Where its whole log is, relative to the cluster's `dashboard_url`. Null until it starts.
-   */
-  log_path: string | null;
-}
-/**
  * The result of one of the doctor's checks.
  */
 export interface Finding {
@@ -832,6 +1106,10 @@ export interface Update {
   current: string | null;
   nodes: NodeUsage[] | null;
   jobs: Job[] | null;
+  /**
+   * Changes when a run in the history has ended, or was moved or deleted.
+   */
+  history_version: number | null;
   /**
    * In a `change`, the cells that changed.
    */

@@ -17,6 +17,7 @@ import type {
   CellRef,
   Cluster,
   Counts,
+  Frame,
   GpuUsage,
   Holder,
   Job,
@@ -134,6 +135,16 @@ export function cellTitle(cell: Cell): string {
 
 export function taskName(task: Task): string {
   return `${task.name} #${task.index + 1}${task.rank === null ? '' : `, rank ${task.rank}`}`;
+}
+
+/** For example `parse(path='data/09.csv')`. Without its arguments, this is the name alone. */
+export function taskCall(task: Task): string {
+  return task.arguments === null ? task.name : `${task.name}(${task.arguments})`;
+}
+
+export function framePlace({ cell, file, line }: Frame): string {
+  const shortFile = file.replace(/^.*-packages\//, '');
+  return `${cell ? `cell [${cell.execution_count}]` : shortFile}, line ${line}`;
 }
 
 export function taskLog(task: Task): LogTarget {

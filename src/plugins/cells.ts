@@ -17,13 +17,13 @@ export const cellsPlugin: JupyterFrontEndPlugin<void> = {
   requires: [IRayLab, INotebookTracker, ISettingRegistry],
   activate: (
     _,
-    { model, actions }: IRayLab,
+    { api, model, actions }: IRayLab,
     notebooks: INotebookTracker,
     registry: ISettingRegistry
   ) => {
     let settings = { showStrips: false, notify: false, notifyAfterSeconds: 0 };
     const strips = new WeakMap<NotebookPanel, NotebookStrips>();
-    const context = { model, actions, isEnabled: () => settings.showStrips };
+    const context = { api, model, actions, isEnabled: () => settings.showStrips };
     const addStrips = (panel: NotebookPanel) =>
       strips.set(panel, new NotebookStrips(panel, context));
     notebooks.forEach(addStrips);

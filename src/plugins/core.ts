@@ -22,7 +22,12 @@ export const corePlugin: JupyterFrontEndPlugin<IRayLab> = {
     const catalog = new Catalog(api);
     const notebook = new CurrentNotebook(notebooks);
     const choices = new Choices(api, model, catalog, notebook);
-    const actions = new Actions(api, model, choices, cell => void revealCell(app.commands, cell));
+    const actions = new Actions(
+      api,
+      model,
+      choices,
+      (cell, line) => void revealCell(app.commands, cell, line)
+    );
     return { api, model, catalog, notebook, choices, actions };
   }
 };

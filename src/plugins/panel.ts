@@ -6,6 +6,7 @@ import { INotebookTracker } from '@jupyterlab/notebook';
 import { rayIcon } from '../../ui/icons';
 import { insertCode } from '../notebooks';
 import { PanelWidget } from '../panel';
+import { openPastRun } from '../past-runs';
 import { Commands, IRayLab } from '../tokens';
 
 export const panelPlugin: JupyterFrontEndPlugin<void> = {
@@ -29,6 +30,8 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
       choices,
       actions,
       runChecks: api.doctor,
+      loadHistory: api.history,
+      openRun: run => openPastRun(shell, run, actions, model.now),
       openDashboard: () => void commands.execute(Commands.openDashboard),
       insertMagic: () => void commands.execute(Commands.insertInit)
     });

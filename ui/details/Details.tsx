@@ -1,23 +1,28 @@
 import * as React from 'react';
 
 import { number } from '../format';
-import { failureCount, hasTaskList } from '../records';
+import { failureCount, hasTaskList, isSavedJob } from '../records';
 import type { Run, TabName } from '../run';
 import { Errors } from './Errors';
 import { Logs } from './Logs';
+import { Stack } from './Stack';
 import { Tasks } from './Tasks';
 import { Timeline } from './Timeline';
 
-const TABS = { Tasks, Timeline, Logs, Errors };
+const TABS = { Tasks, Timeline, Logs, Errors, Stack };
 
 /** A library's own tasks are not listed, so its workload has only the tabs that have content. */
-function tabNames({ cell, log }: Run): TabName[] {
-  if (hasTaskList(cell)) {
-    return ['Tasks', 'Timeline', 'Logs', 'Errors'];
-  }
-  return (['Logs', 'Errors'] as const).filter(name =>
-    name === 'Logs' ? log : cell.state === 'failed'
-  );
+function tabNames({ cell, log, stack }: Run): TabName[] {
+  const hasTasks = hasTaskList(cell);
+  const isJob = isSavedJob(cell);
+  const isShown: Record<TabName, unknown> = {
+    Tasks: hasTasks,
+    Timeline: hasTasks,
+    Logs: hasTasks || isJob || log,
+    Errors: hasTasks || (cell.state === 'failed' && !isJob),
+    Stack: stack
+  };
+  return (Object.keys(TABS) as TabName[]).filter(name => isShown[name]);
 }
 
 export function Details({ run }: { run: Run }): React.JSX.Element | null {

@@ -1,22 +1,43 @@
 import * as React from 'react';
 
-import { plural } from '../format';
+import { number, plural } from '../format';
 import { useLoad } from '../hooks';
-import { LinkButton } from '../parts';
+import { LinkButton, useLimit } from '../parts';
 import { actorIdOf } from '../records';
 import type { Run } from '../run';
-import type { ErrorGroup } from '../wire';
+import type { ErrorGroup, ErrorMessage } from '../wire';
+import { taskCall, taskLog, taskName } from '../wording';
+import { Frames } from './Frames';
 import { Loading } from './Loading';
 
+const MAX_MESSAGES = 5;
+
 export function Errors({ run }: { run: Run }): React.JSX.Element {
-  const hasFailed = run.cell.state === 'failed';
+  const { failed } = run;
   return (
-    <Loading of={useLoad(run.source.errors, run.isLive)}>
+    <>
+      {failed && (
+        <p className="raylab-Quiet">
+          The error of {failed.name} ·{' '}
+          <LinkButton onClick={() => run.showErrors()}>Show all errors</LinkButton>
+        </p>
+      )}
+      <Groups key={failed?.id} run={run} taskId={failed?.id} />
+    </>
+  );
+}
+
+function Groups({ run, taskId }: { run: Run; taskId?: string }): React.JSX.Element {
+  const { source } = run;
+  const load = React.useCallback(() => source.errors(taskId), [source, taskId]);
+  const missing = run.isSaved ? 'This was not saved.' : 'Ray has no record of the cause.';
+  return (
+    <Loading of={useLoad(load, run.isLive)}>
       {groups =>
         groups.length ? (
           groups.map(group => (
             <Group
-              key={JSON.stringify([group.task_id, group.function, group.cause])}
+              key={JSON.stringify([group.task_id, group.function, !group.task_id && group.cause])}
               group={group}
               isOnly={groups.length === 1}
               run={run}
@@ -24,7 +45,7 @@ export function Errors({ run }: { run: Run }): React.JSX.Element {
           ))
         ) : (
           <p className="raylab-Quiet">
-            {hasFailed ? 'Ray has no record of the cause.' : 'No task has failed.'}
+            {run.cell.state === 'failed' ? missing : 'No task has failed.'}
           </p>
         )
       }
@@ -34,35 +55,99 @@ export function Errors({ run }: { run: Run }): React.JSX.Element {
 
 function Group(props: { group: ErrorGroup; isOnly: boolean; run: Run }): React.JSX.Element {
   const { group, run } = props;
-  const { count, task_id: id, function: name } = group;
+  const { count, task_id: id, function: name, frames } = group;
   // The failure of an actor, a rank, a trial or a whole workload is not that of a task.
   const isTask = id && !actorIdOf(id);
   const times = count > 1 ? `, ${plural(count, 'time')}` : '';
+  const [only] = count === 1 && isTask ? group.messages.flatMap(({ tasks }) => tasks) : [];
+  const subject = isTask ? `${plural(count, 'task')} of ${name}` : `In ${name}${times}`;
+  const variables = Object.entries(group.variables);
   return (
     <div className="raylab-Callout raylab-mod-error">
       <p>
         <strong>{group.cause}</strong>
       </p>
       <p className="raylab-Quiet">
-        {isTask ? `${plural(count, 'task')} of ${name}` : `In ${name}${times}`}
+        {only?.arguments ? <code>{taskCall(only)}</code> : subject}
         {id && (
           <>
             {' · '}
             <LinkButton onClick={() => run.showLog({ id, name })}>
-              {isTask || count > 1 ? 'Log of the first' : 'Log'}
+              {count > 1 ? 'Log of the first' : 'Log'}
             </LinkButton>
           </>
         )}
       </p>
       {group.hint && <p>Hint: {group.hint}</p>}
-      {group.traceback && (
+      {count > 1 && isTask && <Messages group={group} run={run} />}
+      {(frames.length > 0 || group.traceback) && (
         <details open={props.isOnly}>
-          <summary>Traceback</summary>
-          <pre className="raylab-Pre" tabIndex={0}>
-            {group.traceback}
-          </pre>
+          <summary>Traceback{count > 1 && ' of the first'}</summary>
+          {frames.length > 0 ? (
+            <Frames frames={frames} label="Traceback" actions={run.actions} />
+          ) : (
+            <pre className="raylab-Pre" tabIndex={0}>
+              {group.traceback}
+            </pre>
+          )}
+          {variables.length > 0 && (
+            <table className="raylab-Variables">
+              <caption>Variables in {group.variables_of}</caption>
+              <tbody>
+                {variables.map(([variable, value]) => (
+                  <tr key={variable}>
+                    <th scope="row">{variable}</th>
+                    <td>{value}</td>
+                  </tr>
+                ))}
+              </tbody>
+            </table>
+          )}
         </details>
       )}
     </div>
+  );
+}
+
+function Messages({ group, run }: { group: ErrorGroup; run: Run }): React.JSX.Element {
+  const { messages } = group;
+  const [shown, more] = useLimit(messages, MAX_MESSAGES);
+  const unlisted = messages.reduce((left, { count }) => left - count, group.count);
+  return (
+    <>
+      <ul className="raylab-Messages" aria-label="Failed tasks">
+        {shown.map(message => (
+          <li key={message.text}>
+            {messages.length > 1 && <span>{message.text}</span>}
+            <FailedTasks message={message} run={run} />
+          </li>
+        ))}
+      </ul>
+      {more}
+      {unlisted > 0 && (
+        <p className="raylab-Quiet">{number(unlisted)} more with other messages are under Tasks.</p>
+      )}
+    </>
+  );
+}
+
+function FailedTasks({ message, run }: { message: ErrorMessage; run: Run }): React.JSX.Element {
+  const { tasks, count } = message;
+  return (
+    <>
+      {tasks.map(task => (
+        <LinkButton
+          key={task.id}
+          className="raylab-Clipped"
+          title={`Show the error of ${taskName(task)}`}
+          onClick={() => run.showErrors(taskLog(task))}
+        >
+          {task.arguments ? taskCall(task) : taskName(task)}
+        </LinkButton>
+      ))}
+      {count > tasks.length && (
+        <span className="raylab-Quiet">and {number(count - tasks.length)} more</span>
+      )}
+    </>
   );
 }

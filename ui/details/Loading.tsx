@@ -5,11 +5,15 @@ import type { Loaded } from '../polling';
 
 export function Loading<T>(props: {
   of: Loaded<T>;
+  text?: string;
   children: (value: T) => React.ReactNode;
 }): React.ReactNode {
   const { value, problem } = props.of;
   if (problem) {
     return <ProblemView problem={problem} />;
   }
-  return value === undefined ? <p className="raylab-Quiet">Loading…</p> : props.children(value);
+  if (value === undefined) {
+    return <p className="raylab-Quiet">{props.text ?? 'Loading…'}</p>;
+  }
+  return props.children(value);
 }

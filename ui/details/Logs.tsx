@@ -2,10 +2,11 @@ import { HTMLSelect } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import { useLoad } from '../hooks';
-import { actorIdOf } from '../records';
+import { actorIdOf, isSavedJob } from '../records';
 import type { LogTarget, Run } from '../run';
 import { taskLog } from '../wording';
 import { Loading } from './Loading';
+import { Terminal } from './Terminal';
 
 const STREAMS = [
   ['out', 'Standard output'],
@@ -18,7 +19,10 @@ export function Logs({ run }: { run: Run }): React.JSX.Element {
     <Loading of={useLoad(run.source.timeline, run.isLive)}>
       {page => {
         const targets = new Map<string, LogTarget>(run.log ? [[run.log.id, run.log]] : []);
-        for (const task of page.tasks.filter(({ started_at }) => started_at)) {
+        if (isSavedJob(run.cell)) {
+          targets.set('', { id: '', name: 'The job' });
+        }
+        for (const task of page.tasks.filter(t => t.started_at || t.state === 'failed')) {
           const target = taskLog(task);
           // Deleting first keeps the options in the order of the tasks, whichever is chosen.
           targets.delete(task.id);
@@ -29,7 +33,8 @@ export function Logs({ run }: { run: Run }): React.JSX.Element {
         if (!target) {
           return <p className="raylab-Quiet">No task has started.</p>;
         }
-        const latest = target.attempt ?? 0;
+        // The history has only the last attempt's log.
+        const latest = run.isSaved ? 0 : (target.attempt ?? 0);
         const attempt = chosen?.id === target.id ? chosen.attempt : target.attempt;
         return (
           <>
@@ -57,7 +62,12 @@ export function Logs({ run }: { run: Run }): React.JSX.Element {
                 <span className="raylab-Quiet">For an earlier task, choose Log under Tasks.</span>
               )}
             </div>
-            <Log key={`${target.id}/${attempt}`} run={run} taskId={target.id} attempt={attempt} />
+            <Log
+              key={`${target.id}/${attempt}`}
+              run={run}
+              taskId={target.id || undefined}
+              attempt={attempt}
+            />
           </>
         );
       }}
@@ -65,37 +75,41 @@ export function Logs({ run }: { run: Run }): React.JSX.Element {
   );
 }
 
-function Log(props: { run: Run; taskId: string; attempt?: number }): React.JSX.Element {
+function Log(props: { run: Run; taskId?: string; attempt?: number }): React.JSX.Element {
   const { taskId, attempt } = props;
   const { source, isLive } = props.run;
   const load = React.useCallback(() => source.log(taskId, attempt), [source, taskId, attempt]);
-  const actorId = actorIdOf(taskId);
-  const query = actorId
-    ? `actor_id=${actorId}`
-    : `task_id=${taskId}&attempt_number=${attempt ?? 0}`;
+  const actorId = taskId && actorIdOf(taskId);
   return (
     <Loading of={useLoad(load, isLive)}>
       {log => (
         <>
-          {!log.out && !log.err && (
-            <p className="raylab-Quiet">{actorId ? 'It' : 'This task'} has printed nothing.</p>
+          {!log.out && !log.err ? (
+            <p className="raylab-Quiet">
+              {actorId || !taskId ? 'It' : 'This task'} has printed nothing.
+            </p>
+          ) : (
+            <p className="raylab-Quiet">{log.note}</p>
           )}
           {STREAMS.filter(([suffix]) => log[suffix]).map(([suffix, label]) => (
             <React.Fragment key={suffix}>
               <p className="raylab-Quiet">
-                {label}
-                {log.truncated && ', from the end'} ·{' '}
-                <a
-                  className="raylab-Link"
-                  href={`${source.dashboardUrl}api/v0/logs/file?${query}&suffix=${suffix}&lines=-1`}
-                  download={`${actorId ?? taskId}.${suffix}`}
-                >
-                  Download all
-                </a>
+                {taskId ? label : 'Output'}
+                {log.truncated && ', from the end'}
+                {log.downloads[suffix] && (
+                  <>
+                    {' · '}
+                    <a
+                      className="raylab-Link"
+                      href={source.dashboardUrl + log.downloads[suffix]}
+                      download={`${actorId ?? taskId}.${suffix}`}
+                    >
+                      Download all
+                    </a>
+                  </>
+                )}
               </p>
-              <pre className="raylab-Pre" tabIndex={0} aria-label={label}>
-                {log[suffix]}
-              </pre>
+              <Terminal text={log[suffix]} label={label} />
             </React.Fragment>
           ))}
         </>

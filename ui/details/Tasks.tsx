@@ -3,10 +3,10 @@ import * as React from 'react';
 import { duration, exactDuration, joinWithDots, number } from '../format';
 import { useLoad } from '../hooks';
 import { CancelButton, DashboardLink, LinkButton, StateName } from '../parts';
-import { actorIdOf, isUnfinished, listedCounts, type TaskState } from '../records';
+import { actorIdOf, isUnfinished, listedCounts, total, type TaskState } from '../records';
 import type { Run } from '../run';
 import type { Task } from '../wire';
-import { taskLog } from '../wording';
+import { taskCall, taskLog } from '../wording';
 import { Loading } from './Loading';
 import { PAGE_SIZE, Paging, lastPageOf } from './Paging';
 
@@ -22,13 +22,15 @@ export function Tasks({ run }: { run: Run }): React.JSX.Element {
   const loaded = useLoad(load, isLive);
   // Only the server knows the number of rows, since a call has one for each of its ranks.
   const matching = loaded.value?.total ?? 0;
+  const counts = listedCounts(cell);
+  const listed = state ? counts[state] : total(counts);
   if (loaded.value && page > lastPageOf(matching)) {
     setQuery({ state, page: lastPageOf(matching) });
   }
   return (
     <>
       <Paging
-        counts={listedCounts(cell)}
+        counts={counts}
         state={state}
         matching={matching}
         page={page}
@@ -53,18 +55,28 @@ export function Tasks({ run }: { run: Run }): React.JSX.Element {
                 ))}
               </tbody>
             </table>
-            {tasks.some(
-              task => task.state === 'finished' && !task.started_at && !actorIdOf(task.id)
-            ) && (
-              <p className="raylab-Quiet">
-                Ray has no record of some of these. It keeps the latest 100,000 tasks.
-              </p>
-            )}
+            <Gaps tasks={tasks} isCut={matching < listed} run={run} />
           </>
         )}
       </Loading>
     </>
   );
+}
+
+/** Says what is missing from a page, and why. */
+function Gaps(props: { tasks: readonly Task[]; isCut: boolean; run: Run }): React.JSX.Element {
+  const { isSaved } = props.run;
+  const tasks = props.tasks.filter(task => !actorIdOf(task.id));
+  const lacksTimes = tasks.some(task => task.state === 'finished' && !task.started_at);
+  const sentences = [
+    isSaved && (lacksTimes || props.isCut) && 'The history keeps only part of this list.',
+    !isSaved &&
+      lacksTimes &&
+      'Ray has no record of some of these. It keeps the latest 100,000 tasks.',
+    tasks.some(task => task.arguments === null) &&
+      'Where a name has no parentheses, its arguments were not kept.'
+  ];
+  return <p className="raylab-Quiet">{sentences.filter(Boolean).join(' ')}</p>;
 }
 
 function Row({ task, run }: { task: Task; run: Run }): React.JSX.Element {
@@ -74,6 +86,7 @@ function Row({ task, run }: { task: Task; run: Run }): React.JSX.Element {
   const actorId = actorIdOf(task.id);
   const page = actorId ? `#/actors/${actorId}` : `#/jobs/${task.job_id}/tasks/${task.id}`;
   const remarks = joinWithDots([
+    task.paused && 'paused',
     task.is_nested && 'nested',
     rank !== null && `rank ${rank}`,
     task.attempt > 0 && `attempt ${task.attempt + 1}`
@@ -83,11 +96,20 @@ function Row({ task, run }: { task: Task; run: Run }): React.JSX.Element {
       <td>{number(task.index + 1)}</td>
       <td className="raylab-Tasks-name">
         <div className="raylab-Row">
-          <span className="raylab-Clipped" title={task.name}>
-            {task.name}
+          <span className="raylab-Clipped" title={taskCall(task)}>
+            {taskCall(task)}
           </span>
           {remarks && <span className="raylab-Quiet"> {remarks}</span>}
         </div>
+        {state === 'failed' && (
+          <LinkButton
+            className="raylab-Tasks-error raylab-Clipped"
+            title={task.error ?? undefined}
+            onClick={() => run.showErrors(taskLog(task))}
+          >
+            {task.error ?? 'Show its error'}
+          </LinkButton>
+        )}
       </td>
       <td>
         <StateName state={state} />
@@ -99,14 +121,14 @@ function Row({ task, run }: { task: Task; run: Run }): React.JSX.Element {
       <td>{task.node}</td>
       <td className="raylab-Tasks-gpus">{task.gpus.join(', ')}</td>
       <td className="raylab-Table-actions">
-        <DashboardLink href={dashboardUrl + page}>Dashboard</DashboardLink>
-        {(started_at || actorId || task.attempt > 0) && (
+        {!run.isSaved && <DashboardLink href={dashboardUrl + page}>Dashboard</DashboardLink>}
+        {(started_at || actorId || task.attempt > 0 || state === 'failed') && (
           <LinkButton onClick={() => run.showLog(taskLog(task))}>Log</LinkButton>
         )}
         {task.stack_url && (
-          <DashboardLink href={dashboardUrl + task.stack_url}>Stack</DashboardLink>
+          <LinkButton onClick={() => run.showStack(taskLog(task))}>Stack</LinkButton>
         )}
-        {isUnfinished(task) && !actorId && (
+        {isUnfinished(task) && !actorId && !run.isSaved && (
           <CancelButton
             target={`task ${task.index + 1}${rank === null ? '' : `, rank ${rank}`}`}
             isRunning={state === 'running'}

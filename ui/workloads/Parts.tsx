@@ -1,6 +1,6 @@
 import * as React from 'react';
 
-import { DashboardLink, LinkButton, Message, Phrases, ProgressBar, useLimit } from '../parts';
+import { LinkButton, Message, Phrases, ProgressBar, useLimit } from '../parts';
 import type { Run } from '../run';
 import type { Part, Workload } from '../wire';
 import { partInWords, partName } from './wording';
@@ -119,10 +119,10 @@ export function PartLinks({ part, run }: { part: Part; run: Run }): React.JSX.El
           Log
         </LinkButton>
       )}{' '}
-      {stack_url && (
-        <DashboardLink aria-label={`Stack of ${name}`} href={run.source.dashboardUrl + stack_url}>
+      {id && stack_url && (
+        <LinkButton aria-label={`Stack of ${name}`} onClick={() => run.showStack({ id, name })}>
           Stack
-        </DashboardLink>
+        </LinkButton>
       )}
     </>
   );

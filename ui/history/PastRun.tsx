@@ -1,0 +1,68 @@
+import * as React from 'react';
+
+import type { CellActions } from '../actions';
+import { Details } from '../details/Details';
+import { Phrases, Toggle } from '../parts';
+import { useRun } from '../run';
+import { ErrorsLink, RunBody } from '../RunBody';
+import type { SavedRun } from '../wire';
+import { savedLine, savedTitle } from './wording';
+
+interface Props {
+  saved: SavedRun;
+  actions: CellActions;
+  clock: () => number;
+  startsOpen?: boolean;
+}
+
+/** A run from the history: one dated line, which opens to the tabs that it had. */
+export function PastRun({ saved, actions, clock, startsOpen = false }: Props): React.JSX.Element {
+  const [isOpen, setIsOpen] = React.useState(startsOpen);
+  const run = useRun({
+    cell: saved,
+    actions,
+    clock,
+    isStale: false,
+    isSaved: true,
+    isOpen,
+    setIsOpen
+  });
+  const title = savedTitle(saved);
+  return (
+    <div
+      className={`raylab-Strip raylab-mod-quiet ${run.isOpen ? 'raylab-mod-open' : ''}`}
+      role="group"
+      aria-label="Past Ray run"
+    >
+      <div className="raylab-Strip-head">
+        <Toggle
+          isOpen={run.isOpen}
+          aria-label={`Details of the past run of ${title}`}
+          title={title}
+          disabled={!run.canOpen}
+          onClick={run.toggle}
+        >
+          {title}
+        </Toggle>
+        <span className="raylab-Strip-summary">
+          <Phrases text={savedLine(saved, run.now)} /> <ErrorsLink run={run} />
+        </span>
+      </div>
+      {run.isOpen && (
+        <div className="raylab-Strip-body">
+          {saved.lost && <p>{saved.lost} This work ended with it.</p>}
+          <RunBody run={run} isBrief />
+          <Details run={run} />
+          {saved.source && (
+            <details className="raylab-Source">
+              <summary>The cell&apos;s code at the time</summary>
+              <pre className="raylab-Pre" tabIndex={0}>
+                {saved.source}
+              </pre>
+            </details>
+          )}
+        </div>
+      )}
+    </div>
+  );
+}
