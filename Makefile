@@ -24,7 +24,8 @@ test: $(BUNDLE) wheel ## Run every test
 # The tests spend much of their time waiting, so two halves run at once, each in its own namespace.
 HALF := tests/browser tests/integration/test_existing.py tests/integration/test_jobs.py \
 	tests/integration/test_platform.py tests/integration/test_disruptions.py \
-	tests/integration/test_same_as_ray.py tests/integration/scheduling
+	tests/integration/test_same_as_ray.py tests/integration/test_history.py \
+	tests/integration/test_without_panel.py tests/integration/scheduling
 PYTEST := scripts/isolated $(VENV)/bin/pytest --quiet --durations=10 $(PYTEST_ARGS)
 
 half-1:

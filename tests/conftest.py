@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -13,6 +14,10 @@ settings.load_profile("seeded")
 # The tests say which GPUs and limits there are, whatever this shell does.
 for name in ("CUDA_VISIBLE_DEVICES", "CPU_LIMIT", "MEM_LIMIT", "RAY_ADDRESS", "RAYLAB_LINK"):
     os.environ.pop(name, None)
+
+# A script that hosts its own service must not write to the history of whoever runs the tests.
+_DATA_DIRECTORY = tempfile.TemporaryDirectory()
+os.environ["JUPYTER_DATA_DIR"] = _DATA_DIRECTORY.name
 
 
 @pytest.fixture(scope="session")

@@ -232,7 +232,7 @@ def test_train_points_out_the_silent_rank_and_its_error(lab):
     expect(strip.get_by_role("slider")).to_have_count(2)
     silent = strip.locator(".raylab-Silent")
     expect(silent).to_contain_text(re.compile("Rank 1 has .*; rank 0 waits for it"))
-    expect(silent.get_by_role("link", name="Stack")).to_be_visible()
+    expect(silent.get_by_role("button", name="Stack")).to_be_visible()
     lab.screenshot("workloads-train", strip)
 
     silent.get_by_role("button", name="Log").press("Enter")

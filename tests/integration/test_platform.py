@@ -78,6 +78,20 @@ del actor
     assert seen == ["starting", "running", "submitted", "stopping", "stopped"]
 
 
+def test_a_prompt_needs_the_permission_to_execute(new_server, tmp_path):
+    (tmp_path / "policy.py").write_text("""
+from jupyter_server.auth import Authorizer
+class NoCode(Authorizer):
+    def is_authorized(self, handler, user, action, resource):
+        return action != "execute"
+""")
+    config = {"ServerApp": {"authorizer_class": "policy.NoCode"}}
+    server = new_server({"PYTHONPATH": str(tmp_path)}, config=config)
+    refusal = server.request("POST", "prompt", json={"kernel_id": "", "pause": "", "command": ""})
+    assert (refusal.status_code, "may not run code" in refusal.text) == (403, True)
+    assert server.request("POST", "cancel", json={"run": "none"}).status_code == 404
+
+
 def test_a_watcher_and_a_config_full_of_mistakes(new_server, tmp_path):
     (tmp_path / "policy.py").write_text("""
 from jupyter_server.auth import Authorizer

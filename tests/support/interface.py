@@ -17,7 +17,7 @@ from raylab_ext.kernel.magics import RayMagics
 from raylab_ext.model import wire
 from raylab_ext.model.errors import RayLabError
 from raylab_ext.model.profiles import Overrides, ProfileConfig
-from raylab_ext.server import api
+from raylab_ext.server import run_api
 from raylab_ext.server.base import _STATUS
 from raylab_ext.server.routes import ROUTES
 from raylab_ext.service.configuration import Options
@@ -41,7 +41,14 @@ def describe():
     models = [m for m in vars(wire).values() if inspect.isclass(m) and issubclass(m, BaseModel)]
     records = [m for m in models if issubclass(m, wire.Record) and m is not wire.Record]
     requests = [m for m in models if issubclass(m, wire.Request) and m is not wire.Request]
-    inputs = [*requests, api.TasksQuery, api.LogQuery, ProfileConfig, ExistingConfig, Overrides]
+    inputs = [
+        *requests,
+        run_api.TasksQuery,
+        run_api.LogQuery,
+        ProfileConfig,
+        ExistingConfig,
+        Overrides,
+    ]
     functions = {name: getattr(raylab_ext, name) for name in raylab_ext.__all__}
     functions["RayLabError"] = RayLabError.__init__
     settings = json.loads((ROOT / "src/schema/settings.json").read_text())

@@ -50,7 +50,7 @@ class Execution:
     def bars(self):
         """The text that each updating display has now, in the form of `lines`."""
         self.kernel.drain()
-        shown = self._of("display_data", "update_display_data")
+        shown = self._shown("display_data", "update_display_data")
         latest = {one["transient"].get("display_id"): one["data"]["text/plain"] for one in shown}
         return [_without_process(text) for text in latest.values()]
 
@@ -63,8 +63,17 @@ class Execution:
 
     def displays(self, mime="text/plain"):
         self.kernel.drain()
-        shown = self._of("display_data", "update_display_data", "execute_result")
+        shown = self._shown("display_data", "update_display_data", "execute_result")
         return [content["data"][mime] for content in shown]
+
+    @property
+    def summary(self):
+        """The latest text of the summary that stands in for a strip, or None."""
+        self.kernel.drain()
+        ids = [one["transient"] for one in self._of("display_data") if "raylab" in one["metadata"]]
+        contents = (message["content"] for message in self.kernel.received)
+        updates = [one["data"]["text/plain"] for one in contents if one.get("transient") in ids]
+        return updates[-1] if updates else None
 
     @property
     def cell(self):
@@ -110,6 +119,9 @@ class Execution:
         assert response.ok, response.text
         return response.json()
 
+    def _shown(self, *types):
+        return [content for content in self._of(*types) if "raylab" not in content["metadata"]]
+
     def _of(self, *types):
         return [message["content"] for message in self._messages if message["msg_type"] in types]
 
@@ -118,6 +130,7 @@ class Kernel:
     def __init__(self, server, path, name):
         self.server = server
         self.messages = defaultdict(list)
+        self.received = []
         (server.root / path).parent.mkdir(parents=True, exist_ok=True)
         body = {"path": path, "name": path, "type": "notebook", "kernel": {"name": name}}
         session = server.http.post(f"{server.url}api/sessions", json=body).json()
@@ -156,6 +169,7 @@ class Kernel:
         if message["content"].get("execution_state") in ("restarting", "dead"):
             raise RuntimeError(f"The kernel died.\n{self.server.log.read_text()[-5000:]}")
         self.messages[message["parent_header"].get("msg_id")].append(message)
+        self.received.append(message)
 
     def drain(self):
         timeout = self._socket.gettimeout()

@@ -28,6 +28,7 @@ export function cell(some: Partial<Cell> = {}): Cell {
     ranks: [],
     earlier_runs: [],
     advice: [],
+    pauses: [],
     kernel_id: 'k',
     path: 'a/demo.ipynb',
     cell_id: 'c',

@@ -17,6 +17,7 @@ from raylab_ext.kernel.output.terminal import Terminal
 from raylab_ext.kernel.tracking import early_starts, task_events
 from raylab_ext.kernel.tracking.executions import CellExecution
 from raylab_ext.kernel.tracking.ledger import Ledger
+from raylab_ext.kernel.tracking.pauses import Pauses
 from raylab_ext.kernel.tracking.task_events import EventFile, TaskEvents
 from raylab_ext.model.work import Actor, Demand, Spec
 from raylab_ext.worker import log_monitor
@@ -223,7 +224,7 @@ def workers(tmp_path, monkeypatch):
     monkeypatch.setattr(task_events, "_IDLE_READ_INTERVAL", 10**6)
     tracker, path, clock = LedgerOnly(), tmp_path / "events", SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr(early_starts, "time", clock)
-    events = TaskEvents(tracker, EventFile(path))
+    events = TaskEvents(tracker, EventFile(path), Pauses(str(tmp_path), "01"))
     for number in (1, 2, 3):
         tracker.ledger.submit(tracker.executions.latest, Spec("f", "f"), task_id(number), "ref")
 
@@ -240,7 +241,9 @@ def workers(tmp_path, monkeypatch):
 
 def test_descendants_are_traced_in_whichever_order_they_are_reported(workers):
     events, ledger = workers.events, workers.ledger
-    workers.tell(("child", 11, 12), ("child", "cut"), ("child", 1, 11), ("child", 9, 13))
+    workers.tell(
+        ("child", 11, 12, '""'), ("child", "cut"), ("child", 1, 11, '""'), ("child", 9, 13, '""')
+    )
     runs = [events.run_of(ledger, task_id(number)) for number in (11, 12, 13)]
     assert runs == [ledger.latest("a"), ledger.latest("a"), None]
     ledger.submit(CellExecution("b"), Spec("f", "f"), task_id(9), "ref")

@@ -42,7 +42,7 @@ def test_progress_is_summed_over_tasks_but_not_over_ranks_repeats_or_retries():
     run, progress = Run(CellExecution("cell"), 0, list), RunProgress()
     ids = [number.to_bytes(24, "big") for number in range(3000)]
     for id_ in ids:
-        run.add(Spec("f", "f"), id_, None, False)
+        run.add(Spec("f", "f"), id_, None, False, "")
     for number, id_ in enumerate(ids[1:]):
         twice = sent({"done": 2, "total": 2})
         progress.add(id_, "f", 0, twice)
