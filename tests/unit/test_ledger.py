@@ -136,6 +136,8 @@ def test_old_runs_are_forgotten_but_not_live_ones():
         ledger.submit(CellExecution(f"cell {number}"), Spec("f", "f"), task_id(number), object())
         if number:
             ledger.settle(ledger.find(task_id(number)), "finished")
+    assert len(ledger.take_report().runs) == MAX_RUNS + 10  # Each is reported before it goes.
+    ledger.note_change(ledger.latest("cell 0"))
     ledger.take_report()
     assert len(ledger.runs) == MAX_RUNS
     assert ledger.latest("cell 0")
