@@ -51,7 +51,7 @@ def test_a_part_of_the_cluster(server, kernel, part, how):
     assert (kernel.value("kept"), kernel.value(PING)) == (7, "pong")
     assert not any(map(is_alive, processes))
     assert not directory.exists()
-    kept = sorted((server.directory / "jupyter_data_dir" / "raylab").iterdir())
+    kept = sorted((server.directory / "jupyter_data_dir" / "raylab").glob("failed-*"))
     assert 1 <= len(kept) <= 3
     assert (kept[-1] / "raylet.out").stat().st_size
 

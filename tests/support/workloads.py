@@ -26,4 +26,4 @@ def shows_no_machinery(execution):
 
 
 def until_gpus_are_free(kernel):
-    until(lambda: kernel.value("ray.available_resources().get('GPU')") == 2)
+    until(lambda: kernel.value("ray.available_resources().get('GPU', 0)") == 2)

@@ -45,7 +45,7 @@ def of_ranks(execution, key):
 
 
 def until_gpus_are_free(kernel):
-    until(lambda: kernel.value("ray.available_resources().get('GPU')") == 2)
+    until(lambda: kernel.value("ray.available_resources().get('GPU', 0)") == 2)
     states = "{group['state'] for group in ray.util.placement_group_table().values()}"
     until(lambda: kernel.value(states) == {"REMOVED"})
 

@@ -168,9 +168,13 @@ def test_the_timeline_of_a_cancelled_queue_has_the_tasks_that_ran(kernel):
     until(lambda: all(task["pid"] for task in cell.detail("tasks", state="running")["tasks"]))
     running = cell.detail("tasks", state="running")["tasks"]
 
-    (thread,) = until(lambda: cell.detail("stack", task_id=running[0]["id"])["threads"])
-    own = [(frame["function"], frame["source"]) for frame in thread["frames"] if frame["cell"]]
-    assert (own[0], own[1][0]) == (("gated", "gate(name)"), "gate")
+    def own_frames():
+        threads = cell.detail("stack", task_id=running[0]["id"])["threads"]
+        frames = [frame for thread in threads for frame in thread["frames"] if frame["cell"]]
+        assert [frame["function"] for frame in frames] == ["gated", "gate"]
+        return frames
+
+    assert until(own_frames)[0]["source"] == "gate(name)"
 
     cell.cancel()
     cell.until_counts(cancelled=300)

@@ -70,7 +70,7 @@ ray.get(parent.remote())
     until(lambda: nonzero(nested.shown["nested"]) == {"failed": 3})
     (group,) = until(lambda: [g for g in nested.detail("errors")["errors"] if g["count"] == 3])
     assert (nested.shown["state"], group["function"]) == ("failed", "bad")
-    assert re.fullmatch(r"KeyError: \d", group["cause"])
+    assert group["cause"] == "KeyError: …"
     until(
         lambda: [t["attempt"] for t in nested.detail("tasks", state="failed")["tasks"]] == [1] * 3
     )
