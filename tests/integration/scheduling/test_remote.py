@@ -202,9 +202,13 @@ new = lambda: str(uuid.uuid4())
     assert "missing a required argument" in kernel.fail("add.remote()")
 
     cell = kernel.run("""
-refs = [decorate(gate).remote("never"), decorate(lambda: time.sleep(600)).remote()]
-while not all(node["free"]["CPU"] < node["total"]["CPU"] for node in raylab.nodes()):
-    time.sleep(0.1)
+@decorate
+def block(started, wait):
+    Path(started).touch()
+    wait()
+first, second = new(), new()
+refs = [block.remote(first, lambda: gate("never")), block.remote(second, lambda: time.sleep(600))]
+gate(first), gate(second)
 refs.append(add.remote(1))
 """)
     cell.until_counts(running=2, waiting=1)
