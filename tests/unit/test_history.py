@@ -37,7 +37,7 @@ def path(tmp_path, monkeypatch):
     return tmp_path / "raylab" / "history.sqlite"
 
 
-def open_history(path, days=30, root="/work", **options):
+def open_history(path, days=30, root="/notebooks", **options):
     return History(Store(path, **options), days, logging.getLogger("test"), root)
 
 
@@ -59,10 +59,10 @@ async def test_runs_are_listed_by_notebook_and_cell_and_only_for_the_user(path):
     assert (await ids(history), path.exists()) == ([], False)
     for number, (cell_id, name) in enumerate([("a", "x"), ("b", "x"), ("a", "x"), ("a", "\udcff")]):
         run = saved_run(str(number), cell_id=cell_id, started_at=number)
-        assert await history.save(run, f"/work/{name}")
+        assert await history.save(run, f"/notebooks/{name}")
     assert await ids(history) == list("3210")
-    assert await ids(history, location="/work/x", cell_id="a") == list("20")
-    assert await ids(history, location="/work/x", latest_only=True) == list("21")
+    assert await ids(history, location="/notebooks/x", cell_id="a") == list("20")
+    assert await ids(history, location="/notebooks/x", latest_only=True) == list("21")
     page = await history.list(Query(offset=0, limit=1))
     assert ([run.path for run in page.runs], page.has_more) == (["\udcff"], True)
     assert [stat.S_IMODE(p.stat().st_mode) for p in (path, path.parent)] == [0o600, 0o700]
@@ -72,19 +72,19 @@ async def test_runs_are_listed_by_notebook_and_cell_and_only_for_the_user(path):
 async def test_a_rename_is_followed_even_by_a_live_run(path):
     history = open_history(path)
     for name in ("a/x.ipynb", "ab/x.ipynb"):
-        await history.save(saved_run(name, is_live=True), f"/work/{name}")
+        await history.save(saved_run(name, is_live=True), f"/notebooks/{name}")
     await history.follow_rename("a", "b")
-    await history.save(saved_run("a/x.ipynb"), "/work/a/x.ipynb")
+    await history.save(saved_run("a/x.ipynb"), "/notebooks/a/x.ipynb")
     paths = {run.path for run in (await history.list(Query())).runs}
     assert paths == {"b/x.ipynb", "ab/x.ipynb"}
 
 
 async def test_what_is_deleted_leaves_the_file_and_does_not_come_back(path):
     history = open_history(path)
-    await history.save(saved_run("kept"), "/work/y")
-    await history.save(saved_run("secret-id", is_live=True), "/work/x", with_log("password"))
-    assert await history.delete(location="/work/x") == 1
-    await history.save(saved_run("secret-id"), "/work/x")
+    await history.save(saved_run("kept"), "/notebooks/y")
+    await history.save(saved_run("secret-id", is_live=True), "/notebooks/x", with_log("password"))
+    assert await history.delete(location="/notebooks/x") == 1
+    await history.save(saved_run("secret-id"), "/notebooks/x")
     assert await ids(history) == ["kept"]
     assert b"secret-id" not in path.read_bytes()
     assert (await history.delete(), query(path, "SELECT * FROM contents")) == (1, [])
@@ -93,14 +93,14 @@ async def test_what_is_deleted_leaves_the_file_and_does_not_come_back(path):
 async def test_the_bounds_of_age_and_size(path, monkeypatch):
     monkeypatch.setattr(history_module, "_PRUNE_INTERVAL", 0)
     history = open_history(path, days=2, max_bytes=200_000)
-    await history.save(saved_run("old"), "/work/x")
+    await history.save(saved_run("old"), "/notebooks/x")
     query(path, f"UPDATE runs SET saved_at = saved_at - {3 * DAY}")
     assert await ids(history) == []
     with pytest.raises(RayLabError, match="nor the history"):
         await history.details("old")
     for number in range(20):
         run = saved_run(str(number), started_at=number)
-        await history.save(run, "/work/x", with_log(os.urandom(50_000).hex()))
+        await history.save(run, "/notebooks/x", with_log(os.urandom(50_000).hex()))
     assert query(path, "SELECT id FROM runs ORDER BY id") == [("17",), ("18",), ("19",)]
     assert path.stat().st_size < 250_000
     assert "history_days is 0" in (await open_history(path, days=0).list(Query())).problem.message
@@ -109,7 +109,7 @@ async def test_the_bounds_of_age_and_size(path, monkeypatch):
 async def test_a_run_is_cut_off_only_once_its_server_has_gone(path):
     history = open_history(path)
     task = Task(id="t", index=0, name="parse", state="running", job_id="")
-    await history.save(saved_run("a", is_live=True), "/work/x", RunDetails(tasks=[task]))
+    await history.save(saved_run("a", is_live=True), "/notebooks/x", RunDetails(tasks=[task]))
 
     async def read():
         (run,) = (await open_history(path).list(Query())).runs
@@ -146,19 +146,22 @@ for n in range(50):
 
 async def test_a_locked_store_warns_once_and_is_used_again_later(path, caplog):
     history = open_history(path)
-    await history.save(saved_run("before"), "/work/x")
+    await history.save(saved_run("before"), "/notebooks/x")
     with closing(sqlite3.connect(path, isolation_level=None)) as other:
         other.execute("BEGIN EXCLUSIVE")
-        assert [await history.save(saved_run(id_), "/work/x") for id_ in "ab"] == [False, False]
+        assert [await history.save(saved_run(id_), "/notebooks/x") for id_ in "ab"] == [
+            False,
+            False,
+        ]
         assert "locked" in (await history.list(Query())).problem.message
-    assert await history.save(saved_run("after", started_at=2000), "/work/x")
+    assert await history.save(saved_run("after", started_at=2000), "/notebooks/x")
     assert (await ids(history), len(caplog.records)) == (["after", "before"], 1)
     assert (await history.list(Query())).problem is None
 
 
 async def test_a_full_disk_loses_nothing_that_was_saved(path, monkeypatch, caplog):
     history, connect = open_history(path), sqlite3.connect
-    await history.save(saved_run("before"), "/work/x")
+    await history.save(saved_run("before"), "/notebooks/x")
 
     def connect_without_room(*args, **options):
         (db := connect(*args, **options)).execute("PRAGMA max_page_count = 1")
@@ -166,7 +169,9 @@ async def test_a_full_disk_loses_nothing_that_was_saved(path, monkeypatch, caplo
 
     monkeypatch.setattr(sqlite3, "connect", connect_without_room)
     for id_ in "ab":
-        assert not await history.save(saved_run(id_), "/work/x", with_log(os.urandom(9999).hex()))
+        assert not await history.save(
+            saved_run(id_), "/notebooks/x", with_log(os.urandom(9999).hex())
+        )
     page = await history.list(Query())
     assert ([run.id for run in page.runs], len(caplog.records)) == (["before"], 1)
     assert "disk is full" in page.problem.message
@@ -175,7 +180,7 @@ async def test_a_full_disk_loses_nothing_that_was_saved(path, monkeypatch, caplo
 async def test_a_directory_that_cannot_be_made(path):
     path.parent.touch()
     history = open_history(path)
-    assert not await history.save(saved_run("a"), "/work/x")
+    assert not await history.save(saved_run("a"), "/notebooks/x")
     assert "can't be used now" in (await history.list(Query())).problem.message
 
 
@@ -198,10 +203,10 @@ def make_foreign(path):
     ],
 )
 async def test_a_file_that_cannot_be_trusted_is_never_written_to(path, caplog, spoil, words):
-    await open_history(path).save(saved_run("before"), "/work/x")
+    await open_history(path).save(saved_run("before"), "/notebooks/x")
     spoil(path)
     history, content = open_history(path), path.read_bytes()
-    assert [await history.save(saved_run(id_), "/work/x") for id_ in "ab"] == [False, False]
+    assert [await history.save(saved_run(id_), "/notebooks/x") for id_ in "ab"] == [False, False]
     await history.prune()
     await history.follow_rename("x", "y")
     with pytest.raises(RayLabError, match=words):
@@ -209,13 +214,13 @@ async def test_a_file_that_cannot_be_trusted_is_never_written_to(path, caplog, s
     assert words in (await history.list(Query())).problem.message
     assert (path.read_bytes(), len(caplog.records)) == (content, 1)
     path.rename(path.with_suffix(".old"))
-    assert await history.save(saved_run("new"), "/work/x")
+    assert await history.save(saved_run("new"), "/notebooks/x")
 
 
 async def test_a_slow_disk_does_not_hold_up_the_event_loop(path, monkeypatch):
     may_write = threading.Event()
     monkeypatch.setattr(Store, "save", lambda *_: may_write.wait())
-    saving = open_history(path).save(saved_run("a"), "/work/x")
+    saving = open_history(path).save(saved_run("a"), "/notebooks/x")
     await asyncio.sleep(0.01)
     assert not saving.done()
     may_write.set()
@@ -226,7 +231,7 @@ async def test_a_slow_disk_does_not_hold_up_the_event_loop(path, monkeypatch):
 async def test_the_file_of_every_release_opens_whole(path, sample):
     path.parent.mkdir()
     shutil.copy(sample, path)
-    history = open_history(path, days=time.time() / DAY, root="/notebooks")
+    history = open_history(path, days=time.time() / DAY)
     cut_off, job, failed = (await history.list(Query())).runs
     assert (cut_off.state, cut_off.counts.cancelled, bool(cut_off.lost)) == ("cancelled", 1, True)
     assert (job.job.state, job.path) == ("succeeded", "demo.ipynb")
