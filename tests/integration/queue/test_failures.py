@@ -170,7 +170,8 @@ def test_the_timeline_of_a_cancelled_queue_has_the_tasks_that_ran(kernel):
 
     def own_frames():
         threads = cell.detail("stack", task_id=running[0]["id"])["threads"]
-        frames = [frame for thread in threads for frame in thread["frames"] if frame["cell"]]
+        assert len(threads) == 1
+        frames = [frame for frame in threads[0]["frames"] if frame["cell"]]
         assert [frame["function"] for frame in frames] == ["gated", "gate"]
         return frames
 
