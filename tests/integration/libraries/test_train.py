@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.waiting import until
+from tests.support.workloads import until_gpus_are_free
 
 PRELUDE = """
 import raylab_ext as raylab
@@ -44,8 +45,8 @@ def of_ranks(execution, key):
     return [part[key] for part in until_run(execution)["parts"]]
 
 
-def until_gpus_are_free(kernel):
-    until(lambda: kernel.value("ray.available_resources().get('GPU', 0)") == 2)
+def until_gpus_and_groups_are_released(kernel):
+    until_gpus_are_free(kernel)
     states = "{group['state'] for group in ray.util.placement_group_table().values()}"
     until(lambda: kernel.value(states) == {"REMOVED"})
 
@@ -126,7 +127,7 @@ def test_cancel_ends_a_run_that_trains_and_one_that_waits(kernel):
     assert "The training run was cancelled" in cell.error
     until_run(cell, state="cancelled", error=None)
     assert of_ranks(cell, "state") == ["cancelled"] * 2
-    until_gpus_are_free(kernel)
+    until_gpus_and_groups_are_released(kernel)
 
     cell = kernel.begin("fit(lambda: None, 'too-large', workers=3)")
     until(lambda: "3" in str([waiting["message"] for waiting in cell.shown["waiting"]]))
@@ -134,4 +135,4 @@ def test_cancel_ends_a_run_that_trains_and_one_that_waits(kernel):
     cell.cancel()
     assert "The training run was cancelled" in cell.error
     until_run(cell, state="cancelled")
-    until_gpus_are_free(kernel)
+    until_gpus_and_groups_are_released(kernel)
