@@ -194,7 +194,7 @@ class LocalNodes:
             else overrides.plasma_directory,
             object_spilling_directory=overrides.object_spilling_directory,
             temp_dir=str(self._directory),
-            setup_worker_path=launcher.__file__,
+            setup_worker_path=launcher.START,
             include_dashboard=True,
             include_log_monitor=not position,  # The nodes share one log directory.
             dashboard_host=_LOOPBACK,

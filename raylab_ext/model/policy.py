@@ -21,6 +21,7 @@ class Policy:
     allow_local: bool = True
     allow_simulation: bool = True
     idle_timeout: float = 0
+    warm_workers: bool = True
 
     @property
     def default(self) -> str:

@@ -37,6 +37,9 @@ class Options(Configurable):
     serve_ray_init = Bool(
         True, help="Serve a plain ray.init() in this server's kernels, with the panel and strips."
     ).tag(config=True)
+    warm_workers = Bool(
+        True, help="Fork new workers from a process that has imported Ray and the heavy libraries."
+    ).tag(config=True)
     idle_timeout = Float(
         0,
         min=0,
@@ -68,6 +71,7 @@ class Options(Configurable):
             allow_local=self.allow_local,
             allow_simulation=self.allow_simulation,
             idle_timeout=self.idle_timeout,
+            warm_workers=self.warm_workers,
         )
 
     def _load_config(self, cfg: Config, section_names: Any = None, traits: Any = None) -> None:

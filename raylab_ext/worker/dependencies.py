@@ -13,7 +13,7 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
-from .generations import MISSING, Generation, JobFiles, installed_part, is_installed, version
+from .generations import MISSING, Generation, JobFiles, is_installed, is_top_of_package, version
 
 _UNPICKLERS = ("ray._private.function_manager", "ray.cloudpickle")
 
@@ -29,9 +29,7 @@ class DependencyLog:
 
     def note_file(self, path: str) -> None:
         """Note a module of the user's, or the top module of an installed package."""
-        part = installed_part(path)
-        is_top = part is not None and "/" not in part.removesuffix("/__init__.py")
-        if (is_top or not is_installed(path)) and ("file", path) not in self._noted:
+        if (is_top_of_package(path) or not is_installed(path)) and ("file", path) not in self._noted:
             path = os.path.abspath(path)
             found = version(path)
             line = _line(self._generation.code, path, found)

@@ -78,6 +78,12 @@ def installed_part(path: str) -> str | None:
     return None
 
 
+def is_top_of_package(path: str) -> bool:
+    """Whether a file is the top module of an installed package."""
+    part = installed_part(path)
+    return part is not None and "/" not in part.removesuffix("/__init__.py")
+
+
 def is_installed(path: str) -> bool:
     """Whether a file or directory belongs to the standard library or to an installed package."""
     return f"{path}/".startswith(_STANDARD_LIBRARY) or installed_part(path) is not None

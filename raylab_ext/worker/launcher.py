@@ -6,7 +6,8 @@ program in place of Ray's `setup_worker.py`, and it restores all three from the 
 driver left in the cluster's private directory. Unlike a `runtime_env`, this stores no secret with
 the job, takes effect before the interpreter starts, and leaves the user's `runtime_env` alone.
 
-It runs for every worker, so it imports only the standard library.
+It then asks for a warm worker, and becomes a cold one if it gets none. It runs for every worker, so
+it imports only the standard library.
 """
 
 import json
@@ -15,8 +16,11 @@ import signal
 import sys
 from itertools import dropwhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from .warm.client import start_warm
+
+START = str(Path(__file__).with_name("start.py"))
 DIRECTORY_VARIABLE = "RAY_RAYLAB_DIRECTORY"
 INHERITED_FILE = "inherited.json"
 STOPPING_FILE = "stopping"
@@ -31,6 +35,16 @@ def driver_file(directory: str, job_id: str, state: int) -> Path:
     return Path(directory, f"driver-{job_id}-{state}.json")
 
 
+def worker_environ(directory: str, own: dict[str, str], driver: dict[str, str]) -> dict[str, str]:
+    """Return a driver's variables, with those of `own` that the head or the raylet has set."""
+    inherited = _load(Path(directory, INHERITED_FILE))
+    from_ray = {name: value for name, value in own.items() if inherited.get(name) != value}
+    environ = {**driver, **from_ray}
+    if "CUDA_VISIBLE_DEVICES" not in from_ray:
+        environ.pop("CUDA_VISIBLE_DEVICES", None)
+    return environ
+
+
 def main() -> None:
     directory = os.environ[DIRECTORY_VARIABLE]
     if Path(directory, STOPPING_FILE).exists():
@@ -42,15 +56,11 @@ def main() -> None:
     # Ray puts the head's interpreter flags, such as -s, before the worker's script. They come from
     # variables such as PYTHONNOUSERSITE, which a worker takes from its own driver instead.
     arguments = list(dropwhile(lambda argument: argument[:-1] == "-", sys.argv[1:]))
-    ray_launcher = Path(arguments[0]).with_name("setup_worker.py")
+    ray_launcher = str(Path(arguments[0]).with_name("setup_worker.py"))
     generation, arguments = _take_generation(arguments)
     state = int(generation.partition(".")[0] or 0)
     if driver := _load(driver_file(directory, environ.get("RAY_JOB_ID", ""), state)):
-        inherited = _load(Path(directory, INHERITED_FILE))
-        from_ray = {name: value for name, value in environ.items() if inherited.get(name) != value}
-        python, environ = driver["python"], {**driver["environ"], **from_ray}
-        if "CUDA_VISIBLE_DEVICES" not in from_ray:
-            environ.pop("CUDA_VISIBLE_DEVICES", None)
+        python, environ = driver["python"], worker_environ(directory, environ, driver["environ"])
         if Path(driver["cwd"]).is_dir():
             os.chdir(driver["cwd"])
     if generation:
@@ -58,21 +68,50 @@ def main() -> None:
 
     contexts = [argument for argument in arguments if argument.startswith(_CONTEXT)]
     context = json.loads(contexts[0].removeprefix(_CONTEXT)) if contexts else {}
-    is_contained = context.get("override_worker_entrypoint") or context.get("container")
-    if "--language=PYTHON" in arguments and not is_contained:
-        observer = str(Path(__file__).with_name("observer.py"))
-        arguments[:0] = [observer, "marked" if driver.get("marks_output") else "unmarked"]
-        # A pip, uv or conda environment brings a Python of its own.
-        if context.get("py_executable", sys.executable) == sys.executable:
-            context["py_executable"] = _quoted(python)
-
     arguments = [argument for argument in arguments if argument not in contexts]
-    if contexts or "--language=PYTHON" not in arguments:
-        arguments = [str(ray_launcher), *arguments, _CONTEXT + json.dumps(context)]
-        python = sys.executable
-    else:
+    is_contained = context.get("override_worker_entrypoint") or context.get("container")
+    if "--language=PYTHON" not in arguments or is_contained:
+        _become(sys.executable, [ray_launcher, *arguments, _CONTEXT + json.dumps(context)], environ)
+    arguments.insert(0, "marked" if driver.get("marks_output") else "unmarked")
+    if not contexts:
         arguments.remove("--language=PYTHON")
+        _start_worker(python, arguments, environ, driver)
+
+    # A pip, uv or conda environment brings a Python of its own.
+    if context.get("py_executable", sys.executable) == sys.executable:
+        context["py_executable"] = _quoted(python)
+        program = ["in-runtime-env", str(state)]
+    elif _is_plain_python(context["py_executable"]):
+        program = ["in-runtime-env", str(state)]
+    else:
+        program = ["observer"]  # A profiler, for one, must see the worker's own process.
+    arguments = [ray_launcher, START, *program, *arguments, _CONTEXT + json.dumps(context)]
+    if not start_warm(directory, python, arguments, environ, is_worker=False):
+        _become(sys.executable, arguments, environ)
+
+
+def resume_in_runtime_env() -> None:
+    """Start the worker, now that Ray's own launcher has applied its `runtime_env`."""
+    _, state, *arguments = sys.argv
+    file = driver_file(os.environ[DIRECTORY_VARIABLE], os.environ.get("RAY_JOB_ID", ""), int(state))
+    _start_worker(sys.executable, arguments, dict(os.environ), _load(file))
+
+
+def _start_worker(
+    python: str, arguments: list[str], environ: dict[str, str], driver: dict[str, Any]
+) -> NoReturn:
+    path = [os.getcwd(), *driver.get("path_first", ())]
+    if start_warm(environ[DIRECTORY_VARIABLE], python, arguments, environ, path=path):
+        os._exit(0)
+    _become(python, [START, "observer", *arguments], environ)
+
+
+def _become(python: str, arguments: list[str], environ: dict[str, str]) -> NoReturn:
     os.execve(python, [python, *arguments], environ)
+
+
+def _is_plain_python(command: str) -> bool:
+    return command == "python" or (command.endswith("/bin/python") and " " not in command)
 
 
 def _take_generation(arguments: list[str]) -> tuple[str, list[str]]:
@@ -102,7 +141,3 @@ def _load(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_text()))
     except FileNotFoundError:
         return {}
-
-
-if __name__ == "__main__":
-    main()

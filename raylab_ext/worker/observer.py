@@ -4,24 +4,27 @@ Ray reports which GPU a task holds only every 15 seconds, so each assignment is 
 with RayLab, `task_events` adds each task's start, its output and its children, `failures` the
 variables of one that fails, and `debugging` a prompt.
 
-This runs in the task's Python as a program, and imports only its own directory of RayLab. Its first
-argument says whether to mark the output, which only a driver with RayLab can read. Ray's command
-follows.
+This runs in the task's Python. Its first argument says whether to mark the output, which only a
+driver with RayLab can read. Ray's command follows.
 """
 
 import gc
-import importlib.util
 import json
 import os
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from .debugging import Debugging
+from .failures import FailureReporter
+from .launcher import DIRECTORY_VARIABLE
+from .refreshing import Refresher
+from .task_events import TaskEventWriter, events_file
+
 ASSIGNMENTS_FILE = "assignments.jsonl"
-_PACKAGE = "_raylab_worker"
 
 
 def observe(directory: str, undo: ExitStack, *, marks_output: bool) -> None:
@@ -44,24 +47,23 @@ def observe(directory: str, undo: ExitStack, *, marks_output: bool) -> None:
     # Ray sets the devices before it loads the function, which can take seconds and can print.
     _call_before(utils, "set_visible_accelerator_ids", note_assignment, undo)
     if marks_output:
-        events = _sibling("task_events")
         job_id = os.environ.get("RAY_JOB_ID", "")
-        writer = events.TaskEventWriter(events.events_file(directory, job_id), global_worker)
+        writer = TaskEventWriter(events_file(directory, job_id), global_worker)
         _call_before(utils, "set_visible_accelerator_ids", writer.before_loading, undo)
         _call_before(Worker, "record_task_log_start", writer.before_task, undo)
         _call_before(Worker, "record_task_log_end", writer.after_task, undo)
         writer.watch_submissions()
-        debugging = _sibling("debugging").Debugging(directory, job_id, writer)
-        failures = _sibling("failures").FailureReporter(writer, debugging, global_worker)
+        debugging = Debugging(directory, job_id, writer)
+        failures = FailureReporter(writer, debugging, global_worker)
         _call_before(Worker, "record_task_log_end", debugging.after_task, undo)
         _call_before(Worker, "record_task_log_end", failures.after_task, undo)
         failures.watch()
         debugging.watch_breakpoints()
 
 
-def refresh(directory: str, undo: ExitStack) -> None:
+def refresh(directory: str, undo: ExitStack, preloaded: Iterable[str]) -> None:
     """Do a worker's part in keeping tasks from old code. This must come before Ray's import."""
-    refresher = _sibling("refreshing").Refresher(directory)
+    refresher = Refresher(directory, preloaded)
     from ray._private import utils
     from ray._private.worker import global_worker
 
@@ -69,16 +71,6 @@ def refresh(directory: str, undo: ExitStack) -> None:
     _call_before(
         utils, "set_visible_accelerator_ids", lambda: refresher.before_task(global_worker), undo
     )
-
-
-def _sibling(name: str) -> Any:
-    """The task's Python may lack RayLab, or have another version, so this loads by path."""
-    if _PACKAGE not in sys.modules:
-        spec: Any = importlib.util.spec_from_file_location(
-            _PACKAGE, Path(__file__).with_name("__init__.py")
-        )
-        sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-    return importlib.import_module(f"{_PACKAGE}.{name}")
 
 
 def _call_before(owner: object, name: str, note: Callable[..., None], undo: ExitStack) -> None:
@@ -93,20 +85,18 @@ def _call_before(owner: object, name: str, note: Callable[..., None], undo: Exit
     undo.callback(setattr, owner, name, original)
 
 
-def main() -> None:
+def main(preloaded: Iterable[str] = ()) -> None:
+    """In a warm worker, `preloaded` has the top file of each package that is imported already."""
+    directory = os.environ[DIRECTORY_VARIABLE]
     _, output, *sys.argv = sys.argv
-    if not sys.flags.safe_path:
+    if not (sys.flags.safe_path or preloaded):
         sys.path[0] = str(Path(sys.argv[0]).parent)
     with ExitStack() as undo:
         gc.disable()  # A sixth of the time to import Ray would go on looking for garbage.
         with suppress(Exception):  # The files are missing, for one, if the driver has no RayLab.
-            refresh(os.environ["RAY_RAYLAB_DIRECTORY"], undo)
+            refresh(directory, undo, preloaded)
         with suppress(ImportError, AttributeError):
-            observe(os.environ["RAY_RAYLAB_DIRECTORY"], undo, marks_output=output == "marked")
+            observe(directory, undo, marks_output=output == "marked")
         gc.freeze()
         gc.enable()
         runpy.run_path(sys.argv[0], run_name="__main__")
-
-
-if __name__ == "__main__":
-    main()

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +22,7 @@ _BROKER = "_raylab_Broker"
 class Refresher:
     """Create this before Ray is imported, so that the packages which Ray imports are noted too."""
 
-    def __init__(self, directory: str) -> None:
+    def __init__(self, directory: str, preloaded: Iterable[str]) -> None:
         job_id = os.environ["RAY_JOB_ID"]
         self._generation = Generation.parse(os.environ.pop(GENERATION_VARIABLE, "0.0"))
         self._files = JobFiles(directory, job_id)
@@ -36,6 +36,8 @@ class Refresher:
         self._last = [os.path.abspath(entry) for entry in self._driver["path_last"]]
         self._started_tasks = 0
         self._is_actor = self._is_broker = False
+        for path in preloaded:
+            self._log.note_file(path)
         dependencies.watch_imports(self._log.note_file)
 
     def patch_ray(self) -> None:

@@ -19,7 +19,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from ...worker.warm import supervisor
 from . import processes
+
+WARM_FILE = "warm-workers"
+"""If the cluster's directory has this file, workers start warm."""
 
 
 class Head:
@@ -51,6 +55,8 @@ class Head:
     def _serve(self) -> None:
         self._emit("progress", step="Loading Ray")
         gc.disable()  # Imports make many objects and no garbage, so collection would waste time.
+        if (self._directory / WARM_FILE).exists() and sys.platform == "linux":
+            supervisor.spawn(self._directory)
         import platform
 
         import ray

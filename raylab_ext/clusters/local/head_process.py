@@ -22,6 +22,7 @@ from ..dashboard import Row
 from ..directories import PrivateDirectory
 from . import processes
 from .failure_logs import tail
+from .head import WARM_FILE
 
 START_TIMEOUT = 180
 _LOG_LINES = 20
@@ -60,12 +61,14 @@ class Ready:
 class HeadProcess:
     """The service's handle on one head process. `stop` must follow `start`, even a failed one."""
 
-    def __init__(self, plan: Plan, interpreter: Interpreter) -> None:
+    def __init__(self, plan: Plan, interpreter: Interpreter, *, is_warm: bool) -> None:
         self.plan = plan
         self._directory = PrivateDirectory(interpreter.environ, plan.overrides.temp_dir)
         # Ray opens its own directory to everyone, so that lies within the private one.
         self.directory = self._directory.path / "r"
         self.directory.mkdir()
+        if is_warm:
+            (self.directory / WARM_FILE).touch()
         self.processes: dict[str, psutil.Process] = {}
         """The processes that the cluster needs, by the names that users are shown."""
         self.token = secrets.token_hex(32)

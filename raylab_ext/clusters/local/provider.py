@@ -115,7 +115,9 @@ class LocalProvider(Provider):
     async def start(self, callbacks: ClusterCallbacks) -> None:
         callbacks.on_progress("Starting Python")
         gpu_numbers = await asyncio.to_thread(read_gpu_numbers) if self._machine.gpus else {}
-        self._head = head = HeadProcess(self._plan, self.request.interpreter)
+        self._head = head = HeadProcess(
+            self._plan, self.request.interpreter, is_warm=self.request.policy.warm_workers
+        )
         self._acquired.push_async_callback(head.stop)
         self.dashboard = Dashboard(head.dashboard_url, lambda: head.token, is_owned=self.is_owned)
         self._acquired.push_async_callback(self.dashboard.close)

@@ -17,6 +17,7 @@ from .advice import Adviser
 from .definitions import Definitions
 from .files import WatchedFiles
 from .out_of_reach import ForeignWorkers, Uploads
+from .preloading import Preloading
 from .state import ProcessState, StateReader
 from .workers import Workers
 
@@ -55,6 +56,8 @@ class OldCodeGuard:
         self._old_actors: dict[str, Changes] = {}
         self._workers: Workers | None = None
         self._foreign: ForeignWorkers | None = None
+        self._preloading: Preloading | None = None
+        shell = ipython()
         if worker_directory:
 
             def describe(number: int, state: ProcessState) -> None:
@@ -65,14 +68,18 @@ class OldCodeGuard:
                     worker_directory, marks_output=marks_output, number=number, path=(first, last)
                 )
 
-            job = JobFiles(worker_directory, driver.job_id())
+            job = JobFiles(worker_directory, job_id := driver.job_id())
             self._workers = Workers(job, files, self._state, describe)
+            self._preloading = Preloading(worker_directory, job_id, is_origin=not runtime_env)
+            for source in shell.user_ns.get("_ih", ()) if shell else ():
+                self._preloading.read_cell(source)
+            self._preloading.announce_news(self._state.path_first)
         else:
             self._foreign = ForeignWorkers(files, self._state, uploads)
         refreshing.watch(patches)
         patches.set(refreshing, "current", self)
         tracker.inspectors.append(self._inspect)
-        if shell := ipython():
+        if shell:
             for event in ("pre_run_cell", "post_run_cell"):
                 shell.events.register(event, self.check_between_cells)
             patches.on_undo(lambda: self._unregister(shell))
@@ -91,9 +98,11 @@ class OldCodeGuard:
             self._tracker.sweep()
         return None if generation == _FIRST else generation
 
-    def check_between_cells(self, _: object = None) -> None:
+    def check_between_cells(self, info: object = None) -> None:
         with optional(refreshing.FEATURE):
             with self._lock:
+                if self._preloading:
+                    self._preloading.read_cell(getattr(info, "raw_cell", None) or "")
                 has_news = self._check(must_scan=True)
             if has_news:
                 self._tracker.sweep()
@@ -105,6 +114,8 @@ class OldCodeGuard:
         if has_new_state and self._workers:
             self._workers.set_state(state)
         self._state = state
+        if self._preloading:
+            self._preloading.announce_news(state.path_first)
         has_news = (self._files.is_scan_due() or must_scan) and self._scan()
         if has_new_state and not has_news:
             self._find_old_code()

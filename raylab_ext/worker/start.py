@@ -1,0 +1,26 @@
+"""Run one of this directory's programs: `python start.py [program] [arguments]`.
+
+A task's Python may lack RayLab, or have another version, so this loads the directory by its path,
+as a package with a name of its own. The raylet names no program, and gets the launcher.
+"""
+
+import importlib
+import importlib.util
+import os
+import sys
+from typing import Any
+
+_PACKAGE = "_raylab_worker"
+_PROGRAMS = {
+    "observer": ("observer", "main"),
+    "in-runtime-env": ("launcher", "resume_in_runtime_env"),
+    "supervisor": ("warm.supervisor", "main"),
+    "fork-server": ("warm.fork_server", "main"),
+}
+
+if __name__ == "__main__":
+    location = os.path.join(os.path.dirname(__file__), "__init__.py")
+    spec: Any = importlib.util.spec_from_file_location(_PACKAGE, location)
+    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    module, name = _PROGRAMS[sys.argv.pop(1)] if sys.argv[1] in _PROGRAMS else ("launcher", "main")
+    getattr(importlib.import_module(f"{_PACKAGE}.{module}"), name)()

@@ -1,0 +1,78 @@
+"""What launchers, drivers and workers say to the supervisor."""
+
+import os
+import socket
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from . import channel
+
+SWITCH_VARIABLE = "RAYLAB_WARM_WORKERS"
+"""Set to 0 in a notebook or a `runtime_env`, it makes that one's workers start cold."""
+SOCKET_FILE = "warm.sock"
+WAIT, READY, GO = "wait", "ready", "go"
+SILENCE_TIMEOUT = 5
+"""A launcher that hears nothing for this many seconds starts a cold worker."""
+
+
+def start_warm(
+    directory: str,
+    python: str,
+    arguments: Sequence[str],
+    environ: Mapping[str, str],
+    *,
+    path: Sequence[str] = (),
+    is_worker: bool = True,
+) -> bool:
+    """Have a forked process take this one's place. Returns whether one has.
+
+    Args:
+        arguments: Those of the observer if `is_worker`, and otherwise a script and its arguments.
+        path: The directories in which the worker looks for modules before the installed ones.
+    """
+    if environ.get(SWITCH_VARIABLE) == "0":
+        return False
+    request = {
+        "job": environ.get("RAY_JOB_ID", ""),
+        "origin": {"python": python, "environ": environ, "cwd": os.getcwd(), "path": path},
+        "arguments": arguments,
+        "is_worker": is_worker,
+        "launcher": os.getpid(),
+    }
+    with suppress(OSError), _connect(directory, SILENCE_TIMEOUT) as peer:
+        channel.send(peer, request, [0, 1, 2])
+        while (reply := channel.receive(peer)[0]) == WAIT:
+            pass
+        if reply == READY:
+            # The fork goes on only after this, so that one request never yields two workers.
+            channel.send(peer, GO)
+            return True
+    return False
+
+
+def announce(
+    directory: str,
+    job_id: str,
+    *,
+    modules: Collection[str] = (),
+    variables: Collection[str] = (),
+    origin: Mapping[str, object] | None = None,
+) -> None:
+    """Tell the supervisor, if there is one, what a job's tasks will import and set.
+
+    A driver gives itself as the `origin`, so that a fork server is ready before the first task.
+    """
+    message = {"job": job_id, "modules": [*modules], "variables": [*variables], "origin": origin}
+    with suppress(OSError), _connect(directory, 0.1) as peer:
+        channel.send(peer, message)
+
+
+def _connect(directory: str, timeout: float) -> socket.socket:
+    peer = socket.socket(socket.AF_UNIX)
+    peer.settimeout(timeout)
+    try:
+        peer.connect(os.path.join(directory, SOCKET_FILE))
+    except OSError:
+        peer.close()
+        raise
+    return peer

@@ -1,0 +1,121 @@
+"""The process that imports once what each worker would, and forks the workers.
+
+It has one thread, and takes its orders from the supervisor, one at a time. Its argument is the
+descriptor of that socket.
+"""
+
+import gc
+import importlib.util
+import os
+import runpy
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .. import observer
+from ..generations import is_top_of_package
+from ..launcher import DIRECTORY_VARIABLE
+from . import adoption, channel, client, safety
+from .importing import Imports
+from .libraries import PRELOADABLE
+from .threads import SINGLE_THREADED, ThreadPools
+
+_RAY = ("ray", "ray._private.workers.default_worker")
+
+
+class ForkServer:
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
+        self._imports = Imports()
+
+    def load(self, *modules: str) -> None:
+        """Import modules and report to the supervisor, or exit with the reason why not."""
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # No fork is then left as a zombie.
+        descriptors = safety.open_descriptors()
+        try:
+            for module in modules:
+                self._imports.add(module)
+            self._pools = ThreadPools()
+            hazard = safety.find_hazard(descriptors)
+        except Exception as error:  # noqa: BLE001 - a worker's own import will raise it again
+            hazard = f"{type(error).__name__}: {error}"
+        if hazard:
+            channel.send(self._control, {"hazard": hazard})
+            os._exit(0)
+        self._packages = frozenset(name.partition(".")[0] for name in sys.modules)
+        self._top_files = list(filter(is_top_of_package, self._imports.stamps))
+        gc.freeze()  # Collecting would copy the pages that the workers share.
+        report = {
+            "readers": self._imports.readers,
+            "stamps": self._imports.stamps,
+            "packages": [*self._packages],
+            "modules": [name for name in PRELOADABLE if name in sys.modules],
+        }
+        channel.send(self._control, report)
+
+    def serve(self) -> Callable[[], object]:
+        """Returns only in a new worker, with what that is to run."""
+        while True:
+            order, descriptors = channel.receive(self._control)
+            if pid := os.fork():
+                channel.close_all(descriptors)
+                channel.send(self._control, pid)
+                continue
+            self._control.close()
+            peer = socket.socket(fileno=descriptors[0])
+            peer.setblocking(True)
+            if "module" not in order:
+                with peer:
+                    return self._become_worker(order, peer, descriptors[1:])
+            self._control = peer
+            adoption.set_environ({**order["environ"], **self._imports.changes, **SINGLE_THREADED})
+            self.load(order["module"])
+
+    def _become_worker(
+        self, request: dict[str, Any], launcher: socket.socket, streams: list[int]
+    ) -> Callable[[], object]:
+        for number, descriptor in enumerate(streams):
+            os.dup2(descriptor, number)
+        channel.close_all(streams)
+        origin, arguments = request["origin"], request["arguments"]
+        os.chdir(origin["cwd"])
+        adoption.copy_process_settings(request["launcher"])
+        if request["is_worker"]:
+            adoption.set_environ({**origin["environ"], **self._imports.changes})
+            self._prepare_worker(request["job"])
+            sys.argv[1:] = arguments
+            run: Callable[[], object] = partial(observer.main, self._top_files)
+        else:
+            adoption.set_environ(origin["environ"])
+            sys.argv = arguments
+            run = partial(runpy.run_path, arguments[0], run_name="__main__")
+        channel.send(launcher, client.READY)
+        channel.receive(launcher)
+        return run
+
+    def _prepare_worker(self, job_id: str) -> None:
+        directory = os.environ[DIRECTORY_VARIABLE]
+        adoption.reset_ray()
+        adoption.reseed(self._imports)
+        adoption.watch_variables(self._imports, self._pools, directory, self._packages)
+        reporter = adoption.ImportReporter(
+            lambda name: client.announce(directory, job_id, modules=[name])
+        )
+        sys.meta_path.insert(0, reporter)
+
+
+def main() -> None:
+    gc.disable()
+    if not sys.flags.safe_path:
+        ray: Any = importlib.util.find_spec("ray")
+        sys.path[0] = os.path.join(os.path.dirname(ray.origin), "_private", "workers")
+    server = ForkServer(socket.socket(fileno=int(sys.argv[1])))
+    try:
+        server.load(*_RAY)
+        run = server.serve()
+    except ConnectionError:  # The supervisor has no more use for it, or the launcher has given up.
+        os._exit(0)
+    run()

@@ -1,0 +1,211 @@
+"""The supervisor's handle on one fork server, and on each successor in turn."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import threading
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..launcher import START
+from . import channel
+from .client import SILENCE_TIMEOUT
+from .importing import stamp
+from .libraries import PRELOADABLE, SET_FOR_EACH_TASK, is_read_at_process_start, native_reader
+from .threads import SINGLE_THREADED
+
+_IMPORT_TIMEOUT = 300
+# Ray writes a worker's title, such as ray::train, over its process's arguments.
+_ROOM_FOR_TITLE = " " * 800
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Job:
+    """What a job's tasks are known to do."""
+
+    modules: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
+    """The variables that they set for themselves."""
+    latest: "Demand | None" = None
+
+
+@dataclass(frozen=True)
+class Demand:
+    """All that decides what a cold worker's imports would yield."""
+
+    job_id: str
+    job: Job
+    python: str
+    environ: dict[str, str]
+    cwd: str
+    own_modules: frozenset[str]
+    """The names of the user's modules, which would hide installed ones."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a fork server has imported, and with which variables."""
+
+    environ: dict[str, str]
+    readers: dict[str, str] = field(default_factory=dict)
+    stamps: dict[str, int | None] = field(default_factory=dict)
+    packages: frozenset[str] = frozenset()
+    modules: frozenset[str] = frozenset()
+
+    def reader(self, name: str) -> str | None:
+        return self.readers.get(name) or native_reader(name, self.packages)
+
+
+class Handle:
+    """Call its methods with `changed` held. It notifies that whenever an import ends."""
+
+    def __init__(self, demand: Demand, changed: threading.Condition) -> None:
+        self.is_ready = self.is_gone = False
+        self.has_failed = False
+        """Whether it could not import Ray. It stays listed, so that this is not tried again."""
+        self.requests = 0
+        self.has_let_one_pass = False
+        """Whether a worker was forked, without waiting, during the current imports."""
+        self._python, self._cwd, self._changed = demand.python, demand.cwd, changed
+        self._contents = self._base = Contents(demand.environ)
+        self._wanted: dict[tuple[str, str], Demand] = {}
+        self._left_out: set[tuple[str | None, str]] = set()
+        """Modules, each with the job that can't have it, or None if no job can."""
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._pid = subprocess.Popen(
+                [demand.python, START, "fork-server", str(theirs.fileno()), _ROOM_FOR_TITLE],
+                env={**demand.environ, **SINGLE_THREADED},
+                cwd=demand.cwd,
+                pass_fds=[theirs.fileno()],
+            ).pid
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def is_importing_for(self, job_id: str) -> bool:
+        return any(wanted_by == job_id for wanted_by, _ in self._wanted)
+
+    def is_outdated(self) -> bool:
+        """Whether a package was installed, upgraded or edited since it was imported."""
+        return any(stamp(path) != known for path, known in self._contents.stamps.items())
+
+    def suits(self, demand: Demand) -> bool:
+        return demand.python == self._python and not self._conflict(self._contents, demand)
+
+    def preload(self, demand: Demand) -> None:
+        for module in demand.job.modules - self._contents.modules:
+            if not {(None, module), (demand.job_id, module)} & self._left_out:
+                self._wanted.setdefault((demand.job_id, module), demand)
+                self._changed.notify_all()
+
+    def fork(self, order: dict[str, Any], descriptors: Sequence[int]) -> int | None:
+        """Returns the fork's pid. A server that is dead, or that doesn't answer, is given up."""
+        try:
+            self._control.settimeout(SILENCE_TIMEOUT)
+            channel.send(self._control, order, descriptors)
+            return int(channel.receive(self._control)[0])
+        except OSError as error:
+            log.warning("The fork server %d is given up: %s", self._pid, error)
+            self.close()
+            return None
+
+    def close(self) -> None:
+        if not (self.is_gone or self.has_failed):
+            _kill(self._pid)
+        self.is_gone = True
+        self._control.close()
+        self._changed.notify_all()
+
+    def _conflict(self, contents: Contents, demand: Demand) -> str | None:
+        """Return why a worker forked with these contents would differ from a cold one."""
+        differences = {name for name, _ in contents.environ.items() ^ demand.environ.items()}
+        for name in differences - SET_FOR_EACH_TASK:
+            if is_read_at_process_start(name) or contents.reader(name):
+                return f"{name} has changed"
+        path = demand.environ.get("PYTHONPATH", os.sep).split(os.pathsep)
+        if demand.cwd != self._cwd and not all(map(os.path.isabs, path)):
+            return "PYTHONPATH depends on the directory"
+        # A cold worker has imported Ray too, before any task runs and any path is added.
+        if self.is_ready:
+            for name in demand.job.variables | SET_FOR_EACH_TASK:
+                if contents.reader(name) and not self._base.reader(name):
+                    return f"it reads {name}, which tasks set"
+            if hidden := demand.own_modules & (contents.packages - self._base.packages):
+                return f"a module of the user's is named {min(hidden)}"
+        return None
+
+    def _run(self) -> None:
+        contents, hazard = _read_report(self._control, self._base.environ)
+        with self._changed:
+            if contents:
+                self._contents = self._base = contents
+                self.is_ready = True
+            elif not self.is_gone:
+                log.warning("Workers of %s start cold: %s", self._python, hazard)
+                _kill(self._pid)
+                self.has_failed = True
+            self._changed.notify_all()
+        while contents and self._import_next():
+            pass
+
+    def _import_next(self) -> bool:
+        control, theirs = socket.socketpair()
+        with self._changed, theirs:
+            self._changed.wait_for(lambda: self._wanted or self.is_gone)
+            pid = None
+            if not self.is_gone:
+                job_id, module = min(self._wanted, key=lambda key: PRELOADABLE.index(key[1]))
+                demand = self._wanted[job_id, module]
+                pid = self.fork({"module": module, "environ": demand.environ}, [theirs.fileno()])
+        if not pid:
+            control.close()
+            return False
+        contents, hazard = _read_report(control, demand.environ)
+        with self._changed:
+            conflict = contents and self._conflict(contents, demand)
+            if contents and not conflict and not self.is_gone:
+                log.info("The fork server %d has preloaded %s.", pid, module)
+                # The successor stays, and its predecessor is ended below.
+                self._control, control, self._pid, pid = control, self._control, pid, self._pid
+                self._contents = contents
+            else:
+                log.info("%s is left out: %s.", module, hazard or conflict)
+                self._left_out.add((job_id if contents else None, module))
+            _kill(pid)
+            control.close()
+            self._drop_wishes({module} if hazard else self._contents.modules, (job_id, module))
+            self._changed.notify_all()
+        return True
+
+    def _drop_wishes(self, modules: Collection[str], tried: tuple[str, str]) -> None:
+        self._wanted = {
+            key: demand
+            for key, demand in self._wanted.items()
+            if key != tried and key[1] not in modules and self.suits(demand)
+        }
+        self.has_let_one_pass &= bool(self._wanted)
+
+
+def _read_report(
+    control: socket.socket, environ: dict[str, str]
+) -> tuple[Contents | None, str | None]:
+    """Wait for an import to end. Returns its result, or else what is wrong with it."""
+    try:
+        control.settimeout(_IMPORT_TIMEOUT)
+        report, _ = channel.receive(control)
+    except OSError as error:
+        return None, f"its import did not finish ({error})"
+    if "hazard" in report:
+        return None, report["hazard"]
+    packages, modules = frozenset(report["packages"]), frozenset(report["modules"])
+    return Contents(environ, report["readers"], report["stamps"], packages, modules), None
+
+
+def _kill(pid: int) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)

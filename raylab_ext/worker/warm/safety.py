@@ -1,0 +1,51 @@
+"""Tell whether this process is safe to fork."""
+
+import ctypes
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+_CUDA_NOT_INITIALIZED = 3
+_HARMLESS_THREADS = ("jemalloc_bg_thd",)  # Arrow's allocator handles forks, and does without it.
+_HARMLESS_DEVICES = ("/dev/null", "/dev/urandom", "/dev/random")
+
+
+def open_descriptors() -> set[int]:
+    return {int(entry.name) for entry in Path("/proc/self/fd").iterdir() if entry.exists()}
+
+
+def find_hazard(known_descriptors: set[int]) -> str | None:
+    """Return what an import has done that would break a forked process, if anything."""
+    if _is_cuda_initialized():
+        return "it initialises CUDA"
+    if threading.active_count() > 1:
+        return "it starts a thread"
+    for descriptor in open_descriptors() - known_descriptors:
+        with suppress(FileNotFoundError):  # The listing has a descriptor of its own.
+            target = os.readlink(f"/proc/self/fd/{descriptor}")
+            if target not in _HARMLESS_DEVICES:
+                return f"it keeps {target} open"
+    if threads := _threads_that_outlast_a_fork():
+        return f"it starts the thread {threads[0]}"
+    return None
+
+
+def _is_cuda_initialized() -> bool:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALIZED)
+
+
+def _threads_that_outlast_a_fork() -> list[str]:
+    """A library that is made for forking, such as OpenBLAS, ends its threads before each fork."""
+    if os.fork() == 0:
+        os._exit(0)
+    names = []
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(OSError):
+            if int(task.name) != os.getpid():
+                names.append((task / "comm").read_text().strip())
+    return [name for name in names if name not in _HARMLESS_THREADS]

@@ -1,0 +1,169 @@
+"""Find or start the fork server that suits each launcher's request.
+
+Its argument is the descriptor of its listening socket. It runs until it is killed with its cluster.
+"""
+
+import ctypes
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..launcher import DIRECTORY_VARIABLE, START, worker_environ
+from . import channel
+from .client import SILENCE_TIMEOUT, SOCKET_FILE, WAIT
+from .handle import Demand, Handle, Job, log
+from .libraries import PRELOADABLE
+
+LOG_FILE = "warm-workers.log"
+_MAX_SERVERS = 4
+_MAX_WAIT = 20  # The raylet gives a worker 60 seconds to start.
+_SET_CHILD_SUBREAPER = 36
+
+
+def spawn(directory: Path) -> None:
+    """Start the supervisor as a child of this process. Requests can be made at once."""
+    with socket.socket(socket.AF_UNIX) as listener, (directory / LOG_FILE).open("ab") as output:
+        listener.bind(str(directory / SOCKET_FILE))
+        listener.listen(socket.SOMAXCONN)
+        subprocess.Popen(
+            [sys.executable, START, "supervisor", str(listener.fileno())],
+            pass_fds=[listener.fileno()],
+            stdout=output,
+            stderr=output,
+        )
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        """Guards all state, that of the handles included."""
+        self._servers: list[Handle] = []
+        """The one that was used last comes last."""
+        self._jobs: dict[str, Job] = defaultdict(Job)
+
+    def accept(self, peer: socket.socket) -> None:
+        """Announcements are noted at once, so that they count for every later request."""
+        peer.settimeout(SILENCE_TIMEOUT)
+        message, streams = channel.receive(peer)
+        if streams:
+            threading.Thread(target=self._answer, args=(peer.dup(), message, streams)).start()
+        else:
+            self._note(message)
+
+    def _note(self, message: dict[str, Any]) -> None:
+        with self._changed:
+            job = self._jobs[message["job"]]
+            news = {*message["modules"]}.intersection(PRELOADABLE) - job.modules
+            job.modules |= news
+            job.variables.update(message["variables"])
+            demand = job.latest if news else None
+            if origin := message["origin"]:
+                directory = os.environ[DIRECTORY_VARIABLE]
+                environ = worker_environ(directory, dict(os.environ), origin["environ"])
+                demand = self._demand(message["job"], {**origin, "environ": environ})
+            if demand and (server := self._server_for(demand, must_check_files=True)):
+                server.preload(demand)
+
+    def _answer(self, launcher: socket.socket, request: dict[str, Any], streams: list[int]) -> None:
+        """The launcher starts a cold worker if its connection closes without a fork."""
+        with launcher, suppress(OSError):
+            try:
+                # With resource isolation, the raylet puts workers in a cgroup of their own.
+                if _cgroup(request["launcher"]) == _cgroup(os.getpid()):
+                    with self._changed:
+                        if server := self._wait_for_server(launcher, request):
+                            server.fork(request, [launcher.fileno(), *streams])
+            finally:
+                channel.close_all(streams)
+
+    def _wait_for_server(self, launcher: socket.socket, request: dict[str, Any]) -> Handle | None:
+        is_worker, deadline = request["is_worker"], time.monotonic() + _MAX_WAIT
+        demand = self._demand(request["job"], request["origin"])
+        if is_worker:
+            demand.job.latest = demand
+        server = None
+        while True:
+            known, server = server, self._server_for(demand, must_check_files=not server)
+            if not server or server.has_failed:
+                return None
+            if is_worker:
+                server.requests += server is not known
+                # Tasks whose variables all differ would each start a server, and use it once.
+                if server.requests > 1:
+                    server.preload(demand)
+            is_late = time.monotonic() > deadline
+            if server.is_ready:
+                if is_late or not (is_worker and server.is_importing_for(demand.job_id)):
+                    return server
+                # One worker doesn't wait for libraries, since its task may need none of them.
+                if not server.has_let_one_pass:
+                    server.has_let_one_pass = True
+                    return server
+            elif is_late:
+                return None
+            channel.send(launcher, WAIT)
+            self._changed.wait(1)
+
+    def _demand(self, job_id: str, origin: dict[str, Any]) -> Demand:
+        python, environ, cwd = origin["python"], origin["environ"], origin["cwd"]
+        own = frozenset(name for entry in origin["path"] for name in _modules_in(Path(cwd, entry)))
+        return Demand(job_id, self._jobs[job_id], python, environ, cwd, own)
+
+    def _server_for(self, demand: Demand, *, must_check_files: bool) -> Handle | None:
+        self._servers = [server for server in self._servers if not server.is_gone]
+        for server in reversed(self._servers):
+            if not server.suits(demand):
+                continue
+            if must_check_files and server.is_outdated():
+                log.info("Packages have changed, so a fork server is replaced.")
+                server.close()
+                return self._server_for(demand, must_check_files=True)
+            self._servers.remove(server)
+            self._servers.append(server)
+            return server
+        if len(self._servers) >= _MAX_SERVERS:
+            oldest = self._servers[0]
+            if not (oldest.is_ready or oldest.has_failed):
+                return None
+            self._servers.pop(0).close()
+        self._servers.append(Handle(demand, self._changed))
+        return self._servers[-1]
+
+
+def _modules_in(directory: Path) -> list[str]:
+    """A directory without `__init__.py` hides no installed package."""
+    try:
+        with os.scandir(directory) as entries:
+            return [
+                entry.name.partition(".")[0]
+                for entry in entries
+                if entry.name.endswith((".py", ".so"))
+                or (entry.name.isidentifier() and Path(entry, "__init__.py").exists())
+            ]
+    except OSError:
+        return []
+
+
+def _cgroup(pid: int) -> str:
+    return Path(f"/proc/{pid}/cgroup").read_text()
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    # Workers outlive the server that forked them. This process then becomes their parent, and
+    # leaves no zombie that Ray would take for a live worker.
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    listener, supervisor = socket.socket(fileno=int(sys.argv[1])), Supervisor()
+    while True:
+        with suppress(OSError), listener.accept()[0] as peer:
+            supervisor.accept(peer)
