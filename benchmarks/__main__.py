@@ -17,9 +17,12 @@ from . import (
     scheduling,
     startup,
     tasks,
+    workers,
 )
 
 BENCHMARKS = {
+    "workers": workers.measure,
+    "ranks": workers.ranks,
     "startup": startup.measure,
     "throughput": tasks.throughput,
     "prints": tasks.prints,

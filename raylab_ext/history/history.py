@@ -150,7 +150,10 @@ class History:
         return time.time() - self.days * _DAY
 
     def _submit(self, work: Callable[[], T]) -> "asyncio.Future[T]":
-        return asyncio.wrap_future(self._thread.submit(work))
+        try:
+            return asyncio.wrap_future(self._thread.submit(work))
+        except RuntimeError:  # A script that hosts the service is exiting, and has saved its runs.
+            raise asyncio.CancelledError from None
 
     def _prune(self) -> None:
         if time.monotonic() >= self._next_pruning:

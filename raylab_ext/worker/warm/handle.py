@@ -15,7 +15,7 @@ from ..launcher import START
 from . import channel
 from .client import SILENCE_TIMEOUT
 from .importing import stamp
-from .libraries import PRELOADABLE, SET_FOR_EACH_TASK, is_read_at_process_start, native_reader
+from .libraries import FOR_SERIALIZATION, PRELOADABLE, SET_FOR_EACH_TASK, is_read_at_process_start, native_reader
 from .threads import SINGLE_THREADED
 
 _IMPORT_TIMEOUT = 300
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 class Job:
     """What a job's tasks are known to do."""
 
-    modules: set[str] = field(default_factory=set)
+    modules: set[str] = field(default_factory=lambda: {*FOR_SERIALIZATION})
     variables: set[str] = field(default_factory=set)
     """The variables that they set for themselves."""
     latest: "Demand | None" = None
@@ -85,6 +85,7 @@ class Handle:
                 cwd=demand.cwd,
                 pass_fds=[theirs.fileno()],
             ).pid
+        log.info("The fork server %d starts, with %s.", self._pid, demand.python)
         threading.Thread(target=self._run, daemon=True).start()
 
     def is_importing_for(self, job_id: str) -> bool:
@@ -95,7 +96,13 @@ class Handle:
         return any(stamp(path) != known for path, known in self._contents.stamps.items())
 
     def suits(self, demand: Demand) -> bool:
-        return demand.python == self._python and not self._conflict(self._contents, demand)
+        return not self.objection(demand)
+
+    def objection(self, demand: Demand) -> str | None:
+        """Return why it can't serve a demand, if it can't."""
+        if demand.python != self._python:
+            return "it has another Python"
+        return self._conflict(self._contents, demand)
 
     def preload(self, demand: Demand) -> None:
         for module in demand.job.modules - self._contents.modules:

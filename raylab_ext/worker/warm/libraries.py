@@ -6,7 +6,11 @@ So the only candidates are these libraries, which PyTorch's data loaders commonl
 
 import re
 
+FOR_SERIALIZATION = ("ray._common.pydantic_compat", "starlette.datastructures", "pyarrow.json")
+"""Ray imports these in each worker as it first serializes a value, if they are installed."""
+
 PRELOADABLE = (
+    *FOR_SERIALIZATION,
     "numpy",
     "numpy.random",
     "torch",

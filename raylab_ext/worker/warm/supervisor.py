@@ -59,6 +59,14 @@ class Supervisor:
         else:
             self._note(message)
 
+    def prepare(self) -> None:
+        """The cluster's first driver most likely has the same Python and variables as its head."""
+        origin = {"python": sys.executable, "environ": dict(os.environ), "cwd": "/", "path": []}
+        with self._changed:
+            demand = self._demand("", origin)
+            self._servers.append(Handle(demand, self._changed))
+            self._servers[0].preload(demand)
+
     def _note(self, message: dict[str, Any]) -> None:
         with self._changed:
             job = self._jobs[message["job"]]
@@ -130,6 +138,8 @@ class Supervisor:
             self._servers.remove(server)
             self._servers.append(server)
             return server
+        if self._servers:
+            log.info("The latest fork server doesn't suit: %s.", self._servers[-1].objection(demand))
         if len(self._servers) >= _MAX_SERVERS:
             oldest = self._servers[0]
             if not (oldest.is_ready or oldest.has_failed):
@@ -164,6 +174,7 @@ def main() -> None:
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener, supervisor = socket.socket(fileno=int(sys.argv[1])), Supervisor()
+    supervisor.prepare()
     while True:
         with suppress(OSError), listener.accept()[0] as peer:
             supervisor.accept(peer)
