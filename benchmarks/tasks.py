@@ -23,7 +23,6 @@ def run(count):
     return time.perf_counter() - began
 run(2000)
 """
-_WARM_RUN = "run(1000); run(20_000)"  # Ray has ended this job's workers during the other's turn.
 _FAMILY = """
 child = ray.remote(lambda n: print("child", n))
 parent = ray.remote(num_cpus=0)(lambda: ray.get([child.remote(n) for n in range(3000)]) and None)
@@ -46,17 +45,40 @@ def _untracked(server: Server, tracked: Kernel) -> Kernel:
 
 
 def throughput(directory: Path) -> Iterator[Row]:
-    with Server(directory, config=STOCK_RAY) as server:
-        tracked = server.kernel()
-        tracked.run(f"%ray_init\n{_DEFINE}")
-        plain = _untracked(server, tracked)
+    """Each side has a cluster to itself, which runs only during that side's turn."""
+    stock = Server(directory / "stock", config=STOCK_RAY)
+    with stock, Server(directory / "raylab") as server, panel(server):
 
-        def watched() -> float:
-            with panel(server):
-                return 20_000 / float(tracked.value(_WARM_RUN))
+        def rate(host: Server) -> float:
+            with host.kernel() as kernel:
+                kernel.run(f"import ray; ray.init()\n{_DEFINE}\nrun(10_000)")
+                seconds = kernel.value("run(20_000)")
+                kernel.run("ray.shutdown()")
+            return 20_000 / float(seconds)
 
-        ours, theirs = medians(5, watched, lambda: 20_000 / plain.value(_WARM_RUN))
-    yield Row("20,000 empty tasks, with the panel open", "a second", ours, "untracked", theirs)
+        ours, theirs = medians(5, partial(rate, server), partial(rate, stock))
+    yield Row("20,000 empty tasks, with the panel open", "a second", ours, "stock Ray", theirs)
+
+
+def million(directory: Path) -> Iterator[Row]:
+    def growth(server: Server, is_tracked: bool) -> float:
+        with server.kernel() as kernel:
+            pid = kernel.value(f"import ray; ray.init()\n{_DEFINE}\nos.getpid()")
+            before = megabytes(pid)
+            cell = kernel.begin("for _ in range(100): run(10_000)\ntime.sleep(10); print('done')")
+            until(lambda: "done" in cell.printed, 3600)
+            if is_tracked:
+                cell.until_counts(finished=1_000_000)
+            else:
+                kernel.run("import ctypes; ctypes.CDLL(None).malloc_trim(0)")
+            return megabytes(pid) - before
+
+    with Server(directory / "raylab") as server, panel(server):
+        ours = growth(server, is_tracked=True)
+    with Server(directory / "stock", config=STOCK_RAY) as stock:
+        theirs = growth(stock, is_tracked=False)
+    what = "The kernel's growth over a million tasks, in batches of 10,000"
+    yield Row(what, "MB", ours, "stock Ray, then `malloc_trim`", theirs)
 
 
 def prints(directory: Path) -> Iterator[Row]:

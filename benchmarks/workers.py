@@ -104,7 +104,9 @@ def ranks(directory: Path) -> Iterator[Row]:
         init = "%ray_init 2x8xH100 --simulate\nimport raylab_ext as raylab"
         sides = (partial(_in_new_kernel, server, init, _RANKS) for server in (warm, cold))
         ours, theirs = medians(_ROUNDS, *sides)
-    yield Row("16 `distributed` ranks, until their first barrier", "s", ours, "cold workers", theirs)
+    yield Row(
+        "16 `distributed` ranks, until their first barrier", "s", ours, "cold workers", theirs
+    )
 
 
 def _in_new_kernel(server: Server, init: str, code: str) -> Any:

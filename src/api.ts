@@ -104,7 +104,10 @@ export class Api {
 
   openEvents(): WebSocket {
     const { wsUrl, token, appendToken, WebSocket } = this._settings;
-    const query = appendToken && token ? `?token=${encodeURIComponent(token)}` : '';
+    const query = URLExt.objectToQueryString({
+      nodes: 'changed',
+      ...(appendToken && token && { token })
+    });
     return new WebSocket(URLExt.join(wsUrl, 'raylab/api/events') + query);
   }
 

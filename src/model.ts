@@ -25,6 +25,14 @@ export interface State {
 // previous delay. Both `interval` and `max` are in milliseconds.
 const RECONNECTION = { interval: 500, backoff: 4, max: 15_000 };
 
+function withChanges(nodes: readonly NodeUsage[], update: Update): readonly NodeUsage[] {
+  if (!update.node_ids && !update.changed_nodes.length) {
+    return nodes;
+  }
+  const byId = new Map([...nodes, ...update.changed_nodes].map(node => [node.id, node]));
+  return (update.node_ids ?? [...byId.keys()]).flatMap(id => byId.get(id) ?? []);
+}
+
 /** Follows the events socket, and reopens it with a growing delay when it drops. */
 export class RayModel implements IDisposable {
   readonly changed = new Signal<this, { before: State; after: State }>(this);
@@ -103,7 +111,7 @@ export class RayModel implements IDisposable {
       jobs: update.jobs ?? before.jobs,
       selection: update.selection ?? before.selection,
       current: update.current ?? before.current,
-      nodes: update.nodes ?? before.nodes,
+      nodes: update.nodes ?? withChanges(before.nodes, update),
       cells,
       historyVersion: before.historyVersion + Number(update.history_version !== null)
     });

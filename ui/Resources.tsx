@@ -2,7 +2,8 @@ import * as React from 'react';
 
 import type { CellActions } from './actions';
 import { joinWithDots, number, size } from './format';
-import { CellLink, LinkButton } from './parts';
+import { groupNodes, type Amounts, type NodeGroup } from './node-groups';
+import { CellLink, LinkButton, Toggle } from './parts';
 import { isManaged } from './records';
 import type { GpuProcess, GpuReading, GpuUsage, Holder, NodeUsage } from './wire';
 import { fileName, gpuName, gpuReservation, holderName } from './wording';
@@ -14,39 +15,53 @@ const LABELS: Record<string, string | undefined> = {
   object_store_memory: 'Objects'
 };
 const HISTORY_LENGTH = 30;
-const MAX_NODES = 16;
+const MAX_LISTED_NODES = 8;
+const NODES_PER_PAGE = 16;
 
 interface Props {
   nodes: readonly NodeUsage[];
   actions: CellActions;
 }
 
-export function Resources({ nodes, actions }: Props): React.JSX.Element {
-  const [showsAll, setShowsAll] = React.useState(false);
-  const shown = showsAll ? nodes : nodes.slice(0, MAX_NODES);
+/** Lists the nodes. With many, those of one kind are summed up, and listed on request. */
+export function Resources({ nodes, actions }: Props): React.ReactNode {
+  if (nodes.length <= MAX_LISTED_NODES) {
+    return <Nodes nodes={nodes} actions={actions} hasNames={nodes.length > 1} />;
+  }
+  return groupNodes(nodes).map(group => <Group key={group.key} group={group} actions={actions} />);
+}
+
+function Group({ group, actions }: { group: NodeGroup; actions: CellActions }): React.JSX.Element {
+  const [isOpen, setIsOpen] = React.useState(false);
+  const [count, setCount] = React.useState(NODES_PER_PAGE);
+  const { nodes, title } = group;
+  if (nodes.length === 1) {
+    return <Nodes nodes={nodes} actions={actions} hasNames />;
+  }
   return (
-    <>
-      <Nodes nodes={shown} actions={actions} />
-      {shown.length < nodes.length && (
-        <LinkButton onClick={() => setShowsAll(true)}>
-          and {number(nodes.length - shown.length)} more nodes
+    <section className="raylab-Node raylab-NodeGroup" aria-label={title}>
+      <h4>
+        <Toggle isOpen={isOpen} onClick={() => setIsOpen(!isOpen)}>
+          {title}
+        </Toggle>
+      </h4>
+      <Meters of={group} />
+      {isOpen && <Nodes nodes={nodes.slice(0, count)} actions={actions} hasNames />}
+      {isOpen && count < nodes.length && (
+        <LinkButton onClick={() => setCount(count + NODES_PER_PAGE)}>
+          and {number(nodes.length - count)} more nodes
         </LinkButton>
       )}
-    </>
+    </section>
   );
 }
 
-function Nodes({ nodes, actions }: Props): React.ReactNode {
+function Nodes({ nodes, actions, hasNames }: Props & { hasNames: boolean }): React.ReactNode {
   return nodes.map(node => {
-    const names = new Set([...Object.keys(LABELS), ...Object.keys(node.total)]);
     return (
       <section key={node.id} className="raylab-Node" aria-label={node.name}>
-        {nodes.length > 1 && <h4>{node.name}</h4>}
-        <div className="raylab-Meters">
-          {[...names].map(name => (
-            <Meter key={name} name={name} node={node} />
-          ))}
-        </div>
+        {hasNames && <h4>{node.name}</h4>}
+        <Meters of={node} />
         {node.units.map(({ resource, id, holders }) => (
           <div key={`${resource} ${id}`} className="raylab-Gpu">
             <strong>
@@ -67,7 +82,18 @@ function Nodes({ nodes, actions }: Props): React.ReactNode {
   });
 }
 
-function Meter({ name, node }: { name: string; node: NodeUsage }): React.JSX.Element | null {
+function Meters({ of }: { of: Amounts }): React.JSX.Element {
+  const names = new Set([...Object.keys(LABELS), ...Object.keys(of.total)]);
+  return (
+    <div className="raylab-Meters">
+      {[...names].map(name => (
+        <Meter key={name} name={name} node={of} />
+      ))}
+    </div>
+  );
+}
+
+function Meter({ name, node }: { name: string; node: Amounts }): React.JSX.Element | null {
   const [reserved, total] = [node.reserved[name] ?? 0, node.total[name]];
   if (typeof total !== 'number') {
     return null;

@@ -2,12 +2,12 @@ import * as React from 'react';
 
 import { Metrics } from './Curve';
 import { number } from './format';
-import { Bar, LinkButton, ProgressBar, useLimit } from './parts';
+import { Bar, LinkButton, Message, Phrases, ProgressBar, useLimit } from './parts';
 import { Pauses } from './Pauses';
 import { Reasons } from './Reasons';
 import { STATES, hasLeftovers, isWorking, total, unfinished } from './records';
 import type { Run } from './run';
-import { failedActorsInWords } from './summary';
+import { failedActorsInWords, gpuUseInWords } from './summary';
 import type { Cell } from './wire';
 import { countsInWords, gpuList } from './wording';
 import { FirstFailure, Ranks, SilentRanks } from './workloads/Parts';
@@ -45,11 +45,30 @@ export function RunBody(props: { run: Run; isBrief?: boolean }): React.JSX.Eleme
       {isExpanded && <Reported cell={cell} />}
       {isExpanded && <Ranks ranks={cell.ranks} kind={null} run={run} />}
       <Workloads run={run} isBrief={isBrief} />
+      {isWorking(cell) && !isBrief && cell.gpu_use && (
+        <p className="raylab-Quiet">
+          <Phrases text={gpuUseInWords(cell.gpu_use)} />
+        </p>
+      )}
       {!run.isStale && <Reasons run={run} />}
       {!run.isStale && hasLeftovers(cell) && <p>Some of its workers still hold resources.</p>}
       {cell.partial && <p className="raylab-Quiet">{cell.partial}</p>}
     </>
   );
+}
+
+export function AdviceLines({ cell }: { cell: Cell }): React.ReactNode {
+  return cell.advice.map(({ code, message }) => (
+    <p
+      key={code === 'old_code' ? message : code}
+      className="raylab-Advice raylab-Callout raylab-mod-warn"
+      data-code={code}
+      // The figures in advice about GPUs change with each reading, so it is not read out.
+      role={code === 'old_code' ? 'status' : undefined}
+    >
+      <Message text={message} />
+    </p>
+  ));
 }
 
 export function ErrorsLink({ run }: { run: Run }): React.ReactNode {

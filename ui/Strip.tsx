@@ -6,7 +6,6 @@ import {
   Bar,
   CancelButton,
   LinkButton,
-  Message,
   Phrases,
   ReleaseButton,
   Toggle,
@@ -23,7 +22,7 @@ import {
   type HolderGroup
 } from './records';
 import { useRun, type Run, type RunOptions } from './run';
-import { ErrorsLink, RunBody } from './RunBody';
+import { AdviceLines, ErrorsLink, RunBody } from './RunBody';
 import { headline, runInWords } from './summary';
 import type { Cell } from './wire';
 import { cellTitle, holderName } from './wording';
@@ -79,17 +78,7 @@ export function Strip(props: RunOptions): React.JSX.Element {
       <div className="raylab-Strip-body">
         <RunBody run={run} />
         {cell.held.length > 0 && !isStale && <HeldResources run={run} />}
-        {!isStale &&
-          cell.advice.map(({ code, message }) => (
-            <p
-              key={message}
-              className="raylab-Advice raylab-Callout raylab-mod-warn"
-              data-code={code}
-              role="status"
-            >
-              <Message text={message} />
-            </p>
-          ))}
+        {!isStale && <AdviceLines cell={cell} />}
         {cell.lost && <p role="status">{cell.lost} This work ended with it.</p>}
         {isStale && isInProgress(cell) && (
           <p role="status">Disconnected from the server. These counts may be out of date.</p>

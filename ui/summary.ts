@@ -1,8 +1,8 @@
 // The lines that sum up a run, for its strip, the panel and notifications.
 
-import { duration, exactDuration, joinWithDots, number, plural } from './format';
+import { duration, exactDuration, joinWithDots, number, plural, size } from './format';
 import { isWorking, mainWorkload, total, unfinished } from './records';
-import type { Cell } from './wire';
+import type { Cell, GpuUse } from './wire';
 import { countsInWords } from './wording';
 import {
   amountInWords,
@@ -31,6 +31,15 @@ export function runInWords(cell: Cell): string {
   ]);
 }
 
+/** For example `GPU time 12 min · busy 8 % · peak 3.1 GB of 80 GB`. */
+export function gpuUseInWords({ seconds, utilization, peak_memory, memory }: GpuUse): string {
+  return joinWithDots([
+    `GPU time ${duration(seconds)}`,
+    utilization !== null && `busy ${Math.round(utilization)} %`,
+    peak_memory !== null && `peak ${size(peak_memory)}${memory ? ` of ${size(memory)}` : ''}`
+  ]);
+}
+
 export function failedActorsInWords({ failed_actors }: Cell): string {
   return failed_actors > 0 ? `${plural(failed_actors, 'actor')} failed to start` : '';
 }
@@ -46,7 +55,8 @@ export function headline(cell: Cell, now: number | null): string {
     return joinWithDots([
       words,
       metricsInWords(cell),
-      words && hasEnd && exactDuration(ended_at - started_at)
+      words && hasEnd && exactDuration(ended_at - started_at),
+      cell.gpu_use && gpuUseInWords(cell.gpu_use)
     ]);
   }
   const all = total(counts);

@@ -15,6 +15,7 @@ export type WireRecord =
   | FunctionProgress
   | Advice
   | Curve
+  | GpuUse
   | Progress
   | Part
   | Workload
@@ -429,6 +430,10 @@ export interface Cell {
    * The GPUs that its tasks are running on.
    */
   gpus: string[];
+  /**
+   * Null if it has held no GPU, or only simulated ones.
+   */
+  gpu_use: GpuUse | null;
   started_at: number;
   /**
    * When the latest run's last task ended.
@@ -553,10 +558,31 @@ export interface CellRef {
   execution_count: number | null;
 }
 /**
+ * What a run made of real GPUs, from readings every second or two.
+ */
+export interface GpuUse {
+  /**
+   * The time for which it held GPUs, times their number. A share of a GPU counts as that share.
+   */
+  seconds: number;
+  /**
+   * The mean, in percent, of the readings at which it had a card to itself.
+   */
+  utilization: number | null;
+  /**
+   * The most bytes that it used on one card.
+   */
+  peak_memory: number | null;
+  /**
+   * The bytes that this card has.
+   */
+  memory: number | null;
+}
+/**
  * Something about a cell's work that the user may want to change.
  */
 export interface Advice {
-  code: 'old_code';
+  code: 'old_code' | 'gpu_idle' | 'gpu_oversized' | 'gpu_shared';
   message: string;
 }
 /**
@@ -698,6 +724,10 @@ export interface SavedRun {
    * The GPUs that its tasks are running on.
    */
   gpus: string[];
+  /**
+   * Null if it has held no GPU, or only simulated ones.
+   */
+  gpu_use: GpuUse | null;
   started_at: number;
   /**
    * When the latest run's last task ended.
@@ -895,6 +925,10 @@ export interface TaskPage {
    * How many match the filter.
    */
   total: number;
+  /**
+   * In a timeline, each GPU's percentages while the run held it. The steps are times.
+   */
+  utilization: Curve[];
 }
 /**
  * Failures with exactly the same message.
@@ -1104,7 +1138,18 @@ export interface Update {
    * The id of the cluster that a bare `%ray_init` means. That cluster may not be running.
    */
   current: string | null;
+  /**
+   * On a socket opened with `?nodes=changed`, only the `snapshot` has these.
+   */
   nodes: NodeUsage[] | null;
+  /**
+   * On such a socket, the nodes that are new or have changed.
+   */
+  changed_nodes: NodeUsage[];
+  /**
+   * On such a socket, all the nodes in order. One that is not listed has gone.
+   */
+  node_ids: string[] | null;
   jobs: Job[] | null;
   /**
    * Changes when a run in the history has ended, or was moved or deleted.

@@ -1,6 +1,7 @@
 """A cluster's reservations and GPU readings, as its dashboard reports them."""
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..hardware.nvml import Sample
@@ -8,6 +9,7 @@ from ..model.blockers import merge_holders
 from ..model.diagnosis import ClusterSnapshot
 from ..model.feasibility import sum_amounts
 from ..model.machine import model_name
+from ..model.turns import in_turns
 from ..model.wire import GpuProcess, GpuUsage, NodeUsage
 from ..model.work import ACCELERATOR_PREFIX, Holding, Node, is_shown
 from .dashboard import Dashboard, Row
@@ -41,28 +43,28 @@ class DashboardUsage(Usage):
         row = self._rows.get(node_id or "", {})
         return row.get("hostname") or (node_id and f"node {node_id[:8]}")
 
-    def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> list[NodeUsage]:
-        by_node: dict[str | None, list[Holding]] = {}
-        for holding in snapshot.holdings:
-            by_node.setdefault(holding.node_id, []).append(holding)
-        return [self._node(node, by_node.get(node.id, []), cluster_id) for node in snapshot.nodes]
+    def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> Iterator[NodeUsage]:
+        by_node = snapshot.holdings_by_node
+        return (self._node(node, by_node.get(node.id, []), cluster_id) for node in snapshot.nodes)
 
     async def _sample(self) -> None:
         rows = (await self._dashboard.json("/nodes?view=summary"))["data"]["summary"]
-        self._rows = {r["raylet"]["nodeId"]: r for r in rows if r["raylet"]["state"] == "ALIVE"}
-        known, self._cards = self._cards, {}
-        for node_id, row in self._rows.items():
+        alive = {r["raylet"]["nodeId"]: r for r in rows if r["raylet"]["state"] == "ALIVE"}
+        known = self._cards
+        cards: dict[str, dict[str, _Card]] = {}
+        async for node_id, row in in_turns(alive.items()):
             for gpu in row.get("gpus") or ():
                 memory = gpu.get("memoryTotal") and gpu["memoryTotal"] * _MB
                 card = known.get(node_id, {}).get(gpu["uuid"])
                 card = card or _Card(gpu["index"], model_name(gpu["name"]), memory)
                 card.history.append(_sample(gpu))
-                self._cards.setdefault(node_id, {})[gpu["uuid"]] = card
+                cards.setdefault(node_id, {})[gpu["uuid"]] = card
+        self._rows, self._cards = alive, cards
 
     def _label(self, node_id: str | None, card: _Card) -> str:
         return (
             f"{card.index} of {self.node_name(node_id)}"
-            if self._cards.keys() - {node_id}
+            if len(self._cards) > (node_id in self._cards)
             else str(card.index)
         )
 

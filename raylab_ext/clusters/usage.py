@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..hardware.nvml import Sample
 from ..model.diagnosis import ClusterSnapshot
@@ -19,16 +19,19 @@ class Usage(ABC):
 
     interval: float
     """Seconds between readings."""
-    _sampled_at = float("-inf")
+    sampled_at = 0.0
+    """The Unix time of the latest reading."""
+    _began_at = float("-inf")
 
     @property
     def is_fresh(self) -> bool:
-        return time.monotonic() - self._sampled_at < self.interval
+        return time.monotonic() - self._began_at < self.interval
 
     async def sample(self) -> None:
         if not self.is_fresh:
-            self._sampled_at = time.monotonic()
+            self._began_at = time.monotonic()
             await self._sample()
+            self.sampled_at = time.time()
 
     def refresh_assignments(self) -> None:  # noqa: B027 - only some clusters have any
         """Learn which units the latest tasks were given."""
@@ -50,7 +53,7 @@ class Usage(ABC):
         """The name by which users know a node."""
 
     @abstractmethod
-    def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> list[NodeUsage]:
+    def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> Iterator[NodeUsage]:
         """Each node as the panel shows it."""
 
     @abstractmethod

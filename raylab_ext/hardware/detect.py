@@ -7,8 +7,11 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ..model.gpu_use import LEAST_MEMORY
 from ..model.machine import Gpu, Machine, visible_gpus
 from . import cuda_order, limits, nvml
+
+_MOST_OF_AN_UNUSED_CARD = 2**30  # Old drivers count what they reserve for themselves as used.
 
 
 def detect(environ: Mapping[str, str]) -> Machine:
@@ -26,7 +29,19 @@ def detect(environ: Mapping[str, str]) -> Machine:
         visible_devices=setting,
         driver_problem=problem,
         lost=lost,
+        in_use=_in_use(installed),
     )
+
+
+def _in_use(gpus: list[Gpu]) -> dict[str, int]:
+    """In a container the driver may list no process, and only the card's memory then tells."""
+    samples = nvml.sample([gpu.uuid for gpu in gpus]) if gpus else {}
+    in_use = {}
+    for uuid, sample in samples.items():
+        listed = sum(memory or 0 for memory in sample.processes.values())
+        if listed >= LEAST_MEMORY or (sample.memory_used or 0) > _MOST_OF_AN_UNUSED_CARD:
+            in_use[uuid] = sample.memory_used or listed
+    return in_use
 
 
 def _in_cuda_order(installed: list[Gpu]) -> list[Gpu]:

@@ -35,18 +35,18 @@ def find_lack(need: Amounts, pools: Sequence[Pool], ranks: int = 1) -> Lack:
 
 def merge_holders(holders: Iterable[Holder]) -> list[Holder]:
     """Merges the tasks of each function and cell, and the bundles of each placement group."""
-    merged: dict[object, Holder] = {}
-    seen = set()
+    alike: dict[object, list[Holder]] = {}
     for holder in holders:
         cell = holder.cell and (holder.cell.kernel_id, holder.cell.cell_id)
         key = (holder.label, cell) if holder.kind == "task" else holder.id
-        if known := merged.get(key):
-            resources = sum_amounts([known.resources, holder.resources])
-            count = known.count if holder.id in seen else known.count + 1
-            holder = known.model_copy(update={"count": count, "resources": resources})
-        merged[key] = holder
-        seen.add(holder.id)
-    return list(merged.values())
+        alike.setdefault(key, []).append(holder)
+    return [_merged(same) if same[1:] else same[0] for same in alike.values()]
+
+
+def _merged(holders: Sequence[Holder]) -> Holder:
+    count = holders[0].count + len({holder.id for holder in holders}) - 1
+    resources = sum_amounts([holder.resources for holder in holders])
+    return holders[0].model_copy(update={"count": count, "resources": resources})
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from . import old_code_wording, wording
+from . import gpu_wording, old_code_wording, wording
 from .applications import build_application
 from .blockers import merge_holders
 from .diagnosis import ClusterSnapshot, Diagnosis
@@ -44,7 +44,11 @@ def _builders(
     diagnosis = Diagnosis(snapshot)
     waits: list[Waits] = [defaultdict(list) for _ in kernels]
     live = [
-        (n, run) for n, work in enumerate(kernels) if not work.lost for run in work.runs.values()
+        (n, run)
+        for n, work in enumerate(kernels)
+        if not work.lost
+        for run in work.runs.values()
+        if work.is_unfinished(run) or run.actors or run.placement_groups or work.nested_holders
     ]
     for n, run in sorted(live, key=lambda pair: pair[1].started_at):
         waits[n][run.run_id] = explain(kernels[n], run, diagnosis, snapshot)
@@ -75,13 +79,44 @@ class _Builder:
         for holding in () if work.lost else snapshot.holdings:
             if holding.holder.cell and holding.holder.cell.kernel_id == work.kernel_id:
                 self._holdings[holding.run_id].append(holding)
-        self._placed = {h.id: h for h in merge_holders(h.holder for h in snapshot.holdings)}
+        lasting = (h.holder for h in snapshot.holdings if h.holder.kind != "task")
+        self._placed = {holder.id: holder for holder in merge_holders(lasting)}
         self._nested_ids: dict[int | None, list[str]] = defaultdict(list)
         for id_, run_id in work.nested_holders.items():
             self._nested_ids[run_id].append(id_)
 
     def cells(self) -> list[Cell]:
-        return [cell for runs in self._by_cell.values() if (cell := self._cell(runs))]
+        """A cell that has nothing alive is built once, so that old cells cost next to nothing."""
+        work, cells, settled = self._work, [], {}
+        for cell_id, runs in self._by_cell.items():
+            if sources := self._sources_if_settled(runs):
+                known = work.settled_cells.get(cell_id)
+                settled[cell_id] = (
+                    known if known and known[0] == sources else (sources, self._cell(runs))
+                )
+                cells.append(settled[cell_id][1])
+            else:
+                cells.append(self._cell(runs))
+        work.settled_cells = settled
+        return [cell for cell in cells if cell is not None]
+
+    def _sources_if_settled(self, runs: Sequence[RunReport]) -> list[object] | None:
+        """Returns all that a cell is built from, unless that includes the cluster's state."""
+        work = self._work
+        sources: list[object] = [work.path, work.lost, work.nested_is_partial]
+        for run in runs:
+            for member in self._family(run):
+                id_ = member.run_id
+                is_alive = member.actors or member.placement_groups or self._nested_ids.get(id_)
+                is_shown_live = member.pauses or member.old_code or member.library == "serve"
+                if is_alive or is_shown_live or self._holdings.get(id_) or self._waits.get(id_):
+                    return None
+                sources += member, work.nested_of(member)
+            meter = work.gpu_meters.get(run.run_id)
+            if self._is_unfinished(run) or (meter and (meter.shared or meter.idle)):
+                return None
+            sources.append(meter and meter.seconds)
+        return sources
 
     def _cell(self, runs: Sequence[RunReport]) -> Cell | None:
         work, (*older, latest) = self._work, runs
@@ -102,6 +137,7 @@ class _Builder:
         cell.gpus = self._gpus([holding for run in runs for holding in self._active(run)])
         cell.held = held
         cell.advice = old_code_wording.advice(_old_code(work, runs))
+        cell.advice += gpu_wording.advice([work.gpu_meters.get(run.run_id) for run in runs])
         # An earlier run's actor may be paused with no unfinished call.
         listed = {pause.id for earlier in cell.earlier_runs for pause in earlier.pauses}
         cell.pauses = [
@@ -118,6 +154,7 @@ class _Builder:
         waits = merge([*self._waits[run.run_id], *waits])
         is_unfinished = not work.lost and self._is_unfinished(run)
         ends = [member.ended_at for member in family]
+        meter = work.gpu_meters.get(run.run_id)
         cell = Cell(
             **dict(work.cell(run)),
             **dict(run.progress),
@@ -135,6 +172,8 @@ class _Builder:
             nested=as_cancelled(nested.counts) if work.lost else nested.counts,
             held=[],
             gpus=self._gpus(active),
+            gpu_use=meter and meter.use,
+            advice=gpu_wording.advice([meter]),
             started_at=run.started_at,
             ended_at=None if None in ends else max(end or 0 for end in ends),
             expected_end=None if work.lost or _is_stalled(waits, active) else run.expected_end,

@@ -8,13 +8,13 @@ from . import facts
 from .blockers import Blockers, find_lack, is_from_cell
 from .facts import Subject, Wait
 from .feasibility import (
-    can_place,
     could_run,
     fits,
     sum_amounts,
     why_group_impossible,
     why_impossible,
 )
+from .packing import can_place
 from .pools import Pool
 from .wire import CellRef
 from .work import Actor, Application, Demand, GroupReport, Holding, Node, PlacementGroup
@@ -34,6 +34,26 @@ class ClusterSnapshot:
     """The command that ends each detached holder whose notebook has gone, by its id."""
     applications: Mapping[str, Application] = field(default_factory=dict)
     taken_at: float = 0
+    _held_pools: dict[str, Pool] = field(default_factory=dict, init=False, compare=False)
+
+    @cached_property
+    def holdings_by_node(self) -> dict[str | None, list[Holding]]:
+        by_node: dict[str | None, list[Holding]] = {}
+        for holding in self.holdings:
+            by_node.setdefault(holding.node_id, []).append(holding)
+        return by_node
+
+    def pool(self, node: Node) -> Pool:
+        """A node with its holdings. Take from a copy of it."""
+        if node.id not in self._held_pools:
+            here = [h for h in self.holdings_by_node.get(node.id, ()) if not h.placement_group]
+            pool = self._held_pools[node.id] = Pool.of(node, here)
+            # There are two figures for what is free, and each can be too low. Ray's own figure
+            # leaves out what it reserved for a starting worker, whose task still counts as waiting.
+            # The figure from the holdings misses the CPUs that a task lends out while it is blocked
+            # in `ray.get`. The larger figure is right in both cases.
+            pool.free = {name: max(n, node.free.get(name, 0)) for name, n in pool.free.items()}
+        return self._held_pools[node.id]
 
     @cached_property
     def holdings_by_id(self) -> dict[str, Holding]:
@@ -49,17 +69,12 @@ class Diagnosis:
 
     def __init__(self, snapshot: ClusterSnapshot) -> None:
         self._snapshot = snapshot
-        self._pools: dict[str | None, list[Pool]] = {None: []}
+        self._bundle_pools: dict[str, list[Pool]] = {}
         self._starting_actors: set[str] = set()
-        for node in snapshot.nodes:
-            here = [h for h in snapshot.holdings if h.node_id == node.id and not h.placement_group]
-            pool = Pool.of(node, here)
-            # There are two figures for what is free, and each can be too low. Ray's own figure
-            # leaves out what it reserved for a starting worker, whose task still counts as waiting.
-            # The figure from the holdings misses the CPUs that a task lends out while it is blocked
-            # in `ray.get`. The larger figure is right in both cases.
-            pool.free = {name: max(n, node.free.get(name, 0)) for name, n in pool.free.items()}
-            self._pools[None].append(pool)
+
+    @cached_property
+    def _node_pools(self) -> list[Pool]:
+        return [self._snapshot.pool(node).copy() for node in self._snapshot.nodes]
 
     def tasks(self, group: GroupReport, cell: CellRef | None = None) -> list[Wait]:
         """Returns waits whose counts add up to the group's waiting tasks."""
@@ -95,7 +110,7 @@ class Diagnosis:
         return Wait(facts.ActorStarting(actor.name), subject=subject)
 
     def placement_group(self, group: PlacementGroup, cell: CellRef | None = None) -> Wait:
-        pools, snapshot = self._pools[None], self._snapshot
+        pools, snapshot = self._node_pools, self._snapshot
         if impossible := why_group_impossible(group.bundles, group.strategy, snapshot.nodes):
             wait = Wait("new_node") if self._can_scale_for_group(group) else Wait(impossible)
         elif can_place(group.bundles, group.strategy, [pool.free for pool in pools]):
@@ -103,9 +118,8 @@ class Diagnosis:
         else:
 
             def fits_without(ids: Collection[str]) -> bool:
-                return can_place(
-                    group.bundles, group.strategy, [p.without(ids).free for p in pools]
-                )
+                free = [pool.without(ids).free for pool in pools]
+                return bool(can_place(group.bundles, group.strategy, free))
 
             lack = find_lack(sum_amounts(group.bundles), pools)
             wait = Blockers([lack], cell, fits_without, snapshot.detached).wait()
@@ -113,12 +127,14 @@ class Diagnosis:
 
     def _without_own_reservations(self, group: GroupReport, cell: CellRef | None) -> "Diagnosis":
         """Leaves out what the broker reserved for the cell's tasks, since it doesn't block them."""
+        if group.demand.kind == "plain":
+            return self
         others = [
             holding
             for holding in self._snapshot.holdings
             if not (holding.is_preparing and is_from_cell(holding.holder, cell))
         ]
-        if group.demand.kind == "plain" or len(others) == len(self._snapshot.holdings):
+        if len(others) == len(self._snapshot.holdings):
             return self
         return Diagnosis(replace(self._snapshot, holdings=others))
 
@@ -162,7 +178,7 @@ class Diagnosis:
         # A group never needs more new nodes of one kind than it has bundles.
         added = list(self._snapshot.addable) * len(group.bundles)
         supplies = [node.total for node in [*self._snapshot.nodes, *added]]
-        return can_place(group.bundles, group.strategy, supplies)
+        return can_place(group.bundles, group.strategy, supplies) is not False
 
     def _place(
         self, demand: Demand, count: int, cell: CellRef | None, ancestors: Collection[str] = ()
@@ -208,15 +224,15 @@ class Diagnosis:
 
     def _candidates(self, demand: Demand) -> list[Pool]:
         if not demand.placement_group:
-            return [pool for pool in self._pools[None] if could_run(demand, pool.node)]
+            return [pool for pool in self._node_pools if could_run(demand, pool.node)]
         group = self._snapshot.placement_groups.get(demand.placement_group)
         if not group:
             return []
-        if group.id not in self._pools:
-            self._pools[group.id] = self._bundles(group)
+        if group.id not in self._bundle_pools:
+            self._bundle_pools[group.id] = self._bundles(group)
         return [
             pool
-            for index, pool in enumerate(self._pools[group.id])
+            for index, pool in enumerate(self._bundle_pools[group.id])
             if demand.bundle_index in (-1, index) and fits(demand.resources, pool.node.total)
         ]
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from . import facts
 from .errors import closest
 from .facts import Amount, Impossible
+from .packing import can_place
 from .work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Amounts, Demand, Node, is_shown
 
 EPSILON = 1e-6
-_SEARCH_STEPS = 20_000
 
 
 def fits(need: Amounts, supply: Amounts) -> bool:
@@ -68,7 +68,7 @@ def why_gang_impossible(
 def why_group_impossible(
     bundles: Sequence[Amounts], strategy: str, nodes: Sequence[Node]
 ) -> Impossible | None:
-    if not nodes or can_place(bundles, strategy, [node.total for node in nodes]):
+    if not nodes or can_place(bundles, strategy, [node.total for node in nodes]) is not False:
         return None
     together = sum_amounts(bundles)
     for bundle in bundles:
@@ -87,36 +87,6 @@ def why_group_impossible(
     else:
         obstacle = facts.CannotDivide()
     return Impossible("placement_group", obstacle)
-
-
-def can_place(bundles: Sequence[Amounts], strategy: str, supplies: Sequence[Amounts]) -> bool:
-    """Whether the bundles can be assigned to nodes that have these supplies.
-
-    Bin packing is hard in general, so the search is limited. If it runs out of steps the answer is
-    True, because a group must never be called impossible by mistake.
-    """
-    together = sum_amounts(bundles)
-    if strategy == "STRICT_PACK":
-        return any(fits(together, supply) for supply in supplies)
-    if not fits(together, sum_amounts(supplies)):
-        return False
-    ordered = sorted(bundles, key=lambda bundle: sorted(bundle.items()), reverse=True)
-    stack, seen = [(0, list(supplies))], set()
-    for _ in range(_SEARCH_STEPS):
-        if not stack:
-            return False
-        placed, left = stack.pop()
-        if placed == len(ordered):
-            return True
-        for position, supply in enumerate(left):
-            if fits(ordered[placed], supply):
-                rest = [] if strategy == "STRICT_SPREAD" else [subtract(supply, ordered[placed])]
-                after = [*left[:position], *rest, *left[position + 1 :]]
-                key = (placed, *sorted(tuple(s.get(name, 0) for name in together) for s in after))
-                if key not in seen:
-                    seen.add(key)
-                    stack.append((placed + 1, after))
-    return True
 
 
 def sum_amounts(parts: Sequence[Amounts]) -> Amounts:

@@ -74,6 +74,7 @@ def without_live_state(cell: Cell) -> Cell:
     cell = cell.model_copy(deep=True)
     cell.cancellable, cell.expected_end, cell.partial = False, None, None
     cell.waiting, cell.held, cell.gpus, cell.pauses = [], [], [], []
+    cell.advice = [advice for advice in cell.advice if advice.code == "gpu_oversized"]
     for workload in cell.workloads:
         workload.expected_end = None
     for part in [*cell.ranks, *(part for workload in cell.workloads for part in workload.parts)]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .wire import CellRef, Counts
+from .gpu_use import RunMeter
+from .wire import Cell, CellRef, Counts
 from .work import GroupReport, RunReport
 
 
@@ -32,6 +33,10 @@ class KernelWork:
     nested_is_partial: bool = False
     nested_holders: Mapping[str, int | None] = field(default_factory=dict)
     """The run of each actor and placement group that a task created, or None if it is unknown."""
+    gpu_meters: dict[int, RunMeter] = field(default_factory=dict)
+    """By the run of a cell."""
+    settled_cells: dict[str, tuple[object, Cell | None]] = field(default_factory=dict)
+    """Each cell that has nothing alive, and what it was built from, by its id."""
     lost: str | None = None
     is_silent: bool = False
     """Whether the kernel failed to answer the latest poll."""

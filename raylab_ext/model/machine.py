@@ -1,8 +1,8 @@
 """A machine's CPUs, memory and GPUs, and which GPUs CUDA_VISIBLE_DEVICES leaves visible."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from .units import plural
 
@@ -46,6 +46,8 @@ class Machine:
     driver_problem: str = ""
     lost: tuple[int, ...] = ()
     """The indices of the cards that the driver counts but can't reach. None is in `installed`."""
+    in_use: Mapping[str, int] = field(default_factory=dict)
+    """The bytes that other processes use on each device that has any, by its UUID."""
 
     def gpus_by_model(self) -> dict[str, list[Gpu]]:
         groups: dict[str, list[Gpu]] = {}

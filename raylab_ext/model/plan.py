@@ -94,10 +94,16 @@ class Plan(BaseModel):
     """Bytes for objects, on each node."""
     objects_on_disk: bool
     notes: list[str]
+    visible_gpus: list[str] = []
+    """The UUIDs of the GPUs that it chose from."""
 
     def differences(self, wanted: "Plan") -> list[str]:
         """Says how `wanted` differs from this plan, apart from the name of its profile."""
         ours, theirs = self._facts(), wanted._facts()
+        uuids = [device.uuid for node in self.nodes for device in node.devices]
+        # Another choice among the same cards only follows from which are free at the moment.
+        if ours["nodes"] == theirs["nodes"] and {*uuids} <= {*wanted.visible_gpus}:
+            theirs["attached GPUs"] = ours["attached GPUs"]
         return [
             f"{key}: running {_describe_fact(key, ours[key])}; "
             f"asked for {_describe_fact(key, theirs[key])}"
@@ -191,6 +197,7 @@ def make_plan(settings: Settings, machine: Machine, configured: Mapping[str, obj
         object_store_memory=store,
         objects_on_disk=on_disk,
         notes=notes + _notes_on_overrides(overrides),
+        visible_gpus=[gpu.uuid for gpu in machine.gpus],
     )
 
 
@@ -280,7 +287,7 @@ def _assign_gpus(
     free = machine.gpus_by_model()
     assigned: dict[int, tuple[str, list[Device]]] = {}
     for position, node in sorted(enumerate(wanted), key=lambda pair: pair[1].gpu_type is None):
-        model, taken = _take_gpus(node, free)
+        model, taken = _take_gpus(node, free, machine.in_use)
         if len(taken) < node.gpus:
             total = sum(other.gpus for other in wanted if other.gpu_type == node.gpu_type)
             raise _unavailable(name, _missing_gpus(name, node, total), settings, machine)
@@ -288,12 +295,17 @@ def _assign_gpus(
     return [assigned[position] for position in range(len(wanted))]
 
 
-def _take_gpus(node: NodeConfig, free: dict[str, list[Gpu]]) -> tuple[str, list[Gpu]]:
+def _take_gpus(
+    node: NodeConfig, free: dict[str, list[Gpu]], in_use: Mapping[str, int]
+) -> tuple[str, list[Gpu]]:
+    """Of the cards that fit, those that other processes use least are taken."""
     # The driver reports less memory than is advertised, such as 22.5 GB for an A10 with 24 GB.
     least = 0.9 * (node.gpu_memory or 0)
     for model, gpus in free.items():
         if node.gpu_type is None or model_key(node.gpu_type) == model_key(model):
-            taken = [gpu for gpu in gpus if (gpu.memory or least) >= least][: node.gpus]
+            fitting = [gpu for gpu in gpus if (gpu.memory or least) >= least]
+            emptiest = sorted(fitting, key=lambda gpu: in_use.get(gpu.uuid, 0))[: node.gpus]
+            taken = [gpu for gpu in fitting if gpu in emptiest]
             if len(taken) == node.gpus:
                 free[model] = [gpu for gpu in gpus if gpu not in taken]
                 return model, taken

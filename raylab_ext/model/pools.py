@@ -65,10 +65,13 @@ class Pool:
 
     def without(self, ids: Collection[str]) -> "Pool":
         """The pool as it would be once those holders had gone."""
-        pool = Pool(self.node, self.free, list(self.cards))
-        for holder, slots in self._held:
-            if holder.id in ids:
-                pool.free = subtract(pool.free, holder.resources, -1)
-                for slot in slots:
-                    pool.cards[slot] += min(1, holder.resources["GPU"])
+        gone = [(holder, slots) for holder, slots in self._held if holder.id in ids]
+        pool = self.copy() if gone else self
+        for holder, slots in gone:
+            pool.free = subtract(pool.free, holder.resources, -1)
+            for slot in slots:
+                pool.cards[slot] += min(1, holder.resources["GPU"])
         return pool
+
+    def copy(self) -> "Pool":
+        return Pool(self.node, self.free, list(self.cards), list(self._held))

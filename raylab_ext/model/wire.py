@@ -235,7 +235,7 @@ class FunctionProgress(Record):
 class Advice(Record):
     """Something about a cell's work that the user may want to change."""
 
-    code: Literal["old_code"]
+    code: Literal["old_code", "gpu_idle", "gpu_oversized", "gpu_shared"]
     message: str
 
 
@@ -245,6 +245,19 @@ class Curve(Record):
     name: str
     steps: list[float]
     values: list[float]
+
+
+class GpuUse(Record):
+    """What a run made of real GPUs, from readings every second or two."""
+
+    seconds: float
+    """The time for which it held GPUs, times their number. A share of a GPU counts as that share."""
+    utilization: float | None
+    """The mean, in percent, of the readings at which it had a card to itself."""
+    peak_memory: int | None
+    """The most bytes that it used on one card."""
+    memory: int | None
+    """The bytes that this card has."""
 
 
 class Progress(Record):
@@ -376,6 +389,8 @@ class Cell(CellRef, Progress):
     """The live actors and placement groups that the cell or its tasks created."""
     gpus: list[str]
     """The GPUs that its tasks are running on."""
+    gpu_use: GpuUse | None = None
+    """Null if it has held no GPU, or only simulated ones."""
     started_at: float
     ended_at: float | None
     """When the latest run's last task ended."""
@@ -497,6 +512,8 @@ class TaskPage(Record):
     tasks: list[Task]
     total: int
     """How many match the filter."""
+    utilization: list[Curve] = []
+    """In a timeline, each GPU's percentages while the run held it. The steps are times."""
 
 
 class ErrorMessage(Record):
@@ -670,6 +687,11 @@ class Update(Record):
     current: str | None = None
     """The id of the cluster that a bare `%ray_init` means. That cluster may not be running."""
     nodes: list[NodeUsage] | None = None
+    """On a socket opened with `?nodes=changed`, only the `snapshot` has these."""
+    changed_nodes: list[NodeUsage] = []
+    """On such a socket, the nodes that are new or have changed."""
+    node_ids: list[str] | None = None
+    """On such a socket, all the nodes in order. One that is not listed has gone."""
     jobs: list[Job] | None = None
     history_version: int | None = None
     """Changes when a run in the history has ended, or was moved or deleted."""

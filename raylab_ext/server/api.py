@@ -14,6 +14,7 @@ from ..service.catalog import list_profiles
 from ..service.doctor import run_checks
 from ..service.overview import record_with_work
 from .base import JsonHandler
+from .encoding import encode_in_turns
 from .environments import Environments
 
 
@@ -123,7 +124,7 @@ class QueueHandler(JsonHandler):
     async def get(self) -> None:
         await self.service.overview.refresh()
         snapshot = self.service.overview.snapshot()
-        self.answer({"cells": snapshot.cells, "nodes": snapshot.nodes})
+        self.finish(await encode_in_turns({"cells": snapshot.cells, "nodes": snapshot.nodes}))
 
 
 class CancelHandler(JsonHandler):

@@ -5,9 +5,12 @@ surrogates. UTF-8 can't encode those, so each is sent as the replacement charact
 """
 
 import re
+from collections.abc import Mapping
 
 from pydantic import BaseModel
 from pydantic_core import to_json
+
+from ..model.turns import in_turns
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -17,6 +20,18 @@ def encode_json(content: object) -> bytes:
         return to_json(content, inf_nan_mode="null")
     except ValueError:  # Such text is rare, so the content is searched only after a failure.
         return to_json(_with_valid_text(content), inf_nan_mode="null")
+
+
+async def encode_in_turns(content: BaseModel | Mapping[str, object]) -> bytes:
+    """Encode an object whose lists may take long, without blocking the event loop."""
+    members = []
+    for name, value in dict(content).items():
+        if isinstance(value, list):
+            encoded = b"[%b]" % b",".join([encode_json(item) async for item in in_turns(value)])
+        else:
+            encoded = encode_json(value)
+        members.append(encode_json(name) + b":" + encoded)
+    return b"{%b}" % b",".join(members)
 
 
 def valid_text(text: str) -> str:

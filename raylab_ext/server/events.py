@@ -9,7 +9,7 @@ from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
 from ..model.wire import CellRef, Update
 from .base import RayLabHandler
-from .encoding import encode_json
+from .encoding import encode_in_turns
 
 _INTERVAL = 0.05
 _INTERNAL_ERROR = 1011
@@ -54,19 +54,24 @@ class EventsHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
 
     async def _send_changes(self) -> None:
         overview, version, sent = self.service.overview, -1, None
+        takes_changed_nodes = self.get_query_argument("nodes", "") == "changed"
         with overview.panel():
             while True:
                 version = await overview.changes.after(version)
                 await asyncio.sleep(_INTERVAL)  # What changes together is sent together.
                 snapshot = overview.snapshot()
-                if update := difference(sent, snapshot) if sent else snapshot:
-                    await self.write_message(encode_json(update))
+                update = difference(sent, snapshot) if sent else snapshot
+                if update and sent and takes_changed_nodes:
+                    keep_changed_nodes(update, sent)
+                if update:
+                    await self.write_message(await encode_in_turns(update))
                 sent = snapshot
 
 
 def difference(old: Update, new: Update) -> Update | None:
     before = {(cell.kernel_id, cell.cell_id): cell for cell in old.cells}
-    cells = [cell for cell in new.cells if before.pop((cell.kernel_id, cell.cell_id), None) != cell]
+    pairs = ((before.pop((cell.kernel_id, cell.cell_id), None), cell) for cell in new.cells)
+    cells = [cell for known, cell in pairs if known is not cell and known != cell]
     removed = [CellRef.model_validate(dict(cell)) for cell in before.values()]
     parts = {
         name: getattr(new, name)
@@ -76,3 +81,12 @@ def difference(old: Update, new: Update) -> Update | None:
     if not (cells or removed or parts):
         return None
     return Update(type="change", now=new.now, cells=cells, removed=removed, **parts)
+
+
+def keep_changed_nodes(change: Update, old: Update) -> None:
+    """A node that is unchanged is the same object, so no node has to be compared."""
+    if change.nodes is not None:
+        before = {node.id: node for node in old.nodes or ()}
+        ids = [node.id for node in change.nodes]
+        change.changed_nodes = [node for node in change.nodes if before.get(node.id) is not node]
+        change.node_ids, change.nodes = None if ids == list(before) else ids, None

@@ -17,6 +17,7 @@ from ..watching.poller import Poll, Poller
 from ..watching.reader import ClusterReader
 from ..watching.scope import Scope
 from .ending import Ending
+from .gpu_sampler import GpuSampler
 from .idle_stop import IdleStop
 from .jobs import JobAction, Jobs
 from .recorder import Recorder
@@ -62,6 +63,9 @@ class ClusterServices:
             self.recorder = Recorder(
                 history, provider, self.reader, self.poller, self.jobs, details, log
             )
+        self._gpu_sampler = GpuSampler(
+            self.reader, self.poller, self.recorder.wake if self.recorder else lambda: None
+        )
         self._cluster_id = cluster_id
         self._provider = provider
         self._kernels = kernels
@@ -110,6 +114,7 @@ class ClusterServices:
     def note_use(self) -> None:
         """A kernel came or went, or work was submitted or has ended."""
         self.poller.note_activity()
+        self._gpu_sampler.wake()
         self._options.on_running_work()
         if self.recorder:
             self.recorder.wake()
@@ -129,6 +134,7 @@ class ClusterServices:
     def close(self, reason: str, *, is_cluster_alive: bool) -> "asyncio.Task[None] | None":
         """Returns the last saving to the history, for which the cluster should be kept a moment."""
         self.poller.close()
+        self._gpu_sampler.close()
         self.ending.close()
         if not self.recorder:
             return None

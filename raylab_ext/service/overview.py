@@ -123,7 +123,7 @@ class Overview:
         for cluster in reversed(self._serving()):
             reader = cluster.services.reader
             works = [kernel.work for kernel in cluster.kernels]
-            nodes += cluster.provider.usage.nodes(reader.snapshot, cluster.id)
+            nodes += reader.nodes
             jobs += reader.job_list.jobs
             cells += build_cells(works, reader.snapshot, _caveat(cluster))
         return Update(

@@ -255,9 +255,10 @@ class Recorder:
         is_new = not entry.write_at
         if run.state == "failed" and (is_new or entry.run.state != "failed"):
             entry.details_at = 0
-        if run != entry.run:
-            entry.run, entry.changed_at, entry.write_at = run, time.monotonic(), 0
-        entry.scope = scope
+        # The GPU time grows for as long as an actor lives. It is saved with the other changes.
+        if run != entry.run.model_copy(update={"gpu_use": run.gpu_use}):
+            entry.changed_at, entry.write_at = time.monotonic(), 0
+        entry.run, entry.scope = run, scope
 
 
 def _kernel(entry: _Entry) -> AttachedKernel | None:

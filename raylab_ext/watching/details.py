@@ -73,7 +73,14 @@ class Details:
         await add_arguments(scope, latest)
         tasks = await self._described(scope, [*own.tasks, *latest])
         tasks = [task for task in tasks if task.started_at or task.state != "cancelled"]
-        return TaskPage(tasks=tasks[-PAGE_LIMIT:], total=max(len(tasks), own.total + len(others)))
+        meters = scope.kernel.work.gpu_meters if scope.kernel else {}
+        return TaskPage(
+            tasks=tasks[-PAGE_LIMIT:],
+            total=max(len(tasks), own.total + len(others)),
+            utilization=[
+                c for r in scope.shown if r.run_id in meters for c in meters[r.run_id].curves
+            ],
+        )
 
     def has_printed_nothing(self, task_id: str) -> bool:
         """Whether that is known of a task which has ended, and was on a recent page."""

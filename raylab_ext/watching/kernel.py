@@ -51,6 +51,7 @@ class AttachedKernel:
             or work.nested_of(run).counts.running
             or (run.workload and run.workload.state == "running")
             for run in work.runs.values()
+            if work.is_unfinished(run) or run.workload
         )
 
     @property
@@ -69,7 +70,11 @@ class AttachedKernel:
         self._changed_runs.update(run.parent_id or run.run_id for run in report.runs)
         for run_id in report.dropped:
             runs.pop(run_id, None)
+            self.work.gpu_meters.pop(run_id, None)
             self._changed_runs.discard(run_id)
+
+    def note_changed(self, run_ids: Iterable[int]) -> None:
+        self._changed_runs.update(run_ids)
 
     def take_changed_runs(self) -> set[int]:
         """The cells' executions that have been reported since the last call."""

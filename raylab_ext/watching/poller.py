@@ -192,6 +192,7 @@ class Poller:
             return
         is_settled = time.monotonic() - active_at > self._pace.report_lag
         await reader.read_work(with_tasks=True)
+        await reader.describe_nodes()
         self._notify_live()
         await reader.read_jobs()
         await reader.scan_nested_tasks(is_settled=is_settled, report_lag=self._pace.report_lag)
@@ -211,6 +212,7 @@ class Poller:
             or not reader.has_read_all
         ):
             await reader.read_work(with_tasks=with_tasks)
+        await reader.describe_nodes()
         await reader.read_jobs()
 
     def _publish(self, error: RayLabError | None) -> None:

@@ -74,6 +74,7 @@ class Program(JobTasks):
         ]
         is_unfinished = self._run.counts.unfinished
         self._run.ended_at = None if is_unfinished else self._run.ended_at or time.time()
+        self.work.settled_cells.clear()  # The run was changed in place.
         self.by_run = {RUN_ID: rows}
         self.work.nested = {RUN_ID: NestedWork(failed_actors=await self.failed_actors(rows))}
         self.work.nested_is_partial |= len(by_name) > len(self._run.groups)

@@ -12,9 +12,11 @@ from ..model.applications import build_application
 from ..model.cells import build_cells
 from ..model.diagnosis import ClusterSnapshot
 from ..model.errors import RayLabError
-from ..model.wire import Cell, CellRef, OtherWork, Workload
+from ..model.turns import in_turns
+from ..model.wire import Cell, CellRef, NodeUsage, OtherWork, Workload
 from ..model.work import Node, Owner, creation_task_id, is_helper
 from .applications import Applications
+from .gpu_meter import GpuMeter
 from .job_list import JobList
 from .kernel import AttachedKernel
 from .live_work import LiveWork, LiveWorkReader
@@ -39,6 +41,8 @@ class ClusterReader:
     ) -> None:
         """`kernels` is the cluster's own list, which changes as kernels come and go."""
         self.snapshot = ClusterSnapshot(provider.facts.nodes, addable=provider.facts.addable)
+        self.nodes: list[NodeUsage] = list(provider.usage.nodes(self.snapshot, cluster_id))
+        """The nodes as the panel shows them. One that is unchanged stays the same object."""
         self.live = LiveWork()
         self.has_read_all = False
         """Whether the last reading listed all the work. It is false before the first."""
@@ -52,6 +56,7 @@ class ClusterReader:
         self._provider = provider
         self._cluster_id = cluster_id
         self._kernels = kernels
+        self._gpu_meter = GpuMeter()
         self._live_work = LiveWorkReader(provider)
         self._nested_tasks: dict[AttachedKernel, NestedTasks] = {}
         self._nested_actors: dict[AttachedKernel, NestedActors] = {}
@@ -76,6 +81,11 @@ class ClusterReader:
             or any(not k.job_id or k.work.is_silent or k.work.has_unfinished for k in self._kernels)
         )
 
+    @property
+    def has_real_gpus(self) -> bool:
+        has_gpus = any(node.total.get("GPU") for node in self.snapshot.nodes)
+        return has_gpus and not self._provider.facts.simulated
+
     def releasable_ids(self) -> set[str]:
         """The actors and placement groups that users may end, whether placed or not."""
         cells = build_cells([kernel.work for kernel in self.drivers], self.snapshot, None)
@@ -98,7 +108,8 @@ class ClusterReader:
     async def read_nodes(self) -> bool:
         """Read the nodes and their GPUs, which is cheap. Returns whether reservations changed."""
         before, nodes = self.snapshot.nodes, await self._provider.read_nodes()
-        self.snapshot = replace(self.snapshot, nodes=nodes)
+        if nodes != before:
+            self.snapshot = replace(self.snapshot, nodes=nodes)
         await self._provider.usage.sample()
         return _reservations(nodes) != _reservations(before)
 
@@ -123,7 +134,7 @@ class ClusterReader:
         provider.usage.refresh_assignments()
         self.applications.refresh(live.actors)
         self.live, self.has_read_all = live, not live.is_cut
-        self.snapshot = build_snapshot(
+        self.snapshot = await build_snapshot(
             provider,
             self.snapshot.nodes,
             kernels,
@@ -133,6 +144,16 @@ class ClusterReader:
             applications=self.applications.by_name,
             notebook_job_ids=self.notebook_job_ids,
         )
+
+    async def describe_nodes(self) -> None:
+        """Join the latest readings to the latest work."""
+        usage, snapshot = self._provider.usage, self.snapshot
+        known, nodes = {node.id: node for node in self.nodes}, []
+        async for node in in_turns(usage.nodes(snapshot, self._cluster_id)):
+            nodes.append(known[node.id] if known.get(node.id) == node else node)
+        self.nodes = nodes
+        if self.has_real_gpus:
+            await self._gpu_meter.update(usage.sampled_at, nodes, snapshot.holdings, self.drivers)
 
     async def read_jobs(self) -> None:
         """Read the jobs and the drivers if that is due, and sum up the work of others."""

@@ -11,6 +11,7 @@ from ..compat.jobs import SUPERVISOR_CLASS, SUPERVISOR_PREFIX
 from ..model.diagnosis import ClusterSnapshot
 from ..model.holders import make_holder
 from ..model.kernel_work import KernelWork
+from ..model.turns import in_turns
 from ..model.wire import CellRef, Holder, HolderForm
 from ..model.work import (
     Actor,
@@ -32,7 +33,7 @@ from .other_work import is_of_serve, job_id_of, serve_application
 _ACTOR_STATES: dict[str, Any] = {"ALIVE": "alive", "RESTARTING": "restarting"}
 
 
-def build_snapshot(
+async def build_snapshot(
     provider: Provider,
     nodes: Sequence[Node],
     kernels: Sequence[AttachedKernel],
@@ -52,10 +53,10 @@ def build_snapshot(
         rows = [row for row in rows if job_id_of(row) in notebook_job_ids]
     left = [row for row in rows if _is_left_behind(row, job_ids)]
     builder = _Builder(provider.usage, kernels, owners, job_cells, set(map(_id_of, left)))
-    builder.add_tasks(live.tasks)
-    builder.add_actors(live.actors, live.tasks)
-    builder.add_groups(live.groups)
-    return ClusterSnapshot(
+    await builder.add_tasks(live.tasks)
+    await builder.add_actors(live.actors, live.tasks)
+    await builder.add_groups(live.groups)
+    snapshot = ClusterSnapshot(
         nodes,
         builder.holdings,
         builder.actors,
@@ -65,6 +66,9 @@ def build_snapshot(
         applications,
         time.time(),
     )
+    async for node in in_turns(nodes):
+        snapshot.pool(node)  # It is kept, so that no later diagnosis has to build them all at once.
+    return snapshot
 
 
 class _Builder:
@@ -103,16 +107,16 @@ class _Builder:
             g.actor_id for _, run in runs for g in run.groups if g.counts.unfinished
         }
 
-    def add_tasks(self, tasks: Sequence[Row]) -> None:
-        for row in tasks:
+    async def add_tasks(self, tasks: Sequence[Row]) -> None:
+        async for row in in_turns(tasks):
             if row["type"] == "NORMAL_TASK":
                 id_, cell = row["task_id"], self._job_cells.get(job_id_of(row))
                 self._hold(make_holder("task", id_, row["name"], cell=cell), row, id_)
 
-    def add_actors(self, actors: Sequence[Row], tasks: Sequence[Row]) -> None:
+    async def add_actors(self, actors: Sequence[Row], tasks: Sequence[Row]) -> None:
         busy = {row["actor_id"] for row in tasks} | set(filter(self._may_work, self._nested))
         constructors = {r["actor_id"]: r for r in tasks if r["type"] == "ACTOR_CREATION_TASK"}
-        for row in actors:
+        async for row in in_turns(actors):
             id_, label = row["actor_id"], row["class_name"]
             form: HolderForm = "actor"
             cell = self._job_cells.get(job_id_of(row))
@@ -136,8 +140,8 @@ class _Builder:
                 placed = {**row, "node_id": constructors.get(id_, row)["node_id"]}
                 self._hold(holder, placed, creation_task_id(id_))
 
-    def add_groups(self, groups: Sequence[Row]) -> None:
-        for row in groups:
+    async def add_groups(self, groups: Sequence[Row]) -> None:
+        async for row in in_turns(groups):
             id_, is_placed = row["placement_group_id"], row["state"] == "CREATED"
             bundles = [bundle["unit_resources"] for bundle in row["bundles"]]
             group = self.groups.get(id_) or PlacementGroup(

@@ -1,7 +1,7 @@
 /* A stand-in for libnvidia-ml.so.1 and libcuda.so.1, the only parts that the tests don't run for real.
  *
  * FAKE_NVML names a file with a line for each card, read anew on each call:
- *     name;memory in MB;MIG slices;id of a process on it, or 0
+ *     name;memory in MB;MIG slices;id of a process on it, or 0[;percent busy;that process's MB]
  * A card whose name has "Mute" in it supports no reading, and one with 0 MB none of its memory.
  * A card named "Lost" has a handle that fails, "Gone" has no handle, and "Denied" is not permitted.
  * CUDA's order is the reverse of the file's.
@@ -13,7 +13,7 @@
 
 enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, DENIED = 4, NOT_FOUND = 6, TOO_SMALL = 7,
        NO_DRIVER = 9, LOST = 15 };
-typedef struct { char name[80]; unsigned megabytes, slices, pid; } Card;
+typedef struct { char name[80]; unsigned megabytes, slices, pid, load, used; } Card;
 typedef struct { unsigned long long total, free, used; } Memory;
 typedef struct { unsigned pid; unsigned long long memory; unsigned gpu, compute; } Process;
 typedef uintptr_t Handle; /* 100 * (card + 1), plus 1 + the slice's slot for a slice */
@@ -24,8 +24,11 @@ typedef uintptr_t Handle; /* 100 * (card + 1), plus 1 + the slice's slot for a s
 static unsigned read_cards(Card *cards) {
   unsigned n = 0;
   FILE *file = fopen(getenv("FAKE_NVML") ? getenv("FAKE_NVML") : "", "r");
-  for (Card *c = cards; file && n < 16; c++, n++)
-    if (fscanf(file, " %79[^;];%u;%u;%u", c->name, &c->megabytes, &c->slices, &c->pid) != 4) break;
+  for (Card *c = cards; file && n < 16; c++, n++) {
+    c->load = 91, c->used = 512;
+    if (fscanf(file, " %79[^;];%u;%u;%u;%u;%u", c->name, &c->megabytes, &c->slices, &c->pid,
+               &c->load, &c->used) < 4) break;
+  }
   if (file) fclose(file);
   return n;
 }
@@ -58,7 +61,7 @@ int nvmlDeviceGetUUID(Handle h, char *out, unsigned size) {
 }
 int nvmlDeviceGetMemoryInfo(Handle h, Memory *out) {
   out->total = (SLICE(h) ? 4864ULL : card(h).megabytes) << 20;
-  out->used = 1ULL << 30;
+  out->used = (512ULL + card(h).used) << 20;
   out->free = out->total - out->used;
   return out->total ? OK : UNSUPPORTED;
 }
@@ -73,7 +76,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Handle h, unsigned slot, Handle *out) {
 }
 int nvmlDeviceGetUtilizationRates(Handle h, unsigned *out) {
   out[1] = 20;
-  return SLICE(h) ? UNSUPPORTED : reading(h, out, 91);
+  return SLICE(h) ? UNSUPPORTED : reading(h, out, card(h).load);
 }
 int nvmlDeviceGetPowerUsage(Handle h, unsigned *out) { return reading(h, out, 120000); }
 int nvmlDeviceGetTemperature(Handle h, int sensor, unsigned *out) { return reading(h, out, 61); }
@@ -81,7 +84,7 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Handle h, unsigned *room, Process *o
   unsigned pid = card(h).pid, given = *room;
   *room = pid != 0;
   if (pid && !given) return TOO_SMALL;
-  if (pid) *out = (Process){pid, 512ULL << 20, 0, 0};
+  if (pid) *out = (Process){pid, (unsigned long long)card(h).used << 20, 0, 0};
   return OK;
 }
 int nvmlDeviceGetGraphicsRunningProcesses_v3(Handle h, unsigned *room, Process *out) {
@@ -89,7 +92,8 @@ int nvmlDeviceGetGraphicsRunningProcesses_v3(Handle h, unsigned *room, Process *
   return OK;
 }
 
-int cuInit(unsigned flags) { return OK; }
-int cuDeviceGetCount(int *out) { *out = count(); return OK; }
+static int is_cuda_initialized;
+int cuInit(unsigned flags) { is_cuda_initialized = 1; return OK; }
+int cuDeviceGetCount(int *out) { *out = count(); return is_cuda_initialized ? OK : 3; }
 int cuDeviceGet(int *out, int ordinal) { *out = count() - 1 - ordinal; return OK; }
 int cuDeviceGetUuid(char *out, int device) { memset(out, 0, 16); out[0] = device; return OK; }

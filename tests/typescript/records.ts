@@ -43,6 +43,7 @@ export function cell(some: Partial<Cell> = {}): Cell {
     nested: counts(),
     held: [],
     gpus: [],
+    gpu_use: null,
     started_at: 0,
     ended_at: null,
     expected_end: null,

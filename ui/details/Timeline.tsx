@@ -3,7 +3,7 @@ import * as React from 'react';
 import { exactDuration, number } from '../format';
 import { useLoad } from '../hooks';
 import type { Run } from '../run';
-import type { TaskPage } from '../wire';
+import type { Curve, TaskPage } from '../wire';
 import { taskLog, taskName } from '../wording';
 import { layOut } from './lanes';
 import { Loading } from './Loading';
@@ -30,7 +30,12 @@ function Chart({ page, run }: { page: TaskPage; run: Run }): React.JSX.Element {
             <span className="raylab-Timeline-label">
               {kind} {id}
             </span>
-            <div role="group" aria-label={`${kind} ${id}`}>
+            <div className="raylab-Timeline-lane" role="group" aria-label={`${kind} ${id}`}>
+              <Utilization
+                curve={page.utilization.find(({ name }) => kind === 'GPU' && name === id)}
+                start={start}
+                length={length}
+              />
               {rows.map((row, index) => (
                 <div key={index} className="raylab-Timeline-row">
                   {row.map(({ task, start: from, end }) => {
@@ -65,11 +70,42 @@ function Chart({ page, run }: { page: TaskPage; run: Run }): React.JSX.Element {
           ))}
         </div>
       </div>
+      {page.utilization.length > 0 && (
+        <p className="raylab-Quiet">Shading shows each GPU&apos;s utilization, from 0 to 100 %.</p>
+      )}
       {page.total > page.tasks.length && (
         <p className="raylab-Quiet">
           The last {number(page.tasks.length)} of {number(page.total)} tasks.
         </p>
       )}
     </>
+  );
+}
+
+/** Draws a GPU's utilization behind its lane, each reading back to the one before it. */
+function Utilization(props: { curve?: Curve; start: number; length: number }): React.ReactNode {
+  const { curve, start, length } = props;
+  if (!curve) {
+    return null;
+  }
+  const { steps, values } = curve;
+  const gaps = steps.slice(1).map((step, index) => step - steps[index]!);
+  // A gap far above the usual one is a time in which the run did not hold this GPU.
+  const longest = 2 * ([...gaps].sort((a, b) => a - b)[gaps.length >> 1] ?? 0.5);
+  const mean = values.reduce((sum, value) => sum + value, 0) / values.length;
+  return (
+    <svg
+      className="raylab-Timeline-load"
+      viewBox={`0 0 ${length} 100`}
+      preserveAspectRatio="none"
+      role="img"
+      aria-label={`Utilization, ${Math.round(mean)} % on average`}
+    >
+      {values.map((value, index) => {
+        const width = Math.min(longest, gaps[index - 1] ?? longest);
+        const x = steps[index]! - start - width;
+        return <rect key={index} x={x} y={100 - value} width={width} height={value} />;
+      })}
+    </svg>
   );
 }

@@ -4,7 +4,7 @@ import type { CellActions } from '../actions';
 import { Details } from '../details/Details';
 import { Phrases, Toggle } from '../parts';
 import { useRun } from '../run';
-import { ErrorsLink, RunBody } from '../RunBody';
+import { AdviceLines, ErrorsLink, RunBody } from '../RunBody';
 import type { SavedRun } from '../wire';
 import { savedLine, savedTitle } from './wording';
 
@@ -52,6 +52,7 @@ export function PastRun({ saved, actions, clock, startsOpen = false }: Props): R
         <div className="raylab-Strip-body">
           {saved.lost && <p>{saved.lost} This work ended with it.</p>}
           <RunBody run={run} isBrief />
+          <AdviceLines cell={saved} />
           <Details run={run} />
           {saved.source && (
             <details className="raylab-Source">

@@ -1,5 +1,5 @@
 import { duration, exactDuration, joinWithDots } from '../format';
-import { runInWords } from '../summary';
+import { gpuUseInWords, runInWords } from '../summary';
 import type { SavedRun } from '../wire';
 import { cellTitle } from '../wording';
 
@@ -48,6 +48,7 @@ export function savedLine(run: SavedRun, now: number): string {
   return joinWithDots([
     `${verb} ${dateInWords(run.started_at, now)} on ${savedCluster(run)}`,
     savedDuration(run),
-    savedOutcome(run)
+    savedOutcome(run),
+    run.gpu_use && gpuUseInWords(run.gpu_use)
   ]);
 }

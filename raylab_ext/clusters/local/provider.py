@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
@@ -23,7 +23,7 @@ from ..dashboard import Dashboard, Row
 from ..provider import ClusterCallbacks, ClusterFacts, ClusterRequest, Health, Provider
 from . import health
 from .failure_logs import keep_logs
-from .gpu_numbers import read_gpu_numbers
+from .gpu_numbers import GpuNumber, read_gpu_numbers
 from .head_process import HeadProcess
 from .usage import LocalUsage
 
@@ -114,6 +114,8 @@ class LocalProvider(Provider):
 
     async def start(self, callbacks: ClusterCallbacks) -> None:
         callbacks.on_progress("Starting Python")
+        if self._machine.in_use:  # The cluster that this one replaces may have freed some cards.
+            await self.check()
         gpu_numbers = await asyncio.to_thread(read_gpu_numbers) if self._machine.gpus else {}
         self._head = head = HeadProcess(
             self._plan, self.request.interpreter, is_warm=self.request.policy.warm_workers
@@ -127,7 +129,7 @@ class LocalProvider(Provider):
         self.facts.address = ready.address
         self.facts.python_version = ready.python_version
         self.facts.ray_version = ready.ray_version
-        self.facts.notes = self._notes()
+        self.facts.notes = self._notes() + self._notes_on_cards_in_use(gpu_numbers)
 
     async def poll(self, *, is_thorough: bool = False) -> Health:
         head = self._started_head
@@ -172,6 +174,16 @@ class LocalProvider(Provider):
     def _started_head(self) -> HeadProcess:
         assert self._head
         return self._head
+
+    def _notes_on_cards_in_use(self, numbers: Mapping[str, GpuNumber]) -> list[str]:
+        in_use = self._machine.in_use
+        uuids = [device.uuid for node in self._plan.nodes for device in node.devices]
+        used = [
+            f"{format_size(in_use[u])} of GPU {numbers[u].label}"
+            for u in numbers
+            if u in uuids and u in in_use
+        ]
+        return [f"At the start, other processes were using {', '.join(used)}."] if used else []
 
     def _notes(self) -> list[str]:
         plan, nodes = self._plan, self.facts.nodes

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import psutil
@@ -63,10 +63,9 @@ class LocalUsage(Usage):
     def slots(self, task_id: str) -> dict[str, list[int]]:
         return self._assignments.slots(task_id)
 
-    def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> list[NodeUsage]:
-        return [
-            self._node(n, snapshot, cluster_id) for n in snapshot.nodes if n.id in self._positions
-        ]
+    def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> Iterator[NodeUsage]:
+        known = (node for node in snapshot.nodes if node.id in self._positions)
+        return (self._node(node, snapshot, cluster_id) for node in known)
 
     def _number(self, node_id: str, slot: int) -> GpuNumber:
         device = self._plan.nodes[self._positions[node_id]].devices[slot]
@@ -84,7 +83,7 @@ class LocalUsage(Usage):
 
     def _node(self, node: Node, snapshot: ClusterSnapshot, cluster_id: str) -> NodeUsage:
         plan = self._plan.nodes[self._positions[node.id]]
-        on_node = [holding for holding in snapshot.holdings if holding.node_id == node.id]
+        on_node = snapshot.holdings_by_node.get(node.id, [])
         total = {name: node.total[name] for name in sorted(node.total) if is_shown(name)}
         is_full = not node.free.get("GPU")
         return NodeUsage(

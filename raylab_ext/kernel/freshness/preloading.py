@@ -90,7 +90,11 @@ class Preloading:
         for name in modules.keys() - self._scanned:
             file = getattr(modules[name], "__dict__", {}).get("__file__")
             is_ours = name.startswith("raylab_ext")
-            if isinstance(file, str) and file.endswith(".py") and not (is_ours or is_installed(file)):
+            if (
+                isinstance(file, str)
+                and file.endswith(".py")
+                and not (is_ours or is_installed(file))
+            ):
                 with suppress(OSError):
                     source = Path(file).read_text(errors="replace")
                     self._variables |= variables_set_in_functions(source)

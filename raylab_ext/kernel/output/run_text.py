@@ -1,5 +1,6 @@
 """Word a run for the outputs that a kernel shows."""
 
+from ...model.gpu_wording import describe_use
 from ...model.units import format_amount, format_duration, plural
 from ...model.wire import Cell, Counts, ErrorGroup, Frame, Pause, Progress, Workload
 
@@ -56,6 +57,8 @@ def detail_lines(cell: Cell) -> list[str]:
             lines.append(f"{label}: {counts_text(counts)}")
     if cell.held:
         lines.append(f"Keeps alive: {', '.join(holder.name for holder in cell.held)}")
+    if cell.gpu_use:
+        lines.append(describe_use(cell.gpu_use))
     lines += [advice.message for advice in cell.advice]
     return list(filter(None, [*lines, cell.partial]))
 

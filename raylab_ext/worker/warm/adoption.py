@@ -25,7 +25,9 @@ def copy_process_settings(launcher: int) -> None:
     with suppress(OSError):  # Some sandboxes refuse this, to the raylet too.
         Path("/proc/self/oom_score_adj").write_text(score)
     resource.setrlimit(resource.RLIMIT_NOFILE, resource.prlimit(launcher, resource.RLIMIT_NOFILE))
-    status = dict(line.split(":", 1) for line in Path(f"/proc/{launcher}/status").read_text().splitlines())
+    status = dict(
+        line.split(":", 1) for line in Path(f"/proc/{launcher}/status").read_text().splitlines()
+    )
     if not int(status["SigIgn"], 16) >> (signal.SIGCHLD - 1) & 1:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 

@@ -15,7 +15,13 @@ from ..launcher import START
 from . import channel
 from .client import SILENCE_TIMEOUT
 from .importing import stamp
-from .libraries import FOR_SERIALIZATION, PRELOADABLE, SET_FOR_EACH_TASK, is_read_at_process_start, native_reader
+from .libraries import (
+    FOR_SERIALIZATION,
+    PRELOADABLE,
+    SET_FOR_EACH_TASK,
+    is_read_at_process_start,
+    native_reader,
+)
 from .threads import SINGLE_THREADED
 
 _IMPORT_TIMEOUT = 300

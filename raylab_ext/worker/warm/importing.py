@@ -12,7 +12,6 @@ from typing import Any
 from ..generations import is_installed
 
 
-
 @dataclass
 class Imports:
     """What a fork server and its predecessors have imported."""

@@ -139,7 +139,9 @@ class Supervisor:
             self._servers.append(server)
             return server
         if self._servers:
-            log.info("The latest fork server doesn't suit: %s.", self._servers[-1].objection(demand))
+            log.info(
+                "The latest fork server doesn't suit: %s.", self._servers[-1].objection(demand)
+            )
         if len(self._servers) >= _MAX_SERVERS:
             oldest = self._servers[0]
             if not (oldest.is_ready or oldest.has_failed):
