@@ -562,7 +562,7 @@ export interface CellRef {
  */
 export interface GpuUse {
   /**
-   * The time for which it held GPUs, times their number. A share of a GPU counts as that share.
+   * The time for which it held GPUs, times their number, which may be a fraction.
    */
   seconds: number;
   /**

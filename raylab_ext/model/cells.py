@@ -64,14 +64,15 @@ class _Builder:
         self._work, self._waits, self._snapshot, self._problem = work, waits, snapshot, problem
         self._by_cell: dict[str, list[RunReport]] = defaultdict(list)
         self._children: dict[int, list[RunReport]] = defaultdict(list)
-        for _, run in sorted(work.runs.items()):
+        runs = [work.runs[run_id] for run_id in sorted(work.runs)]
+        for run in runs:
             if run.parent_id is None:
                 self._by_cell[run.cell_id].append(run)
             else:
                 self._children[run.parent_id].append(run)
         self._deployers = {
             run.label: run
-            for _, run in sorted(work.runs.items())
+            for run in runs
             if run.library == "serve" and run.workload and run.workload.state != "cancelled"
         }
         """The run that last deployed each application, which alone shows its status."""

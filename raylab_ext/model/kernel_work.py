@@ -60,16 +60,20 @@ class KernelWork:
     def with_children(self, runs: Iterable[RunReport]) -> list[RunReport]:
         """The runs, and those that hold what libraries do for them."""
         ids = {run.run_id for run in runs}
-        return [run for id_, run in sorted(self.runs.items()) if ids & {id_, run.parent_id}]
+        return _in_order(r for r in self.runs.values() if r.run_id in ids or r.parent_id in ids)
 
     def runs_of_cell(self, cell_id: str) -> list[RunReport]:
         """A cell's executions, the latest last."""
-        runs = (run for _, run in sorted(self.runs.items()))
-        return [run for run in runs if run.cell_id == cell_id and run.parent_id is None]
+        runs = self.runs.values()
+        return _in_order(run for run in runs if run.cell_id == cell_id and run.parent_id is None)
 
     @property
     def has_unfinished(self) -> bool:
         return any(map(self.is_unfinished, self.runs.values()))
+
+
+def _in_order(runs: Iterable[RunReport]) -> list[RunReport]:
+    return sorted(runs, key=lambda run: run.run_id)
 
 
 _NO_NESTED_WORK = NestedWork()

@@ -251,7 +251,7 @@ class GpuUse(Record):
     """What a run made of real GPUs, from readings every second or two."""
 
     seconds: float
-    """The time for which it held GPUs, times their number. A share of a GPU counts as that share."""
+    """The time for which it held GPUs, times their number, which may be a fraction."""
     utilization: float | None
     """The mean, in percent, of the readings at which it had a card to itself."""
     peak_memory: int | None

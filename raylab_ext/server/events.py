@@ -1,6 +1,7 @@
 """The events socket: a snapshot, then changes."""
 
 import asyncio
+import time
 from typing import Any
 
 from jupyter_server.auth.decorator import authorized, ws_authenticated
@@ -12,6 +13,8 @@ from .base import RayLabHandler
 from .encoding import encode_in_turns
 
 _INTERVAL = 0.05
+_PAUSE_FACTOR = 20
+"""The pause after a message is at least this many times the CPU time that it took to build."""
 _INTERNAL_ERROR = 1011
 """The WebSocket close code."""
 
@@ -55,12 +58,14 @@ class EventsHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
     async def _send_changes(self) -> None:
         overview, version, sent = self.service.overview, -1, None
         takes_changed_nodes = self.get_query_argument("nodes", "") == "changed"
+        pause = _INTERVAL
         with overview.panel():
             while True:
                 version = await overview.changes.after(version)
-                await asyncio.sleep(_INTERVAL)  # What changes together is sent together.
-                snapshot = overview.snapshot()
+                await asyncio.sleep(pause)  # What changes together is sent together.
+                began, snapshot = time.thread_time(), overview.snapshot()
                 update = difference(sent, snapshot) if sent else snapshot
+                pause = max(_INTERVAL, _PAUSE_FACTOR * (time.thread_time() - began))
                 if update and sent and takes_changed_nodes:
                     keep_changed_nodes(update, sent)
                 if update:

@@ -172,7 +172,7 @@ class KernelConnection:
         if current := self._attachment(message.attachment_id):
             cluster, kernel = current
             if message.report.dropped and cluster.is_serving and cluster.services.recorder:
-                cluster.services.recorder.before_runs_are_dropped(kernel)
+                cluster.services.recorder.before_runs_are_dropped(kernel, message.report.dropped)
             kernel.accept(message.report)
             if cluster.is_serving:
                 cluster.services.note_use()

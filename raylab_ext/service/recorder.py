@@ -84,8 +84,10 @@ class Recorder:
         self._collect(self._reader.drivers)
         await self._save_last([e for e in self._entries.values() if kernel in (None, _kernel(e))])
 
-    def before_runs_are_dropped(self, kernel: AttachedKernel) -> None:
-        self._collect([kernel])
+    def before_runs_are_dropped(self, kernel: AttachedKernel, run_ids: list[int]) -> None:
+        runs = (kernel.work.runs.get(run_id) for run_id in run_ids)
+        if kernel.has_changed(run_ids) or any(run and run.id in self._entries for run in runs):
+            self._collect([kernel])
 
     def on_kernel_left(self, kernel: AttachedKernel) -> None:
         self._collect([kernel])

@@ -162,7 +162,7 @@ def _memory_by_holder(gpu: GpuUsage, holder_ids: set[str]) -> list[int]:
 
 
 def _queue(node: NodeUsage, owner: _Owner, holdings: Sequence[Holding]) -> Queue | None:
-    """Returns None unless the card has only tasks of one function, which `num_gpus` would resize."""
+    """Returns None unless the card has only plain tasks, all of one function."""
     first = holdings[0].holder
     if any(h.holder.form != "task" or h.holder.label != first.label for h in holdings):
         return None

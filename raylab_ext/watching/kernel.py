@@ -76,6 +76,9 @@ class AttachedKernel:
     def note_changed(self, run_ids: Iterable[int]) -> None:
         self._changed_runs.update(run_ids)
 
+    def has_changed(self, run_ids: Iterable[int]) -> bool:
+        return not self._changed_runs.isdisjoint(run_ids)
+
     def take_changed_runs(self) -> set[int]:
         """The cells' executions that have been reported since the last call."""
         changed, self._changed_runs = self._changed_runs, set()

@@ -18,7 +18,8 @@ _IMPORT = re.compile(
 )
 _NAME = r"""["'](\w+)["']"""
 _ASSIGNMENT = re.compile(
-    rf"environ\[{_NAME}\] *=(?!=)|(?:environ\.setdefault|putenv)\( *{_NAME}|environ\.update\(([^)]*)"
+    rf"environ\[{_NAME}\] *=(?!=)|(?:environ\.setdefault|putenv)\( *{_NAME}"
+    r"|environ\.update\(([^)]*)"
 )
 _KEY = re.compile(r"""(\w+)(?:=|["'] *:)""")
 _FUNCTION = re.compile(r"^([ \t]*)(?:async )?def .*(?:\n(?:\1[ \t)].*)?$)*", re.M)
