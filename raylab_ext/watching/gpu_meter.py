@@ -124,7 +124,7 @@ class GpuMeter:
             self._active.append(meter)
             if foreign:
                 work = notebooks.get(foreign.pid) if foreign.is_ray is False else None
-                notebook = work and ("" if work is owner.work else work.path)
+                notebook = ("" if work is owner.work else work.path) if work else None
                 meter.shared = SharedGpu(gpu.label, foreign, notebook, now)
             holders = [holding.holder for holding, o in held if o and o.meter is meter]
             used = _memory_by_holder(gpu, {holder.id for holder in holders})

@@ -22,9 +22,6 @@ from typing import NoReturn
 from ...worker.warm import supervisor
 from . import processes
 
-WARM_FILE = "warm-workers"
-"""If the cluster's directory has this file, workers start warm."""
-
 
 class Head:
     def __init__(self, directory: Path) -> None:
@@ -55,7 +52,7 @@ class Head:
     def _serve(self) -> None:
         self._emit("progress", step="Loading Ray")
         gc.disable()  # Imports make many objects and no garbage, so collection would waste time.
-        if (self._directory / WARM_FILE).exists() and sys.platform == "linux":
+        if "--warm" in sys.argv:
             supervisor.spawn(self._directory)
         import platform
 
@@ -135,4 +132,4 @@ class Head:
 
 
 if __name__ == "__main__":
-    Head(Path(sys.argv[1])).run()
+    Head(Path(sys.argv[-1])).run()

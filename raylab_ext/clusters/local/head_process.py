@@ -22,7 +22,6 @@ from ..dashboard import Row
 from ..directories import PrivateDirectory
 from . import processes
 from .failure_logs import tail
-from .head import WARM_FILE
 
 START_TIMEOUT = 180
 _LOG_LINES = 20
@@ -67,8 +66,7 @@ class HeadProcess:
         # Ray opens its own directory to everyone, so that lies within the private one.
         self.directory = self._directory.path / "r"
         self.directory.mkdir()
-        if is_warm:
-            (self.directory / WARM_FILE).touch()
+        self._flags = ["--warm"] if is_warm else []
         self.processes: dict[str, psutil.Process] = {}
         """The processes that the cluster needs, by the names that users are shown."""
         self.token = secrets.token_hex(32)
@@ -175,7 +173,8 @@ class HeadProcess:
         self.token_path.write_text(self.token)
         with (self.directory / "head.log").open("wb") as log:
             return await asyncio.create_subprocess_exec(
-                *(self._interpreter.python, "-m", "raylab_ext.clusters.local.head", self.directory),
+                *(self._interpreter.python, "-m", "raylab_ext.clusters.local.head"),
+                *(*self._flags, self.directory),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,

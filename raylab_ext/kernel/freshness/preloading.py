@@ -26,7 +26,7 @@ _FUNCTION = re.compile(r"^([ \t]*)(?:async )?def .*(?:\n(?:\1[ \t)].*)?$)*", re.
 
 
 def imported_libraries(source: str) -> set[str]:
-    names = set()
+    names: set[str] = set()
     for package, listed, named in _IMPORT.findall(source):
         for item in (listed or named).split(","):
             parts = f"{package}.{item.strip().partition(' ')[0]}".strip(".").split(".")

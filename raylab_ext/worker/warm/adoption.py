@@ -88,7 +88,7 @@ def watch_variables(
             elif is_new:
                 check(name)
 
-    os._Environ.__setitem__ = write  # type: ignore[method-assign,assignment]
+    os._Environ.__setitem__ = write  # type: ignore[method-assign]
     pools.resize()
 
 

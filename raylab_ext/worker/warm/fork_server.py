@@ -23,21 +23,18 @@ from .importing import Imports
 from .libraries import PRELOADABLE
 from .threads import SINGLE_THREADED, ThreadPools
 
-_RAY = ("ray", "ray._private.workers.default_worker")
-
 
 class ForkServer:
     def __init__(self, control: socket.socket) -> None:
         self._control = control
         self._imports = Imports()
 
-    def load(self, *modules: str) -> None:
-        """Import modules and report to the supervisor, or exit with the reason why not."""
+    def load(self, module: str) -> None:
+        """Import a module and report to the supervisor, or exit with the reason why not."""
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # No fork is then left as a zombie.
         descriptors = safety.open_descriptors()
         try:
-            for module in modules:
-                self._imports.add(module)
+            self._imports.add(module)
             self._pools = ThreadPools()
             hazard = safety.find_hazard(descriptors)
         except Exception as error:  # noqa: BLE001 - a worker's own import will raise it again
@@ -50,6 +47,7 @@ class ForkServer:
         gc.freeze()  # Collecting would copy the pages that the workers share.
         report = {
             "readers": self._imports.readers,
+            "changes": self._imports.changes,
             "stamps": self._imports.stamps,
             "packages": [*self._packages],
             "modules": [name for name in PRELOADABLE if name in sys.modules],
@@ -114,7 +112,7 @@ def main() -> None:
         sys.path[0] = os.path.join(os.path.dirname(ray.origin), "_private", "workers")
     server = ForkServer(socket.socket(fileno=int(sys.argv[1])))
     try:
-        server.load(*_RAY)
+        server.load("ray")
         run = server.serve()
     except ConnectionError:  # The supervisor has no more use for it, or the launcher has given up.
         os._exit(0)

@@ -60,6 +60,7 @@ class Contents:
 
     environ: dict[str, str]
     readers: dict[str, str] = field(default_factory=dict)
+    changes: dict[str, str] = field(default_factory=dict)
     stamps: dict[str, int | None] = field(default_factory=dict)
     packages: frozenset[str] = frozenset()
     modules: frozenset[str] = frozenset()
@@ -136,7 +137,9 @@ class Handle:
 
     def _conflict(self, contents: Contents, demand: Demand) -> str | None:
         """Return why a worker forked with these contents would differ from a cold one."""
-        differences = {name for name, _ in contents.environ.items() ^ demand.environ.items()}
+        # A driver that has made the same imports passes on the variables that they set.
+        ours, theirs = ({**contents.changes, **one.environ} for one in (contents, demand))
+        differences = {name for name, _ in ours.items() ^ theirs.items()}
         for name in differences - SET_FOR_EACH_TASK:
             if is_read_at_process_start(name) or contents.reader(name):
                 return f"{name} has changed"
@@ -146,7 +149,7 @@ class Handle:
         # A cold worker has imported Ray too, before any task runs and any path is added.
         if self.is_ready:
             for name in demand.job.variables | SET_FOR_EACH_TASK:
-                if contents.reader(name) and not self._base.reader(name):
+                if contents.reader(name) not in (None, "ray"):
                     return f"it reads {name}, which tasks set"
             if hidden := demand.own_modules & (contents.packages - self._base.packages):
                 return f"a module of the user's is named {min(hidden)}"
@@ -216,7 +219,8 @@ def _read_report(
     if "hazard" in report:
         return None, report["hazard"]
     packages, modules = frozenset(report["packages"]), frozenset(report["modules"])
-    return Contents(environ, report["readers"], report["stamps"], packages, modules), None
+    readers, changes, stamps = report["readers"], report["changes"], report["stamps"]
+    return Contents(environ, readers, changes, stamps, packages, modules), None
 
 
 def _kill(pid: int) -> None:

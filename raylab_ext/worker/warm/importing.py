@@ -11,13 +11,15 @@ from typing import Any
 
 from ..generations import is_installed
 
+_WORKER_SCRIPT = "ray._private.workers.default_worker"
+
 
 @dataclass
 class Imports:
     """What a fork server and its predecessors have imported."""
 
     readers: dict[str, str] = field(default_factory=dict)
-    """For each variable that was read, the module whose import read it."""
+    """For each variable that was read, the last module whose import read or set it."""
     changes: dict[str, str] = field(default_factory=dict)
     """The variables that the imports have set."""
     stamps: dict[str, int | None] = field(default_factory=dict)
@@ -30,8 +32,9 @@ class Imports:
         known, environ = set(sys.modules), dict(os.environ)
         self._stamp(list(filter(is_installed, sys.path)))
         with self._noting_reads(module), self._noting_generators():
-            importlib.import_module(module)
-        self.changes.update(os.environ.items() - environ.items())
+            importlib.import_module(_WORKER_SCRIPT if module == "ray" else module)
+        for name, value in os.environ.items() - environ.items():
+            self.changes[name], self.readers[name] = value, module
         files = module_files(sys.modules.keys() - known - {"__mp_main__"})
         if own := next((file for file in files if not is_installed(file)), None):
             raise ImportError(f"it imports {own}, which is not an installed package")
@@ -48,7 +51,7 @@ class Imports:
             # A copy of the whole environment says nothing about the variables that are used.
             is_copy = name in variables and sys._getframe(1).f_code.co_name != "get"
             if isinstance(name, str) and not is_copy and name not in self.changes:
-                self.readers.setdefault(name, module)
+                self.readers[name] = module
             return original(environ, name)
 
         def write(environ: Any, name: Any, value: Any) -> None:
@@ -56,7 +59,7 @@ class Imports:
             original_write(environ, name, value)
 
         variables, original_write = set(os.environ), os._Environ.__setitem__
-        os._Environ.__getitem__, os._Environ.__setitem__ = read, write  # type: ignore[method-assign,assignment]
+        os._Environ.__getitem__, os._Environ.__setitem__ = read, write  # type: ignore[method-assign]
         try:
             yield
         finally:

@@ -31,6 +31,8 @@ _SET_CHILD_SUBREAPER = 36
 
 def spawn(directory: Path) -> None:
     """Start the supervisor as a child of this process. Requests can be made at once."""
+    if sys.platform != "linux":  # On macOS, the system's own libraries are unsafe to fork.
+        return
     with socket.socket(socket.AF_UNIX) as listener, (directory / LOG_FILE).open("ab") as output:
         listener.bind(str(directory / SOCKET_FILE))
         listener.listen(socket.SOMAXCONN)

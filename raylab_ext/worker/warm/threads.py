@@ -24,9 +24,12 @@ class ThreadPools:
         self._libraries: list[Any] = []
         self._settings: list[str | None] | None = None
         if "numpy" in sys.modules or "torch" in sys.modules:
+            was_imported = "threadpoolctl" in sys.modules
             from threadpoolctl import ThreadpoolController
 
             self._libraries = ThreadpoolController().lib_controllers
+            if not was_imported:  # Its import sets a variable, which a task's own import must do.
+                del sys.modules["threadpoolctl"]
 
     def resize(self) -> None:
         settings = [os.environ.get(name) for name in THREAD_VARIABLES]
