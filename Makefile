@@ -9,7 +9,7 @@ BUNDLE := $(VENV)/.bundled
 SHARED := $(VENV)/share/jupyter/labextensions/raylab-ext
 PIP := $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: lab test half-1 half-2 bench wheel lint format generate lock
+.PHONY: lab test test-clusters half-1 half-2 bench wheel lint format generate lock
 
 lab: $(BUNDLE) ## Open the example in JupyterLab
 	$(VENV)/bin/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) \
@@ -33,6 +33,13 @@ half-1:
 
 half-2:
 	$(PYTEST) $(addprefix --ignore=,$(HALF))
+
+# Every process, mount and host that these tests create ends with the shell that runs them.
+test-clusters: $(BUNDLE) ## Test Slurm, SSH and KubeRay. This needs root
+	scripts/system-tools
+	scripts/cluster-tools
+	RAYLAB_TEST_OWN_MOUNTS=1 unshare --mount --uts --pid --fork --kill-child --mount-proc \
+		bash -c '"$$@"; exit' bash $(PYTEST) tests/clusters
 
 bench: $(BUNDLE) ## Run the benchmarks, or those in BENCH_ARGS
 	scripts/system-tools
@@ -68,7 +75,7 @@ $(INSTALLED): pyproject.toml constraints.txt package-lock.json $(wildcard etc/*/
 	$(PIP) 'pip>=25.1'
 	$(PIP) --constraint constraints.txt --group dev
 	$(VENV)/bin/npm ci
-	$(PIP) --constraint constraints.txt --no-build-isolation --editable '.[torch]'
+	$(PIP) --constraint constraints.txt --no-build-isolation --editable '.[kubernetes,torch]'
 	touch $@ $(BUNDLE)
 
 # Installing builds the bundle too, so this is for later changes.

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from .compat.progress.reporter import report
     from .compat.slots import assigned
-    from .kernel.api import ray_init, ray_shutdown, ray_status
+    from .kernel.api import ray_init, ray_scale, ray_shutdown, ray_status
     from .model.errors import RayLabError
     from .scheduling.cluster import nodes, on_every_node
     from .scheduling.distributed import distributed
@@ -23,6 +23,7 @@ __all__ = [
     "nodes",
     "on_every_node",
     "ray_init",
+    "ray_scale",
     "ray_shutdown",
     "ray_status",
     "remote",
@@ -38,6 +39,7 @@ _HOMES = {
     "remote": ".scheduling.remote",
     "report": ".compat.progress.reporter",
     "ray_init": ".kernel.api",
+    "ray_scale": ".kernel.api",
     "ray_shutdown": ".kernel.api",
     "ray_status": ".kernel.api",
 }

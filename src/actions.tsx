@@ -8,7 +8,7 @@ import type { DetailSource } from '../ui/details/source';
 import { KernelSwitch } from '../ui/EnvironmentPicker';
 import { toProblem } from '../ui/errors';
 import { LostWork } from '../ui/LostWork';
-import { groupHolders, type HolderGroup } from '../ui/records';
+import { groupHolders, wantedNodes, type HolderGroup } from '../ui/records';
 import type { CancelRequest, Cell, CellRef, Environment, Job, SavedRun } from '../ui/wire';
 import { cellName, clusterName, holderName } from '../ui/wording';
 import type { Api } from './api';
@@ -71,6 +71,29 @@ export class Actions implements CellActions, HistoryActions, JobActions {
 
   release(clusterId: string, holders: HolderGroup): void {
     this._release(clusterId, holders).catch(notifyOfError);
+  }
+
+  addNode(clusterId: string): void {
+    const cluster = this._model.state.clusters.find(({ id }) => id === clusterId);
+    if (cluster) {
+      this.scale(clusterId, wantedNodes(cluster) + 1);
+    }
+  }
+
+  /** Asks before it removes a node that runs work. */
+  scale(clusterId: string, nodes: number): void {
+    this._api
+      .scale(clusterId, { nodes, force: false })
+      .catch(async error => {
+        const { code, message } = toProblem(error);
+        if (code !== 'nodes_busy') {
+          throw error;
+        }
+        if (await confirm('Remove a node that is in use?', message, 'Remove')) {
+          await this._api.scale(clusterId, { nodes, force: true });
+        }
+      })
+      .catch(notifyOfError);
   }
 
   deleteApplication(clusterId: string, name: string): void {

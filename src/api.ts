@@ -24,7 +24,7 @@ export class Api {
       .environments;
   }
 
-  select(selection: wire.Selection): Promise<wire.Selection> {
+  select(selection: Partial<wire.Selection>): Promise<wire.Selection> {
     return this._request('PUT', 'selection', selection);
   }
 
@@ -34,6 +34,10 @@ export class Api {
 
   stop(id: string): Promise<void> {
     return this._request('DELETE', `clusters/${encodeURIComponent(id)}`);
+  }
+
+  scale(id: string, request: wire.ScaleRequest): Promise<wire.Cluster> {
+    return this._request('POST', `clusters/${encodeURIComponent(id)}/scale`, request);
   }
 
   cancel(request: Partial<wire.CancelRequest>): Promise<wire.CancelResult> {

@@ -64,17 +64,19 @@ export class Choices {
   get selected(): Selected {
     const selection = this._unconfirmedPick ?? this._selectionOfCurrentCluster();
     const name = selection.profile ?? 'auto';
-    return { profile: name, simulate: selection.simulate || this._needsSimulation(name) };
+    const { size, time } = selection;
+    const simulate = selection.simulate || this._needsSimulation(name);
+    return { profile: name, simulate, ...(size && { size }), ...(time && { time }) };
   }
 
-  /** The name of the cluster that the notebook uses or would use, if that cluster is remote. */
+  /** The name of the cluster that the notebook uses or would use, if someone else runs it. */
   get remoteCluster(): string | null {
     const cluster = this.notebookCluster ?? this.cluster;
     if (cluster) {
-      return cluster.remote ? clusterName(cluster) : null;
+      return cluster.existing ? clusterName(cluster) : null;
     }
     const { profile } = this.selected;
-    return this._catalog.profile(profile)?.remote ? profile : null;
+    return this._catalog.profile(profile)?.existing ? profile : null;
   }
 
   /** The request that Start, Connect or Restart sends. */
@@ -86,8 +88,8 @@ export class Choices {
       !this._unconfirmedPick &&
       currentCluster?.state === 'running' &&
       isSelected(currentCluster, selected, profile);
-    // Kernel specs are on this machine, so they don't apply to a remote cluster.
-    const kernel_name = profile?.remote ? null : await this._kernelWithRayLab();
+    // Kernel specs are on this machine, so they don't apply to someone else's cluster.
+    const kernel_name = profile?.existing ? null : await this._kernelWithRayLab();
     // A restart that names no profile keeps the options that the cluster was started with.
     return isRunning ? { kernel_name } : { ...selected, kernel_name };
   }
@@ -95,9 +97,9 @@ export class Choices {
   /** The `%ray_init` line that starts the same cluster as the Start button. */
   async magic(): Promise<string> {
     await this.attempt(() => this._loadSelectedProfile());
-    const { profile, simulate } = this.selected;
+    const { profile, simulate, size, time } = this.selected;
     const isBare = (profile === 'auto' && !simulate) || this._isInline(profile);
-    return isBare ? '%ray_init' : initMagic(profile, simulate);
+    return isBare ? '%ray_init' : initMagic(profile, simulate, { size, time });
   }
 
   /** Load the pickers' options. This runs each kernel's Python, so call it only when needed. */
@@ -109,7 +111,14 @@ export class Choices {
   }
 
   async pickProfile(profile: string, simulate = this._needsSimulation(profile)): Promise<void> {
-    const pick = { profile, simulate };
+    return this._pick({ profile, simulate });
+  }
+
+  async pickSize(change: Pick<Selected, 'size' | 'time'>): Promise<void> {
+    return this._pick({ ...this.selected, ...change });
+  }
+
+  private async _pick(pick: Selected): Promise<void> {
     this._unconfirmedPick = pick;
     this.showCurrent();
     // The model's selection changes its identity when the server sends another.
@@ -184,7 +193,7 @@ export class Choices {
    * A cluster can be current without being selected: while a cell starts it, or after the selected
    * one was stopped. Only a profile on this machine can replace another.
    */
-  private _selectionOfCurrentCluster(): Selection {
+  private _selectionOfCurrentCluster(): Partial<Selection> {
     const { selection } = this._model.state;
     const cluster = this.currentCluster;
     if (!cluster || cluster.profile === selection.profile) {
@@ -260,12 +269,13 @@ export class Choices {
 
   private _problem: Problem | null = null;
   /** A pick that the events socket has yet to report back. */
-  private _unconfirmedPick: Selection | null = null;
+  private _unconfirmedPick: Selected | null = null;
   /** The cluster that the user turned the panel to. It lasts until the notebook changes or attaches. */
   private _shownId: string | null = null;
   private _lifetimeFailedBeforeRequest: string | null = null;
 }
 
-function isSameSelection(a: Selection, b: Selection): boolean {
-  return a.profile === b.profile && a.simulate === b.simulate;
+function isSameSelection(a: Selection, b: Selected): boolean {
+  const isSameSize = (a.size ?? '') === (b.size ?? '') && (a.time ?? '') === (b.time ?? '');
+  return a.profile === b.profile && a.simulate === b.simulate && isSameSize;
 }

@@ -1,6 +1,13 @@
 /** The `%ray_init` line that starts a profile. */
-export function initMagic(profile: string, simulate: boolean): string {
-  const line = `%ray_init ${quoteArgument(profile)}`;
+export function initMagic(
+  profile: string,
+  simulate: boolean,
+  options: Record<string, string | null | undefined> = {}
+): string {
+  const flags = Object.entries(options).map(([name, value]) =>
+    value ? ` --${name} ${quoteArgument(value)}` : ''
+  );
+  const line = `%ray_init ${quoteArgument(profile)}${flags.join('')}`;
   return simulate ? `${line} --simulate` : line;
 }
 

@@ -128,7 +128,7 @@ export class RayModel implements IDisposable {
     connection: 'connecting',
     clusters: [],
     jobs: [],
-    selection: { profile: null, simulate: false },
+    selection: { profile: null, simulate: false, size: null, time: null },
     current: null,
     nodes: [],
     cells: new Map(),

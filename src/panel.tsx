@@ -101,6 +101,8 @@ export class PanelWidget extends ReactWidget {
             onPick: picked => notebook.panel && void actions.switchKernel(notebook.panel, picked)
           },
           onPickProfile: name => void choices.pickProfile(name),
+          onPickSize: change => void choices.pickSize(change),
+          onScale: (id, count) => actions.scale(id, count),
           onShow: id => void choices.show(id),
           onStart: () => void actions.start(),
           onStop: () => void actions.stop(),

@@ -6,8 +6,10 @@ import { useNow } from './hooks';
 import { LinkButton, ProblemView, SimulatedBadge } from './parts';
 import { ProfilePicker } from './ProfilePicker';
 import { isSelected, type Selected } from './records';
+import { SizePicker } from './SizePicker';
 import type { Cluster, Problem, Profile } from './wire';
-import { clusterName, clusterStateName, profileDescription } from './wording';
+import { clusterName, clusterStateName, profileDescription, sizeLabel } from './wording';
+import { WorkerNodes } from './WorkerNodes';
 
 export interface ControlsProps {
   profiles: readonly Profile[];
@@ -17,6 +19,8 @@ export interface ControlsProps {
   environment: EnvironmentPickerProps;
   problem: Problem | null;
   onPickProfile: (name: string) => void;
+  onPickSize: (change: Pick<Selected, 'size' | 'time'>) => void;
+  onScale: (clusterId: string, nodes: number) => void;
   onShow: (clusterId: string) => void;
   onStart: () => void;
   onStop: () => void;
@@ -48,12 +52,20 @@ export function Controls(props: Props): React.JSX.Element {
         profiles={profiles}
         value={selected.profile}
         description={profile && showsCurrent && !runsSelected ? profileDescription(profile) : ''}
-        isDisabled={showsCurrent && (state === 'starting' || state === 'stopping')}
+        isDisabled={
+          showsCurrent && !cluster?.max_nodes && (state === 'starting' || state === 'stopping')
+        }
         onPick={props.onPickProfile}
       />
+      {showsCurrent && !isLive && !!profile?.sizes.length && (
+        <SizePicker profile={profile} selected={selected} onPick={props.onPickSize} />
+      )}
       <EnvironmentPicker {...props.environment} />
 
       <ClusterState cluster={cluster} isExisting={isExisting} clock={props.clock} />
+      {isLive && cluster?.max_nodes && (
+        <WorkerNodes cluster={cluster} clock={props.clock} onScale={props.onScale} />
+      )}
       <div className="raylab-Buttons">
         {showsCurrent && (!state || state === 'failed') && (
           <Button isPrimary disabled={!canStart} onClick={props.onStart}>
@@ -62,7 +74,7 @@ export function Controls(props: Props): React.JSX.Element {
         )}
         {showsCurrent && state === 'running' && !isExisting && (
           <Button
-            isPrimary={!runsSelected || !!cluster?.error}
+            isPrimary={!runsSelected || (!!cluster?.error && !cluster.max_nodes)}
             disabled={!canStart}
             onClick={props.onRestart}
           >
@@ -157,10 +169,13 @@ function ClusterState({
         </strong>{' '}
         {cluster?.simulated && <SimulatedBadge />}
       </p>
-      {cluster?.progress && <p className="raylab-Quiet">{cluster.progress}…</p>}
+      {cluster?.progress && !cluster.worker_nodes.length && (
+        <p className="raylab-Quiet">{cluster.progress}…</p>
+      )}
       {cluster?.state === 'running' && (
         <p className="raylab-Quiet" title={cluster.attached.join('\n')}>
           {joinWithDots([
+            cluster.size && sizeLabel(cluster.size),
             duration(now - cluster.started_at),
             plural(cluster.attached.length, 'notebook'),
             cluster.private && cluster.existing && cluster.address

@@ -14,7 +14,7 @@ interface Props {
 
 export function ProfilePicker(props: Props): React.JSX.Element {
   const { profiles, value, description } = props;
-  const own = profiles.filter(p => !p.existing);
+  const own = profiles.filter(p => !p.remote);
   const id = React.useId();
   return (
     <>
@@ -28,6 +28,7 @@ export function ProfilePicker(props: Props): React.JSX.Element {
       >
         {!profiles.some(({ name }) => name === value) && <option value={value}>{value}</option>}
         <Options label="Available" profiles={own.filter(p => p.available)} />
+        <Options label="On request" profiles={profiles.filter(p => p.remote && !p.existing)} />
         <Options label="Existing clusters" profiles={profiles.filter(p => p.existing)} />
         <Options label="Not on this machine" profiles={own.filter(p => !p.available)} />
       </HTMLSelect>

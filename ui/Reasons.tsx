@@ -1,6 +1,6 @@
 import * as React from 'react';
 
-import { CellLink, DeleteButton, Message, ReleaseButton, useLimit } from './parts';
+import { CellLink, DeleteButton, LinkButton, Message, ReleaseButton, useLimit } from './parts';
 import { groupHolders, mainWorkload, originKey } from './records';
 import type { Run } from './run';
 import type { CellRef, Waiting } from './wire';
@@ -50,6 +50,9 @@ function Reason({ waiting, run }: { waiting: Waiting; run: Run }): React.JSX.Ele
         {needsName && `${waiting.name}: `}
         <Message text={waiting.message} />
       </span>
+      {waiting.can_add_node && (
+        <LinkButton onClick={() => actions.addNode(cell.cluster_id)}>Add a node</LinkButton>
+      )}
       {[...otherCells].map(([key, otherCell]) => (
         <CellLink key={key} cell={otherCell} actions={actions} />
       ))}

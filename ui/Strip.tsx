@@ -2,15 +2,7 @@ import * as React from 'react';
 
 import { Details } from './details/Details';
 import { duration, joinWithDots, plural } from './format';
-import {
-  Bar,
-  CancelButton,
-  LinkButton,
-  Phrases,
-  ReleaseButton,
-  Toggle,
-  useLimit
-} from './parts';
+import { Bar, CancelButton, LinkButton, Phrases, ReleaseButton, Toggle, useLimit } from './parts';
 import {
   groupHolders,
   hasLeftovers,

@@ -10,6 +10,7 @@ export interface CellActions {
   /** Cancel one run or program, or one of its tasks. */
   cancelRun(run: Cell, force: boolean, taskId?: string): void;
   release(clusterId: string, holders: HolderGroup): void;
+  addNode(clusterId: string): void;
   deleteApplication(clusterId: string, name: string): void;
   /** Go to a cell and, if one is given, to a line of it. */
   reveal(cell: CellRef, line?: number): void;

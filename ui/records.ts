@@ -34,6 +34,8 @@ export const INLINE_PROFILE = 'custom';
 export interface Selected {
   readonly profile: string;
   readonly simulate: boolean;
+  readonly size?: string | null;
+  readonly time?: string | null;
 }
 
 export interface NotebookFacts {
@@ -201,4 +203,14 @@ export function isSelected(cluster: Cluster, selected: Selected, profile?: Profi
   const simulated =
     selected.simulate || (profile?.available ? profile.simulated : cluster.simulated);
   return cluster.profile === selected.profile && cluster.simulated === simulated;
+}
+
+/** How many worker nodes a cluster has, or has asked for. */
+export function wantedNodes({ worker_nodes }: Cluster): number {
+  return worker_nodes.filter(({ state }) => state !== 'lost').length;
+}
+
+/** Whether a cluster is in its last ten minutes, or in the last quarter of a shorter time. */
+export function isRunningOut({ expires_at, started_at }: Cluster, now: number): boolean {
+  return expires_at !== null && expires_at - now < Math.min(600, (expires_at - started_at) / 4);
 }

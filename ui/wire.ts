@@ -6,6 +6,8 @@ export type WireRecord =
   | Environment
   | Selection
   | InitRequest
+  | ScaleRequest
+  | ClusterNode
   | OtherWork
   | Cluster
   | Counts
@@ -105,6 +107,14 @@ export interface Profile {
   gpu_models: {
     [k: string]: number;
   };
+  /**
+   * If RayLab gets machines for it, the sizes to offer. The first is the default.
+   */
+  sizes: string[];
+  /**
+   * The time limits to offer. The first is the default, and is empty if that is no limit.
+   */
+  times: string[];
 }
 /**
  * A kernel spec that the cluster could run in.
@@ -128,6 +138,14 @@ export interface Environment {
 export interface Selection {
   profile: string | null;
   simulate: boolean;
+  /**
+   * On Slurm, SSH or KubeRay: a number of nodes, or a shape such as `2x8xH100`.
+   */
+  size: string | null;
+  /**
+   * How long to keep those nodes, such as `2h` or `30m`.
+   */
+  time: string | null;
 }
 /**
  * The body of `POST ray_init`.
@@ -136,6 +154,14 @@ export interface InitRequest {
   profile: string | null;
   simulate: boolean;
   /**
+   * On Slurm, SSH or KubeRay: a number of nodes, or a shape such as `2x8xH100`.
+   */
+  size: string | null;
+  /**
+   * How long to keep those nodes, such as `2h` or `30m`.
+   */
+  time: string | null;
+  /**
    * Replace the running cluster.
    */
   restart: boolean;
@@ -143,6 +169,31 @@ export interface InitRequest {
    * The kernel spec whose Python runs the cluster.
    */
   kernel_name: string | null;
+}
+/**
+ * The body of `POST clusters/{id}/scale`.
+ */
+export interface ScaleRequest {
+  /**
+   * How many worker nodes to have.
+   */
+  nodes: number;
+  /**
+   * Remove nodes that run work, if too few are idle.
+   */
+  force: boolean;
+}
+/**
+ * A worker node that RayLab has asked Slurm, SSH or KubeRay for.
+ */
+export interface ClusterNode {
+  name: string;
+  state: 'waiting' | 'starting' | 'running' | 'unknown' | 'lost';
+  /**
+   * Why it waits, was lost, or is not known.
+   */
+  reason: string;
+  expires_at: number | null;
 }
 /**
  * Work on a cluster that is listed neither under a cell nor as a job.
@@ -172,7 +223,7 @@ export interface OtherWork {
  */
 export interface Cluster {
   /**
-   * `local`, or an existing cluster's profile.
+   * `local`, or the profile of any other cluster.
    */
   id: string;
   /**
@@ -195,9 +246,23 @@ export interface Cluster {
    */
   private: boolean;
   /**
-   * The step that a start has reached.
+   * The step that a start has reached, or why the scheduler makes a node wait.
    */
   progress: string;
+  /**
+   * When the first of its nodes reaches its time limit.
+   */
+  expires_at: number | null;
+  /**
+   * If RayLab got its machines, the size that it has now.
+   */
+  size: string;
+  worker_nodes: ClusterNode[];
+  /**
+   * How many worker nodes it may have. Null if it can't be scaled.
+   */
+  max_nodes: number | null;
+  autoscales: boolean;
   address: string | null;
   /**
    * A path from the site's root.
@@ -490,6 +555,10 @@ export interface Waiting {
    */
   name: string;
   holders: Holder[];
+  /**
+   * Whether the cluster may have one more node, which would help.
+   */
+  can_add_node: boolean;
 }
 /**
  * Something that holds resources.

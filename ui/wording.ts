@@ -84,6 +84,11 @@ export function profileLabel(profile: Profile): string {
   ]);
 }
 
+/** A size is a shape such as `2x8xH100`, or a bare number of nodes. */
+export function sizeLabel(text: string): string {
+  return /^\d+$/.test(text) ? plural(Number(text), 'node') : text;
+}
+
 export function profileDescription(profile: Profile): string {
   const text = profile.reason ?? profile.description;
   return !profile.available && profile.can_simulate

@@ -1,6 +1,7 @@
 """The HTTP client for a cluster's dashboard, which serves the State API, jobs and logs."""
 
 import json
+import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -17,6 +18,7 @@ _ROW_LIMIT = 10_000
 """The most rows that Ray returns."""
 _LONGEST_REASON = 500
 _LONGEST_LOG = 2**21
+_AMOUNT = re.compile(r"'([^']+)': ([\d.]+)")
 
 
 class Listing(NamedTuple):
@@ -79,6 +81,13 @@ class Dashboard:
         # The total of tasks includes those that Ray has forgotten, which no request can list.
         is_cut = kind != "tasks" and answer["num_after_truncation"] < answer["total"]
         return Listing(rows, is_complete=not is_cut and len(rows) < _ROW_LIMIT)
+
+    async def refused_needs(self) -> list[dict[str, float]]:
+        """What the autoscaler has said that no kind of node can supply. It says so in events."""
+        events = (await self.list_rows("cluster_events", source_type="AUTOSCALER")).rows
+        refusals = (e["message"] for e in events if "can fulfill resource request" in e["message"])
+        shapes = (shape for text in refusals for shape in re.findall(r"\{[^{}]*\}", text))
+        return [{name: float(n) for name, n in _AMOUNT.findall(shape)} for shape in shapes]
 
     async def task(self, task_id: str, attempt: int | None = None) -> Row | None:
         """An attempt, by default the latest. None if Ray has no record of it, yet or any more."""

@@ -1,7 +1,7 @@
 """A cluster's reservations and GPU readings, as its dashboard reports them."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from ..hardware.nvml import Sample
@@ -29,8 +29,11 @@ class _Card:
 class DashboardUsage(Usage):
     interval = 5  # Ray's nodes report this often.
 
-    def __init__(self, dashboard: Dashboard) -> None:
-        self._dashboard = dashboard
+    def __init__(
+        self, dashboard: Dashboard, name_of: Callable[[str], str | None] = lambda id_: None
+    ) -> None:
+        """`name_of` gives the name of a node that has a better one than its host's."""
+        self._dashboard, self._name_of = dashboard, name_of
         self._rows: dict[str, Row] = {}
         self._cards: dict[str, dict[str, _Card]] = {}
 
@@ -41,7 +44,10 @@ class DashboardUsage(Usage):
 
     def node_name(self, node_id: str | None) -> str | None:
         row = self._rows.get(node_id or "", {})
-        return row.get("hostname") or (node_id and f"node {node_id[:8]}")
+        return node_id and (self._name_of(node_id) or row.get("hostname") or f"node {node_id[:8]}")
+
+    def has_objects(self, node_id: str) -> bool:
+        return bool(self._rows.get(node_id, {}).get("raylet", {}).get("objectStoreUsedMemory"))
 
     def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> Iterator[NodeUsage]:
         by_node = snapshot.holdings_by_node

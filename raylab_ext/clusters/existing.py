@@ -14,7 +14,7 @@ from ..model.machine import Machine
 from ..model.policy import Policy
 from ..model.versions import Versions, check_versions
 from ..model.wire import Finding, Profile
-from ..model.work import Node
+from ..model.work import ADDABLE_PREFIX, NODE_GROUP_LABEL, Node
 from . import connectivity
 from .dashboard import Dashboard
 from .dashboard_usage import DashboardUsage
@@ -152,7 +152,7 @@ class ExistingProvider(Provider):
         if not self._is_reachable:
             raise RayLabError("cluster_unreachable", f"{self.facts.profile} can't be reached.")
         if not self.usage.is_fresh:
-            await self._list_nodes()
+            await self.list_nodes()
         return self.facts.nodes
 
     async def stop(self) -> None:
@@ -212,18 +212,22 @@ class ExistingProvider(Provider):
     async def _read_facts(self, session: str) -> None:
         path = "/api/v0/cluster_metadata"
         versions = (await self.dashboard.json(path, timeout=connectivity.TIMEOUT))["data"]
-        await self._list_nodes()
+        await self.list_nodes()
         self.facts.session = session
         self.facts.python_version = versions["pythonVersion"]
         self.facts.ray_version = versions["rayVersion"]
 
-    async def _list_nodes(self) -> None:
+    async def list_nodes(self) -> list[Node]:
         rows = (await self.dashboard.list_rows("nodes", state="ALIVE")).rows
         rows.sort(key=lambda row: (not row["is_head_node"], row["node_ip"], row["node_id"]))
         self.facts.nodes = [
             Node(id=r["node_id"], host=r["node_ip"], total=r["resources_total"], labels=r["labels"])
             for r in rows
         ]
+        # An autoscaler, and KubeRay, give each node the name of its group.
+        if not self.facts.addable and any(NODE_GROUP_LABEL in r["labels"] for r in rows):
+            self.facts.addable = [Node(id=ADDABLE_PREFIX, total={}, is_any=True)]
+        return self.facts.nodes
 
     def _no_dashboard(self, cause: str) -> RayLabError:
         return RayLabError(

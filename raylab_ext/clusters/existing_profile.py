@@ -13,8 +13,9 @@ from pydantic import AfterValidator, Field, model_validator
 from ..model.address import DASHBOARD_PORT, parse_address
 from ..model.environ import kubernetes_token_file
 from ..model.errors import RayLabError
-from ..model.profiles import NodeConfig, Strict, find_configured, parse_record, spell_model
-from ..model.work import ACCELERATOR_LABEL, ACCELERATOR_PREFIX, GPU_MEMORY_LABEL, Node
+from ..model.profiles import NodeConfig, Strict, find_configured, parse_record
+from ..model.sizes import kind_of_node
+from ..model.work import Node
 from .connectivity import describe
 
 
@@ -44,7 +45,7 @@ class ExistingConfig(Strict):
         return self
 
     def addable(self) -> list[Node]:
-        return [_kind_of_node(number, node) for number, node in enumerate(self.scales_to)]
+        return [kind_of_node(number, node) for number, node in enumerate(self.scales_to)]
 
     def read_token(self, environ: Mapping[str, str]) -> str | None:
         try:
@@ -68,19 +69,6 @@ class ExistingConfig(Strict):
         except OSError as error:
             message = f"The ca_file {self.ca_file} can't be used: {describe(error)}."
             raise RayLabError("bad_profile", message, "It must hold a PEM certificate.") from None
-
-
-def _kind_of_node(number: int, node: NodeConfig) -> Node:
-    total = {"CPU": node.cpus or max(1, node.gpus), "GPU": node.gpus}
-    total |= {**node.resources, **node.unit_resources}
-    labels = dict(node.labels)
-    if node.gpu_type:
-        labels[ACCELERATOR_LABEL] = model = spell_model(node.gpu_type)
-        total[ACCELERATOR_PREFIX + model] = 1
-    if node.gpu_memory:
-        labels.setdefault(GPU_MEMORY_LABEL, f"{node.gpu_memory // 2**20}MB")
-    # A profile doesn't say how much memory a node has, so no request for it is refused.
-    return Node(id=f"addable-{number}", total={**total, "memory": 2**60}, labels=labels)
 
 
 def is_existing(raw: object) -> bool:

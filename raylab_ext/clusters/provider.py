@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
@@ -11,7 +11,7 @@ from ..model.errors import RayLabError
 from ..model.machine import Machine
 from ..model.plan import Settings
 from ..model.policy import Policy
-from ..model.wire import Finding, Profile
+from ..model.wire import ClusterNode, Finding, Profile
 from ..model.work import Node
 from .dashboard import Dashboard, Row
 from .usage import Usage
@@ -56,7 +56,16 @@ class ClusterFacts:
     notes: list[str] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     addable: list[Node] = field(default_factory=list)
-    """The kinds of node that an autoscaler can add."""
+    """The kinds of node that may be added without the user's help."""
+    spare: list[Node] = field(default_factory=list)
+    """The kind of node that `scale` would add, unless the cluster is at its limit."""
+    # These are the fields of `Cluster`, for a provider that can scale.
+    worker_nodes: list[ClusterNode] = field(default_factory=list)
+    progress: str = ""
+    size: str = ""
+    max_nodes: int | None = None
+    autoscales: bool = False
+    expires_at: float | None = None
 
 
 class Health(NamedTuple):
@@ -75,8 +84,9 @@ class Provider(ABC):
     The service calls an instance's methods in this order, all on one event loop:
 
     1. `check`. The instance is then dropped if the request joins a cluster that already runs.
-    2. `start`, which is cancelled if the user gives up.
-    3. `poll` every `poll_interval` seconds, and the methods that read the cluster.
+    2. `verify`, before any running cluster is replaced. Then `start`, which is cancelled if the
+       user gives up.
+    3. `poll` every `poll_interval` seconds, `scale`, and the methods that read the cluster.
     4. `prepare_to_stop`. The service then asks the attached kernels to leave.
     5. `end_work`, only if a kernel is too busy to leave at once.
     6. `stop`, once every kernel has left.
@@ -93,6 +103,8 @@ class Provider(ABC):
     """Other people use it. It is polled less often, and only the user's own jobs are listed."""
     is_remote: ClassVar[bool]
     """Its nodes have their own files and Python. It can't be simulated."""
+    can_scale: ClassVar[bool] = False
+    """It takes a size and a time, and has `scale` and `wait_for_nodes`."""
     poll_interval: ClassVar[float]
 
     facts: ClusterFacts
@@ -137,6 +149,14 @@ class Provider(ABC):
     async def check(self) -> None:
         """Raise if the request can't be met. This runs before any running cluster is replaced."""
 
+    async def verify(self) -> None:  # noqa: B027 - optional
+        """Like `check`, for what takes a scheduler's or a host's answer. It may not be called."""
+
+    @classmethod
+    async def find_left_behind(cls, request: ClusterRequest) -> Self | None:
+        """A checked provider for a cluster that outlived its server. `start` takes it over."""
+        return None
+
     @abstractmethod
     def differences(self, wanted: Self) -> list[str]:
         """A line for each way in which a checked request differs from this running cluster."""
@@ -173,6 +193,17 @@ class Provider(ABC):
     async def read_placement_groups(self) -> list[Row] | None:
         """Every live placement group, or None if only the dashboard's limited list is available."""
         return None
+
+    async def scale(self, count: int, busy: Collection[str] | None, *, force: bool) -> None:
+        """Ask for that many worker nodes. Without `force`, raise rather than remove a busy one.
+
+        `busy` has the ids of the nodes that run work, or is None if that is not known.
+        """
+        raise NotImplementedError
+
+    async def wait_for_nodes(self) -> None:
+        """Return once every node that was asked for has joined, or raise if one can't."""
+        raise NotImplementedError
 
     def resume_workers(self, pids: Sequence[int]) -> None:  # noqa: B027 - optional
         """Let the workers that `usage` reports as frozen run again, so that they can exit."""

@@ -9,10 +9,19 @@ from ..model.policy import INHERITED_PROFILE
 from ..model.profiles import find_configured
 from .existing import ExistingProvider
 from .existing_profile import inherited_profile, is_existing, parse_existing
+from .kuberay.provider import KubeRayProvider
 from .local.provider import LocalProvider
 from .provider import Provider
+from .slurm.provider import SlurmProvider
+from .ssh import SshProvider
 
-PROVIDERS: list[type[Provider]] = [ExistingProvider, LocalProvider]
+PROVIDERS: list[type[Provider]] = [
+    SlurmProvider,
+    SshProvider,
+    KubeRayProvider,
+    ExistingProvider,
+    LocalProvider,
+]
 """The first that accepts a profile gets it. The local provider accepts any, so it comes last."""
 
 

@@ -40,6 +40,10 @@ class Usage(ABC):
         """Whether a worker's process is suspended."""
         return False
 
+    def has_objects(self, node_id: str) -> bool:
+        """Whether a node's object store is known to hold anything."""
+        return False
+
     def slots(self, task_id: str) -> dict[str, list[int]]:
         """Which units a task was given, by resource."""
         return {}

@@ -23,6 +23,7 @@ def read_nodes(state: Any = None) -> list[Node]:
             nodes.append(
                 Node(
                     id=row["NodeID"],
+                    host=row["NodeManagerAddress"],
                     total=total,
                     free={name: reported.get(name, 0) for name in total},
                     labels=row["Labels"],
@@ -48,4 +49,5 @@ def read_placement_groups(state: Any = None) -> list[dict[str, Any]]:
 
 def addable_nodes() -> list[Node]:
     groups = in_driver(core_calls.node_groups)
-    return [*declared, *(Node(id=name, total=total) for name, total in groups.items())]
+    known = [node for node in declared if not (node.is_any and groups)]
+    return [*known, *(Node(id=name, total=total) for name, total in groups.items())]

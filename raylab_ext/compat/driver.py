@@ -54,17 +54,20 @@ def describe_to_workers(
     marks_output: bool,
     number: int = 0,
     path: tuple[Sequence[str], Sequence[str]] = ((), ()),
+    changed: Mapping[str, str | None] | None = None,
 ) -> None:
     """Leave what the launcher needs to start this job's workers like children of this process.
 
     Args:
         number: Counts the changes to this process's state. Each has workers of its own.
         path: What to put before and after the entries of a worker's own `sys.path`.
+        changed: The variables for workers on other machines, which don't get the rest.
     """
     record = {
         "python": sys.executable,
         "cwd": str(Path.cwd()),
         "environ": dict(os.environ),
+        "changed": changed or {},
         "path_first": path[0],
         "path_last": path[1],
         "marks_output": marks_output,

@@ -18,7 +18,7 @@ from ray._private.state import GlobalState
 from ..model.plan import NodePlan, Plan
 from ..model.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL, Node
 from ..worker import launcher
-from . import prints
+from . import autoscaling, prints
 from .cluster_state import read_nodes, read_placement_groups
 from .patches import Patches
 from .slots import UNIT_LABEL
@@ -174,7 +174,7 @@ class LocalNodes:
         reserved = (isolation.system_reserved_memory or 0) // len(plan.nodes)
         return RayParams(
             gcs_address=self.address if position else None,
-            node_ip_address=_LOOPBACK,
+            node_ip_address=plan.address or _LOOPBACK,
             node_name=f"{name}-{position + 1}" if name and position else name,
             num_cpus=node.cpus,
             num_gpus=None if node.detect_others else len(node.devices),
@@ -182,7 +182,7 @@ class LocalNodes:
                 **dict.fromkeys(others, 0),
                 # Libraries such as vLLM find this machine's address by themselves, and then ask
                 # for the resource that a node listening on that address would have.
-                **{f"node:{address}": 1 for address in _machine_addresses()},
+                **{f"node:{address}": 1 for address in _machine_addresses() if not plan.address},
                 **node.resources,
                 **node.unit_resources,
             },
@@ -204,7 +204,7 @@ class LocalNodes:
         )
 
     def _head_parameters(self) -> dict[str, object]:
-        overrides = self._plan.overrides
+        overrides, config = self._plan.overrides, self._plan.autoscaling
         # An option is passed only if it is set, since older versions of Ray lack some of them.
         options = {
             "enable_object_reconstruction",
@@ -214,6 +214,7 @@ class LocalNodes:
         }
         return {
             "dashboard_port": self._dashboard_port,
+            "autoscaling_config": config and autoscaling.write_config(config, self._directory),
             "_system_config": {**_SYSTEM_CONFIG, **(overrides.system_config or {})},
             **overrides.model_dump(include=options, exclude_none=True),
         }

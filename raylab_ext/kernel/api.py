@@ -1,11 +1,11 @@
-"""`ray_init`, `ray_status` and `ray_shutdown`."""
+"""`ray_init`, `ray_scale`, `ray_status` and `ray_shutdown`."""
 
 import os
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from ..model.errors import unsupported_platform
+from ..model.errors import RayLabError, unsupported_platform
 from ..model.wire import Cell, Cluster, Update
 from .connection.options import sort_options
 from .output import display
@@ -94,6 +94,8 @@ def ray_init(
     *,
     simulate: bool = False,
     restart: bool = False,
+    size: str | int | None = None,
+    time: str | None = None,
     **ray_init_options: Any,
 ) -> RayLabContext:
     """Attach to the running cluster, or start one. Use it in place of `ray.init()`.
@@ -104,6 +106,8 @@ def ray_init(
         simulate: Use logical GPUs, which Ray schedules and CUDA can't use.
         restart: Replace the running cluster, ending every notebook's tasks and actors. If this
             process is on another cluster, only move it.
+        size: For a Slurm, SSH or KubeRay profile, a number of nodes or a shape such as `2x8xH100`.
+        time: How long to keep those nodes, such as `2h`.
         ray_init_options: Options of `ray.init`. Those that shape a cluster, such as `num_cpus`,
             override the profile.
 
@@ -113,6 +117,8 @@ def ray_init(
     """
     session = current_session()
     options = sort_options(profile, simulate, ray_init_options)
+    options.settings.size = None if size is None else str(size)
+    options.settings.time = None if time is None else str(time)
     output = display.UpdatingOutput()
     try:
         cluster, ray_context, notes = session.init(options, restart, output.show_progress)
@@ -125,6 +131,22 @@ def ray_init(
         cluster.notes.append(f"No RayLab panel is attached{ending}.")
     output.show_cluster(cluster)
     return RayLabContext(cluster, ray_context)
+
+
+def ray_scale(nodes: int, *, force: bool = False) -> None:
+    """Have that many worker nodes in a Slurm, SSH or KubeRay cluster, and wait for the new ones.
+
+    Idle nodes are removed first. One that runs work is removed only with `force`. An interrupt ends
+    the wait, and leaves the request.
+    """
+    if not isinstance(nodes, int) or nodes < 0:
+        raise RayLabError("bad_request", f"{nodes!r} is not a number of nodes.")
+    output = display.UpdatingOutput()
+    try:
+        output.show_cluster(current_session().scale(nodes, force, output.show_progress))
+    except BaseException:
+        output.clear()
+        raise
 
 
 def ray_status() -> Status:

@@ -68,7 +68,12 @@ INIT.add_argument(
     help="replace the running cluster, which ends every notebook's tasks and actors; if this "
     "kernel is on another cluster, only move it",
 )
-INIT.usage = "%(prog)s [PROFILE] [--simulate] [--restart]"
+INIT.add_argument("--size", help="on Slurm, SSH or KubeRay: a number of nodes, or such as 2x8xH100")
+INIT.add_argument("--time", help="how long to keep those nodes, such as 2h")
+INIT.usage = "%(prog)s [PROFILE] [--simulate] [--restart] [--size SIZE] [--time TIME]"
+SCALE = MagicParser("%ray_scale", "Grow or shrink a Slurm, SSH or KubeRay cluster.")
+SCALE.add_argument("nodes", type=int, metavar="NODES", help="how many worker nodes to have")
+SCALE.add_argument("--force", action="store_true", help="remove nodes even if they run work")
 STATUS = MagicParser("%ray_status", "Show the Ray cluster, its resources and each cell's queue.")
 SHUTDOWN = MagicParser("%ray_shutdown", "Detach from Ray, ending this kernel's tasks and actors.")
 SHUTDOWN.add_argument(
@@ -117,7 +122,14 @@ class RayMagics(Magics):
     def ray_init(self, line: str) -> None:
         options = INIT.read(line)
         profile = " ".join(options.profile) or None
-        api.ray_init(profile, simulate=options.simulate, restart=options.restart)
+        sizing = {name: value for name in ("size", "time") if (value := getattr(options, name))}
+        api.ray_init(profile, simulate=options.simulate, restart=options.restart, **sizing)
+
+    @line_magic
+    @_documented_by(SCALE)
+    def ray_scale(self, line: str) -> None:
+        options = SCALE.read(line)
+        api.ray_scale(options.nodes, force=options.force)
 
     @line_magic
     @_documented_by(STATUS)

@@ -116,6 +116,10 @@ class Session:
         """Stop the cluster that this kernel last used. If that has gone, name those that run."""
         return self._link.request(messages.StopCluster(kernel_id=identity().kernel_id)).result()
 
+    def scale(self, nodes: int, force: bool, show: Show) -> Cluster:
+        answer = self._request_cluster(messages.ScaleCluster(nodes=nodes, force=force), show)
+        return _wait_for(answer, lambda: show(self._handlers.progress))
+
     def cluster_for_job(self, profile: str | None, show: Show) -> Cluster:
         message = messages.GetJobCluster(
             profile=profile, interpreter=interpreter(os.environ), kernel_id=identity().kernel_id

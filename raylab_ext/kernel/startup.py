@@ -18,7 +18,7 @@ def _set_up_raylab() -> None:
     if not shell or getattr(shell, "_has_raylab", False):
         return
     shell._has_raylab = True
-    for name in ("init", "status", "shutdown", "job", "submit", "debug", "history"):
+    for name in ("init", "scale", "status", "shutdown", "job", "submit", "debug", "history"):
         shell.magics_manager.register_lazy(f"ray_{name}", "raylab_ext")
 
     # A traceback links to the cell that defined a function, which may run before Ray is imported.

@@ -60,6 +60,10 @@ class ConnectionInfo(Record):
     """Where Ray's own tools reach the dashboard, if they can't find it through the GCS."""
     worker_directory: str | None = None
     """Where a driver leaves its environment for the worker launcher, if the cluster uses that."""
+    node_address: str | None = None
+    """The address of the head on this machine, if the workers are on other machines."""
+    needs_uploads: bool = False
+    """Whether the driver should upload its modules and variables, which workers would lack."""
     nodes: list[Node] = []
     addable: list[Node] = []
     """The kinds of node that the profile says an autoscaler can add."""
@@ -153,6 +157,13 @@ class StopCluster(Message[list[str]]):
     """Stop the cluster that this kernel last used. Returns the profiles of those that go on."""
 
     kernel_id: str
+
+
+class ScaleCluster(Message[Cluster]):
+    """Scale the cluster that this kernel uses, and reply once the new nodes have joined."""
+
+    nodes: int
+    force: bool
 
 
 class GetJobCluster(Message[Cluster]):

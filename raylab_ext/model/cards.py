@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from .errors import RayLabError
 from .units import GB, format_size, parse_size
-from .work import GPU_MEMORY_LABEL, Node
+from .work import ADDABLE_PREFIX, GPU_MEMORY_LABEL, Node
 
 _STEPS = 10_000
 """Ray counts resources in ten-thousandths."""
@@ -33,15 +33,26 @@ def share(need: int, memory: int) -> float:
     return 1 if steps == _STEPS else (steps + 1e-6) / _STEPS
 
 
+def _spellings(memory: int) -> list[str]:
+    sizes = [
+        (memory // scale, unit) for unit, scale in (("M", 2**20), ("G", GB)) if not memory % scale
+    ]
+    return [f"{number}{unit}{ending}" for number, unit in sizes for ending in ("B", "iB", "i", "")]
+
+
 def shares(need: int, nodes: Sequence[Node]) -> dict[str, float]:
     """Returns the share to reserve on each kind of GPU that is large enough, smallest kind first.
 
-    The keys are the values of the GPU memory label that select each kind.
+    The keys are the values of the GPU memory label that select each kind, joined by commas.
     """
-    cards = {}
+    spellings: dict[int, dict[str, None]] = {}
     for node in nodes:
         if memory := card_memory(node):
-            cards[node.labels[GPU_MEMORY_LABEL]] = memory
+            # A node that is yet to be added may spell its size in any way.
+            others = _spellings(memory) if node.id.startswith(ADDABLE_PREFIX) else []
+            known = spellings.setdefault(memory, {})
+            known.update(dict.fromkeys([node.labels[GPU_MEMORY_LABEL], *others]))
+    cards = {",".join(labels): memory for memory, labels in spellings.items()}
     fitting = {label: share(need, memory) for label, memory in cards.items() if memory >= need}
     if fitting:
         return dict(sorted(fitting.items(), key=lambda item: -item[1]))

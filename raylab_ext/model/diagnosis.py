@@ -11,13 +11,14 @@ from .feasibility import (
     could_run,
     fits,
     sum_amounts,
+    why_gang_impossible,
     why_group_impossible,
     why_impossible,
 )
 from .packing import can_place
 from .pools import Pool
 from .wire import CellRef
-from .work import Actor, Application, Demand, GroupReport, Holding, Node, PlacementGroup
+from .work import Actor, Amounts, Application, Demand, GroupReport, Holding, Node, PlacementGroup
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class ClusterSnapshot:
     """The command that ends each detached holder whose notebook has gone, by its id."""
     applications: Mapping[str, Application] = field(default_factory=dict)
     taken_at: float = 0
+    spare: Sequence[Node] = ()
+    """The kind of node that the user can add, if the cluster is below its limit."""
+    refused: Sequence[Amounts] = ()
+    """The needs for which the autoscaler has said that it has no node."""
     _held_pools: dict[str, Pool] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
@@ -85,7 +90,7 @@ class Diagnosis:
             return [Wait("unknown", group.counts.waiting, subject=subject)]
         impossible = None if group.actor_id else self._why_impossible(group.demand)
         if impossible:
-            return [Wait(impossible, group.counts.waiting, subject=subject)]
+            return [replace(impossible, count=group.counts.waiting, subject=subject)]
         waits = [Wait("arguments", group.blocked)] if group.blocked else []
         ready = group.counts.waiting - group.blocked
         if ready and group.actor_id:
@@ -112,7 +117,11 @@ class Diagnosis:
     def placement_group(self, group: PlacementGroup, cell: CellRef | None = None) -> Wait:
         pools, snapshot = self._node_pools, self._snapshot
         if impossible := why_group_impossible(group.bundles, group.strategy, snapshot.nodes):
-            wait = Wait("new_node") if self._can_scale_for_group(group) else Wait(impossible)
+            wait = Wait(impossible)
+            if self._fits_with(group, snapshot.addable):
+                wait = Wait(self._new_node)
+            elif self._fits_with(group, snapshot.spare):
+                wait = Wait("more_nodes", can_add_node=True)
         elif can_place(group.bundles, group.strategy, [pool.free for pool in pools]):
             wait = Wait("group_reservation")
         else:
@@ -123,6 +132,7 @@ class Diagnosis:
 
             lack = find_lack(sum_amounts(group.bundles), pools)
             wait = Blockers([lack], cell, fits_without, snapshot.detached).wait()
+            wait = replace(wait, can_add_node=bool(snapshot.spare))
         return replace(wait, subject=Subject(group.form, group.label))
 
     def _without_own_reservations(self, group: GroupReport, cell: CellRef | None) -> "Diagnosis":
@@ -156,36 +166,46 @@ class Diagnosis:
             return Wait(facts.CallQueued(name, "busy"))
         return Wait(facts.CallQueued(name, "alive"))
 
-    def _why_impossible(self, demand: Demand) -> facts.Impossible | None:
-        group = self._snapshot.placement_groups.get(demand.placement_group or "")
-        if not group:
-            return None if self._can_scale(demand) else why_impossible(demand, self._snapshot.nodes)
-        if group.state != "pending":
+    def _why_impossible(self, demand: Demand) -> Wait | None:
+        snapshot = self._snapshot
+        if group := snapshot.placement_groups.get(demand.placement_group or ""):
+            wait = self.placement_group(group) if group.state == "pending" else None
+            return wait if wait and wait.reason == "infeasible" else None
+        if self._can_scale(demand) or not (impossible := why_impossible(demand, snapshot.nodes)):
             return None
-        cause = self.placement_group(group).cause
-        return cause if isinstance(cause, facts.Impossible) else None
+        is_too_large = demand.ranks and why_gang_impossible(demand, snapshot.nodes, snapshot.spare)
+        if _could_run_on_any(demand, snapshot.spare) and not is_too_large:
+            return Wait("more_nodes", can_add_node=True)
+        return Wait(impossible)
+
+    @property
+    def _new_node(self) -> facts.Step:
+        return "any_node" if any(node.is_any for node in self._snapshot.addable) else "new_node"
 
     def _can_scale(self, demand: Demand) -> bool:
-        """Whether an autoscaler may add a node that could run the demand."""
-        if demand.placement_group:
-            return False
-        options = demand.alternatives or [demand]
-        return any(could_run(option, node) for option in options for node in self._snapshot.addable)
+        """Whether a node that could run the demand may be added without the user's help."""
+        snapshot = self._snapshot
+        return demand.resources not in snapshot.refused and _could_run_on_any(
+            demand, snapshot.addable
+        )
 
-    def _can_scale_for_group(self, group: PlacementGroup) -> bool:
-        if not self._snapshot.addable:
-            return False
+    def _fits_with(self, group: PlacementGroup, kinds: Sequence[Node]) -> bool:
+        """Whether adding nodes of those kinds could make room for a group."""
+        nodes = self._snapshot.nodes
+        workers = sum(bool(node.total.get("CPU")) for node in nodes)
         # A group never needs more new nodes of one kind than it has bundles.
-        added = list(self._snapshot.addable) * len(group.bundles)
-        supplies = [node.total for node in [*self._snapshot.nodes, *added]]
-        return can_place(group.bundles, group.strategy, supplies) is not False
+        counts = (len(group.bundles) if k.most is None else k.most - workers for k in kinds)
+        added = [kind for kind, count in zip(kinds, counts, strict=True) for _ in range(count)]
+        return bool(added) and not why_group_impossible(
+            group.bundles, group.strategy, [*nodes, *added]
+        )
 
     def _place(
         self, demand: Demand, count: int, cell: CellRef | None, ancestors: Collection[str] = ()
     ) -> list[Wait]:
         """Takes resources for as many of `count` requests as fit, and explains the others."""
         if impossible := self._why_impossible(demand):
-            return [Wait(impossible, count)]
+            return [replace(impossible, count=count)]
         group = self._snapshot.placement_groups.get(demand.placement_group or "")
         if group and group.state == "pending":
             return [replace(self.placement_group(group, cell), count=count)]
@@ -195,7 +215,7 @@ class Diagnosis:
                 choices.append((option.resources, pools))
         if not choices:
             # It waits for a new node, or for Ray to list its placement group.
-            return [Wait("new_node" if self._can_scale(demand) else _new_worker(demand), count)]
+            return [Wait(self._new_node if self._can_scale(demand) else _new_worker(demand), count)]
         ranks = demand.ranks or 1
         room = sum(pool.room(need, count * ranks) for need, pools in choices for pool in pools)
         starting = min(count, room // ranks)
@@ -218,8 +238,10 @@ class Diagnosis:
             blockers = Blockers(lacks, cell, fits_without, self._snapshot.detached, ancestors)
             # The holders are named even if a node could be added, since the autoscaler may already
             # be at its limit.
-            busy = blockers.wait(demand.kind, self._can_scale(demand))
-            waits.append(replace(busy, count=count - starting))
+            may_scale = self._can_scale(demand) and self._new_node == "new_node"
+            busy = blockers.wait(demand.kind, may_scale)
+            can_add_node = _could_run_on_any(demand, self._snapshot.spare)
+            waits.append(replace(busy, count=count - starting, can_add_node=can_add_node))
         return waits
 
     def _candidates(self, demand: Demand) -> list[Pool]:
@@ -247,6 +269,11 @@ class Diagnosis:
             pool = next((pool for pool in choices if fits(held, pool.free)), choices[0])
             pool.hold(holding.holder)
         return pools
+
+
+def _could_run_on_any(demand: Demand, nodes: Sequence[Node]) -> bool:
+    options = () if demand.placement_group else demand.alternatives or [demand]
+    return any(could_run(option, node) for option in options for node in nodes)
 
 
 def _new_worker(demand: Demand) -> facts.WaitCause:

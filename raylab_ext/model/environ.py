@@ -14,6 +14,11 @@ SERVE_VARIABLE = "RAYLAB_SERVE_RAY_INIT"
 OUTLIVE_THE_GCS = {"RAY_gcs_rpc_server_reconnect_timeout_s": "2000000"}
 """Without this, each of Ray's processes ends itself a minute after it has lost the GCS."""
 
+NO_PRESTART = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+"""A worker that starts before it has a job can't be given its notebook's environment."""
+ACTOR_LOGS = {"RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING": "1"}
+"""This gives each actor call its own log."""
+
 # Ray's system settings are in lower case. Its dashboard and object store have a few in capitals.
 _CLUSTER_SETTING = re.compile(r"RAY_([a-z]|DASHBOARD_|OBJECT_STORE_|DEFAULT_OBJECT_STORE_)")
 
@@ -73,6 +78,24 @@ def loopback_variables(environ: Mapping[str, str], token_path: str) -> dict[str,
     return changes | _proxy_exemptions(environ, "127.0.0.1", "localhost")
 
 
+def network_variables() -> dict[str, str]:
+    """The variables that each node needs in a cluster of RayLab's that spans machines."""
+    return {
+        **NO_PRESTART,
+        **ACTOR_LOGS,
+        "RAY_AUTH_MODE": "token",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+
+
+def cluster_settings(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that Ray reads only when a node starts."""
+    names = (name for name in environ if _CLUSTER_SETTING.match(name) and name not in REDIRECTING)
+    return {name: environ[name] for name in names}
+
+
 def remote_variables(
     environ: Mapping[str, str], address: Address, dashboard_url: str, token_path: str | None
 ) -> dict[str, str | None]:
@@ -109,8 +132,9 @@ def cluster_settings_that_differ(
     kernel: Mapping[str, str], cluster: Mapping[str, str]
 ) -> list[str]:
     """The variables that a kernel has set and that Ray reads only when a cluster starts."""
-    names = (name for name in kernel if _CLUSTER_SETTING.match(name) and name not in REDIRECTING)
-    return sorted(name for name in names if kernel[name] != cluster.get(name))
+    return sorted(
+        name for name, value in cluster_settings(kernel).items() if value != cluster.get(name)
+    )
 
 
 def with_changes(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:

@@ -269,8 +269,10 @@ class NewEnvironment:
     packages: tuple[str, ...]
 
 
-Step = Literal["arguments", "new_worker", "group_reservation", "new_node", "unknown"]
-"""A step that Ray completes by itself, and that needs no further facts to explain it."""
+Step = Literal[
+    "arguments", "new_worker", "group_reservation", "new_node", "any_node", "more_nodes", "unknown"
+]
+"""A cause that needs no further facts to explain it."""
 WaitCause = Impossible | Busy | ActorStarting | NewEnvironment | CallQueued | Step
 
 _STEP_REASONS: dict[Step, Reason] = {
@@ -278,6 +280,8 @@ _STEP_REASONS: dict[Step, Reason] = {
     "new_worker": "starting",
     "group_reservation": "starting",
     "new_node": "scaling",
+    "any_node": "scaling",
+    "more_nodes": "infeasible",
     "unknown": "unknown",
 }
 
@@ -292,6 +296,7 @@ class Wait:
     holders: Sequence[Holder] = ()
     subject: Subject = Subject("task", "")
     is_nested: bool = False
+    can_add_node: bool = False
 
     @property
     def is_deadlock(self) -> bool:

@@ -28,7 +28,7 @@ def is_selected(demand: Demand, node: Node) -> bool:
 
 
 def could_run(demand: Demand, node: Node) -> bool:
-    return is_selected(demand, node) and fits(demand.resources, node.total)
+    return node.is_any or (is_selected(demand, node) and fits(demand.resources, node.total))
 
 
 def why_impossible(demand: Demand, nodes: Sequence[Node]) -> Impossible | None:
@@ -36,6 +36,8 @@ def why_impossible(demand: Demand, nodes: Sequence[Node]) -> Impossible | None:
 
     A task runs on one node, so what several nodes have together doesn't count.
     """
+    if any(node.is_any for node in nodes):
+        return None
     if demand.ranks:
         return why_gang_impossible(demand, nodes)
     options = demand.alternatives or [demand]
@@ -53,8 +55,10 @@ def room_for(need: Amounts, supply: Amounts, most: int) -> int:
 def why_gang_impossible(
     demand: Demand, nodes: Sequence[Node], addable: Sequence[Node] = ()
 ) -> Impossible | None:
-    if any(could_run(demand, node) for node in addable):
+    kinds = [node for node in addable if could_run(demand, node)]
+    if any(node.most is None for node in kinds):
         return None
+    nodes = [node for node in kinds[:1] for _ in range(node.most or 0)] or nodes
     rank = demand.model_copy(update={"ranks": 0})
     fitting = [node for node in nodes if could_run(rank, node)]
     room = sum(room_for(rank.resources, node.total, demand.ranks) for node in fitting)
@@ -68,6 +72,8 @@ def why_gang_impossible(
 def why_group_impossible(
     bundles: Sequence[Amounts], strategy: str, nodes: Sequence[Node]
 ) -> Impossible | None:
+    if any(node.is_any for node in nodes):
+        return None
     if not nodes or can_place(bundles, strategy, [node.total for node in nodes]) is not False:
         return None
     together = sum_amounts(bundles)

@@ -35,6 +35,8 @@ class Settings(BaseModel):
 
     profile: str | dict[str, Any] | None = None
     simulate: bool = False
+    size: str | None = None
+    time: str | None = None
     overrides: Overrides = Overrides()
     like_ray: bool = False
     """Start the one node that a plain `ray.init` with these overrides would start."""
@@ -94,6 +96,10 @@ class Plan(BaseModel):
     """Bytes for objects, on each node."""
     objects_on_disk: bool
     notes: list[str]
+    address: str | None = None
+    """The address at which other machines join. Without one, all stays on loopback."""
+    autoscaling: dict[str, Any] | None = None
+    """The config of Ray's autoscaler, if that is on."""
     visible_gpus: list[str] = []
     """The UUIDs of the GPUs that it chose from."""
 

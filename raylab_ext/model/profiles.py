@@ -162,8 +162,9 @@ def parse_record(kind: type[Config], name: str, raw: object, hint: str) -> Confi
 
 def parse_config(name: str, raw: object) -> ProfileConfig:
     hint = (
-        f"A profile takes {', '.join(ProfileConfig.model_fields)}, or an existing cluster's "
-        f"address; a node takes {', '.join(NodeConfig.model_fields)}."
+        f"A profile takes {', '.join(ProfileConfig.model_fields)}, an existing cluster's "
+        f"address, or a kind (slurm, ssh or kuberay); "
+        f"a node takes {', '.join(NodeConfig.model_fields)}."
     )
     config = parse_record(ProfileConfig, name, raw, hint)
     if sum(node.count for node in config.nodes) > MAX_NODES:

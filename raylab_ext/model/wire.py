@@ -62,6 +62,10 @@ class Profile(Record):
     """Bytes on its smallest GPU."""
     gpu_models: dict[str, int] = {}
     """How many GPUs it has of each model."""
+    sizes: list[str] = []
+    """If RayLab gets machines for it, the sizes to offer. The first is the default."""
+    times: list[str] = []
+    """The time limits to offer. The first is the default, and is empty if that is no limit."""
 
 
 class Environment(Record):
@@ -81,6 +85,10 @@ class Selection(Request):
 
     profile: str | None = Field(None, max_length=200)
     simulate: bool = False
+    size: str | None = Field(None, max_length=200)
+    """On Slurm, SSH or KubeRay: a number of nodes, or a shape such as `2x8xH100`."""
+    time: str | None = Field(None, max_length=200)
+    """How long to keep those nodes, such as `2h` or `30m`."""
 
 
 class InitRequest(Selection):
@@ -90,6 +98,25 @@ class InitRequest(Selection):
     """Replace the running cluster."""
     kernel_name: str | None = Field(None, max_length=200)
     """The kernel spec whose Python runs the cluster."""
+
+
+class ScaleRequest(Request):
+    """The body of `POST clusters/{id}/scale`."""
+
+    nodes: int = Field(ge=0, le=10_000)
+    """How many worker nodes to have."""
+    force: bool = False
+    """Remove nodes that run work, if too few are idle."""
+
+
+class ClusterNode(Record):
+    """A worker node that RayLab has asked Slurm, SSH or KubeRay for."""
+
+    name: str
+    state: Literal["waiting", "starting", "running", "unknown", "lost"]
+    reason: str = ""
+    """Why it waits, was lost, or is not known."""
+    expires_at: float | None = None
 
 
 class OtherWork(Record):
@@ -111,7 +138,7 @@ class Cluster(Record):
     """A cluster and its state."""
 
     id: str
-    """`local`, or an existing cluster's profile."""
+    """`local`, or the profile of any other cluster."""
     lifetime_id: str = ""
     """Differs each time that a cluster starts, and never repeats."""
     state: Literal["starting", "running", "stopping", "failed"]
@@ -124,7 +151,15 @@ class Cluster(Record):
     private: bool = False
     """Whether it is there for particular notebooks' `ray.init()`, so that no other joins it."""
     progress: str = ""
-    """The step that a start has reached."""
+    """The step that a start has reached, or why the scheduler makes a node wait."""
+    expires_at: float | None = None
+    """When the first of its nodes reaches its time limit."""
+    size: str = ""
+    """If RayLab got its machines, the size that it has now."""
+    worker_nodes: list[ClusterNode] = []
+    max_nodes: int | None = None
+    """How many worker nodes it may have. Null if it can't be scaled."""
+    autoscales: bool = False
     address: str | None = None
     dashboard_url: str | None = None
     """A path from the site's root."""
@@ -221,6 +256,8 @@ class Waiting(Record):
     name: str = ""
     """The function, actor or placement group."""
     holders: list[Holder] = []
+    can_add_node: bool = False
+    """Whether the cluster may have one more node, which would help."""
 
 
 class FunctionProgress(Record):

@@ -71,7 +71,9 @@ _STEPS: dict[facts.Step, str] = {
     "arguments": "Waiting for the tasks whose results it takes as arguments.",
     "new_worker": "Starting a worker.",
     "group_reservation": "The placement group is being reserved.",
-    "new_node": "Waiting for the autoscaler to add a node that fits.",
+    "new_node": "Waiting for a new node that fits.",
+    "any_node": "No node fits. Waiting for the autoscaler, which may be able to add one.",
+    "more_nodes": "It needs more nodes than the cluster has. Add them with `%ray_scale`.",
     "unknown": "The reason is unknown, because this cell makes too many different requests.",
 }
 _NAMED_PACKAGES = 3
@@ -92,6 +94,7 @@ def waiting(wait: facts.Wait) -> Waiting:
         message=_wait_cause(wait.cause),
         name=f"nested {name(wait.subject)}" if wait.is_nested else name(wait.subject),
         holders=list(wait.holders),
+        can_add_node=wait.can_add_node,
     )
 
 
@@ -134,7 +137,7 @@ def _busy(busy: facts.Busy) -> str:
     if busy.way_out:
         sentences.append(_way_out(busy.way_out))
     if busy.may_scale:
-        sentences.append("The autoscaler may also add a node that fits.")
+        sentences.append("A node that fits may also be added.")
     return " ".join(sentences)
 
 

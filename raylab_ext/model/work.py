@@ -12,7 +12,10 @@ Kind = Literal["plain", "any_of", "whole_node", "gang"]
 ACCELERATOR_PREFIX = "accelerator_type:"
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
 NODE_ID_LABEL = "ray.io/node-id"
+NODE_GROUP_LABEL = "ray.io/node-group"
 GPU_MEMORY_LABEL = "raylab.io/gpu-memory"
+ADDABLE_PREFIX = "addable-"
+"""Begins the id of a `Node` that stands for a kind of node."""
 SERVE_FAILURES = ("DEPLOY_FAILED", "UNHEALTHY")
 POSITION_LABEL = "raylab.io/node"
 """A local node's index in its cluster's plan."""
@@ -72,6 +75,10 @@ class Node(Record):
     total: Amounts
     free: Amounts = {}
     labels: dict[str, str] = {}
+    most: int | None = None
+    """For a kind of node that can be added, how many the cluster may have, if that is known."""
+    is_any: bool = False
+    """Whether it stands for whatever an autoscaler can add, which is not known."""
 
 
 class Packages(NamedTuple):

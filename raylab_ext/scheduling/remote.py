@@ -102,13 +102,18 @@ class Remote:
         return self._cached_requests[1:]
 
     def _whole_node_requests(self, nodes: Nodes, addable: Nodes) -> list[Options]:
-        """Returns one request for each size of node that could run the task."""
-        feasible_requests([self._ray_options], nodes, ())
+        """Returns one request for each size of node that could run the task.
+
+        If such a node has yet to be added, the one request is the task's own.
+        """
+        feasible_requests([self._ray_options], nodes, addable)
         demand = spec_of("", "", self._ray_options).demand()
         sizes: dict[int, list[str]] = {}
         for node in nodes:
             if could_run(demand, node):
                 sizes.setdefault(int(node.total["CPU"]), []).append(node.id)
+        if not sizes:
+            return [self._ray_options]
         return [
             {
                 **self._ray_options,
@@ -184,7 +189,7 @@ def _card_with_room(needs: dict[str, float]) -> str | None:
     nodes = job.nodes(refresh=True)[0]
     fallback = None
     for label, share in needs.items():
-        kind = [node for node in nodes if node.labels.get(GPU_MEMORY_LABEL) == label]
+        kind = [node for node in nodes if node.labels.get(GPU_MEMORY_LABEL) in label.split(",")]
         cards = sum(node.total.get("GPU", 0) for node in kind)
         # Ray's figure for what is free misses the actors that were created a moment ago.
         ours = sum(held for theirs, held in job.actor_gpu_shares.values() if theirs == label)

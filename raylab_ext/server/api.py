@@ -9,7 +9,7 @@ from tornado.web import authenticated
 from ..clusters.registry import provider_for
 from ..hardware.detect import detect
 from ..model.plan import Settings
-from ..model.wire import CancelRequest, InitRequest, ReleaseRequest, Selection
+from ..model.wire import CancelRequest, InitRequest, ReleaseRequest, ScaleRequest, Selection
 from ..service.catalog import list_profiles
 from ..service.doctor import run_checks
 from ..service.overview import record_with_work
@@ -56,7 +56,7 @@ class InitHandler(JsonHandler):
         environments: Environments = self.settings["raylab_environments"]
         name = request.kernel_name
         cluster, started = await self.service.manager.obtain(
-            Settings(profile=request.profile, simulate=request.simulate),
+            Settings(**request.model_dump(include=set(Selection.model_fields))),
             restart=request.restart,
             interpreter=None if name is None else await environments.interpreter(name),
         )
@@ -86,6 +86,15 @@ class ClusterHandler(JsonHandler):
         await self.service.manager.stop(cluster_id, f"The cluster was {verb}.")
         self.set_status(204)
         self.finish()
+
+
+class ScaleHandler(JsonHandler):
+    @authenticated
+    @authorized
+    async def post(self, cluster_id: str) -> None:
+        request, cluster = self.body(ScaleRequest), self.service.manager.get(cluster_id)
+        await cluster.scale(request.nodes, force=request.force)
+        self.answer(cluster.record)
 
 
 class JobsHandler(JsonHandler):

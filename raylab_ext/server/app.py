@@ -84,8 +84,7 @@ class RayLab(Options, ExtensionApp):
         except RayLabError as error:
             self.log.warning("Kernels will start clusters of their own. %s", error)
         self._pruning = asyncio.create_task(self._service.history.prune())
-        if self.autostart:
-            self._background = asyncio.create_task(self._autostart())
+        self._background = asyncio.create_task(self._start_clusters())
 
     async def stop_extension(self) -> None:
         self._gauges.close()
@@ -117,9 +116,11 @@ class RayLab(Options, ExtensionApp):
     def _default_kernel(self) -> str:
         return str(self._server.kernel_manager.default_kernel_name)
 
-    async def _autostart(self) -> None:
+    async def _start_clusters(self) -> None:
+        await self._service.manager.take_over_left_behind()
         try:
-            await self._service.manager.obtain(Settings())
+            if self.autostart:
+                await self._service.manager.obtain(Settings())
         except RayLabError as error:
             self.log.warning("c.RayLab.autostart failed: %s", error)
 

@@ -26,6 +26,7 @@ _STATUS = {
     "not_allowed": 403,
     "not_found": 404,
     "conflict": 409,
+    "nodes_busy": 409,
     "start_cancelled": 409,
     "too_large": 413,
     "environment_unavailable": 422,
@@ -37,6 +38,7 @@ _STATUS = {
     "token_refused": 502,
     "wrong_address": 502,
     "link_closed": 502,
+    "release_failed": 502,
     "history_unavailable": 503,
     "kernel_busy": 504,
 }

@@ -13,6 +13,7 @@ ROUTES: list[tuple[str, type[RequestHandler]]] = [
     (r"raylab/api/ray_init", api.InitHandler),
     (r"raylab/api/clusters", api.ClustersHandler),
     (r"raylab/api/clusters/([^/]+)", api.ClusterHandler),
+    (r"raylab/api/clusters/([^/]+)/scale", api.ScaleHandler),
     (r"raylab/api/clusters/([^/]+)/jobs", api.JobsHandler),
     (r"raylab/api/clusters/([^/]+)/jobs/([^/]+)/log", api.JobLogHandler),
     (r"raylab/api/clusters/([^/]+)/jobs/([^/]+)/stop", api.JobStopHandler),

@@ -103,6 +103,13 @@ class ClusterServices:
         await self.poller.refresh(is_full=True)
         return self._is_idle()
 
+    async def busy_node_ids(self) -> set[str] | None:
+        """Read the cluster, and return the nodes that run work, or None if that is not known."""
+        await asyncio.sleep(self.poller.report_lag)  # Ray lists a task that has just started late.
+        await self.poller.refresh(is_full=True)
+        holdings = self.reader.snapshot.holdings
+        return {holding.node_id or "" for holding in holdings} if self.is_work_known else None
+
     def set_live_polling(self, on_change: Callable[[], None] | None) -> None:
         """Follow the cluster closely and report its changes, or, with None, stop doing so."""
         if on_change and not self._unsubscribe:

@@ -27,7 +27,8 @@ class Options(Configurable):
     autostart = Bool(False, help="Start the default profile with the server.").tag(config=True)
     profiles: "Dict[str, Any]" = Dict(
         key_trait=Unicode(),
-        help="Named clusters: {name: {'nodes': [...]}} or {name: {'address': 'ray://...'}}.",
+        help="Named clusters: {name: {'nodes': [...]}}, {name: {'address': 'ray://...'}}, or "
+        "{name: {'kind': 'slurm', ...}} with the kind slurm, ssh or kuberay.",
     ).tag(config=True)
     offered_profiles = List(
         Unicode(), help="The only profiles that may be used. If empty, any may."
@@ -43,8 +44,8 @@ class Options(Configurable):
     idle_timeout = Float(
         0,
         min=0,
-        help="Stop the local cluster after this many seconds with no task, actor, placement group "
-        "or job. 0 means never.",
+        help="Stop a cluster that RayLab started after this many seconds with no task, actor, "
+        "placement group or job. 0 means never.",
     ).tag(config=True)
 
     history_days = Float(

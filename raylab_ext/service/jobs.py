@@ -33,6 +33,7 @@ _PRIVATE_INTERVAL, _SHARED_INTERVAL = 0.5, 1
 _OUTAGE_LIMIT = 30
 """Seconds for which a cell goes on waiting for a job that can't be read."""
 _REMEMBERED_SOURCES = 100
+_AUTOSCALER_TIMEOUT = 15
 _MOST_ENDINGS = 300
 _ENDINGS_TIMEOUT = 90
 _KILL_ACTOR = "import ray, sys; ray.init(); ray.kill(ray.get_actor(*sys.argv[1:]))"
@@ -68,7 +69,7 @@ class Jobs:
 
     async def submit(self, submission: Submission) -> Job:
         with self._cell_waits():
-            await self._check_feasible(submission)
+            doubt = await self._check_feasible(submission)
             await self._upload(Path(submission.package))
             launch, cell = (
                 plan_launch(submission, self._provider),
@@ -88,6 +89,9 @@ class Jobs:
             job_id = (await self._dashboard.json("/api/jobs/", "POST", json=body))["submission_id"]
             self.sources[job_id] = submission.source
             self.adopt(job_id)
+            if doubt and await self._is_refused_by_autoscaler(job_id, submission):
+                await self.stop(job_id)
+                raise doubt
             return await self.get(job_id)
 
     async def follow(self, job_id: str, emit: Callable[[str], Awaitable[object]]) -> Job:
@@ -172,12 +176,27 @@ class Jobs:
             and time.monotonic() - answered_at < _OUTAGE_LIMIT
         )
 
-    async def _check_feasible(self, submission: Submission) -> None:
-        demand = submission.demand()
-        if any(could_run(demand, node) for node in self._provider.facts.addable):
-            return
-        if verdict := why_impossible(demand, await self._provider.read_nodes()):
-            raise RayLabError("infeasible", wording.impossible(verdict))
+    async def _check_feasible(self, submission: Submission) -> RayLabError | None:
+        """Returns the error to raise if the autoscaler, whose nodes are not known, has none."""
+        demand, addable = submission.demand(), self._provider.facts.addable
+        if any(could_run(demand, node) and not node.is_any for node in addable):
+            return None
+        if not (verdict := why_impossible(demand, await self._provider.read_nodes())):
+            return None
+        error = RayLabError("infeasible", wording.impossible(verdict))
+        if any(could_run(demand, node) for node in self._provider.facts.spare):
+            error.hint = "Add a node in the Ray panel, or with %ray_scale."
+        if not any(node.is_any for node in addable):
+            raise error
+        return error
+
+    async def _is_refused_by_autoscaler(self, job_id: str, submission: Submission) -> bool:
+        deadline = time.monotonic() + _AUTOSCALER_TIMEOUT
+        while time.monotonic() < deadline and (await self.get(job_id)).state == "pending":
+            if submission.demand().resources in await self._dashboard.refused_needs():
+                return True
+            await asyncio.sleep(_SHARED_INTERVAL)
+        return False
 
     async def _upload(self, package: Path) -> None:
         with await asyncio.to_thread(package.open, "rb") as file:

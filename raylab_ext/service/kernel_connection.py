@@ -50,6 +50,7 @@ class KernelConnection:
         peer.handle(messages.GetHistory, self._get_history)
         peer.handle(messages.SaveRuns, self._save_runs)
         peer.handle(messages.StopCluster, self._stop_cluster)
+        peer.handle(messages.ScaleCluster, self._scale_cluster)
         peer.handle(messages.GetJobCluster, self._get_job_cluster)
         peer.handle(messages.SubmitJob, self._submit_job)
         peer.handle(messages.FollowJob, self._follow_job)
@@ -135,7 +136,7 @@ class KernelConnection:
                 version = await self._overview.changes.after(version)
                 records = (cluster.record for cluster in self._manager.clusters)
                 for record in records:
-                    if record.state in ("starting", "stopping"):
+                    if record.state in ("starting", "stopping") or record.progress:
                         self.peer.notify(messages.ClusterProgress(cluster=record))
                         break
 
@@ -149,7 +150,8 @@ class KernelConnection:
         if current := self._attachment(message.attachment_id):
             cluster, kernel = current
             kernel.job_id = message.job_id
-            cluster.provider.facts.addable = message.addable
+            if not cluster.provider.can_scale:
+                cluster.provider.facts.addable = message.addable
             if cluster.is_serving:
                 cluster.services.reader.notebook_job_ids.add(message.job_id)
                 cluster.services.note_use()
@@ -221,6 +223,14 @@ class KernelConnection:
                 await self._manager.stop(cluster.id, f"The cluster was {verb} from a notebook.")
                 return []
         return [cluster.record.profile for cluster in self._manager.clusters if cluster.is_live]
+
+    async def _scale_cluster(self, message: messages.ScaleCluster) -> Cluster:
+        own = self._cluster if self._cluster and self._cluster.is_live else None
+        cluster = own or self._manager.get(self._manager.current_id)
+        await cluster.scale(message.nodes, force=message.force)
+        with self._sending_progress():
+            await cluster.wait_for_nodes()
+        return cluster.record
 
     async def _get_job_cluster(self, message: messages.GetJobCluster) -> Cluster:
         with self._sending_progress():

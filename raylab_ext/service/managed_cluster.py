@@ -55,7 +55,7 @@ class ManagedCluster:
         self._services: ClusterServices | None = None
         self._phase: Literal["starting", "running", "stopping", "ended"] = "starting"
         self._progress = ""
-        self._session = ""
+        self._session = self._capacity = ""
         self._dashboard_url: str | None = None
         self._started_at = time.time()
         self._health = Health()
@@ -92,6 +92,11 @@ class ManagedCluster:
         return self._phase == "ended" and not self._failure
 
     @property
+    def release_error(self) -> RayLabError | None:
+        failure = self._failure
+        return failure if failure and failure.code == "release_failed" else None
+
+    @property
     def services(self) -> ClusterServices:
         if not self._services:
             raise not_running(self.id)
@@ -102,6 +107,8 @@ class ManagedCluster:
         provider, facts = self.provider, self.provider.facts
         totals = sum_amounts([node.total for node in facts.nodes])
         error = self._failure or self._health.problem
+        is_live, progress = self.is_live, self._progress if self.is_starting else facts.progress
+        running = sum(node.state == "running" for node in facts.worker_nodes)
         record = Cluster(
             id=self.id,
             lifetime_id=self.lifetime_id,
@@ -111,11 +118,16 @@ class ManagedCluster:
             existing=not provider.is_owned,
             remote=provider.is_remote,
             private=self.is_private,
-            progress=self._progress if self.is_starting else "",
+            progress=progress if is_live else "",
+            expires_at=facts.expires_at if is_live else None,
+            size=facts.size,
+            worker_nodes=facts.worker_nodes if is_live else [],
+            max_nodes=facts.max_nodes,
+            autoscales=facts.autoscales,
             address=facts.address,
             dashboard_url=None if self._phase == "ended" else self._dashboard_url,
             resources={name: totals[name] for name in sorted(totals) if is_shown(name)},
-            nodes=len(facts.nodes),
+            nodes=running if provider.can_scale else len(facts.nodes),
             notes=list(facts.notes),
             error=to_problem(error) if error else None,
             started_at=self._started_at,
@@ -175,6 +187,33 @@ class ManagedCluster:
             raise self._health.problem
         self.services.note_use()
 
+    async def scale(self, count: int, *, force: bool) -> None:
+        """Return once the nodes have been asked for or released."""
+        if not self.provider.can_scale:
+            message = f"{self.record.profile} has a fixed size."
+            raise RayLabError("bad_request", message, "Slurm, SSH and KubeRay profiles can scale.")
+        services, is_shrinking = self.services, count < len(self.provider.facts.worker_nodes)
+        busy = await services.busy_node_ids() if is_shrinking and not force else None
+        try:
+            # If the caller gives up, what was asked for must still be recorded.
+            await asyncio.shield(self.provider.scale(count, busy, force=force))
+        finally:
+            services.note_use()
+            self._announce()
+
+    async def wait_for_nodes(self) -> None:
+        waiting = asyncio.create_task(self.provider.wait_for_nodes())
+        stopping = asyncio.create_task(self._stop_requested.wait())
+        try:
+            await asyncio.wait([waiting, stopping, self.released], return_when="FIRST_COMPLETED")
+            if not waiting.done():
+                raise self._failure or RayLabError("start_cancelled", self.stop_reason)
+            waiting.result()
+            await self._poll_health(is_thorough=False)
+        finally:
+            waiting.cancel()
+            stopping.cancel()
+
     async def stop(self, reason: str) -> None:
         """Return once all its work has ended, so that its GPUs are free."""
         self._request_stop(reason)
@@ -209,6 +248,9 @@ class ManagedCluster:
         await asyncio.wait([running])
         try:
             await self._release()
+        except RayLabError as error:
+            self._failure = error  # The panel keeps it on show, since something may be left.
+            self._context.log.warning("%s", error)
         except Exception:
             self._context.log.exception("Releasing the cluster %s failed", self.id)
         finally:
@@ -276,6 +318,11 @@ class ManagedCluster:
         if not self.is_live:
             return
         self._health = health
+        if self._services and self._capacity != (
+            capacity := repr(self.provider.facts.worker_nodes)
+        ):
+            self._capacity = capacity
+            self._services.poller.note_activity()  # The reasons for waiting change with the nodes.
         if self._session != self.provider.facts.session:
             self._session = self.provider.facts.session
             self.lifetime_id, self._started_at = uuid.uuid4().hex, time.time()

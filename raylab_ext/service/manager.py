@@ -61,7 +61,7 @@ class ClusterManager:
     def pick(self) -> Selection:
         """The panel's pick, or else the default profile."""
         profile = self._pick.profile or self.policy.default
-        return Selection(profile=profile, simulate=self._pick.simulate)
+        return self._pick.model_copy(update={"profile": profile})
 
     @property
     def selection(self) -> Selection:
@@ -137,7 +137,13 @@ class ClusterManager:
                 self.make_current(cluster)
         await cluster.wait_until_ready()
         if is_named_choice and isinstance(asked.profile, str):
-            self._last_used = Selection(profile=cluster.record.profile, simulate=asked.simulate)
+            used = cluster.provider.request.settings
+            self._last_used = Selection(
+                profile=cluster.record.profile,
+                simulate=asked.simulate,
+                size=used.size,
+                time=used.time,
+            )
             self._context.on_change(cluster)
         return cluster, provider is not None
 
@@ -149,6 +155,24 @@ class ClusterManager:
         self._unreleased.add(cluster.released)
         cluster.released.add_done_callback(self._unreleased.discard)
         return cluster
+
+    async def take_over_left_behind(self) -> None:
+        """Find the clusters that an earlier server left running."""
+        interpreter = None
+        for name in self.policy.remote_profiles:
+            kind = provider_for(name, self.policy.profiles)
+            if not kind.can_scale:
+                continue
+            try:
+                interpreter = interpreter or await self._default_interpreter()
+                request = ClusterRequest(Settings(profile=name), self.policy, interpreter)
+                async with self.lock:
+                    if not self.live(name) and (provider := await kind.find_left_behind(request)):
+                        cluster = await self.start(name, provider)
+                        cluster.requesters.add("user")
+                        self.make_current(cluster)
+            except RayLabError as error:
+                self._context.log.warning("RayLab can't look for a running %s. %s", name, error)
 
     def make_current(self, cluster: ManagedCluster) -> None:
         if not cluster.is_private:
@@ -163,7 +187,10 @@ class ClusterManager:
 
     async def dismiss(self, cluster: ManagedCluster, reason: str = "") -> None:
         """Like `stop`, but this can't reach another cluster that has taken the id since."""
+        was_live = cluster.is_live
         await cluster.stop(reason)
+        if was_live and cluster.release_error:
+            raise cluster.release_error
         if self._clusters.get(cluster.id) is cluster:
             del self._clusters[cluster.id]
             self._context.on_change(cluster)
@@ -190,6 +217,7 @@ class ClusterManager:
         }
         simulate = asked.simulate or (base.settings.simulate and not base.kind.is_remote)
         changes = {"simulate": simulate, "overrides": Overrides(**overrides)}
+        changes |= asked.model_dump(include={"size", "time"}, exclude_none=True)
         return base._replace(settings=base.settings.model_copy(update=changes))
 
     async def _provider_to_start(
@@ -205,17 +233,23 @@ class ClusterManager:
         if interpreter is None:
             if live:
                 interpreter = live.provider.request.interpreter
-            elif target.kind.is_remote:
+            elif not target.kind.is_owned:
                 interpreter = await own_interpreter()
             else:
                 interpreter = await self._default_interpreter()
         replaces = restart and target.kind.is_owned and not is_move
         if live and not replaces and asked == Settings() and live.provider.suits(interpreter):
             return None
+        if (target.settings.size or target.settings.time) and not target.kind.can_scale:
+            message = "Only a Slurm, SSH or KubeRay profile takes a size or a time."
+            raise RayLabError("bad_request", message, "Name such a profile, or leave those out.")
         wanted = target.kind(ClusterRequest(target.settings, target.policy, interpreter))
         await wanted.check()
         if not (live and live.is_live):
+            await wanted.verify()
             return wanted
+        if replaces:
+            await wanted.verify()
         differences = live.provider.differences(wanted)
         if not differences:
             # A cluster that is still starting is as fresh as a restart would make it.
@@ -265,6 +299,7 @@ def _conflict(
         way = "pass restart=True (--restart for %ray_init)"
     else:
         simulate = " --simulate" if wanted.facts.simulated else ""
-        way = f"run %ray_init {shlex.quote(wanted.facts.profile)}{simulate} --restart"
+        flags = [f"--{key}={value}" for key in ("size", "time") if (value := getattr(asked, key))]
+        way = f"run %ray_init {shlex.join([wanted.facts.profile, *flags])}{simulate} --restart"
     hint = f"To replace it, which ends its tasks and actors, {way}. To join it, name no profile."
     return RayLabError("conflict", "\n".join(lines), hint)

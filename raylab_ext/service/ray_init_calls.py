@@ -70,7 +70,7 @@ class RayInitCalls:
             if cluster_id == picked.cluster_id and not cluster:
                 provider = picked.kind(self._request(picked.settings))
                 await provider.check()
-                if provider.facts.address or not provider.is_remote:
+                if provider.facts.address or provider.is_owned:
                     return Served(await self._start(cluster_id, provider, is_private=False))
         for cluster in self._clusters_here():
             if self._may_join(cluster, is_picked=False):
@@ -81,7 +81,7 @@ class RayInitCalls:
         provider = cluster.provider
         if cluster.is_private or not provider.suits(self._interpreter):
             return False
-        if provider.is_remote and not provider.facts.address:
+        if not (provider.is_owned or provider.facts.address):
             return False
         is_chosen = is_picked or "user" in cluster.requesters
         return is_chosen or not (provider.is_remote or provider.facts.simulated)

@@ -85,7 +85,8 @@ class Service:
     async def close(self) -> None:
         ids = [cluster.id for cluster in self.manager.clusters]
         await asyncio.gather(
-            *(self.manager.stop(id_, "The Jupyter server stopped.") for id_ in ids)
+            *(self.manager.stop(id_, "The Jupyter server stopped.") for id_ in ids),
+            return_exceptions=True,  # A cluster that could not be released has logged that.
         )
         for connection in self._connections:
             connection.peer.close()

@@ -79,6 +79,10 @@ class Poller:
     def is_live(self) -> bool:
         return bool(self._live)
 
+    @property
+    def report_lag(self) -> float:
+        return self._pace.report_lag
+
     def subscribe_live(self, on_change: Callable[[], None]) -> Callable[[], None]:
         """Follow the cluster as closely as a person who watches it needs. Returns the undo."""
         self._live.append(on_change)

@@ -14,7 +14,7 @@ from ..model.diagnosis import ClusterSnapshot
 from ..model.errors import RayLabError
 from ..model.turns import in_turns
 from ..model.wire import Cell, CellRef, NodeUsage, OtherWork, Workload
-from ..model.work import Node, Owner, creation_task_id, is_helper
+from ..model.work import Amounts, Node, Owner, creation_task_id, is_helper
 from .applications import Applications
 from .gpu_meter import GpuMeter
 from .job_list import JobList
@@ -29,6 +29,7 @@ from .snapshot import build_snapshot
 _REGISTRATION_TIME = 3
 """Seconds after which an actor or a placement group that Ray has never listed is taken for gone."""
 _KERNEL_TIMEOUT = 2
+_AUTOSCALER_INTERVAL = 5
 
 Owners = dict[str, tuple[CellRef | None, Owner] | None]
 
@@ -62,7 +63,8 @@ class ClusterReader:
         self._nested_actors: dict[AttachedKernel, NestedActors] = {}
         self._listed_ids: set[str] = set()
         self._gone_after: dict[str, float] = {}
-        self._next_scan = self._next_program_scan = 0.0
+        self._refused: list[Amounts] = []
+        self._next_scan = self._next_program_scan = self._next_refusals = 0.0
 
     @property
     def drivers(self) -> list[AttachedKernel]:
@@ -133,6 +135,7 @@ class ClusterReader:
             await self._refresh_job_list(live)
         provider.usage.refresh_assignments()
         self.applications.refresh(live.actors)
+        await self._read_refusals()
         self.live, self.has_read_all = live, not live.is_cut
         self.snapshot = await build_snapshot(
             provider,
@@ -143,6 +146,7 @@ class ClusterReader:
             job_cells=self.job_list.cells,
             applications=self.applications.by_name,
             notebook_job_ids=self.notebook_job_ids,
+            refused=self._refused,
         )
 
     async def describe_nodes(self) -> None:
@@ -216,6 +220,13 @@ class ClusterReader:
         if self.programs and began >= self._next_program_scan:
             await min(self.programs.values(), key=lambda program: program.scanned_at).scan()
             self._next_program_scan = began + max(1, 10 * (time.monotonic() - began))
+
+    async def _read_refusals(self) -> None:
+        is_unknown = any(node.is_any for node in self._provider.facts.addable)
+        has_work = any(k.work.has_unfinished or k.created_ids for k in self.drivers)
+        if is_unknown and has_work and time.monotonic() >= self._next_refusals:
+            self._next_refusals = time.monotonic() + _AUTOSCALER_INTERVAL
+            self._refused = await self._provider.dashboard.refused_needs()
 
     async def _refresh_job_list(self, live: LiveWork) -> None:
         if not self._provider.is_shared:

@@ -15,6 +15,7 @@ from ..model.turns import in_turns
 from ..model.wire import CellRef, Holder, HolderForm
 from ..model.work import (
     Actor,
+    Amounts,
     Application,
     Demand,
     Holding,
@@ -43,6 +44,7 @@ async def build_snapshot(
     job_cells: Mapping[str, CellRef],
     applications: Mapping[str, Application],
     notebook_job_ids: Collection[str],
+    refused: Sequence[Amounts] = (),
 ) -> ClusterSnapshot:
     """`owners` gives the cell and the user's call behind each running task and broker's part.
 
@@ -65,6 +67,8 @@ async def build_snapshot(
         commands_to_end_detached(job_ids, left),
         applications,
         time.time(),
+        provider.facts.spare,
+        refused,
     )
     async for node in in_turns(nodes):
         snapshot.pool(node)  # It is kept, so that no later diagnosis has to build them all at once.

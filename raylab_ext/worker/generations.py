@@ -51,6 +51,8 @@ class JobFiles:
         """A line `[code generation, path, version]` for each file that a worker has imported."""
         self.actors = prefix + "actors.jsonl"
         """A line `[actor id, kind, name, value]` for each thing that an actor depends on."""
+        self.wishes = prefix + "wishes.json"
+        """What the driver has told the fork servers, for those on other machines."""
         self.latest = prefix + "latest"
         """A link to the name of the latest generation."""
         self.oldest_needed = prefix + "oldest-needed"

@@ -13,11 +13,13 @@ it imports only the standard library.
 import json
 import os
 import signal
+import socket
 import sys
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .warm import channel
 from .warm.client import start_warm
 
 START = str(Path(__file__).with_name("start.py"))
@@ -25,6 +27,8 @@ DIRECTORY_VARIABLE = "RAY_RAYLAB_DIRECTORY"
 INHERITED_FILE = "inherited.json"
 STOPPING_FILE = "stopping"
 """Exists once the cluster is stopped, and lives on only until a busy kernel has left it."""
+AGENT_SOCKET = "agent.sock"
+"""Exists on a Slurm or SSH node, whose agent fetches what a driver has left on its own machine."""
 GENERATION_VARIABLE = "RAYLAB_GENERATION"
 """In a task's `runtime_env`, it names the driver's state and code that the task must see."""
 _CONTEXT = "--serialized-runtime-env-context="
@@ -59,6 +63,11 @@ def main() -> None:
     ray_launcher = str(Path(arguments[0]).with_name("setup_worker.py"))
     generation, arguments = _take_generation(arguments)
     state = int(generation.partition(".")[0] or 0)
+    if (agent := Path(directory, AGENT_SOCKET)).exists():
+        with socket.socket(socket.AF_UNIX) as peer:
+            peer.connect(str(agent))
+            channel.send(peer, [environ.get("RAY_JOB_ID", ""), generation or "0.0"])
+            channel.receive(peer)
     if driver := _load(driver_file(directory, environ.get("RAY_JOB_ID", ""), state)):
         python, environ = driver["python"], worker_environ(directory, environ, driver["environ"])
         if Path(driver["cwd"]).is_dir():

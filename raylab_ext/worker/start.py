@@ -18,9 +18,14 @@ _PROGRAMS = {
     "fork-server": ("warm.fork_server", "main"),
 }
 
-if __name__ == "__main__":
+
+def load(module: str) -> Any:
     location = os.path.join(os.path.dirname(__file__), "__init__.py")
     spec: Any = importlib.util.spec_from_file_location(_PACKAGE, location)
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"{_PACKAGE}.{module}")
+
+
+if __name__ == "__main__":
     module, name = _PROGRAMS[sys.argv.pop(1)] if sys.argv[1] in _PROGRAMS else ("launcher", "main")
-    getattr(importlib.import_module(f"{_PACKAGE}.{module}"), name)()
+    getattr(load(module), name)()

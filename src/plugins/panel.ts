@@ -1,13 +1,17 @@
 import { ILayoutRestorer, type JupyterFrontEndPlugin } from '@jupyterlab/application';
-import { ICommandPalette } from '@jupyterlab/apputils';
+import { ICommandPalette, Notification } from '@jupyterlab/apputils';
 import { ILauncher } from '@jupyterlab/launcher';
 import { INotebookTracker } from '@jupyterlab/notebook';
 
 import { rayIcon } from '../../ui/icons';
+import { isRunningOut } from '../../ui/records';
+import { expiryWarning } from '../../ui/WorkerNodes';
 import { insertCode } from '../notebooks';
 import { PanelWidget } from '../panel';
 import { openPastRun } from '../past-runs';
 import { Commands, IRayLab } from '../tokens';
+
+const EXPIRY_CHECK_MS = 5000;
 
 export const panelPlugin: JupyterFrontEndPlugin<void> = {
   id: 'raylab-ext:panel',
@@ -37,6 +41,18 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
     });
     shell.add(panel, 'left', { rank: 250 });
     restorer?.add(panel, panel.id);
+
+    // A cluster's time runs out with no message from the server, so this needs a timer.
+    const warned = new Set<string>();
+    setInterval(() => {
+      for (const cluster of model.state.clusters.filter(one => isRunningOut(one, model.now()))) {
+        const key = `${cluster.lifetime_id} ${cluster.expires_at}`;
+        if (!warned.has(key)) {
+          warned.add(key);
+          Notification.warning(expiryWarning(cluster, model.now()), { autoClose: false });
+        }
+      }
+    }, EXPIRY_CHECK_MS);
 
     const showPanel = () => {
       if (!panel.isVisible) {

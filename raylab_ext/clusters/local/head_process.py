@@ -13,7 +13,14 @@ from typing import Any, Literal
 import psutil
 
 from ...link.messages import Interpreter
-from ...model.environ import OUTLIVE_THE_GCS, loopback_variables, with_changes
+from ...model.environ import (
+    ACTOR_LOGS,
+    NO_PRESTART,
+    OUTLIVE_THE_GCS,
+    loopback_variables,
+    network_variables,
+    with_changes,
+)
 from ...model.errors import RayLabError
 from ...model.plan import Plan
 from ...model.work import Node
@@ -28,7 +35,7 @@ _LOG_LINES = 20
 _AGENT = re.compile(r"^ray::(Dashboard|RuntimeEnv)Agent|/ray/.*agent(/main)?\.py$")
 
 _DEFAULTS = {
-    "RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING": "1",  # This gives each actor call its own log.
+    **ACTOR_LOGS,
     "RAY_DASHBOARD_ENABLE_PROFILING": "1",  # This allows stack traces and flame graphs.
     "RAY_JOB_START_TIMEOUT_SECONDS": "inf",  # Ray would fail a job that waits for 15 minutes.
     # Ray's own limits fail on a busy machine.
@@ -36,9 +43,7 @@ _DEFAULTS = {
     "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "180",
 }
 _FIXED: dict[str, str | None] = {
-    # A worker that starts before it has a job can't be given its notebook's environment.
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
+    **NO_PRESTART,
     # A raylet must stay until every kernel has left, since Ray ends a driver that loses it.
     **OUTLIVE_THE_GCS,
     # These take any free port, so that clusters don't clash.
@@ -66,7 +71,7 @@ class HeadProcess:
         # Ray opens its own directory to everyone, so that lies within the private one.
         self.directory = self._directory.path / "r"
         self.directory.mkdir()
-        self._flags = ["--warm"] if is_warm else []
+        self._flags: list[str | Path] = ["--warm"] if is_warm else []
         self.processes: dict[str, psutil.Process] = {}
         """The processes that the cluster needs, by the names that users are shown."""
         self.token = secrets.token_hex(32)
@@ -158,6 +163,7 @@ class HeadProcess:
         inherited = {**_DEFAULTS, **self._interpreter.environ}
         ours = {
             **loopback_variables(inherited, str(self.token_path)),
+            **(network_variables() if self.plan.address else {}),
             **_FIXED,
             DIRECTORY_VARIABLE: str(self.directory),
             processes.MARK_VARIABLE: str(self.directory),

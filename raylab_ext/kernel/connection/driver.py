@@ -2,11 +2,13 @@
 
 import logging
 import os
+import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -43,6 +45,7 @@ from .identity import identity
 from .link_client import LinkClient
 from .options import copy_options
 from .preflight import plan_connection
+from .shipping import add_to_runtime_env
 
 _REATTACH = "Run %ray_init, or ray.init(), to attach again."
 _SAVE_TIMEOUT = 4
@@ -102,7 +105,13 @@ class RayDriver:
             if ipython():
                 connecting.enter_context(init_hook.named_entrypoint(identity().name))
             init = served_init or init_hook.init_without_hook
-            call = partial(init, str(address), **copy_options(options))
+            given = copy_options(options)
+            if connection.node_address:
+                given["_node_ip_address"] = connection.node_address
+            if connection.needs_uploads and "job_config" not in given:
+                scratch = Path(connecting.enter_context(tempfile.TemporaryDirectory()))
+                self.notes.append(add_to_runtime_env(given, scratch))
+            call = partial(init, str(address), **given)
             self.ray_context = client.connect_with_retries(call) if address.is_client else call()
         self._begin_watching()
 
@@ -166,6 +175,7 @@ class RayDriver:
                     self._tracker,
                     runtime_env=dict(self.options.get("runtime_env") or {}),
                     worker_directory=connection.worker_directory,
+                    has_remote_workers=bool(connection.node_address),
                     marks_output=marks_output,
                     has_panel=self._has_panel,
                 )
@@ -206,7 +216,8 @@ class RayDriver:
         self._tracker = tracker = Tracker(self._patches, publish, warner.inspect)
         self._summaries = Summaries(tracker.executions, link.ask, self.flush, self._has_strip)
         events = None
-        if directory := self._reply.connection.worker_directory:
+        connection = self._reply.connection
+        if (directory := connection.worker_directory) and not connection.node_address:
             pauses = Pauses(directory, driver.job_id())
             events = TaskEvents(tracker, EventFile(events_file(directory, driver.job_id())), pauses)
             # With no server there is no strip, and so no prompt.

@@ -67,7 +67,7 @@ class Handlers:
         label = f"{cluster.profile} (simulated)" if cluster.simulated else cluster.profile
         if cluster.state == "stopping":
             self.progress = f"Stopping {label}"
-        elif cluster.state == "starting" and cluster.progress:
+        elif cluster.progress:
             self.progress = f"{label}: {cluster.progress}"
 
     async def _panel_changed(self, message: messages.PanelChanged) -> None:

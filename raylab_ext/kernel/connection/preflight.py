@@ -29,12 +29,13 @@ class ConnectionPlan(NamedTuple):
 def plan_connection(cluster: Cluster, connection: ConnectionInfo) -> ConnectionPlan:
     assert cluster.address
     given = parse_address(cluster.address)
-    address = given if connection.is_loopback else _usable_address(given, connection.nodes)
+    is_known = connection.is_loopback or connection.node_address
+    address = given if is_known else _usable_address(given, connection.nodes)
     check_versions(
         Versions(cluster.ray_version, cluster.python_version),
         Versions(ray.__version__, platform.python_version()),
         is_client=address.is_client,
-        is_remote=cluster.remote,
+        is_remote=cluster.existing,
     )
     if connection.is_loopback:
         variables = loopback_variables(os.environ, connection.token_path or "")

@@ -3,12 +3,14 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from ...compat import driver, refreshing
 from ...compat.patches import Patches, optional
 from ...model.old_code import Changes, OldCode
 from ...worker.generations import Generation, JobFiles
+from ...worker.modules import modules_to_send
 from ..tracking.executions import ipython
 from ..tracking.ledger import Ledger
 from ..tracking.runs import RUNNING, WAITING
@@ -18,7 +20,7 @@ from .definitions import Definitions
 from .files import WatchedFiles
 from .out_of_reach import ForeignWorkers, Uploads
 from .preloading import Preloading
-from .state import ProcessState, StateReader
+from .state import ProcessState, StateReader, changed_since_start
 from .workers import Workers
 
 _FIRST = Generation()
@@ -39,6 +41,7 @@ class OldCodeGuard:
         *,
         runtime_env: Mapping[str, Any],
         worker_directory: str | None,
+        has_remote_workers: bool,
         marks_output: bool,
         has_panel: Callable[[], bool],
     ) -> None:
@@ -56,6 +59,8 @@ class OldCodeGuard:
         self._old_actors: dict[str, Changes] = {}
         self._workers: Workers | None = None
         self._foreign: ForeignWorkers | None = None
+        self._has_remote_workers = has_remote_workers
+        self._sent_modules: list[str] = []
         self._preloading: Preloading | None = None
         shell = ipython()
         if worker_directory:
@@ -65,12 +70,20 @@ class OldCodeGuard:
                 first = [] if uploads.has_working_dir else state.path_first
                 last = state.path if uploads.has_working_dir else state.path_last
                 driver.describe_to_workers(
-                    worker_directory, marks_output=marks_output, number=number, path=(first, last)
+                    worker_directory,
+                    marks_output=marks_output,
+                    number=number,
+                    path=(first, last),
+                    changed=changed_since_start() if has_remote_workers else None,
                 )
 
             job = JobFiles(worker_directory, job_id := driver.job_id())
             self._workers = Workers(job, files, self._state, describe)
-            self._preloading = Preloading(worker_directory, job_id, is_origin=not runtime_env)
+            self._preloading = Preloading(
+                worker_directory, job_id, is_origin=not runtime_env, is_remote=has_remote_workers
+            )
+            self._list_sent_modules()
+            self._workers.assume_imported(self._sent_modules)
             for source in shell.user_ns.get("_ih", ()) if shell else ():
                 self._preloading.read_cell(source)
             self._preloading.announce_news(self._state.path_first)
@@ -116,16 +129,24 @@ class OldCodeGuard:
         self._state = state
         if self._preloading:
             self._preloading.announce_news(state.path_first)
+        if must_scan or has_new_state:
+            self._list_sent_modules()
         has_news = (self._files.is_scan_due() or must_scan) and self._scan()
         if has_new_state and not has_news:
             self._find_old_code()
         return has_new_state or has_news
+
+    def _list_sent_modules(self) -> None:
+        if self._has_remote_workers:
+            roots = (Path(self._state.directory, entry) for entry in ["", *self._state.path])
+            self._sent_modules = [str(path) for r in roots for path in modules_to_send(str(r))]
 
     def _scan(self) -> bool:
         has_news = self._files.scan()
         if workers := self._workers:
             before = workers.generation
             has_news |= workers.check_code(files_have_changed=has_news)
+            workers.assume_imported(self._sent_modules)
             has_news |= workers.generation != before
         if has_news:
             self._find_old_code()

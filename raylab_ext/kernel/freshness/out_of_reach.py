@@ -1,24 +1,17 @@
 """Find the changes that new workers would not pick up, or that RayLab can't start workers for."""
 
-import os
 import sys
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ...model.old_code import Changes, OldCode
 from ...worker.generations import is_installed
+from ...worker.modules import find_modules
 from .files import WatchedFiles
 from .naming import describe_files
 from .state import ProcessState
-
-MAX_ENTRIES = 5000
-"""How many entries of a directory tree are looked at for modules, the shallowest first."""
-MAX_MODULES = 500
 
 
 class Uploads:
@@ -84,24 +77,6 @@ class ForeignWorkers:
             ),
         )
         return [OldCode("cluster", changes) for changes in kinds if any(changes)]
-
-
-def find_modules(root: Path, *, only_packages: bool = False) -> Iterator[str]:
-    if root.suffix == ".py":
-        return iter([str(root)])
-    entries = islice(_walk(root, only_packages), MAX_ENTRIES)
-    return islice((path for path in entries if path.endswith(".py")), MAX_MODULES)
-
-
-def _walk(root: Path, only_packages: bool) -> Iterator[str]:
-    directories = deque([str(root)])
-    while directories:
-        with suppress(OSError), os.scandir(directories.popleft()) as entries:
-            for entry in entries:
-                yield entry.path
-                is_importable = entry.name.isidentifier() and entry.is_dir()
-                if is_importable and (not only_packages or Path(entry, "__init__.py").exists()):
-                    directories.append(entry.path)
 
 
 def _local_paths(entries: Iterable[Any]) -> Iterator[Path]:

@@ -3,13 +3,14 @@
 Only source is read, and none of it is run. Workers report whatever this misses.
 """
 
+import json
 import os
 import re
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-from ...worker.generations import is_installed
+from ...worker.generations import JobFiles, is_installed
 from ...worker.warm.client import SWITCH_VARIABLE, announce
 from ...worker.warm.libraries import PRELOADABLE
 
@@ -50,10 +51,12 @@ class Preloading:
     Args:
         is_origin: Whether workers start as children of this process would. With a `runtime_env`
             they may not, and the first of them then shows what the fork server must be like.
+        is_remote: Whether the workers are on other machines, whose agents ask for a file.
     """
 
-    def __init__(self, directory: str, job_id: str, *, is_origin: bool) -> None:
+    def __init__(self, directory: str, job_id: str, *, is_origin: bool, is_remote: bool) -> None:
         self._directory, self._job_id, self._is_origin = directory, job_id, is_origin
+        self._file = Path(JobFiles(directory, job_id).wishes) if is_remote else None
         self._modules: set[str] = set()
         self._variables: set[str] = set()
         self._announced: tuple[int, int] | None = None
@@ -71,6 +74,11 @@ class Preloading:
         if (known := (len(self._modules), len(self._variables))) == self._announced:
             return
         self._announced, origin = known, None
+        if self._file:
+            wishes = {"modules": [*self._modules], "variables": [*self._variables]}
+            self._file.with_suffix(".new").write_text(json.dumps(wishes))
+            self._file.with_suffix(".new").replace(self._file)
+            return
         if self._is_origin and os.environ.get(SWITCH_VARIABLE) != "0":
             with suppress(FileNotFoundError):
                 cwd = str(Path.cwd())

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -62,6 +62,7 @@ class Workers:
         self._installed = files.installed
         self._imported: set[tuple[str, str]] = set()
         """The path and version of each file that a worker of the latest code has imported."""
+        self._sent: set[tuple[str, str]] | None = None
         self._actors: dict[str, _Actor] = {}
         self._beginnings: deque[tuple[float, Generation]] = deque()
         self._imports_log, self._actors_log = _Log(job.imports), _Log(job.actors)
@@ -90,6 +91,13 @@ class Workers:
             self._installed, self._imported = self._files.installed, set()
             self._begin(self.generation._replace(code=self.generation.code + 1))
         return self._read_actors()
+
+    def assume_imported(self, paths: Iterable[str]) -> None:
+        """Workers on other machines log no imports here, so a change to any of these counts."""
+        sent = {(path, self._files.add(path)) for path in paths}
+        if self._sent not in (None, sent):
+            self._begin(self.generation._replace(code=self.generation.code + 1))
+        self._sent = sent
 
     def old_actors(self, state: ProcessState) -> dict[str, Changes]:
         """Return what has changed of all that each live actor has used, by the actor's id."""

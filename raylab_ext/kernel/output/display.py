@@ -1,6 +1,7 @@
 """The cluster and the queue as text and as HTML, for any front end."""
 
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
@@ -156,6 +157,12 @@ def _remarks(cluster: Cluster) -> list[str]:
     remarks = list(cluster.notes)
     if cluster.simulated and "GPU" in cluster.resources:
         remarks.insert(0, "Ray schedules these GPUs, but CUDA can't use them.")
+    if cluster.expires_at:
+        remarks.append(
+            f"Its time is up at {time.strftime('%H:%M %Z', time.localtime(cluster.expires_at))}."
+        )
+    if cluster.progress and cluster.state == "running":
+        remarks.append(f"{cluster.progress}.")
     return remarks + ([cluster.error.message, cluster.error.hint] if cluster.error else [])
 
 

@@ -18,7 +18,7 @@ from .race import Options, Race, Reporter, wait_until_ready
 from .ranks import RankLocation
 from .removals import PlacementGroupRemover
 from .serialization import Call, SerializedValue
-from .whole_node import DrainManager, with_thread_counts
+from .whole_node import DrainManager, for_new_node, with_thread_counts
 
 _FIRST_REQUEST_LEAD = 0.03
 """How many seconds the first alternative is given before the others are submitted."""
@@ -69,18 +69,21 @@ class _raylab_Broker:
         return await self._race(Call(*call_fields), submit, Retries(*retries))
 
     async def whole_node(self, call_fields: Any, requests: Sequence[Options], retries: Any) -> Any:
-        """Each request asks for all the CPUs of any one of the nodes in its label selector."""
+        """Each request asks for all the CPUs of any one of the nodes in its label selector.
+
+        A request without CPUs is for a node that has yet to be added.
+        """
         call = Call(*call_fields)
-        node_ids = []
-        for options in requests:
-            selector = options["label_selector"]["ray.io/node-id"]
-            node_ids += selector.removeprefix("in(").removesuffix(")").split(",")
 
         async def submit(race: Race) -> None:
             await wait_until_ready(call.dependencies)
-            for options in requests:
+            sized = requests if requests[0].get("num_cpus") else [await for_new_node(requests[0])]
+            node_ids = []
+            for options in sized:
+                selector = options["label_selector"]["ray.io/node-id"]
+                node_ids += selector.removeprefix("in(").removesuffix(")").split(",")
                 race.submit(with_thread_counts(options, options["num_cpus"]))
-            await self._drains.drain_until_won(self._name, race, requests[0], node_ids)
+            await self._drains.drain_until_won(self._name, race, sized[0], node_ids)
 
         return await self._race(call, submit, Retries(*retries))
 

@@ -95,7 +95,7 @@ def _invoke(load_function: Callable[[], Any], call: Call, name: str) -> Any:
     Unpickling them may initialise CUDA, so it must not happen before the rank's variables are set.
     """
     rank = int(os.environ["RANK"])
-    if "RAY_RAYLAB_DIRECTORY" not in os.environ:  # On RayLab's own cluster, the kernel does this.
+    if "RAY_RAYLAB_HEAD" not in os.environ:  # On the local cluster, the kernel does this.
         name_output(f"{name} rank={rank}")
     reporter = process_reporter()
     reporter.begin_rank()

@@ -49,6 +49,28 @@ def _raylab_hold_cpu(broker: str, race_id: str, drain_number: int) -> None:
 _cpu_holder = ray.remote(num_cpus=1, max_retries=0)(_raylab_hold_cpu)
 
 
+def _raylab_find_node() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
+async def for_new_node(options: Options) -> Options:
+    """Wait until the cluster has a node for a task, and return the request for all its CPUs."""
+    names = ("num_gpus", "memory", "resources", "accelerator_type", "label_selector")
+    needs = {name: options[name] for name in names if name in options}
+    finding = ray.remote(num_cpus=1, **needs)(_raylab_find_node).remote()
+    try:
+        node_id = await finding
+    except asyncio.CancelledError:
+        ray.cancel(finding)
+        raise
+    cpus = next(node["Resources"]["CPU"] for node in ray.nodes() if node["NodeID"] == node_id)
+    return {
+        **options,
+        "num_cpus": int(cpus),
+        "label_selector": {"ray.io/node-id": f"in({node_id})"},
+    }
+
+
 def with_thread_counts(options: Options, cpus: int) -> Options:
     """Sets how many threads numerical libraries use.
 

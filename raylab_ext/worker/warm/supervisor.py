@@ -1,6 +1,6 @@
 """Find or start the fork server that suits each launcher's request.
 
-Its argument is the descriptor of its listening socket. It runs until it is killed with its cluster.
+Its argument is the descriptor of its listening socket. It ends with its parent.
 """
 
 import ctypes
@@ -26,7 +26,7 @@ from .libraries import PRELOADABLE
 LOG_FILE = "warm-workers.log"
 _MAX_SERVERS = 4
 _MAX_WAIT = 20  # The raylet gives a worker 60 seconds to start.
-_SET_CHILD_SUBREAPER = 36
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 
 
 def spawn(directory: Path) -> None:
@@ -176,6 +176,7 @@ def main() -> None:
     # Workers outlive the server that forked them. This process then becomes their parent, and
     # leaves no zombie that Ray would take for a live worker.
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener, supervisor = socket.socket(fileno=int(sys.argv[1])), Supervisor()
     supervisor.prepare()

@@ -1,0 +1,1 @@
+"""What the clusters have in common whose machines RayLab gets: Slurm, SSH and KubeRay."""

@@ -1,0 +1,122 @@
+"""The service's end of its connections to the nodes' agents."""
+
+import asyncio
+import base64
+import hmac
+import io
+import json
+import secrets
+import zipfile
+from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ... import worker
+from ...model.errors import RayLabError
+from ...worker.node.agent import SILENCE_TIMEOUT
+from ...worker.node.bootstrap import sign
+from .members import Member
+from .node_script import hint_for
+
+Message = dict[str, Any]
+_HELLO_TIMEOUT = 10
+
+
+@dataclass
+class NodeLinks:
+    """A node proves itself with a ticket that works once, and only then is given the token."""
+
+    welcome: Callable[[Member, Message, str], Awaitable[Message]]
+    """Given a node's greeting and the address that it reached, returns what it starts with."""
+    describe: Callable[[Message], Awaitable[Message]]
+    on_ready: Callable[[Member, Message], None]
+    on_change: Callable[[], None]
+    port: int = 0
+    _tickets: dict[str, tuple[str, Member]] = field(default_factory=dict)
+    _serving: dict[Member, asyncio.Task[Any]] = field(default_factory=dict)
+    _server: asyncio.Server | None = None
+
+    async def open(self) -> None:
+        self._server = await asyncio.start_server(self._serve, "0.0.0.0", 0)
+        self.port = self._server.sockets[0].getsockname()[1]
+
+    def new_ticket(self, member: Member) -> tuple[str, str]:
+        """Returns the name under which the node greets, and its ticket."""
+        name = secrets.token_hex(8)
+        self._tickets[name] = secrets.token_hex(32), member
+        return name, self._tickets[name][0]
+
+    def is_connected(self, member: Member) -> bool:
+        return member in self._serving
+
+    def disconnect(self, member: Member) -> None:
+        """The agent ends its node when the connection closes."""
+        self._tickets = {
+            name: pair for name, pair in self._tickets.items() if pair[1] is not member
+        }
+        if task := self._serving.pop(member, None):
+            task.cancel()
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+        self._tickets.clear()
+        for member in list(self._serving):
+            self.disconnect(member)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(asyncio.CancelledError):
+            try:
+                hello = json.loads(await asyncio.wait_for(reader.readline(), _HELLO_TIMEOUT))
+                ticket, member = self._tickets[hello["name"]]
+                if not hmac.compare_digest(hello["proof"], sign(ticket, "node", hello["nonce"])):
+                    return
+            except (OSError, ValueError, LookupError, TypeError):
+                return  # Anyone on the network may connect to this port.
+            del self._tickets[hello["name"]]
+            task = asyncio.current_task()
+            assert task
+            self._serving[member] = task
+            try:
+                welcome = await self.welcome(member, hello, writer.get_extra_info("sockname")[0])
+                body = json.dumps({**welcome, "code": await asyncio.to_thread(_code)})
+                writer.write(f"{sign(ticket, 'service', hello['nonce'], body)} {body}\n".encode())
+                await self._converse(member, reader, writer)
+            except RayLabError as error:
+                member.lose(error.message, error.hint, error.log, error.code)
+            except TimeoutError:
+                member.lose(f"It has not answered for {SILENCE_TIMEOUT} seconds.")
+            except OSError:
+                pass
+            if self._serving.pop(member, None) is task:
+                member.lose("Its connection closed.")
+                self.on_change()
+
+    async def _converse(
+        self, member: Member, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        while line := await asyncio.wait_for(reader.readline(), SILENCE_TIMEOUT):
+            message, answer = json.loads(line), {"event": "heartbeat"}
+            match message["event"]:
+                case "ready":
+                    self.on_ready(member, message)
+                    self.on_change()
+                case "describe":
+                    answer = {"event": "driver", **await self.describe(message)}
+                case "ended":
+                    member.lose(message["cause"], hint_for(message["cause"]), message["log"])
+                    return
+            writer.write(json.dumps(answer).encode() + b"\n")
+
+
+@cache
+def _code() -> str:
+    """The `worker` package, zipped and in base64."""
+    root, buffer = Path(worker.__file__).parent, io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for path in root.rglob("*.py"):
+            archive.write(path, path.relative_to(root))
+    return base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,54 @@
+"""Mark a RayCluster as this user's and this server's, so that a later server can find it."""
+
+import getpass
+import hashlib
+import os
+import re
+import secrets
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+
+import psutil
+
+from .api import Resource
+
+_OWNER, _SERVER, SETTINGS = "raylab.io/owner", "raylab.io/server", "raylab.io/settings"
+
+
+def new_metadata(profile: str, environ: Mapping[str, str], labels: Mapping[str, str]) -> Resource:
+    slug = re.sub(r"[^a-z0-9]+", "-", profile.lower()).strip("-")[:20]
+    own = {"app.kubernetes.io/managed-by": "raylab", _OWNER: _owner(profile, environ)}
+    return {
+        "name": "-".join(filter(None, ["raylab", slug, secrets.token_hex(4)])),
+        "labels": {**labels, **own},
+        "annotations": claim(),
+    }
+
+
+def selector(profile: str, environ: Mapping[str, str]) -> str:
+    return f"{_OWNER}={_owner(profile, environ)}"
+
+
+def claim() -> dict[str, str]:
+    return {_SERVER: f"{socket.gethostname()} {os.getpid()} {psutil.Process().create_time():.0f}"}
+
+
+def is_abandoned(cluster: Resource) -> bool:
+    """The same owner on another host is an earlier pod of the same hosted server."""
+    metadata = cluster["metadata"]
+    if metadata.get("deletionTimestamp"):
+        return False
+    host, pid, created_at = metadata["annotations"][_SERVER].rsplit(" ", 2)
+    with suppress(psutil.Error):
+        process = psutil.Process(int(pid))
+        is_same = host == socket.gethostname() and abs(process.create_time() - int(created_at)) < 2
+        return not is_same or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def _owner(profile: str, environ: Mapping[str, str]) -> str:
+    """A hosted server keeps its URL prefix when its pod is replaced, but not its host's name."""
+    place = environ.get("JUPYTERHUB_SERVICE_PREFIX") or environ.get("NB_PREFIX")
+    identity = repr((getpass.getuser(), place or socket.gethostname(), profile))
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]

@@ -1,0 +1,255 @@
+"""Get each node as a Slurm job of its own, so that the cluster can grow and shrink."""
+
+import asyncio
+import json
+import logging
+import math
+import re
+import secrets
+import time
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import suppress
+from typing import Literal
+
+from ...model.errors import RayLabError
+from ...model.profiles import NodeConfig, model_key
+from ...model.sizes import name_of
+from ...model.units import format_duration, plural
+from ..created.commands import CommandError, Host
+from ..created.head_here import HeadHereConfig, HeadHereProvider
+from ..created.members import Member
+from ..created.node_script import check_node_versions, hint_for, python_script
+from ..created.profile import SizedConfig
+from ..provider import ClusterRequest
+from . import reasons
+from .client import Job, Machine, Slurm
+
+_CHANGING_INTERVAL, _QUEUED_INTERVAL, _STEADY_INTERVAL = 1.5, 5, 30
+"""The least seconds between two calls of squeue, which burdens the site's controller."""
+_CHANGING_TIME = 30
+_CANCEL_ATTEMPTS = 3
+# The job has no log, since no directory is known that both its machine and this one can reach. If
+# it fails before it has connected, it leaves the cause as its comment.
+_PROLOGUE = """#!/bin/bash
+log=$(mktemp)
+exec >"$log" 2>&1
+report() {
+  [ $? = 0 ] || scontrol update "JobId=$SLURM_JOB_ID" "Comment=$(tail -n 3 "$log" | tr '\\n' ' ')"
+  rm -f "$log"
+}
+trap report EXIT
+"""
+
+
+class SlurmConfig(HeadHereConfig, SizedConfig):
+    kind: Literal["slurm"]
+    partition: str | None = None
+    account: str | None = None
+    sbatch_options: list[str] = []
+    login_host: Host | None = None
+
+
+class SlurmProvider(HeadHereProvider[SlurmConfig]):
+    kind, title, config_type = "slurm", "Slurm", SlurmConfig
+
+    def __init__(self, request: ClusterRequest) -> None:
+        super().__init__(request)
+        self._job_name = f"raylab-{secrets.token_hex(6)}"
+        """All its jobs have this name, so even one whose submission timed out can be cancelled."""
+        self._machines: list[Machine] = []
+        self._submission: asyncio.Task[str] | None = None
+        self._asked_at = self._changed_at = -math.inf
+        self._failure: RayLabError | None = None
+        self._unexplained: list[Member] = []
+
+    @property
+    def _slurm(self) -> Slurm:
+        return Slurm(self.config.login_host, self.config.ssh_options, self.request.environ)
+
+    async def _verify(self) -> None:
+        machines, wanted = await self._slurm.machines(), self.config.partition
+        names = {machine.partition.rstrip("*") for machine in machines}
+        if wanted and not {*wanted.split(",")} <= names:
+            message = f"Slurm has no partition {wanted}."
+            raise RayLabError("bad_profile", message, f"It has {', '.join(sorted(names))}.")
+        if wanted:
+            self._machines = [m for m in machines if m.partition.rstrip("*") in wanted.split(",")]
+        else:  # The site's own rules, or sbatch_options, may choose any partition.
+            self._machines = machines
+        limits = [machine.max_seconds or math.inf for machine in self._machines]
+        if self.seconds and self.seconds > max(limits, default=math.inf):
+            message = f"Slurm allows a job {format_duration(max(limits))} at most."
+            raise RayLabError("profile_unavailable", message, "Ask for less time.")
+        for kind in {repr(kind): kind for kind in self.wanted}.values():
+            self._check_room(kind, self.wanted.count(kind))
+            await self._sbatch(kind, "#!/bin/sh\n", "--test-only")
+
+    async def _checks(self) -> AsyncIterator[str]:
+        version = (await self._slurm.run("sbatch", "--version")).strip()
+        await self._slurm.jobs(self._job_name)
+        await self._slurm.run("scancel", "--version")
+        await self._verify()
+        yield f"Slurm ({version}) would accept a job for {name_of(self.wanted)}."
+        script = python_script("hardware.py", "", self.pythons, self.config.setup)
+        place = self.config.login_host or "this machine"
+        try:
+            found = json.loads((await self._slurm.run("bash", "-s", stdin=script)).splitlines()[-1])
+        except CommandError as error:
+            raise RayLabError(
+                "start_failed", f"On {place}: {error.said}.", hint_for(error.said)
+            ) from None
+        check_node_versions(place, found, self.versions)
+        yield f"Its Python has the same Ray on {place}. A node's own is checked as it starts."
+
+    async def scale(self, count: int, busy: Collection[str] | None, *, force: bool) -> None:
+        if len(self._live) < count <= self.config.limit and len({*map(repr, self.wanted)}) == 1:
+            self._check_room(self.wanted[0], count)
+        await super().scale(count, busy, force=force)
+
+    async def _launch(self, kind: NodeConfig) -> None:
+        member = Member("", "", kind, reason=reasons.why_waiting("None"))
+        script = _PROLOGUE + self.node_script(member)
+        # An sbatch that is killed may have submitted its job all the same, so it is left to end.
+        self._submission = asyncio.create_task(self._sbatch(kind, script, "--parsable"))
+        member.id = (await asyncio.shield(self._submission)).split()[-1].partition(";")[0]
+        member.name, self._changed_at = f"job {member.id}", time.monotonic()
+        self.members.append(member)
+
+    async def _release(self, members: Sequence[Member]) -> None:
+        self._unexplained += [member for member in members if member.state == "lost"]
+        self._changed_at = time.monotonic()
+        if members:
+            with suppress(RayLabError):  # A job ends anyway once it finds that it is not wanted.
+                await self._slurm.run("scancel", *(member.id for member in members))
+
+    async def _close(self) -> None:
+        try:
+            await super()._close()
+        finally:
+            if self._submission:
+                await asyncio.wait([self._submission])
+                await self._cancel_all()
+
+    async def _cancel_all(self) -> None:
+        for attempt in range(1, _CANCEL_ATTEMPTS + 1):
+            try:
+                await self._slurm.run("scancel", "--me", f"--name={self._job_name}")
+                return
+            except RayLabError as error:
+                if attempt == _CANCEL_ATTEMPTS:
+                    logging.getLogger("raylab_ext").warning(
+                        "%s Any job named %s ends as soon as it starts.",
+                        error.message,
+                        self._job_name,
+                    )
+
+    async def _refresh(self) -> None:
+        await super()._refresh()
+        if time.monotonic() >= self._asked_at + self._interval():
+            self._failure = None
+            try:
+                jobs = await self._slurm.jobs(self._job_name)
+            except RayLabError as error:
+                self._failure = error
+            else:
+                self._apply(jobs)
+            self._asked_at = time.monotonic()
+        if self._failure:
+            raise self._failure
+
+    def _interval(self) -> float:
+        states = {member.state for member in self.members}
+        if time.monotonic() - self._changed_at < _CHANGING_TIME or "starting" in states:
+            return _CHANGING_INTERVAL
+        return _QUEUED_INTERVAL if "waiting" in states else _STEADY_INTERVAL
+
+    def _apply(self, jobs: dict[str, Job]) -> None:
+        for member in self._live:
+            job = jobs.get(member.id)
+            if not job:
+                member.lose("Slurm no longer lists its job.")
+            elif ended := reasons.why_ended(job.state):
+                cause = job.comment.strip() if job.state == "FAILED" else ""
+                is_told = cause not in ("", "(null)")
+                member.lose(cause if is_told else ended, hint_for(cause))
+            elif job.state == "PENDING" and member.state == "waiting":
+                member.reason = reasons.why_waiting(job.reason)
+                if never := reasons.why_never(job.reason):
+                    member.lose(never, "Ask for less.", code="profile_unavailable")
+            elif job.state == "RUNNING":
+                self._note_running(member, job)
+        # A node notices the end of its job first, and only Slurm knows why that has ended.
+        for member in self._unexplained:
+            job = jobs.get(member.id)
+            if job and job.state in ("TIMEOUT", "PREEMPTED", "NODE_FAIL", "OUT_OF_MEMORY"):
+                member.explain(reasons.why_ended(job.state) or "")
+        self._unexplained = [member for member in self._unexplained if member in self.members]
+
+    def _note_running(self, member: Member, job: Job) -> None:
+        names = {other.name for other in self.members if other is not member}
+        member.name = f"{job.host} (job {job.id})" if job.host in names else job.host
+        if member.state == "waiting":
+            member.state, member.reason = "starting", "Its job has started."
+        ends_at = job.seconds_left and time.time() + job.seconds_left
+        # An administrator may extend a job. Less of a difference comes from rounding.
+        if not (ends_at and member.expires_at and abs(ends_at - member.expires_at) < 30):
+            member.expires_at = ends_at
+
+    def _check_room(self, kind: NodeConfig, count: int) -> None:
+        gpu_type = self._gpu_type(kind)
+
+        def room(machine: Machine) -> int:
+            gpus = machine.gpus.get(gpu_type, 0) if gpu_type else sum(machine.gpus.values())
+            return min(machine.cpus // _cpus(kind), gpus // kind.gpus if kind.gpus else count)
+
+        if (most := sum(map(room, self._machines))) < count:
+            shape = name_of([kind]) if kind.gpus else "no GPU"
+            raise RayLabError(
+                "profile_unavailable",
+                f"Slurm has room for {plural(most, 'node')} with {shape} and "
+                f"{plural(_cpus(kind), 'CPU')}, not for {count}.",
+                "Ask for less, or correct the profile's nodes.",
+            )
+
+    def _gpu_type(self, kind: NodeConfig) -> str:
+        """Slurm's spelling of the model, or an empty string if its GPUs have no types."""
+        types = {name for machine in self._machines for name in machine.gpus}
+        if not (kind.gpus and kind.gpu_type and types - {""}):
+            return ""
+        key = model_key(kind.gpu_type)
+        # A site may use the driver's whole name, such as nvidia_h100_80gb_hbm3.
+        found = [t for t in types if key in (model_key(t), *re.split(r"[_-]", t.lower()))]
+        if found:
+            return min(found, key=lambda name: (len(name), name))
+        hint = f"It has {', '.join(sorted(types - {''}))}. Give one as the profile's gpu_type."
+        raise RayLabError("profile_unavailable", f"Slurm has no GPU of type {kind.gpu_type}.", hint)
+
+    async def _sbatch(self, kind: NodeConfig, script: str, mode: str) -> str:
+        config, memory = self.config, getattr(kind, "memory", None)
+        gres = ":".join(filter(None, ["gpu", self._gpu_type(kind), str(kind.gpus)]))
+        optional = {
+            "gres": kind.gpus and gres,
+            "mem": memory and f"{memory // 2**20}M",
+            "time": self.seconds and math.ceil(self.seconds / 60),
+            "partition": config.partition,
+            "account": config.account,
+        }
+        options = [
+            *("--nodes=1", "--ntasks=1", f"--cpus-per-task={_cpus(kind)}", "--no-requeue"),
+            *("--output=/dev/null", "--chdir=/tmp"),
+            *(f"--{name}={value}" for name, value in optional.items() if value),
+            *config.sbatch_options,
+            *(f"--job-name={self._job_name}", mode),
+        ]
+        try:
+            return await self._slurm.run("sbatch", *options, stdin=script)
+        except CommandError as error:
+            cause = error.said.replace("sbatch: error: ", "")
+            hint = error.hint or "Ask for less, or correct the profile."
+            raise RayLabError(
+                "profile_unavailable", f"Slurm refuses the job: {cause}.", hint
+            ) from None
+
+
+def _cpus(kind: NodeConfig) -> int:
+    return kind.cpus or max(1, kind.gpus)

@@ -1,0 +1,43 @@
+"""Find the modules that the user has written."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from .generations import is_installed
+
+MAX_ENTRIES = 5000
+"""How many entries of a directory tree are looked at for modules, the shallowest first."""
+MAX_MODULES = 500
+_MAX_MODULE_BYTES = 2**20
+
+
+def find_modules(root: Path, *, only_packages: bool = False) -> Iterator[str]:
+    if root.suffix == ".py":
+        return iter([str(root)])
+    entries = islice(_walk(root, only_packages), MAX_ENTRIES)
+    return islice((path for path in entries if path.endswith(".py")), MAX_MODULES)
+
+
+def _walk(root: Path, only_packages: bool) -> Iterator[str]:
+    directories = deque([str(root)])
+    while directories:
+        with suppress(OSError), os.scandir(directories.popleft()) as entries:
+            for entry in entries:
+                yield entry.path
+                is_importable = entry.name.isidentifier() and entry.is_dir()
+                if is_importable and (not only_packages or Path(entry, "__init__.py").exists()):
+                    directories.append(entry.path)
+
+
+def modules_to_send(root: str) -> list[Path]:
+    """The modules below a directory that another machine's workers get a copy of."""
+    found = []
+    for path in () if is_installed(root) else find_modules(Path(root)):
+        with suppress(OSError):
+            if not is_installed(path) and Path(path).stat().st_size <= _MAX_MODULE_BYTES:
+                found.append(Path(path))
+    return found
