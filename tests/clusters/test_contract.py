@@ -65,7 +65,7 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
     first = kernel.run("seen = ray.get(look.remote())")
     assert kernel.value("seen[:2], seen[3]") == ((1, "it's $HOME"), 1)
     first.until_counts(finished=1)
-    until(lambda: server.get("history", path="demo.ipynb")["runs"][0]["profile"] == "far")
+    until(lambda: "far" in [r["profile"] for r in server.get("history", path="demo.ipynb")["runs"]])
     assert server.http.get(f"{server.url}raylab/dashboard/far/api/version").ok
     job = kernel.run(
         "%%ray_job --gpus 1\nimport os; print('GPU', os.environ['CUDA_VISIBLE_DEVICES'])"

@@ -11,8 +11,10 @@ def test_through_a_login_host_with_rays_autoscaler(slurm, ssh, serve):
     server = serve(slurm, {**profile, "idle_node_time": "10s"}, {"SLURM_CONF": "/nowhere"})
     assert finding(server)["status"] == "ok", finding(server)
     kernel = server.kernel()
-    kernel.run("%ray_init far\nimport ray, raylab_ext as raylab, socket")
-    hosts = "ray.get(raylab.distributed(gpus=2, num_cpus=16)(socket.gethostname).remote())"
+    kernel.run(
+        "%ray_init far\nimport ray, raylab_ext as raylab\nfrom socket import gethostname as host"
+    )
+    hosts = "ray.get(raylab.distributed(gpus=2, num_cpus=16)(lambda: host()).remote())"
     assert sorted(kernel.value(hosts)) == ["n1", "n2"]
     until(lambda: not slurm.held() and states(server) == [])
     whole = "ray.get(raylab.remote(whole_node=True)(lambda: raylab.nodes()).remote())"
@@ -33,3 +35,30 @@ def test_what_slurm_can_never_supply_is_refused(slurm, serve):
     for name, (_, words) in profiles.items():
         assert words in server.request("POST", "ray_init", json={"profile": name}).json()["message"]
         assert words in findings[f"Cluster {name}"]
+
+
+def test_an_existing_cluster_whose_gpu_nodes_are_scaled_to_zero(slurm, serve):
+    """One server's autoscaling cluster is an existing cluster to another server."""
+    node = {**slurm.profile["nodes"][0], "labels": {"raylab.io/gpu-memory": "80GB"}}
+    owner = serve(slurm, {"nodes": [node], "autoscale": True})
+    names = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_AUTH_TOKEN_PATH")
+    values = owner.kernel().value(f"%ray_init far\nimport os\n[os.environ[n] for n in {names}]")
+    unknown = dict(zip(("address", "dashboard_url", "token_file"), values, strict=True))
+    known = {**unknown, "scales_to": [{"gpus": 8, "gpu_memory": "80GB"}]}
+    kernel = serve(slurm, profiles={"unknown": unknown, "known": known}).kernel()
+
+    def scale_to_zero():
+        assert owner.request("POST", "clusters/far/scale", json={"nodes": 0, "force": True}).ok
+        until(lambda: not slurm.held())
+
+    scale_to_zero()
+    assert "Can never start" in kernel.fail("%%ray_job --profile unknown --gpus 9\npass")
+    assert "ran" in kernel.run("%%ray_job --profile unknown --gpus 1\nprint('ran')").printed
+    scale_to_zero()
+    kernel.run("%ray_init unknown\nimport ray, raylab_ext as raylab")
+    too_large = kernel.run("ref = ray.remote(num_gpus=10)(print).remote()")
+    too_large.until_waiting("infeasible")
+    too_large.cancel()
+    kernel.run("%ray_init known --restart")
+    share = "lambda: ray.get_runtime_context().get_assigned_resources()['GPU']"
+    assert kernel.value(f"ray.get(raylab.remote(gpu_memory='20GB')({share}).remote())") == 0.25

@@ -13,6 +13,9 @@ from pydantic import BaseModel
 
 import raylab_ext
 from raylab_ext.clusters.existing_profile import ExistingConfig
+from raylab_ext.clusters.kuberay.manifest import KubeRayConfig
+from raylab_ext.clusters.slurm.provider import SlurmConfig
+from raylab_ext.clusters.ssh import SshConfig
 from raylab_ext.kernel.magics import RayMagics
 from raylab_ext.model import wire
 from raylab_ext.model.errors import RayLabError
@@ -47,6 +50,9 @@ def describe():
         run_api.LogQuery,
         ProfileConfig,
         ExistingConfig,
+        SlurmConfig,
+        SshConfig,
+        KubeRayConfig,
         Overrides,
     ]
     functions = {name: getattr(raylab_ext, name) for name in raylab_ext.__all__}

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from ...model.errors import RayLabError
 
-Host = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][\w.@:%-]{0,252}$")]
+Host = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@:%-]*$")]
 
 TIMEOUT = 40
 # The user's own options come first, and ssh takes the first value that it is given.

@@ -43,7 +43,7 @@ class HeadHereConfig(CreatedConfig):
     python: str | None = None
     setup: list[str] = []
     ssh_options: list[str] = []
-    head_address: str | None = Field(None, pattern=r"^[\w.-]{1,253}$")
+    head_address: str | None = Field(None, pattern=r"^[A-Za-z0-9_.-]+$")
 
 
 Config = TypeVar("Config", bound=HeadHereConfig)

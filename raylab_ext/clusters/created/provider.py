@@ -285,7 +285,7 @@ class CreatedProvider(Provider, Generic[Config]):
             has_objects = bool(member.node_id and self.usage.has_objects(member.node_id))
             return member.state == "running", member.node_id in (busy or ()), has_objects
 
-        return sorted(members[::-1], key=use)
+        return sorted(members, key=use, reverse=True)[::-1]
 
     async def _update(self) -> None:
         async with self._changing:

@@ -29,7 +29,7 @@ _STRICT = {"fieldValidation": "Strict"}
 """Without this, an older KubeRay would drop `authOptions`, and leave the cluster open."""
 _PERMISSIONS = {
     "rayclusters": ("create", "get", "list", "patch", "delete"),
-    "pods": ("list",),
+    "pods": ("get", "list"),
     "secrets": ("get",),
 }
 _CONNECT_TIMEOUT = 120

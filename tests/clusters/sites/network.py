@@ -36,7 +36,9 @@ class Host:
         # The shell stays, and reaps the host's orphans.
         script = f"hostname {name}; echo; sleep infinity & wait"
         self._process = subprocess.Popen(
-            ["unshare", *namespaces, "bash", "-c", script], stdout=subprocess.PIPE
+            ["unshare", *namespaces, "bash", "-c", script],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
         )
         self._process.stdout.readline()
         (self._init,) = psutil.Process(self._process.pid).children()

@@ -70,7 +70,7 @@ class SlurmSite:
         return self.run("squeue", "-h", "-o", "%j").split()
 
     def held(self):
-        processes = [process.cmdline() for host in self.hosts for process in host.ray_processes()]
+        processes = [process for host in self.hosts for process in host.ray_processes()]
         return [name for name in self.jobs() if name != "other"] + processes
 
     def listings(self):

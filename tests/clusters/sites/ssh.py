@@ -45,7 +45,7 @@ class SshSite:
 
     def held(self):
         """What RayLab holds here."""
-        return [process.cmdline() for host in self.hosts for process in host.ray_processes()]
+        return [process for host in self.hosts for process in host.ray_processes()]
 
     def listings(self):
         """What the site shows of that to other people."""
