@@ -88,6 +88,9 @@ class RayLab(Options, ExtensionApp):
 
     async def stop_extension(self) -> None:
         self._gauges.close()
+        if self._background:  # A thread that it has started would keep this process from exiting.
+            self._background.cancel()
+            await asyncio.wait([self._background], timeout=_STOP_TIMEOUT)
         # Should this time out, the head still ends when this process does.
         await asyncio.wait([asyncio.create_task(self._service.close())], timeout=_STOP_TIMEOUT)
 

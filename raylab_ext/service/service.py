@@ -98,6 +98,11 @@ class Service:
             directory.remove()
             self._listener = None
 
+    async def release_machines(self) -> None:
+        """Stop the clusters whose machines were requested from elsewhere."""
+        clusters = [cluster for cluster in self.manager.clusters if cluster.provider.can_scale]
+        await asyncio.gather(*(cluster.stop("The process is exiting.") for cluster in clusters))
+
     def find_kernel(self, kernel_id: str) -> tuple[ClusterServices, AttachedKernel]:
         for cluster in self.manager.clusters:
             for kernel in cluster.kernels:

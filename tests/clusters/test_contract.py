@@ -1,11 +1,13 @@
 """What holds for Slurm, SSH and KubeRay alike."""
 
 import signal
+import sys
 from contextlib import suppress
 
 import psutil
 import pytest
 
+from tests.support.server import own_environment
 from tests.support.waiting import until
 
 from .sites.network import run
@@ -56,14 +58,17 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
     (server.root / "helper.py").write_text("VALUE = 1")
     # The second machine lacks the notebook's directory.
     run(*site.hosts[1].enter, "mount", "-t", "tmpfs", "none", server.root)
-    kernel.run("import os; os.environ['GREETING'] = 'it\\'s $HOME'")
-    assert "Tasks get the" in kernel.run("%ray_init far --size 8xH100 --time 30m").displays()[-1]
+    kernel.run("import os; os.environ['GREETING'] = 'it\\'s `id`'")
+    kernel.run("os.environ['PRICE'] = '$HOME'")
+    shown = kernel.run("%ray_init far --size 8xH100 --time 30m").displays()[-1]
+    assert "Tasks get the" in shown
+    assert ("but not PRICE" in shown) == (site.profile["kind"] == "kuberay")
     cluster = server.cluster
     assert (cluster["id"], cluster["size"], cluster["resources"]["GPU"]) == ("far", "8xH100", 8)
     assert 1600 < cluster["expires_at"] - cluster["started_at"] < 1810
     kernel.run(SETUP)
     first = kernel.run("seen = ray.get(look.remote())")
-    assert kernel.value("seen[:2], seen[3]") == ((1, "it's $HOME"), 1)
+    assert kernel.value("seen[:2], seen[3]") == ((1, "it's `id`"), 1)
     first.until_counts(finished=1)
     until(lambda: "far" in [r["profile"] for r in server.get("history", path="demo.ipynb")["runs"]])
     assert server.http.get(f"{server.url}raylab/dashboard/far/api/version").ok
@@ -75,7 +80,7 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
     token = kernel.value("open(os.environ['RAY_AUTH_TOKEN_PATH']).read()")
     assert len(token) == 64
     assert token not in command_lines() + site.listings() + server.log.read_text()
-    assert kernel.fail("raylab.distributed(gpus=17)(print).remote()").count("Can never start")
+    assert "Can never start" in kernel.fail("raylab.distributed(gpus=17)(lambda: 1).remote()")
 
     gang = kernel.run("result = ranks.remote()")
     assert gang.until_waiting("infeasible", "more nodes")["can_add_node"]
@@ -87,7 +92,7 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
     everywhere = (
         "{seen[:3] for seen in ray.get([look.options(num_gpus=8).remote() for _ in range(4)])}"
     )
-    until(lambda: kernel.value(everywhere) == {(1, "it's $HOME", n) for n in ("n1", "n2")})
+    until(lambda: kernel.value(everywhere) == {(1, "it's `id`", n) for n in ("n1", "n2")})
     if site.profile["kind"] != "kuberay":
         (server.root / "helper.py").write_text("VALUE = 22")
         kernel.run("os.environ['GREETING'] = 'new'")
@@ -150,6 +155,15 @@ def test_an_interrupted_start_releases_everything(site, serve):
     until(lambda: not site.held() and not server.cluster)
 
 
+def test_a_script_without_a_server_releases_everything_as_it_exits(site, tmp_path):
+    script = (
+        f"import raylab_ext; print(raylab_ext.ray_init({site.profile}, size=1).resources['GPU'])"
+    )
+    env = {**own_environment(tmp_path), **site.env}
+    assert run(sys.executable, "-c", script, env=env, cwd=tmp_path) == "8.0\n"
+    until(lambda: not site.held())
+
+
 def test_the_idle_limit_releases_everything(site, serve):
     server = serve(site, idle_timeout=2)
     assert server.init(profile="far", size="1")["nodes"] == 1
@@ -199,7 +213,7 @@ def test_a_node_that_cannot_join_says_why(site, serve, profile, words, hint):
 
 @pytest.mark.parametrize(
     ("site", "words"),
-    [("slurm", "(Slurm: Resources)"), ("kuberay", "No machine has enough free GPUs")],
+    [("slurm", "(Slurm: Resources)"), ("kuberay", "a machine with enough free GPUs")],
     indirect=["site"],
 )
 def test_a_wait_is_explained_and_a_failed_poll_is_unknown(site, serve, words):

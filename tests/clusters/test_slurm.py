@@ -56,7 +56,7 @@ def test_an_existing_cluster_whose_gpu_nodes_are_scaled_to_zero(slurm, serve):
     assert "ran" in kernel.run("%%ray_job --profile unknown --gpus 1\nprint('ran')").printed
     scale_to_zero()
     kernel.run("%ray_init unknown\nimport ray, raylab_ext as raylab")
-    too_large = kernel.run("ref = ray.remote(num_gpus=10)(print).remote()")
+    too_large = kernel.run("ref = ray.remote(num_gpus=10)(lambda: 1).remote()")
     too_large.until_waiting("infeasible")
     too_large.cancel()
     kernel.run("%ray_init known --restart")

@@ -5,9 +5,10 @@ import re
 from playwright.sync_api import expect
 
 from tests.browser.conftest import browser  # noqa: F401 - it is a fixture
-from tests.support.lab import Lab
+from tests.support.lab import SCREENSHOTS, Lab
 from tests.support.waiting import until
 
+TOP_OF_PANEL = {"x": 33, "y": 28, "width": 250, "height": 440}
 TRAIN = """import os, socket
 import ray, raylab_ext as raylab
 ray.init()
@@ -38,7 +39,7 @@ def test_pick_wait_train_shrink_and_stop(browser, slurm, serve):  # noqa: F811
     panel.get_by_role("button", name="Start").click()
     nodes = panel.get_by_role("list", name="Nodes").get_by_role("listitem")
     expect(nodes).to_contain_text(["waits for other jobs to end", "ahead of it in the queue"])
-    lab.screenshot("slurm-waiting", panel)
+    lab.page.screenshot(path=SCREENSHOTS / "slurm-waiting.png", clip=TOP_OF_PANEL)
 
     free()
     expect(panel).to_contain_text("Running far", timeout=120_000)

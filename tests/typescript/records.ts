@@ -104,6 +104,11 @@ export function cluster(some: Partial<Cluster> = {}): Cluster {
     remote: false,
     private: false,
     progress: '',
+    expires_at: null,
+    size: '',
+    worker_nodes: [],
+    max_nodes: null,
+    autoscales: false,
     address: null,
     dashboard_url: null,
     resources: {},
@@ -138,6 +143,8 @@ export function profile(name: string, some: Partial<Profile> = {}): Profile {
     gpus: 0,
     gpu_memory: null,
     gpu_models: {},
+    sizes: [],
+    times: [],
     ...some
   };
 }

@@ -9,7 +9,8 @@ export class FakeSocket {
 
   deliver(update: Partial<Update>): void {
     const blank = { type: 'change', now: 0, clusters: null, selection: null, nodes: null };
-    this.onmessage?.({ data: JSON.stringify({ ...blank, cells: [], removed: [], ...update }) });
+    const lists = { cells: [], removed: [], changed_nodes: [], node_ids: null };
+    this.onmessage?.({ data: JSON.stringify({ ...blank, ...lists, ...update }) });
   }
 
   close(): void {

@@ -132,14 +132,16 @@ class CreatedProvider(Provider, Generic[Config]):
         profile.sizes, profile.times = config.offered_sizes(), offered_times(config.time)
         return profile
 
-    async def diagnose(self) -> Finding:
-        await self.check()
-        check, passed = f"Cluster {self.facts.profile}", []
+    async def diagnose(self) -> Finding | None:
+        check, passed = f"Cluster {self.request.settings.profile}", []
         try:
+            await self.check()
             await self._read_versions()
             async for sentence in self._checks():
                 passed.append(sentence)
         except RayLabError as error:
+            if error.code == "not_allowed":  # This server doesn't offer the profile.
+                return None
             return Finding(check=check, status="error", message=error.message, fix=error.hint)
         return Finding(check=check, status="ok", message=" ".join(passed))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from ...model.errors import RayLabError
 
@@ -10,21 +11,28 @@ Resource = dict[str, Any]
 RAY = "ray.io/v1"
 _TIMEOUT = 20
 _RBAC = "Give this account the Role on the page For platform teams."
+_locks: WeakKeyDictionary[Any, asyncio.Lock] = WeakKeyDictionary()
+"""Callers share kr8s's client, and a refusal makes it close the connections that others use."""
 
 
 class Kubernetes:
     def __init__(self, api: Any, namespace: str) -> None:
         self._api, self.namespace = api, namespace
+        self._lock = _locks.setdefault(api, asyncio.Lock())
 
     @classmethod
     async def connect(cls, context: str | None, namespace: str | None) -> Self:
         try:
+            import httpx
             import kr8s.asyncio
         except ImportError:
             hint = "Install raylab-ext[kubernetes] in the Jupyter server's environment."
             raise RayLabError("profile_unavailable", "KubeRay needs kr8s.", hint) from None
         try:
-            api = await kr8s.asyncio.api(context=context)
+            async with asyncio.timeout(_TIMEOUT):
+                api = await kr8s.asyncio.api(context=context)
+        except (httpx.HTTPError, kr8s.APITimeoutError, kr8s.ServerError, TimeoutError) as error:
+            raise _no_answer(error) from None
         except (ValueError, LookupError, OSError, RuntimeError) as error:
             message = f"There are no credentials for Kubernetes: {error}."
             hint = "Set KUBECONFIG for the Jupyter server, or give its pod a service account."
@@ -44,6 +52,7 @@ class Kubernetes:
         namespace = options.pop("namespace", self.namespace)
         try:
             async with (
+                self._lock,
                 asyncio.timeout(_TIMEOUT),
                 self._api.call_api(
                     method, version, namespace=namespace, url=path, **options
@@ -57,8 +66,7 @@ class Kubernetes:
             message = f"Kubernetes answered: {str(error).rstrip('.')}."
             raise RayLabError(code, message, _RBAC if status == 403 else "") from None
         except (httpx.HTTPError, kr8s.APITimeoutError, OSError) as error:
-            message = f"Kubernetes did not answer ({str(error) or 'it timed out'})."
-            raise RayLabError("cluster_unreachable", message) from None
+            raise _no_answer(error) from None
 
     async def list(self, plural: str, selector: str = "", version: str = "v1") -> list[Resource]:
         found = await self.call("GET", plural, version, params={"labelSelector": selector})
@@ -85,3 +93,8 @@ class Kubernetes:
         metadata = {"name": "head", "namespace": self.namespace}
         service = Service({"metadata": metadata, "spec": {"selector": labels}}, api=self._api)
         return service.portforward(port, "auto")
+
+
+def _no_answer(error: Exception) -> RayLabError:
+    message = f"Kubernetes did not answer ({str(error) or type(error).__name__})."
+    return RayLabError("cluster_unreachable", message, "Check the kubeconfig, and try again.")

@@ -27,9 +27,10 @@ def why_waiting(pod: Resource) -> str:
     message = message.partition(" no new claims")[0].strip(" .,")
     if not message:
         return "Kubernetes is scheduling it."
-    if lacking := re.findall(r"Insufficient ([\w./-]*\w)", message):
-        names = " or ".join("GPUs" if name.endswith("/gpu") else name for name in lacking)
-        return f"No machine has enough free {names} (Kubernetes: {message})."
+    if lacking := re.findall(r"(\d+) Insufficient ([\w./-]*\w)", message):
+        _, name = max(lacking, key=lambda pair: (int(pair[0]), pair[1].endswith("/gpu")))
+        what = "GPUs" if name.endswith("/gpu") else name
+        return f"It waits for a machine with enough free {what} (Kubernetes: {message})."
     return f"No machine can take it (Kubernetes: {message})."
 
 

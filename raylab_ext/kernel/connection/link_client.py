@@ -124,10 +124,17 @@ class LinkClient:
         log = logging.getLogger("raylab_ext")
         options = ServiceOptions(history=History(default_store(), 0, log))
         self.own_service = Service(Policy(), log, options=options)
+        # Unlike those of `atexit`, this function runs while thread pools still take work.
+        threading._register_atexit(self._release_machines, os.getpid())  # type: ignore[attr-defined]
         ours, theirs = socket.socketpair()
         streams = await asyncio.open_unix_connection(sock=theirs, limit=MAX_MESSAGE)
         self._tasks.append(asyncio.create_task(self.own_service.serve(*streams)))
         return ours
+
+    def _release_machines(self, pid: int) -> None:
+        """A local cluster ends with this process by itself, but a RayCluster would not."""
+        if self.own_service and pid == os.getpid():
+            self.submit(self.own_service.release_machines()).result()
 
 
 def _log_unless_exiting(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

@@ -15,9 +15,14 @@ def add_to_runtime_env(options: dict[str, Any], scratch: Path) -> str:
     Whatever the user's own `runtime_env` says comes first.
     """
     runtime_env = options["runtime_env"] = dict(options.get("runtime_env") or {})
-    variables = {name: value for name, value in changed_since_start().items() if value is not None}
+    changed = {name: value for name, value in changed_since_start().items() if value is not None}
+    # Ray would expand what follows a dollar sign, and has no way to escape one.
+    left_out = sorted(name for name, value in changed.items() if "$" in value)
+    variables = {name: value for name, value in changed.items() if name not in left_out}
     runtime_env["env_vars"] = {**variables, **runtime_env.get("env_vars", {})}
     sent = f"the {plural(len(variables), 'variable')} that it has set"
+    if left_out:
+        sent += f" (but not {', '.join(left_out)}, since Ray would expand the $)"
     if runtime_env.get("working_dir"):
         return f"Tasks get this notebook's working_dir, and {sent} so far."
     modules = modules_to_send(str(Path.cwd()))
