@@ -8,6 +8,7 @@ INSTALLED := $(VENV)/.installed
 BUNDLE := $(VENV)/.bundled
 SHARED := $(VENV)/share/jupyter/labextensions/raylab-ext
 PIP := $(VENV)/bin/python -m pip install --quiet
+GENERATE := RAYLAB_DESCRIBE_RECORDS=1 $(VENV)/bin/python scripts/generate.py
 
 .PHONY: lab test test-clusters half-1 half-2 bench wheel lint format generate lock
 
@@ -25,7 +26,8 @@ test: $(BUNDLE) wheel ## Run every test
 HALF := tests/browser tests/integration/test_existing.py tests/integration/test_jobs.py \
 	tests/integration/test_platform.py tests/integration/test_disruptions.py \
 	tests/integration/test_same_as_ray.py tests/integration/test_history.py \
-	tests/integration/test_without_panel.py tests/integration/scheduling
+	tests/integration/test_without_panel.py tests/integration/scheduling \
+	tests/integration/test_warm_workers.py
 PYTEST := scripts/isolated $(VENV)/bin/pytest --quiet --durations=10 $(PYTEST_ARGS)
 
 half-1:
@@ -56,7 +58,7 @@ lint: $(INSTALLED) ## Linters and type checkers
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 	$(VENV)/bin/npm run lint
-	$(VENV)/bin/python scripts/generate.py --check
+	$(GENERATE) --check
 
 format: $(INSTALLED)
 	$(VENV)/bin/ruff format
@@ -64,7 +66,7 @@ format: $(INSTALLED)
 	$(VENV)/bin/npm run format
 
 generate: $(INSTALLED) ## Derive the TypeScript types and the reference of records
-	$(VENV)/bin/python scripts/generate.py
+	$(GENERATE)
 
 lock: $(INSTALLED) ## Record the versions that are installed
 	$(VENV)/bin/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt

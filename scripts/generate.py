@@ -1,6 +1,7 @@
 """Derive `ui/wire.ts` and `docs/records.md` from the wire types. With `--check`, only compare."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,9 @@ from raylab_ext.model import wire
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "Generated from raylab_ext/model/wire.py by `make generate`."
+
+if "RAYLAB_DESCRIBE_RECORDS" not in os.environ:
+    sys.exit("Run this with `make generate`, or the records will have no descriptions.")
 
 Schema = dict[str, Any]
 

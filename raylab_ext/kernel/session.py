@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..link import messages
@@ -14,6 +15,7 @@ from ..link.messages import Message, Reply
 from ..model.errors import RayLabError
 from ..model.jobs import Submission
 from ..model.wire import Cluster, HistoryPage, Job, Update
+from ..worker.warm.libraries import FOR_SERIALIZATION
 from .connection.attachment import Attachment, Phase
 from .connection.handlers import Handlers
 from .connection.identity import identity, interpreter
@@ -160,6 +162,10 @@ class Session:
         try:
             with importing_ray():  # The head process imports it at the same time.
                 importlib.import_module(".connection.driver", __package__)
+                for name in FOR_SERIALIZATION:  # The first task would otherwise wait for these.
+                    if not answer.done():
+                        with suppress(ImportError):
+                            importlib.import_module(name)
             reply = _wait_for(answer, lambda: show(self._handlers.progress))
         finally:
             answer.cancel()

@@ -3,9 +3,14 @@
 This is their one definition: `make generate` derives `ui/wire.ts` and `docs/records.md` from it.
 """
 
+import os
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+# Reading the fields' docstrings would double the time to import RayLab, and only the generator
+# needs them.
+_HAS_DESCRIPTIONS = "RAYLAB_DESCRIBE_RECORDS" in os.environ
 
 TaskState = Literal["waiting", "running", "finished", "failed", "cancelled"]
 Reason = Literal["busy", "infeasible", "dependency", "actor", "starting", "scaling", "unknown"]
@@ -15,7 +20,7 @@ HolderForm = Literal["task", "actor", "job", "placement_group", "actor_group", W
 
 class Record(BaseModel):
     model_config = ConfigDict(
-        use_attribute_docstrings=True,
+        use_attribute_docstrings=_HAS_DESCRIPTIONS,
         json_schema_serialization_defaults_required=True,
         defer_build=True,
     )
@@ -23,7 +28,7 @@ class Record(BaseModel):
 
 class Request(BaseModel):
     model_config = ConfigDict(
-        use_attribute_docstrings=True, extra="forbid", strict=True, defer_build=True
+        use_attribute_docstrings=_HAS_DESCRIPTIONS, extra="forbid", strict=True, defer_build=True
     )
 
 

@@ -66,6 +66,7 @@ def watch_variables(
     """Follow the thread counts, and warn of any other variable that is set too late."""
     original, job_id = os._Environ.__setitem__, os.environ.get("RAY_JOB_ID", "")
     warned: set[str] = set()
+    latest: list[str] = []
 
     def check(name: str) -> None:
         reader = imports.readers.get(name) or native_reader(name, packages)
@@ -80,12 +81,17 @@ def watch_variables(
             )
 
     def write(environ: Any, name: Any, value: Any) -> None:
+        if name in THREAD_VARIABLES:
+            original(environ, name, value)
+            # Ray sets one of these for every task, mostly to the same value.
+            if latest != [name, value]:
+                latest[:] = name, value
+                pools.resize()
+            return
         is_new = environ.get(name) != value
         original(environ, name, value)
-        with suppress(Exception):
-            if name in THREAD_VARIABLES:
-                pools.resize()
-            elif is_new:
+        if is_new:
+            with suppress(Exception):
                 check(name)
 
     os._Environ.__setitem__ = write  # type: ignore[method-assign]

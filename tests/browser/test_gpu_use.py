@@ -1,0 +1,37 @@
+"""A cell's GPU figures, its advice and its timeline, from the stand-in driver."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.support.lab import Lab
+from tests.support.server import Server
+
+CELL = """import os, time, ray
+ray.init(num_cpus=4)
+
+@ray.remote(num_gpus=1)
+def embed(load):
+    with open(os.environ["FAKE_NVML"], "r+") as card:
+        card.write(f"NVIDIA A100;81920;0;{os.getpid():07};{load:02};3200")
+    time.sleep(4)
+
+refs = [embed.remote(load) for load in (12, 30, 8, 20)]"""
+
+
+def test_figures_advice_and_timeline(browser, driver, tmp_path):
+    driver.install("NVIDIA A100;81920;0;0;0;0")
+    with Server(tmp_path, env=driver.env) as server:
+        lab = Lab(browser, server)
+        lab.open_new("demo.ipynb", embed=CELL)
+        lab.run("embed")
+        strip = lab.strip_of("def embed")
+        figures = r"4 finished · .* GPU time 1\d s · busy \d\d % · peak 3.1 GB of 80 GB"
+        expect(strip).to_contain_text(re.compile(figures), timeout=120_000)
+        expect(strip.locator("[data-code=gpu_oversized]")).to_contain_text("With num_gpus=0.")
+        strip.get_by_role("button", name="Details of embed").click()
+        strip.get_by_role("tab", name="Timeline").click()
+        expect(strip.get_by_role("img", name="Utilization")).to_be_visible()
+        lab.screenshot("gpu-use", strip)
+        lab.close()
+        assert lab.errors == []
