@@ -17,6 +17,8 @@ from .patches import Patches, optional
 T = TypeVar("T")
 
 _CONNECTION_ATTEMPTS = 10
+_SIGNS_OF_A_DEAD_PROCESS = ("Starting Ray client server failed", "ZombieProcess", "NoSuchProcess")
+"""The last two come from a process that dies just as the client server looks at it."""
 
 
 def connection() -> Any:
@@ -38,7 +40,7 @@ def connect_with_retries(connect: Callable[[], T]) -> T:
             try:
                 return connect()
             except ConnectionAbortedError as error:
-                if "Starting Ray client server failed" not in str(error):
+                if not any(sign in str(error) for sign in _SIGNS_OF_A_DEAD_PROCESS):
                     raise
                 ray.util.disconnect()
         return connect()

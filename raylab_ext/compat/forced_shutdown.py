@@ -50,6 +50,9 @@ class _NoCoreWorker(RayLabError, AttributeError):
     """Ray's finalizers ask for the core worker with `hasattr`, and must get False."""
 
 
+_NoCoreWorker.__name__ = RayLabError.__name__  # A kernel reports an error under this name.
+
+
 def refuse_calls(reason: str, hint: str) -> None:
     """Make calls to Ray raise until the next `ray.init`. Ray would silently start a new cluster."""
     allow_calls()

@@ -6,15 +6,14 @@ from playwright.sync_api import expect
 
 from tests.support.lab import Lab
 from tests.support.server import Server
+from tests.support.waiting import until
 
-CELL = """import os, time, ray
-ray.init(num_cpus=4)
-
-@ray.remote(num_gpus=1)
+INIT = "import os, time, ray\nray.init(num_cpus=4);"
+CELL = """@ray.remote(num_gpus=1)
 def embed(load):
     with open(os.environ["FAKE_NVML"], "r+") as card:
         card.write(f"NVIDIA A100;81920;0;{os.getpid():07};{load:02};3200")
-    time.sleep(4)
+    time.sleep(6)
 
 refs = [embed.remote(load) for load in (12, 30, 8, 20)]"""
 
@@ -23,10 +22,12 @@ def test_figures_advice_and_timeline(browser, driver, tmp_path):
     driver.install("NVIDIA A100;81920;0;0;0;0")
     with Server(tmp_path, env=driver.env) as server:
         lab = Lab(browser, server)
-        lab.open_new("demo.ipynb", embed=CELL)
+        lab.open_new("demo.ipynb", init=INIT, embed=CELL)
+        lab.run("init")
+        until(lambda: server.cluster and server.cluster["work_is_known"])
         lab.run("embed")
         strip = lab.strip_of("def embed")
-        figures = r"4 finished · .* GPU time 1\d s · busy \d\d % · peak 3.1 GB of 80 GB"
+        figures = r"4 finished · .* GPU time \d\d s · busy \d\d % · peak 3.1 GB of 80 GB"
         expect(strip).to_contain_text(re.compile(figures), timeout=120_000)
         expect(strip.locator("[data-code=gpu_oversized]")).to_contain_text("With num_gpus=0.")
         strip.get_by_role("button", name="Details of embed").click()

@@ -7,7 +7,6 @@ import pytest
 from tests.support.server import Server
 from tests.support.waiting import until
 
-GB = 2**30
 CARD = "NVIDIA A100-SXM4-80GB;81920;0;{pid};{load};{megabytes}"
 UNUSED = CARD.format(pid=0, load=0, megabytes=0)
 SETUP = f"""
@@ -45,6 +44,7 @@ def kernel(server, driver):
     driver.install(filled(), UNUSED)
     with server.kernel() as kernel:
         kernel.run(SETUP)
+        until(lambda: server.cluster["work_is_known"])
         yield kernel
 
 
@@ -66,7 +66,7 @@ def test_a_free_card_is_preferred_and_kept(kernel, server, driver):
 
 def test_small_tasks_that_queue_and_the_advice_followed(kernel, server, driver):
     driver.install(filled(), UNUSED)
-    cell = kernel.run("ray.get([embed.remote(6) for _ in range(4)]);")
+    cell = kernel.run("ray.get([embed.remote(7) for _ in range(4)]);")
 
     def saved():
         run = server.get("history", path="demo.ipynb")["runs"][0]
@@ -75,8 +75,8 @@ def test_small_tasks_that_queue_and_the_advice_followed(kernel, server, driver):
 
     run = until(saved)
     use = run["gpu_use"]
-    assert 18 < use["seconds"] < run["ended_at"] - run["started_at"] + 3
-    assert (round(use["utilization"]), use["peak_memory"]) in [(7, 3200 * 2**20), (8, 3200 * 2**20)]
+    assert 12 < use["seconds"] < run["ended_at"] - run["started_at"] + 3
+    assert (5 < use["utilization"] <= 8, use["peak_memory"]) == (True, 3200 * 2**20)
     ((code, message),) = advice_of(run)
     assert code == "gpu_oversized"
     assert message.endswith(

@@ -102,7 +102,7 @@ function Utilization(props: { curve?: Curve; start: number; length: number }): R
       aria-label={`Utilization, ${Math.round(mean)} % on average`}
     >
       {values.map((value, index) => {
-        const width = Math.min(longest, gaps[index - 1] ?? longest);
+        const width = Math.min(longest, gaps[index - 1] ?? longest / 2);
         const x = steps[index]! - start - width;
         return <rect key={index} x={x} y={100 - value} width={width} height={value} />;
       })}

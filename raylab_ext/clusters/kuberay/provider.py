@@ -262,7 +262,8 @@ class KubeRayProvider(CreatedProvider[KubeRayConfig]):
         await connection.check()
         try:
             await connection.start(ClusterCallbacks())
-            self._check_versions(connection)
+            if not self._found:  # One that is taken over may be for another environment.
+                self._check_versions(connection)
         except BaseException:
             await connection.stop()
             raise

@@ -114,6 +114,6 @@ def main() -> None:
     try:
         server.load("ray")
         run = server.serve()
-    except ConnectionError:  # The supervisor has no more use for it, or the launcher has given up.
+    except OSError:  # The supervisor has no more use for it, or the launcher has given up.
         os._exit(0)
     run()

@@ -129,10 +129,8 @@ class Handle:
             return None
 
     def close(self) -> None:
-        if not (self.is_gone or self.has_failed):
-            _kill(self._pid)
         self.is_gone = True
-        self._control.close()
+        _end(self._control, self._pid)
         self._changed.notify_all()
 
     def _conflict(self, contents: Contents, demand: Demand) -> str | None:
@@ -163,7 +161,7 @@ class Handle:
                 self.is_ready = True
             elif not self.is_gone:
                 log.warning("Workers of %s start cold: %s", self._python, hazard)
-                _kill(self._pid)
+                _end(self._control, self._pid)
                 self.has_failed = True
             self._changed.notify_all()
         while contents and self._import_next():
@@ -192,8 +190,7 @@ class Handle:
             else:
                 log.info("%s is left out: %s.", module, hazard or conflict)
                 self._left_out.add((job_id if contents else None, module))
-            _kill(pid)
-            control.close()
+            _end(control, pid)
             self._drop_wishes({module} if hazard else self._contents.modules, (job_id, module))
             self._changed.notify_all()
         return True
@@ -223,6 +220,11 @@ def _read_report(
     return Contents(environ, readers, changes, stamps, packages, modules), None
 
 
-def _kill(pid: int) -> None:
-    with suppress(ProcessLookupError):
+def _end(control: socket.socket, pid: int) -> None:
+    """Kill a fork server, unless it has exited, since its pid may then be another process's."""
+    with control, suppress(OSError):
+        control.setblocking(False)
+        with suppress(BlockingIOError):
+            if not control.recv(1, socket.MSG_PEEK):
+                return
         os.kill(pid, signal.SIGKILL)
