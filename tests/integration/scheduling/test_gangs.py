@@ -74,8 +74,9 @@ def test_a_gang_that_is_cancelled_while_ray_places_it_is_removed_afterwards(kern
 import psutil
 ranks = raylab.distributed(gpus=3)(lambda: os.environ["RANK"])
 ray.get(raylab.distributed(cpus=1)(lambda: 0).remote())
-pid = ray.remote(label_selector={"ray.io/node-id": large})(lambda: os.getppid()).remote()
-raylet = psutil.Process(ray.get(pid))
+cold = {"env_vars": {"RAYLAB_WARM_WORKERS": "0"}}  # A cold worker's parent is its raylet.
+parent = ray.remote(label_selector={"ray.io/node-id": large}, runtime_env=cold)(lambda: os.getppid())
+raylet = psutil.Process(ray.get(parent.remote()))
 assert raylet.name() == "raylet"
 def states():
     return {group["state"] for group in ray.util.placement_group_table().values()}
@@ -179,7 +180,8 @@ Path("devices/torch.py").write_text(
     "import types; given = []; "
     "cuda = types.SimpleNamespace(is_available=lambda: True, set_device=given.append)"
 )
-@raylab.distributed(gpus=2, label_selector={"ray.io/node-id": large})
+cold = {"env_vars": {"RAYLAB_WARM_WORKERS": "0"}}  # A warm worker may have the real torch.
+@raylab.distributed(gpus=2, label_selector={"ray.io/node-id": large}, runtime_env=cold)
 def device():
     import sys
     sys.path.insert(0, "devices")
