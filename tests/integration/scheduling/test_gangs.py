@@ -75,8 +75,8 @@ import psutil
 ranks = raylab.distributed(gpus=3)(lambda: os.environ["RANK"])
 ray.get(raylab.distributed(cpus=1)(lambda: 0).remote())
 cold = {"env_vars": {"RAYLAB_WARM_WORKERS": "0"}}  # A cold worker's parent is its raylet.
-parent = ray.remote(label_selector={"ray.io/node-id": large}, runtime_env=cold)(lambda: os.getppid())
-raylet = psutil.Process(ray.get(parent.remote()))
+pid = ray.remote(label_selector={"ray.io/node-id": large}, runtime_env=cold)(lambda: os.getppid())
+raylet = psutil.Process(ray.get(pid.remote()))
 assert raylet.name() == "raylet"
 def states():
     return {group["state"] for group in ray.util.placement_group_table().values()}
