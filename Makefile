@@ -34,7 +34,7 @@ half-1:
 	$(PYTEST) $(HALF)
 
 half-2:
-	$(PYTEST) $(addprefix --ignore=,$(HALF))
+	$(PYTEST) tests/unit tests/integration $(addprefix --ignore=,$(HALF))
 
 # Every process, mount and host that these tests create ends with the shell that runs them.
 test-clusters: $(BUNDLE) ## Test Slurm, SSH and KubeRay. This needs root

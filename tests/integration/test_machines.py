@@ -198,7 +198,9 @@ def test_gpu_readings_and_processes(new_server, driver):
 
         def gpus():
             found = server.get("queue")["nodes"][0]["gpus"]
-            assert all(gpu["reading"]["processes"] and gpu["holders"] for gpu in found)
+            assert found
+            assert all(gpu["reading"] and gpu["holders"] for gpu in found)
+            assert all(gpu["reading"]["processes"] for gpu in found)
             return found
 
         first, second = until(gpus)
