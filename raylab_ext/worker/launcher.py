@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .warm import channel
-from .warm.client import start_warm
+from .warm.client import SWITCH_VARIABLE, start_warm
 
 START = str(Path(__file__).with_name("start.py"))
 DIRECTORY_VARIABLE = "RAY_RAYLAB_DIRECTORY"
@@ -95,7 +95,8 @@ def main() -> None:
     else:
         program = ["observer"]  # A profiler, for one, must see the worker's own process.
     arguments = [ray_launcher, START, *program, *arguments, _CONTEXT + json.dumps(context)]
-    if not start_warm(directory, python, arguments, environ, is_worker=False):
+    is_cold = (context.get("env_vars") or {}).get(SWITCH_VARIABLE) == "0"
+    if is_cold or not start_warm(directory, python, arguments, environ, is_worker=False):
         _become(sys.executable, arguments, environ)
 
 

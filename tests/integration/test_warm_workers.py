@@ -139,6 +139,7 @@ def test_a_warm_worker_is_like_a_cold_one(kernel, server, options):
     seen = [kernel.value(f"run(describe, cold={cold}, {options})") for cold in (False, True)]
     (is_warm, warm), (is_cold_warm, cold) = seen
     assert (is_warm, is_cold_warm) == (True, False)
+    assert not kernel.value(f"run(is_forked, cold=True, {options})")
     assert warm.pop("environ") == cold.pop("environ")
     assert warm == cold
 
