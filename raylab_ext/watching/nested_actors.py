@@ -11,7 +11,7 @@ from .kernel import AttachedKernel
 from .nested_tasks import NestedTasks
 from .other_work import is_of_serve
 
-_ACTORS_PER_POLL, _TRIES_PER_ACTOR = 10, 8
+_ACTORS_PER_POLL = 10
 
 
 class NestedActors:
@@ -23,7 +23,8 @@ class NestedActors:
         self._kernel = kernel
         self._nested_tasks = nested_tasks
         self._dashboard = dashboard
-        self._tries: dict[str, int] = {}
+        self._tries: dict[str, tuple[float, float]] = {}
+        """For each actor whose run is unknown, the times of the first try and of the next."""
         self._updated_at = 0.0
 
     async def update(
@@ -66,15 +67,19 @@ class NestedActors:
 
     async def _trace(self, actors: Sequence[Row]) -> None:
         """Find each actor's run through its creation task, which Ray lists late or never."""
-        self._tries = {row["actor_id"]: self._tries.get(row["actor_id"], 0) for row in actors}
-        due = [
+        unknown = [
             row["actor_id"]
             for row in actors
-            if row["state"] == "ALIVE" and self._tries[row["actor_id"]] < _TRIES_PER_ACTOR
+            if row["state"] == "ALIVE"
             if not self._nested_tasks.known_run(creation_task_id(row["actor_id"]))
         ]
-        for id_ in due[:_ACTORS_PER_POLL]:
-            self._tries[id_] += 1
+        now = time.monotonic()
+        self._tries = {id_: self._tries.get(id_, (now, now)) for id_ in unknown}
+        due = sorted((at, id_) for id_, (_, at) in self._tries.items() if at <= now)
+        for _, id_ in due[:_ACTORS_PER_POLL]:
+            # The pauses grow, so an actor that Ray never lists costs less and less.
+            first = self._tries[id_][0]
+            self._tries[id_] = first, now + (now - first) / 2
             creation = await self._dashboard.task(creation_task_id(id_))
             if creation and self._nested_tasks.has_parent(creation):
                 await self._nested_tasks.runs_of([creation])
