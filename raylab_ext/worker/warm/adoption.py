@@ -28,8 +28,13 @@ def copy_process_settings(launcher: int) -> None:
     status = dict(
         line.split(":", 1) for line in Path(f"/proc/{launcher}/status").read_text().splitlines()
     )
-    if not int(status["SigIgn"], 16) >> (signal.SIGCHLD - 1) & 1:
+    if signal.SIGCHLD not in _signals(status["SigIgn"]):
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, _signals(status["SigBlk"]))
+
+
+def _signals(mask: str) -> set[int]:
+    return {number for number in signal.valid_signals() if int(mask, 16) >> (number - 1) & 1}
 
 
 def set_environ(wanted: Mapping[str, str]) -> None:
