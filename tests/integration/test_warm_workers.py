@@ -180,6 +180,9 @@ def test_unsafe_modules_are_left_out_and_still_work(kernel, server):
 def test_a_variable_that_a_task_sets_before_its_import(kernel):
     kernel.run("def mode():\n    import lightning\n    return lightning.MODE")
     until(lambda: kernel.value("run(preloaded, 'lightning')"))
+    # This leaves an idle worker that has the library. Each miss ends a worker that lacks it.
+    stay = "ray.get(ray.remote(preloaded).remote('lightning')) or run(int)"
+    until(lambda: kernel.value(stay))
     kernel.run("""
 def set_mode():
     os.environ["LIGHTNING_MODE"] = "fast"
@@ -200,7 +203,7 @@ def cache(name):
     until(lambda: kernel.value("run(preloaded, 'datasets')"))
     first = kernel.run("run(cache, 'DATA_CACHE')")
     until(lambda: "DATA_CACHE was set after datasets had been preloaded" in first.printed)
-    assert kernel.value("run(cache, 'DATA_CACHE')") == "/here"
+    until(lambda: kernel.value("[run(cache, 'DATA_CACHE')]") == ["/here"])
 
 
 def test_an_upgrade_is_picked_up_and_the_users_own_module_comes_first(kernel, server, packages):

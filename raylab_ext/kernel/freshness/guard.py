@@ -127,8 +127,8 @@ class OldCodeGuard:
         if has_new_state and self._workers:
             self._workers.set_state(state)
         self._state = state
-        if self._preloading:
-            self._preloading.announce_news(state.path_first)
+        if self._workers and self._preloading and self._preloading.announce_news(state.path_first):
+            self._workers.replace()
         if must_scan or has_new_state:
             self._list_sent_modules()
         has_news = (self._files.is_scan_due() or must_scan) and self._scan()

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...worker.generations import JobFiles, is_installed
-from ...worker.warm.client import SWITCH_VARIABLE, announce
+from ...worker.warm.client import SOCKET_FILE, SWITCH_VARIABLE, announce
 from ...worker.warm.libraries import PRELOADABLE
 
 _IMPORT = re.compile(
@@ -67,13 +67,22 @@ class Preloading:
         self._modules |= imported_libraries(source)
         self._variables |= variables_set_in_functions(source)
 
-    def announce_news(self, path: list[str]) -> None:
-        """With no news this takes under a microsecond, so it can precede each submission."""
+    def announce_news(self, path: list[str]) -> bool:
+        """Returns whether an idle worker may have preloaded a library that it now shouldn't have.
+
+        With no news this takes under a microsecond, so it can precede each submission.
+        """
         if len(sys.modules) != self._module_count:
             self._read_modules()
         if (known := (len(self._modules), len(self._variables))) == self._announced:
-            return
-        self._announced, origin = known, None
+            return False
+        has_new_variables = self._announced is not None and self._announced[1] != known[1]
+        self._announced = known
+        self._announce(path)
+        return has_new_variables and Path(self._directory, SOCKET_FILE).exists()
+
+    def _announce(self, path: list[str]) -> None:
+        origin = None
         if self._file:
             wishes = {"modules": [*self._modules], "variables": [*self._variables]}
             self._file.with_suffix(".new").write_text(json.dumps(wishes))

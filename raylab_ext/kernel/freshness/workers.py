@@ -89,15 +89,19 @@ class Workers:
         suspects = self._imported if files_have_changed else imported
         if self._files.installed != self._installed or any(self._is_old(*s) for s in suspects):
             self._installed, self._imported = self._files.installed, set()
-            self._begin(self.generation._replace(code=self.generation.code + 1))
+            self.replace()
         return self._read_actors()
 
     def assume_imported(self, paths: Iterable[str]) -> None:
         """Workers on other machines log no imports here, so a change to any of these counts."""
         sent = {(path, self._files.add(path)) for path in paths}
         if self._sent not in (None, sent):
-            self._begin(self.generation._replace(code=self.generation.code + 1))
+            self.replace()
         self._sent = sent
+
+    def replace(self) -> None:
+        """Have the tasks that are submitted from now on run in new workers."""
+        self._begin(self.generation._replace(code=self.generation.code + 1))
 
     def old_actors(self, state: ProcessState) -> dict[str, Changes]:
         """Return what has changed of all that each live actor has used, by the actor's id."""
