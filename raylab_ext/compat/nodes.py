@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import psutil
 import ray
 from ray._private import accelerators, ray_constants
-from ray._private.node import Node as RayNode
 from ray._private.parameter import RayParams
 from ray._private.resource_isolation_config import ResourceIsolationConfig
 from ray._private.state import GlobalState
 
 from ..model.plan import NodePlan, Plan
 from ..model.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL, Node
-from ..worker import launcher
+from ..worker import launcher, ports
+from ..worker.quick_node import QuickNode
 from . import autoscaling, prints
 from .cluster_state import read_nodes, read_placement_groups
 from .patches import Patches
@@ -27,11 +27,18 @@ _LOOPBACK = "127.0.0.1"
 _LOCAL_ONLY = ("127.", "fe80:")
 # Ray reports task events once a second, which the strips would show as lag. The system config
 # reaches drivers too, which an environment variable would not.
-_SYSTEM_CONFIG = {"task_events_report_interval_ms": 100}
+_SYSTEM_CONFIG = {
+    "task_events_report_interval_ms": 100,
+    # The first `runtime_env` may be asked for before its agent has started.
+    "agent_manager_retry_interval_ms": 100,
+    # A raylet may be ready before its own object store, and would try again only after a second.
+    "raylet_client_connect_timeout_milliseconds": 20,
+    "raylet_client_num_connect_attempts": 500,
+}
 _ESSENTIAL = {"gcs_server": "GCS", "raylet": "raylet"}
 
 
-class _LateDashboardNode(RayNode):  # type: ignore[misc]
+class _LateDashboardNode(QuickNode):
     """Ray starts its monitor and its dashboard before the raylet. Work needn't wait for them."""
 
     def start_monitor(self) -> None:
@@ -94,7 +101,7 @@ class LocalNodes:
                 patches.set(manager, "get_current_node_accelerator_type", lambda: node.gpu_type)
             options = {"shutdown_at_exit": False, "spawn_reaper": False}
             if position:
-                started = RayNode(parameters, **options)
+                started = QuickNode(parameters, **options)
             else:
                 # Without `ray_init_cluster`, Ray would send a report that usage stats are off.
                 started = _LateDashboardNode(
@@ -114,6 +121,8 @@ class LocalNodes:
             )
 
     def start_dashboard(self) -> str:
+        # Jobs need the agent, and until it has started, the first task needs the CPUs.
+        self._nodes[0].wait_for_agent()
         # Even with usage reporting off, the dashboard calls the clouds' metadata addresses to
         # learn where it runs, unless its home directory holds a cluster configuration.
         home = self._directory / "dashboard-home"
@@ -221,15 +230,10 @@ class LocalNodes:
 
 
 def _reserve_dashboard_port(port: int) -> socket.socket:
-    """Bind the port without listening, so that no other process is given it as a free one."""
-    reservation = socket.socket()
-    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
-        reservation.bind((_LOOPBACK, port))
+        return ports.reserve(_LOOPBACK, port)
     except OSError as error:
-        reservation.close()
         raise ValueError(f"dashboard_port={port} can't be used: {error.strerror}") from None
-    return reservation
 
 
 def _machine_addresses() -> list[str]:

@@ -19,6 +19,12 @@ import ray, subprocess
 start = lambda: subprocess.check_output("setsid sleep 600 >/dev/null 2>&1 & echo $!", shell=True)
 int(ray.get(ray.remote(start).remote()))
 """
+SLOW_AGENTS = """
+import os, sys, time
+if any(part.endswith(("/agent.py", "/agent/main.py")) for part in sys.orig_argv):
+    while not os.path.exists({gate!r}):
+        time.sleep(0.05)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -133,6 +139,18 @@ def test_a_start_can_be_interrupted_or_stopped(server):
             until(lambda: server.cluster is None)
             assert not any(map(is_alive, processes))
             assert not directory.exists()
+
+
+def test_tasks_run_before_rays_agents_have_started(new_server, tmp_path):
+    gate = tmp_path / "gate"
+    (tmp_path / "sitecustomize.py").write_text(SLOW_AGENTS.format(gate=str(gate)))
+    kernel = new_server(env={"PYTHONPATH": str(tmp_path)}).kernel()
+    kernel.run("%ray_init")
+    assert kernel.value(PING) == "pong"
+    kernel.run("ref = ray.remote(runtime_env={'env_vars': {'A': 'b'}})(lambda: 1).remote()")
+    assert kernel.value("ray.wait([ref], timeout=1)[0]") == []
+    gate.touch()
+    assert kernel.value("ray.get(ref)") == 1
 
 
 def test_a_failed_start_shows_its_cause_and_leaves_nothing(server):

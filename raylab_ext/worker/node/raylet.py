@@ -38,8 +38,9 @@ def start(welcome: dict[str, Any], directory: Path, own_address: str) -> Any:
         socket.create_connection((host, int(port)), 5).close()
     except OSError:
         raise ConnectionError(f"It can't reach the head at {host}, port {port}.") from None
-    from ray._private.node import Node
     from ray._private.parameter import RayParams
+
+    from ..quick_node import QuickNode
 
     labels = dict(welcome["labels"])
     if welcome["gpus"] and (sizes := [gpu["memory"] for gpu in visible_gpus()]) and all(sizes):
@@ -58,7 +59,7 @@ def start(welcome: dict[str, Any], directory: Path, own_address: str) -> Any:
         setup_worker_path=START,
         dashboard_agent_listen_port=0,
     )
-    return Node(parameters, shutdown_at_exit=False)
+    return QuickNode(parameters, shutdown_at_exit=False)
 
 
 def _slurm_memory() -> int | None:
