@@ -6,6 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 INSTALLED := $(VENV)/.installed
 BUNDLE := $(VENV)/.bundled
+OLDEST_RAY := $(VENV)/oldest-ray/site-packages
 SHARED := $(VENV)/share/jupyter/labextensions/raylab-ext
 PIP := $(VENV)/bin/python -m pip install --quiet
 GENERATE := RAYLAB_DESCRIBE_RECORDS=1 $(VENV)/bin/python scripts/generate.py
@@ -16,7 +17,7 @@ lab: $(BUNDLE) ## Open the example in JupyterLab
 	$(VENV)/bin/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) \
 		--ServerApp.root_dir=. $(LAB_ARGS) examples/hello_ray.ipynb
 
-test: $(BUNDLE) wheel ## Run every test
+test: $(BUNDLE) $(OLDEST_RAY) wheel ## Run every test
 	scripts/system-tools
 	$(VENV)/bin/python scripts/fetch_model.py
 	$(VENV)/bin/npm test
@@ -79,6 +80,9 @@ $(INSTALLED): pyproject.toml constraints.txt package-lock.json $(wildcard etc/*/
 	$(VENV)/bin/npm ci
 	$(PIP) --constraint constraints.txt --no-build-isolation --editable '.[kubernetes,torch]'
 	touch $@ $(BUNDLE)
+
+$(OLDEST_RAY): | $(INSTALLED)
+	$(PIP) --no-deps --target $@ ray==2.52.0
 
 # Installing builds the bundle too, so this is for later changes.
 $(BUNDLE): $(shell find src ui -type f) | $(INSTALLED)

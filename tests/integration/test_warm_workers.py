@@ -133,7 +133,8 @@ def test_a_warm_worker_is_like_a_cold_one(kernel, server, options):
     (server.root / "shipped" / "data.txt").write_text("shipped")
     kernel.run(
         "from ray._private.runtime_env.working_dir import upload_working_dir_if_needed as upload\n"
-        "uploaded = upload({'working_dir': 'shipped'}, include_gitignore=False)['working_dir']"
+        "options = {} if ray.__version__ < '2.53' else {'include_gitignore': False}\n"
+        "uploaded = upload({'working_dir': 'shipped'}, **options)['working_dir']"
     )
     until(lambda: kernel.value(f"run(preloaded, {options})"))
     seen = [kernel.value(f"run(describe, cold={cold}, {options})") for cold in (False, True)]

@@ -18,7 +18,7 @@ from typing import Any
 from .. import observer
 from ..generations import is_top_of_package
 from ..launcher import DIRECTORY_VARIABLE
-from . import adoption, channel, client, safety
+from . import adoption, channel, client, older_ray, safety
 from .importing import Imports
 from .libraries import PRELOADABLE
 from .threads import SINGLE_THREADED, ThreadPools
@@ -42,6 +42,8 @@ class ForkServer:
         if hazard:
             channel.send(self._control, {"hazard": hazard})
             os._exit(0)
+        if older_ray.is_imported():
+            self._imports.readers[older_ray.JOB_VARIABLE] = "ray"
         self._packages = frozenset(name.partition(".")[0] for name in sys.modules)
         self._top_files = list(filter(is_top_of_package, self._imports.stamps))
         gc.freeze()  # Collecting would copy the pages that the workers share.
@@ -97,6 +99,8 @@ class ForkServer:
     def _prepare_worker(self, job_id: str) -> None:
         directory = os.environ[DIRECTORY_VARIABLE]
         adoption.reset_ray()
+        if older_ray.is_imported():
+            older_ray.exit_with_raylet()
         adoption.reseed(self._imports)
         adoption.watch_variables(self._imports, self._pools, directory, self._packages)
         reporter = adoption.ImportReporter(
@@ -107,6 +111,8 @@ class ForkServer:
 
 def main() -> None:
     gc.disable()
+    # This process may serve several raylets, so Ray is given a process that never ends.
+    os.environ[older_ray.RAYLET_VARIABLE] = "1"
     if not sys.flags.safe_path:
         ray: Any = importlib.util.find_spec("ray")
         sys.path[0] = os.path.join(os.path.dirname(ray.origin), "_private", "workers")

@@ -22,8 +22,10 @@ from . import channel
 from .client import SILENCE_TIMEOUT, SOCKET_FILE, WAIT
 from .handle import Demand, Handle, Job, log
 from .libraries import PRELOADABLE
+from .older_ray import JOB_VARIABLE
 
 LOG_FILE = "warm-workers.log"
+_FIRST_JOB = "01000000"
 _MAX_SERVERS = 4
 _MAX_WAIT = 20  # The raylet gives a worker 60 seconds to start.
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
@@ -63,7 +65,8 @@ class Supervisor:
 
     def prepare(self) -> None:
         """The cluster's first driver most likely has the same Python and variables as its head."""
-        origin = {"python": sys.executable, "environ": dict(os.environ), "cwd": "/", "path": []}
+        environ = {**os.environ, JOB_VARIABLE: _FIRST_JOB}
+        origin = {"python": sys.executable, "environ": environ, "cwd": "/", "path": []}
         with self._changed:
             demand = self._demand("", origin)
             self._servers.append(Handle(demand, self._changed))
@@ -79,6 +82,7 @@ class Supervisor:
             if origin := message["origin"]:
                 directory = os.environ[DIRECTORY_VARIABLE]
                 environ = worker_environ(directory, dict(os.environ), origin["environ"])
+                environ[JOB_VARIABLE] = message["job"]
                 demand = self._demand(message["job"], {**origin, "environ": environ})
             if demand and (server := self._server_for(demand, must_check_files=True)):
                 server.preload(demand)
