@@ -45,18 +45,18 @@ class GpuMeter:
     ) -> None:
         """Call this after each poll. A reading that it has seen before is not counted again."""
         owners = _Owners(kernels)
-        self._count_time(holdings, owners)
+        await self._count_time(holdings, owners)
         self._have_saved(kernels)
         if sampled_at != self._sampled_at:
             self._sampled_at = sampled_at
             await self._read(nodes, holdings, owners, {k.pid: k.work for k in kernels})
 
-    def _count_time(self, holdings: Sequence[Holding], owners: "_Owners") -> None:
+    async def _count_time(self, holdings: Sequence[Holding], owners: "_Owners") -> None:
         """A placement group's time covers the work inside it."""
         now = time.monotonic()
         elapsed = now - self._counted_at
         on_gpus = [holding for holding in holdings if holding.holder.resources.get("GPU")]
-        owned = [(holding, owner.meter) for holding in on_gpus if (owner := owners.of(holding))]
+        owned = [(h, owner.meter) async for h in in_turns(on_gpus) if (owner := owners.of(h))]
         meters = {holding.id: meter for holding, meter in owned}
         for holding, meter in owned:
             if meters.get(holding.placement_group or "") is not meter:
@@ -81,7 +81,7 @@ class GpuMeter:
         notebooks: Mapping[int, KernelWork],
     ) -> None:
         by_label = defaultdict(list)
-        for holding in holdings:
+        async for holding in in_turns(holdings):
             for label in holding.gpus:
                 by_label[label].append((holding, owners.of(holding)))
         cards = [(node, gpu) for node in nodes for gpu in node.gpus if gpu.reading]
