@@ -4,11 +4,13 @@ import inspect
 import re
 import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import ray
 
 from tests.support.server import Server, free_ports
+from tests.support.waiting import until
 
 SETUP = """
 import logging, os, subprocess, sys, time
@@ -153,6 +155,8 @@ def test_a_notebook_cannot_tell(servers, name):
             printed += "".join(ours.displays()) + ours.printed
         for kernel in kernels:
             kernel.run("ray.shutdown()")
+        # A cluster that is the notebook's own writes its logs there until it has stopped.
+        until(lambda: not any(Path(directory).glob("raylab-*")))
     assert servers[0].cluster is None
     if name != "mistakes":
         assert "Ray cluster: auto" in printed
