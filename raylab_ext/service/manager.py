@@ -159,10 +159,8 @@ class ClusterManager:
     async def take_over_left_behind(self) -> None:
         """Find the clusters that an earlier server left running."""
         interpreter = None
-        for name in self.policy.remote_profiles:
+        for name in self._scalable_profiles():
             kind = provider_for(name, self.policy.profiles)
-            if not kind.can_scale:
-                continue
             try:
                 interpreter = interpreter or await self._default_interpreter()
                 request = ClusterRequest(Settings(profile=name), self.policy, interpreter)
@@ -173,6 +171,10 @@ class ClusterManager:
                         self.make_current(cluster)
             except RayLabError as error:
                 self._context.log.warning("RayLab can't look for a running %s. %s", name, error)
+
+    def _scalable_profiles(self) -> list[str]:
+        policy = self.policy
+        return [n for n in policy.remote_profiles if provider_for(n, policy.profiles).can_scale]
 
     def make_current(self, cluster: ManagedCluster) -> None:
         if not cluster.is_private:
@@ -242,7 +244,10 @@ class ClusterManager:
             return None
         if (target.settings.size or target.settings.time) and not target.kind.can_scale:
             message = "Only a Slurm, SSH or KubeRay profile takes a size or a time."
-            raise RayLabError("bad_request", message, "Name such a profile, or leave those out.")
+            hint = "This server has none. Add one to c.RayLab.profiles, or leave those out."
+            if names := self._scalable_profiles():
+                hint = f"Name {' or '.join(names)}, or leave those out."
+            raise RayLabError("bad_request", message, hint)
         wanted = target.kind(ClusterRequest(target.settings, target.policy, interpreter))
         await wanted.check()
         if not (live and live.is_live):

@@ -134,6 +134,8 @@ def test_requests_that_can_never_be_met_and_the_doctor(site, serve):
         assert (answer.status_code, words in answer.json()["message"]) == (status, True), (
             answer.text
         )
+    mistyped = server.request("POST", "ray_init", json={"profile": "fra", "size": "1"})
+    assert mistyped.json()["hint"] == "Name far, or leave those out."
     assert (server.cluster, site.held()) == (None, [])
 
 

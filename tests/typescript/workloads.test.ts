@@ -59,7 +59,7 @@ test.each<[Partial<Cell>, string]>([
   ],
   [{ state: 'failed', failed_actors: 2 }, '2 actors failed to start'],
   [
-    { counts: counts({ finished: 1 }), metrics: { loss: 0.31 }, ended_at: 2 },
+    { counts: counts({ finished: 1 }), metrics: { done: 4, total: 4, loss: 0.31 }, ended_at: 2 },
     '1 finished · loss 0.31 · 2.0 s'
   ]
 ])('a run is summed up in its own units (%#)', (some, expected) => {

@@ -7,9 +7,11 @@ import pytest
 from raylab_ext import report
 from raylab_ext.compat.progress import mailbox
 from raylab_ext.compat.progress.reporter import TaskRecord
+from raylab_ext.kernel.output.run_text import progress_text
 from raylab_ext.kernel.tracking.executions import CellExecution
 from raylab_ext.kernel.tracking.progress import RunProgress, TaskReport
 from raylab_ext.kernel.tracking.runs import FINISHED, Run
+from raylab_ext.model.wire import Progress
 from raylab_ext.model.work import Spec
 
 
@@ -106,3 +108,8 @@ def test_nothing_piles_up_while_nobody_reads(monkeypatch):
     outbox.send({"c": 1})
     assert mailbox.collect("job", "channel") == [("c", 1)]
     assert len(store.values) == 1
+
+
+def test_progress_is_told_once():
+    progress = Progress(done=16, total=16, metrics={"loss": 0.5, "done": 4, "total": 4}, curves=[])
+    assert progress_text(progress) == "16 of 16 · loss 0.5"

@@ -1,7 +1,7 @@
 // The words for workloads and their parts. Like `../wording.ts`, the results are only for display.
 
 import { joinWithDots, metric, number, plural, rate } from '../format';
-import { STATES, countStates, isUnfinished, total } from '../records';
+import { STATES, countStates, isUnfinished, ownMetrics, total } from '../records';
 import type { Counts, Part, Progress, Workload } from '../wire';
 import { countsInWords, gpuList, workloadNoun } from '../wording';
 import { metricNames, splitConfigKeys, trialCounts } from './table';
@@ -17,8 +17,8 @@ export function amountInWords({ done, total }: Progress, noun = ''): string {
   return total === null ? format(done) : `${number(done)} of ${format(total)}`;
 }
 
-export function metricsInWords({ metrics }: Progress): string {
-  const shown = Object.entries(metrics).slice(0, MAX_VALUES_IN_A_LINE);
+export function metricsInWords(progress: Progress): string {
+  const shown = ownMetrics(progress).slice(0, MAX_VALUES_IN_A_LINE);
   return joinWithDots(shown.map(([name, value]) => `${name} ${metric(value)}`));
 }
 

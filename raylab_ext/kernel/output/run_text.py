@@ -17,7 +17,8 @@ def progress_text(progress: Progress, unit: str = "") -> str:
         total = "" if progress.total is None else f" of {progress.total:,.10g}"
         facts.append(f"{progress.done:,.10g}{total} {unit}".rstrip())
     for name, value in progress.metrics.items():
-        facts.append(f"{name} {'not finite' if value is None else format(value, '.4g')}")
+        if name not in ("done", "total"):  # Among the metrics, these are those of one task only.
+            facts.append(f"{name} {'not finite' if value is None else format(value, '.4g')}")
     return " · ".join(facts)
 
 
