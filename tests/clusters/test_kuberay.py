@@ -1,5 +1,8 @@
 """What is particular to KubeRay."""
 
+import json
+from concurrent.futures import ThreadPoolExecutor
+
 from tests.support.waiting import until
 
 from .sites.operator import CLUSTERS, NAMESPACE
@@ -14,8 +17,22 @@ def start(server, **body):
 
 def test_missing_permissions(kuberay, serve):
     server = serve(kuberay, env={"KUBECONFIG": str(kuberay.kubeconfig("guest"))})
-    assert "may not create rayclusters, get rayclusters" in finding(server)["message"]
-    assert "cannot create" in start(server)["message"]
+    with ThreadPoolExecutor() as pool:
+        refusals = [pool.submit(start, server) for _ in range(3)]
+        for found in pool.map(finding, [server] * 3):
+            assert "may not create rayclusters, get rayclusters" in found["message"]
+    assert all("cannot create" in refusal.result()["message"] for refusal in refusals)
+
+
+def test_a_profile_keeps_to_its_own_context(kuberay, serve, tmp_path):
+    ada, guest = (json.loads(kuberay.kubeconfig(user).read_text()) for user in ("ada", "guest"))
+    ada["users"] += guest["users"]
+    ada["contexts"].append({**guest["contexts"][0], "name": "guest"})
+    (path := tmp_path / "kubeconfig").write_text(json.dumps(ada))
+    profiles = {"guest": {**kuberay.profile, "context": "guest"}, "far": kuberay.profile}
+    server = serve(kuberay, env={"KUBECONFIG": str(path)}, profiles=profiles)
+    findings = {found["check"]: found["status"] for found in server.get("doctor")["findings"]}
+    assert (findings["Cluster guest"], findings["Cluster far"]) == ("error", "ok")
 
 
 def test_an_unknown_field_and_a_missing_image(kuberay, serve):

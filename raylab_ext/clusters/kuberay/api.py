@@ -2,7 +2,6 @@
 
 import asyncio
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 from ...model.errors import RayLabError
 
@@ -11,14 +10,13 @@ Resource = dict[str, Any]
 RAY = "ray.io/v1"
 _TIMEOUT = 20
 _RBAC = "Give this account the Role on the page For platform teams."
-_locks: WeakKeyDictionary[Any, asyncio.Lock] = WeakKeyDictionary()
-"""Callers share kr8s's client, and a refusal makes it close the connections that others use."""
 
 
 class Kubernetes:
     def __init__(self, api: Any, namespace: str) -> None:
         self._api, self.namespace = api, namespace
-        self._lock = _locks.setdefault(api, asyncio.Lock())
+        self._lock = asyncio.Lock()
+        """A refusal makes kr8s close the connections that other calls use."""
 
     @classmethod
     async def connect(cls, context: str | None, namespace: str | None) -> Self:
@@ -30,7 +28,8 @@ class Kubernetes:
             raise RayLabError("profile_unavailable", "KubeRay needs kr8s.", hint) from None
         try:
             async with asyncio.timeout(_TIMEOUT):
-                api = await kr8s.asyncio.api(context=context)
+                # kr8s's factory shares clients, and without a context returns that of any other.
+                api = await kr8s.asyncio.Api(context=context, bypass_factory=True)
         except (httpx.HTTPError, kr8s.APITimeoutError, kr8s.ServerError, TimeoutError) as error:
             raise _no_answer(error) from None
         except (ValueError, LookupError, OSError, RuntimeError) as error:
