@@ -25,9 +25,9 @@ from .slots import UNIT_LABEL
 
 _LOOPBACK = "127.0.0.1"
 _LOCAL_ONLY = ("127.", "fe80:")
-# Ray reports task events once a second, which the strips would show as lag. The system config
-# reaches drivers too, which an environment variable would not.
+# The system config reaches drivers too, which an environment variable would not.
 _SYSTEM_CONFIG = {
+    # Ray reports task events once a second, which the strips would show as lag.
     "task_events_report_interval_ms": 100,
     # The first `runtime_env` may be asked for before its agent has started.
     "agent_manager_retry_interval_ms": 100,
@@ -121,7 +121,7 @@ class LocalNodes:
             )
 
     def start_dashboard(self) -> str:
-        # Jobs need the agent, and until it has started, the first task needs the CPUs.
+        # The dashboard runs jobs through this agent. Waiting also leaves CPU for the first task.
         self._nodes[0].wait_for_agent()
         # Even with usage reporting off, the dashboard calls the clouds' metadata addresses to
         # learn where it runs, unless its home directory holds a cluster configuration.

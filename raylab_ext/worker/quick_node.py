@@ -33,7 +33,7 @@ class QuickNode(Node):  # type: ignore[misc]
         original, port = services.start_ray_process, getattr(self._ray_params, _LISTEN_PORT)
 
         def start(command: list[str], *others: Any, **named: Any) -> Any:
-            # Ray gives this port to the agent alone. An older raylet ignores it, and doesn't wait.
+            # Ray tells only the agent this port. `--undefok` suits a raylet that lacks the flag.
             flags = [f"--{_LISTEN_PORT}={port}", f"--undefok={_LISTEN_PORT}"]
             return original([*command, *flags], *others, **named)
 

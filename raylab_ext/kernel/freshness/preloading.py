@@ -68,8 +68,9 @@ class Preloading:
         self._variables |= variables_set_in_functions(source)
 
     def announce_news(self, path: list[str]) -> bool:
-        """Returns whether an idle worker may have preloaded a library that it now shouldn't have.
+        """Announce what is new, and return whether the existing workers must be replaced.
 
+        They must if tasks now set another variable, which a preloaded library may have read.
         With no news this takes under a microsecond, so it can precede each submission.
         """
         if len(sys.modules) != self._module_count:

@@ -111,7 +111,8 @@ class ForkServer:
 
 def main() -> None:
     gc.disable()
-    # This process may serve several raylets, so Ray is given a process that never ends.
+    # An older Ray keeps this pid from its import, and ends a worker once that process has gone.
+    # Forks may belong to different raylets, so it is given pid 1, which never ends.
     os.environ[older_ray.RAYLET_VARIABLE] = "1"
     if not sys.flags.safe_path:
         ray: Any = importlib.util.find_spec("ray")
