@@ -61,6 +61,12 @@ class _LateDashboardNode(QuickNode):
         """Add this process, so that the dashboard and the monitor start in the system's cgroup."""
         return f"{super()._get_system_processes_for_resource_isolation()},{os.getpid()}"
 
+    def dead_processes(self) -> list[tuple[str, Any]]:
+        """Go through a copy, since another thread adds the dashboard and the monitor."""
+        started = self.all_processes.copy()
+        processes = [(kind, info.process) for kind, infos in started.items() for info in infos]
+        return [(kind, process) for kind, process in processes if process.poll() is not None]
+
     def start_dashboard(self) -> str:
         super().start_api_server(**self._dashboard_options)
         return f"http://{self.webui_url}"
