@@ -61,12 +61,12 @@ class Dashboard:
             return await response.json()
 
     async def list_rows(self, kind: str, *, detail: bool = True, **filters: str) -> Listing:
-        """List tasks, actors, nodes or placement groups. A state may be negated with `!`.
+        """List tasks, actors, workers, nodes or placement groups. A state may be negated with `!`.
 
-        The GCS applies only filters on `job_id`, `task_id`, `actor_id`, `name` and `state`, none
-        that is negated, and none to placement groups. The dashboard applies the rest, after the GCS
-        has cut the list to 10,000 entries. Without a narrow filter in the GCS, a request also costs
-        seconds of CPU once there are thousands of tasks.
+        The GCS applies only filters on `job_id`, `task_id`, `actor_id`, `name`, `state` and
+        `is_alive`, none that is negated, and none to placement groups. The dashboard applies the
+        rest, after the GCS has cut the list to 10,000 entries. Without a narrow filter in the GCS,
+        a request also costs seconds of CPU once there are thousands of tasks.
         """
         query = [("detail", str(int(detail))), ("limit", str(_ROW_LIMIT))]
         for key, value in filters.items():
@@ -78,8 +78,9 @@ class Dashboard:
             ]
         answer = (await self.json(f"/api/v0/{kind}", params=query))["data"]["result"]
         rows = answer["result"]
-        # The total of tasks includes those that Ray has forgotten, which no request can list.
-        is_cut = kind != "tasks" and answer["num_after_truncation"] < answer["total"]
+        # These totals include tasks that Ray has forgotten, and workers that the GCS filtered out.
+        has_total = kind not in ("tasks", "workers")
+        is_cut = has_total and answer["num_after_truncation"] < answer["total"]
         return Listing(rows, is_complete=not is_cut and len(rows) < _ROW_LIMIT)
 
     async def refused_needs(self) -> list[dict[str, float]]:

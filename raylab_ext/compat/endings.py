@@ -52,16 +52,29 @@ def _kill(actor_id: str) -> None:
 def _cancel(parents: list[dict[str, Any]], tasks: list[dict[str, Any]]) -> None:
     """Ask each task's owner to cancel it, as `ray.cancel` does for a borrowed ref.
 
-    An owner forgets a ref that its code has dropped, but still finds the task by its parent.
+    An owner forgets a ref that its code has dropped, but still finds the task by its parent. That
+    also fails the creation of the parent's actors, and the owner crashes if one then starts.
     """
-    by_owner: dict[tuple[str | None, str], list[tuple[bool, dict[str, Any]]]] = {}
+    if parents:
+        creators = _workers_creating_actors()
+        parents = [parent for parent in parents if parent["worker_id"] not in creators]
+    by_owner: dict[tuple[str | None, str | None, str], list[tuple[bool, dict[str, Any]]]] = {}
     for is_parent, endings in ((True, parents), (False, tasks)):
         for ending in endings:
-            owner = ending["worker_id"], ending["task_id"][-8:]
+            owner = ending["worker_id"], ending["actor_id"], ending["task_id"][-8:]
             by_owner.setdefault(owner, []).append((is_parent, ending))
     addresses = [_address(*owner) for owner in by_owner]
     with ThreadPoolExecutor(_WORKERS_AT_ONCE) as pool:
         list(pool.map(_ask_owner, addresses, by_owner.values()))
+
+
+def _workers_creating_actors() -> set[str]:
+    tables = ray._private.state.state._connect_and_get_accessor()
+    return {
+        gcs_pb2.ActorTableData.FromString(stored).owner_address.worker_id.hex()
+        for state in ("DEPENDENCIES_UNREADY", "PENDING_CREATION")
+        for stored in tables.get_actor_table(None, state)
+    }
 
 
 def _ask_owner(address: str | None, endings: list[tuple[bool, dict[str, Any]]]) -> None:
@@ -89,12 +102,16 @@ def _ask_owner(address: str | None, endings: list[tuple[bool, dict[str, Any]]]) 
                     return  # The owner has ended, and its tasks with it, or it is frozen.
 
 
-def _address(worker_id: str | None, job_id: str) -> str | None:
+def _address(worker_id: str | None, actor_id: str | None, job_id: str) -> str | None:
     tables = ray._private.state.state._connect_and_get_accessor()
     if worker_id:
         stored = tables.get_worker_info(ray.WorkerID.from_hex(worker_id))
         worker = gcs_pb2.WorkerTableData.FromString(stored or b"")
         found = worker.worker_address if worker.is_alive else None
+    elif actor_id:
+        stored = tables.get_actor_info(ray.ActorID.from_hex(actor_id))
+        actor = gcs_pb2.ActorTableData.FromString(stored or b"")
+        found = actor.address if actor.state != actor.DEAD and actor.address.port else None
     else:
         jobs = map(
             gcs_pb2.JobTableData.FromString,

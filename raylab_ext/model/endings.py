@@ -5,8 +5,10 @@ from .wire import Record
 
 class TaskEnding(Record):
     task_id: str
-    worker_id: str | None
-    """The worker that submitted the task, or None if its job's driver did."""
+    worker_id: str | None = None
+    """The worker that submitted the task. With neither this nor an actor, its job's driver did."""
+    actor_id: str | None = None
+    """The actor that submitted the task, where Ray doesn't list its worker."""
     force: bool
 
 

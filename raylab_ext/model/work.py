@@ -69,6 +69,12 @@ def creation_task_id(actor_id: str) -> str:
     return "f" * 16 + actor_id
 
 
+def actor_created_by(task_id: str) -> str | None:
+    """The id of the actor whose constructor this task is. A driver's task begins with more `f`s."""
+    actor_id = task_id.removeprefix(creation_task_id(""))
+    return None if actor_id == task_id or actor_id.startswith("f" * 24) else actor_id
+
+
 class Node(Record):
     id: str
     host: str = ""

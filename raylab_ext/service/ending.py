@@ -12,7 +12,7 @@ from ..link.messages import CancelTasks, EndWork, Release
 from ..model.endings import Endings, TaskEnding
 from ..model.errors import RayLabError
 from ..model.wire import CancelResult
-from ..model.work import creation_task_id
+from ..model.work import actor_created_by, creation_task_id
 from ..model.workloads import UNFINISHED
 from ..watching.job_tasks import JobTasks, is_constructor
 from ..watching.kernel import AttachedKernel
@@ -161,14 +161,20 @@ class _Cancellation:
         for row in rows:
             parent = tasks.rows.get(row["parent_task_id"]) or {}
             worker_id = _worker_of(parent, tasks)
-            if row["parent_task_id"] != tasks.driver_task_id and not worker_id:
-                continue  # Ray lists the parent no more, so the task's owner is unknown.
+            # The constructor also stands as the parent of what an async or threaded actor submits.
+            actor_id = actor_created_by(row["parent_task_id"] or "")
+            if row["parent_task_id"] != tasks.driver_task_id and not (worker_id or actor_id):
+                # The task's owner is unknown unless Ray lists the parent, which it may do later.
+                self._asked.discard(row["task_id"])
+                continue
             # Ray ends its process if it is asked to force an actor's call.
             force = self.force and not row["actor_id"]
             endings.tasks.append(
-                TaskEnding(task_id=row["task_id"], worker_id=worker_id, force=force)
+                TaskEnding(
+                    task_id=row["task_id"], worker_id=worker_id, actor_id=actor_id, force=force
+                )
             )
-            if worker_id and not is_constructor(parent) and row["task_id"] != self.task_id:
+            if worker_id and not actor_id and row["task_id"] != self.task_id:
                 force = self.force and not parent["actor_id"] and parent["state"] != "RUNNING"
                 parents[parent["task_id"]] = TaskEnding(
                     task_id=parent["task_id"], worker_id=worker_id, force=force

@@ -12,6 +12,7 @@ from ..model.failures import Failure
 from ..model.kernel_work import KernelWork
 from ..model.wire import Counts, TaskState
 from ..model.work import Demand, is_helper, ungrouped
+from .orphans import Orphans
 
 _SMALL_JOB = 2000
 """Up to this many tasks, listing all of a job's is cheap enough."""
@@ -21,6 +22,7 @@ MAX_DEPTH = 50
 _REMEMBERED = 50_000
 _SINGLE_LOOKUPS = 5
 _STATES: dict[str, TaskState] = {"RUNNING": "running", "FINISHED": "finished", "FAILED": "failed"}
+_CANCELLED = {"state": "FAILED", "error_type": "TASK_CANCELLED"}
 _UNFINISHED_STATES = (
     "PENDING_ARGS_AVAIL",
     "PENDING_NODE_ASSIGNMENT",
@@ -44,6 +46,7 @@ class JobTasks(ABC):
         self.names: set[str] = set()
         """The functions whose tasks are listed even in a large job."""
         self.scanned_at = 0.0
+        self.orphans = Orphans(job_id, dashboard)
         self._dashboard = dashboard
         self._size = 0
         self._cancelled = LRUCache[str, bool](_REMEMBERED)
@@ -59,13 +62,17 @@ class JobTasks(ABC):
             states = ("FAILED", *_UNFINISHED_STATES) if all_unfinished else ("FAILED",)
             queries = [{"state": state} for state in states]
             queries += [{"name": name} for name in sorted(self.names)[:MAX_NAMES]]
+        await self.orphans.check_owners()
         listings = [
             await self._dashboard.list_rows("tasks", detail=False, job_id=self.job_id, **query)
             for query in queries
         ]
         attempts = [row for listing in listings for row in listing.rows]
         attempts.sort(key=lambda row: row["attempt_number"])
-        self.rows = {row["task_id"]: row for row in attempts}
+        rows = {row["task_id"]: row for row in attempts}
+        unfinished = [row for row in rows.values() if row["state"] not in ("FINISHED", "FAILED")]
+        await self.orphans.find(list(filter(self.has_parent, unfinished)), attempts)
+        self.rows = rows | {id_: rows[id_] | _CANCELLED for id_ in self.orphans.task_ids}
         self._size = max(self._size, len(self.rows))
         self.work.nested_is_partial = is_large or not all(one.is_complete for one in listings)
         await self._assign()

@@ -11,7 +11,7 @@ from ..clusters.dashboard import Dashboard, Row
 from ..link.messages import GetTaskStates, LocateTasks, MarkFailed
 from ..model.kernel_work import NestedWork
 from ..model.wire import Counts
-from ..model.work import GroupReport, creation_task_id, is_helper
+from ..model.work import GroupReport, actor_created_by, is_helper
 from .job_tasks import MAX_DEPTH, MAX_NAMES, JobTasks, is_constructor
 from .kernel import AttachedKernel
 
@@ -122,7 +122,7 @@ class NestedTasks(JobTasks):
     def _holder(self, task_id: str) -> str:
         """The id of what holds a task's resources, which is its actor if it has one."""
         actor_id = self.rows[task_id]["actor_id"] if task_id in self.rows else None
-        return actor_id or task_id.removeprefix(creation_task_id(""))
+        return actor_id or actor_created_by(task_id) or task_id
 
     async def verify(self, *, is_settled: bool) -> None:
         """Correct the tasks that the ledger counted as finished although they failed.

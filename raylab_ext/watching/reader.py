@@ -119,6 +119,9 @@ class ClusterReader:
         kernels, provider = self.drivers, self._provider
         self._nested_tasks = {kernel: self.nested_tasks(kernel) for kernel in kernels}
         live = await self._live_work.read(kernels, with_tasks=with_tasks)
+        jobs = [*self._nested_tasks.values(), *self.programs.values()]
+        orphans = {id_ for job in jobs for id_ in job.orphans.task_ids}
+        live = live._replace(tasks=[row for row in live.tasks if row["task_id"] not in orphans])
         job_ids = {row["actor_id"]: job_id_of(row) for row in live.actors}
         job_ids |= {row["placement_group_id"]: job_id_of(row) for row in live.groups}
         gone = [] if live.is_cut else self._find_gone(kernels, job_ids)

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support.waiting import until
 
 
@@ -53,6 +55,92 @@ refs = [ray.get(parent.remote()), parents.wait.remote()]
     until(lambda: nonzero(cell.shown["nested"]) == {"cancelled": 5})
     until(lambda: reserved_gpus(server) == 0)
     assert (cell.shown["state"], cell.shown["cancellable"]) == ("cancelled", False)
+
+
+def test_a_cancel_spares_an_actor_that_is_starting(kernel):
+    cell = kernel.run("""
+@ray.remote(num_cpus=0)
+class Slow:
+    def __init__(self):
+        gate("loaded")
+    def ping(self):
+        return "pong"
+@ray.remote(num_cpus=0)
+def parent():
+    return gated.remote("never"), Slow.remote()
+ref, slow = ray.get(parent.remote())
+""")
+    until(lambda: nonzero(cell.shown["nested"]) == {"running": 1})
+    cell.cancel()
+    until(lambda: nonzero(cell.shown["nested"]) == {"cancelled": 1})
+    kernel.open_gate("loaded")
+    assert kernel.value("ray.get(slow.ping.remote(), timeout=100)") == "pong"
+    kernel.run("del slow")
+    assert "TaskCancelledError" in kernel.fail("ray.get(ref)")  # The ref's owner is still alive.
+
+
+def test_tasks_end_with_the_process_that_submitted_them(kernel):
+    retried = kernel.run("""
+@ray.remote(num_cpus=0, max_retries=1)
+def parent():
+    is_first = not Path("crash").exists()
+    refs = [echo.options(num_gpus=9).remote() for _ in range(2 if is_first else 1)]
+    if is_first:
+        gate("crash")
+        os._exit(1)
+    return refs
+ref = parent.remote()
+""")
+    until(lambda: nonzero(retried.shown["nested"]) == {"waiting": 2})
+    kernel.open_gate("crash")
+    until(lambda: nonzero(retried.shown["nested"]) == {"waiting": 1, "cancelled": 2})
+    retried.cancel()
+    until(lambda: nonzero(retried.shown["nested"]) == {"cancelled": 3})
+
+
+def test_tasks_end_with_the_node_that_submitted_them(kernel):
+    cell = kernel.run("""
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
+(other,) = [n["NodeID"] for n in ray.nodes() if "node:__internal_head__" not in n["Resources"]]
+@ray.remote(num_cpus=0, scheduling_strategy=OnNode(other, soft=False))
+def parent():
+    return int(os.environ["RAY_RAYLET_PID"]), echo.options(num_gpus=9).remote()
+raylet, ref = ray.get(parent.remote())
+""")
+    until(lambda: nonzero(cell.shown["nested"]) == {"waiting": 1})
+    try:
+        kernel.run("os.kill(raylet, 9)")
+        until(lambda: nonzero(cell.shown["nested"]) == {"cancelled": 1})
+    finally:
+        kernel.run("%ray_shutdown --cluster")
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_an_actors_tasks_are_cancelled_and_end_with_it(kernel, kind):
+    cell = kernel.run(f"""
+@ray.remote(num_cpus=0)
+class Submitter:
+    def __init__(self):
+        self.first = echo.options(num_gpus=9).remote()
+    {kind} submit(self):
+        self.second = echo.options(num_gpus=9).remote()
+    def create(self):
+        self.model = Model.options(num_gpus=10).remote()
+submitter = Submitter.remote()
+ray.get(submitter.submit.remote())
+""")
+    until(lambda: nonzero(cell.shown["nested"]) == {"waiting": 2})
+    cell.cancel()
+    until(lambda: nonzero(cell.shown["nested"]) == {"cancelled": 2})
+
+    cell = kernel.run("""
+submitter = Submitter.remote()
+ray.get([submitter.submit.remote(), submitter.create.remote()])
+""")
+    until(lambda: len(cell.shown["waiting"]) == 2 == cell.shown["nested"]["waiting"])
+    kernel.run("ray.kill(submitter)")
+    until(lambda: nonzero(cell.shown["nested"]) == {"cancelled": 2})
+    assert (cell.shown["waiting"], cell.shown["cancellable"]) == ([], False)
 
 
 def test_failures_anywhere_fail_the_cell(kernel):
