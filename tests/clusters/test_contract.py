@@ -94,6 +94,7 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
     )
     until(lambda: kernel.value(everywhere) == {(1, "it's `id`", n) for n in ("n1", "n2")})
     if site.profile["kind"] != "kuberay":
+        assert kernel.value("ray.get(ray.remote(lambda: os.environ['PRICE']).remote())") == "$HOME"
         (server.root / "helper.py").write_text("VALUE = 22")
         kernel.run("os.environ['GREETING'] = 'new'")
         until(lambda: kernel.value(everywhere) == {(22, "new", n) for n in ("n1", "n2")})

@@ -174,7 +174,11 @@ def test_a_failed_start_shows_its_cause_and_leaves_nothing(server):
 
 def test_the_panels_pick_is_what_a_bare_init_starts(server):
     picked = {"profile": "2xT4", "simulate": True}
-    assert server.request("PUT", "selection", json=picked).json().items() >= picked.items()
+    assert server.request("PUT", "selection", json=picked).json() == {
+        **picked,
+        "size": None,
+        "time": None,
+    }
     assert server.init()["profile"] == "2xT4"
     assert server.request("PUT", "selection", json={}).json()["profile"] == "auto"
 
