@@ -63,6 +63,12 @@ def test_pick_wait_train_shrink_and_stop(browser, slurm, serve):  # noqa: F811
     lab.dialog.get_by_role("button", name="Remove").click()
     expect(nodes).to_have_count(1)
 
+    until(lambda: len(slurm.jobs()) == 1)
+    slurm.kill_node(lab.server.cluster["worker_nodes"][0]["name"])
+    expect(nodes).to_contain_text(["lost"], timeout=120_000)
+    lab.set_theme("Dark")
+    lab.screenshot("slurm-lost")
+
     panel.get_by_role("button", name="Stop").click()
     lab.dialog.get_by_role("button", name="Stop").click()
     until(lambda: slurm.run("squeue", "--noheader") == "")
