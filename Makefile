@@ -11,7 +11,8 @@ SHARED := $(VENV)/share/jupyter/labextensions/raylab-ext
 PIP := $(VENV)/bin/python -m pip install --quiet
 GENERATE := RAYLAB_DESCRIBE_RECORDS=1 $(VENV)/bin/python scripts/generate.py
 
-.PHONY: lab test test-clusters half-1 half-2 bench wheel lint format generate lock
+.PHONY: lab test test-clusters half-1 half-2 clusters-1 clusters-2 \
+	bench wheel lint format generate lock
 
 lab: $(BUNDLE) ## Open the example in JupyterLab
 	$(VENV)/bin/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) \
@@ -28,7 +29,7 @@ HALF := tests/browser tests/integration/test_existing.py tests/integration/test_
 	tests/integration/test_platform.py tests/integration/test_disruptions.py \
 	tests/integration/test_same_as_ray.py tests/integration/test_history.py \
 	tests/integration/test_without_panel.py tests/integration/scheduling \
-	tests/integration/test_warm_workers.py
+	tests/integration/test_warm_workers.py tests/integration/test_gpu_advice.py
 PYTEST := scripts/isolated $(VENV)/bin/pytest --quiet --durations=10 $(PYTEST_ARGS)
 
 half-1:
@@ -37,12 +38,20 @@ half-1:
 half-2:
 	$(PYTEST) tests/unit tests/integration $(addprefix --ignore=,$(HALF))
 
-# Every process, mount and host that these tests create ends with the shell that runs them.
 test-clusters: $(BUNDLE) ## Test Slurm, SSH and KubeRay. This needs root
 	scripts/system-tools
 	scripts/cluster-tools
-	RAYLAB_TEST_OWN_MOUNTS=1 unshare --mount --uts --pid --fork --kill-child --mount-proc \
-		bash -c '"$$@"; exit' bash $(PYTEST) tests/clusters
+	$(MAKE) --jobs 2 --keep-going clusters-1 clusters-2
+
+# Every process, mount and host that these tests create ends with the shell that runs them.
+CLUSTER_TESTS := RAYLAB_TEST_OWN_MOUNTS=1 unshare --mount --uts --pid --fork --kill-child \
+	--mount-proc bash -c '"$$@"; exit' bash $(PYTEST) tests/clusters
+
+clusters-1:
+	$(CLUSTER_TESTS) -m first_half
+
+clusters-2:
+	$(CLUSTER_TESTS) -m 'not first_half'
 
 bench: $(BUNDLE) ## Run the benchmarks, or those in BENCH_ARGS
 	scripts/system-tools

@@ -12,6 +12,12 @@ from .sites.slurm import SlurmSite
 from .sites.ssh import SshSite
 
 
+def pytest_itemcollected(item):
+    """`make test-clusters` runs two halves at once, which take about equally long."""
+    if any(part in item.nodeid for part in ("kuberay", "test_ssh.py", "shrinks[ssh]")):
+        item.add_marker("first_half")
+
+
 @pytest.fixture(scope="session")
 def hosts(tmp_path_factory):
     hosts = create_hosts(tmp_path_factory.mktemp("network"))

@@ -3,9 +3,10 @@ import time
 
 def until(condition, timeout=120):
     """The condition's first truthy value. Its failed assertions count as "not yet"."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
-        is_last = time.monotonic() > deadline
+        waited = time.monotonic() - began
+        is_last = waited > timeout
         try:
             value = condition()
             assert value, f"still {value!r} after {timeout} s"
@@ -13,4 +14,5 @@ def until(condition, timeout=120):
         except AssertionError:
             if is_last:
                 raise
-        time.sleep(0.1)
+        # Most conditions make the server poll Ray, which takes CPU from what is waited for.
+        time.sleep(min(0.5, 0.1 + waited / 10))
