@@ -17,6 +17,7 @@ _REMEMBERED = 50_000
 _PARENTS_PER_SCAN = 50
 _CHECKING_SHARE = 0.02
 """Listing the owners may take this share of the time."""
+_LONGEST_GAP = 30
 
 
 class Orphans:
@@ -48,7 +49,7 @@ class Orphans:
         if actors and (listing := await list_rows("actors", state="!DEAD")).is_complete:
             alive = {row["actor_id"] for row in listing.rows}
             self._dead.update(dict.fromkeys(actors - alive, True))
-        self._next_check = began + (time.monotonic() - began) / _CHECKING_SHARE
+        self._next_check = began + min(_LONGEST_GAP, (time.monotonic() - began) / _CHECKING_SHARE)
 
     async def find(self, unfinished: Sequence[Row], attempts: Sequence[Row]) -> None:
         """Set `task_ids` to the orphans among `unfinished`, whose parents are among `attempts`."""
