@@ -61,4 +61,8 @@ def test_an_existing_cluster_whose_gpu_nodes_are_scaled_to_zero(slurm, serve):
     too_large.cancel()
     kernel.run("%ray_init known --restart")
     share = "lambda: ray.get_runtime_context().get_assigned_resources()['GPU']"
-    assert kernel.value(f"ray.get(raylab.remote(gpu_memory='20GB')({share}).remote())") == 0.25
+    kernel.run(f"ref = raylab.remote(gpu_memory='20GB')({share}).remote()")
+    until(slurm.held)
+    # This node goes before the autoscaler has seen it, and another must come in its place.
+    assert owner.request("POST", "clusters/far/scale", json={"nodes": 0, "force": True}).ok
+    assert kernel.value("ray.get(ref, timeout=120)") == 0.25

@@ -31,6 +31,11 @@ class AutoscalerSocket:
         self._server: asyncio.Server | None = None
         kinds = {repr(kind): kind for kind in provider.wanted}.values()
         self._kinds = {f"workers-{number}": kind for number, kind in enumerate(kinds)}
+        self._unlisted: dict[str, str] = {}
+        """The nodes added since the last listing. The next has them, even if they have gone.
+
+        The autoscaler would otherwise wait ten minutes for such a node before it asks for another.
+        """
 
     async def open(self) -> dict[str, Any]:
         """Returns the autoscaler's config."""
@@ -78,6 +83,7 @@ class AutoscalerSocket:
         provider, error = self._provider, None
         with closing(writer):
             order = json.loads(await reader.readline())
+            earlier = {member.id for member in provider.members}
             # The autoscaler replaces a lost node by itself, if work still needs one.
             gone = [m for m in provider.members if m.id in order["remove"] or m.state == "lost"]
             try:
@@ -86,4 +92,9 @@ class AutoscalerSocket:
             except RayLabError as failure:
                 error = failure.message
             live = {m.id: self._type_of(m) for m in provider.members if m.state != "lost"}
-            writer.write(json.dumps({"nodes": {_HEAD: _HEAD, **live}, "error": error}).encode())
+            nodes = {_HEAD: _HEAD, **self._unlisted, **live}
+            if order["add"]:
+                self._unlisted |= {id_: live[id_] for id_ in live.keys() - earlier}
+            elif not order["remove"]:
+                self._unlisted = {}
+            writer.write(json.dumps({"nodes": nodes, "error": error}).encode())
