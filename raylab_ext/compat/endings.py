@@ -82,7 +82,7 @@ def _ask_owner(address: str | None, endings: list[tuple[bool, dict[str, Any]]]) 
         return
     # Ray 2.52 has the same call under another name.
     has_new_name = hasattr(core_worker_pb2, "RequestOwnerToCancelTaskRequest")
-    by_ref = "RequestOwnerToCancelTask" if has_new_name else "RemoteCancelTask"
+    by_ref = "RequestOwnerToCancelTask" if has_new_name else "CancelRemoteTask"
     with init_grpc_channel(address, _OPTIONS) as channel:
         stub = core_worker_pb2_grpc.CoreWorkerServiceStub(channel)
         for is_parent, ending in endings:

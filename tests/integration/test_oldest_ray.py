@@ -23,7 +23,7 @@ actor = Actor.remote()
 """
 
 
-def test_warm_workers_serve_each_job_and_end_with_their_raylet(new_server):
+def test_warm_workers_for_each_job_a_nested_cancel_and_a_lost_raylet(new_server):
     assert PACKAGES.is_dir()
     server = new_server(env={"PYTHONPATH": str(PACKAGES)})
     workers = {}
@@ -34,6 +34,17 @@ def test_warm_workers_serve_each_job_and_end_with_their_raylet(new_server):
         assert (version, job) == ("2.52.0", expected)
         assert psutil.Process(pid).ppid() != raylet
         workers[psutil.Process(raylet)] = psutil.Process(pid)
+
+    # This Ray has another name for the call that asks a task's owner to cancel it.
+    cell = kernel.run("""
+never = ray.remote(num_gpus=9)(lambda: None)
+refs = ray.get(ray.remote(num_cpus=0)(lambda: [never.remote()]).remote())
+""")
+    until(lambda: cell.shown["nested"]["waiting"] == 1)
+    (nested,) = (task for task in cell.detail("tasks")["tasks"] if task["is_nested"])
+    cell.cancel(task_id=nested["id"])
+    until(lambda: cell.shown["nested"]["cancelled"] == 1)
+
     first, second = sorted(workers, key=lambda raylet: raylet.create_time())
     second.kill()
     until(lambda: not is_alive(workers[second]))
