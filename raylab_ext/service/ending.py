@@ -12,7 +12,7 @@ from ..link.messages import CancelTasks, EndWork, Release
 from ..model.endings import Endings, TaskEnding
 from ..model.errors import RayLabError
 from ..model.wire import CancelResult
-from ..model.work import actor_created_by, creation_task_id
+from ..model.work import actor_created_by
 from ..model.workloads import UNFINISHED
 from ..watching.job_tasks import JobTasks, is_constructor
 from ..watching.kernel import AttachedKernel
@@ -139,7 +139,7 @@ class _Cancellation:
             rows = [row for row in self._rows() if not is_constructor(row)]
             own = [id_ for id_, row in tasks.rows.items() if not tasks.has_parent(row)]
             self._roots = {*(row["task_id"] for row in rows), *own}
-            self._roots -= {id_ for id_ in own if id_.startswith(creation_task_id(""))}
+            self._roots -= {id_ for id_ in own if actor_created_by(id_)}
 
     def find_new(self) -> list[Row]:
         """The unfinished tasks that have not been returned before. Waiting ones come first."""

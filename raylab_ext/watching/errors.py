@@ -15,7 +15,7 @@ from ..model.errors import RayLabError
 from ..model.failures import Failure
 from ..model.tracebacks import parse_crash, parse_traceback
 from ..model.wire import ErrorGroup, Workload
-from ..model.work import PartReport, RunReport, WorkloadReport, creation_task_id
+from ..model.work import PartReport, RunReport, WorkloadReport, actor_created_by, creation_task_id
 from .job_tasks import failure_of
 from .logs import read_log
 from .other_tasks import add_arguments, listed_tasks
@@ -23,7 +23,6 @@ from .scope import Scope
 from .stacks import link_to_cells
 
 _MAX_CAUSES = 50
-_CONSTRUCTOR = creation_task_id("")
 _DEATHS = {Failure(kind, "").cause for kind in ("WORKER_DIED", "ACTOR_DIED")}
 _CRASH_LINES = 300
 
@@ -49,14 +48,14 @@ class Errors:
                 groups += [
                     group
                     for group in listed
-                    if not (group.task_id.startswith(_CONSTRUCTOR) and group.cause in causes)
+                    if not (actor_created_by(group.task_id) and group.cause in causes)
                 ]
         return await self._completed(scope, groups, asks_ray=asks_ray)
 
     async def of_task(self, scope: Scope, task_id: str) -> list[ErrorGroup]:
         """One task's own error, or nothing if it has none or nobody has kept it."""
         groups = await self._own(scope, task_id)
-        if not groups and task_id.startswith(_CONSTRUCTOR):
+        if not groups and actor_created_by(task_id):
             of_parts = (g for run in scope.shown for g in self._of_workload(run, ()))
             groups = [group for group in of_parts if task_id in group.tasks]
         if not groups:

@@ -7,14 +7,12 @@ from ..clusters.dashboard import Dashboard, Row
 from ..model.errors import RayLabError
 from ..model.log_text import as_displayed
 from ..model.wire import TaskLog
-from ..model.work import creation_task_id
+from ..model.work import actor_created_by
 from ..worker.log_monitor import MARKER_START, without_markers
-from .job_tasks import is_constructor
 
 LOG_LINES = 10_000
 _SUFFIXES = ("out", "err")
 _MARKERS = (MARKER_START, ":actor_name:", ":job_id:")
-_CONSTRUCTOR = creation_task_id("")
 _DURING_CALL = (
     "This is what the actor printed during the call. "
     "If its calls overlap, as in a threaded or async actor, their lines are here too."
@@ -33,9 +31,9 @@ async def read_log(
     dashboard: Dashboard, task_id: str, attempt: int | None = None, lines: int = LOG_LINES
 ) -> TaskLog:
     """The id of an actor's constructor stands for all that the actor has printed."""
+    if actor_id := actor_created_by(task_id):
+        return await _read(dashboard, _both(actor_id=actor_id), lines)
     row = await dashboard.task(task_id, attempt)
-    if task_id.startswith(_CONSTRUCTOR) or (row and is_constructor(row)):
-        return await _read(dashboard, _both(actor_id=task_id.removeprefix(_CONSTRUCTOR)), lines)
     if not row:
         message = "Ray has no record of this task. It keeps those of the latest 100,000."
         raise RayLabError("not_found", message)

@@ -13,7 +13,7 @@ from ...compat.patches import optional
 from ...compat.progress.mailbox import collect, open_channel
 from ...compat.progress.reporter import CHANNEL
 from ...model.errors import RayLabError
-from ...model.work import creation_task_id
+from ...model.work import actor_created_by, creation_task_id
 from .gangs import GangViews
 from .ledger import Ledger
 from .progress import RunProgress, TaskReport
@@ -147,8 +147,8 @@ def _place(ledger: Ledger, task_id: str) -> _Place | None:
     call_id = bytes.fromhex(broker_tasks.call(task_id))
     if run.execution.parent:
         return _Place(ledger.runs[run.execution.parent.serial], call_id)
-    if task_id.startswith(creation_task_id("")):
-        return _Place(run, call_id, "" if ledger.holder_of(task_id[16:]) else None)
+    if actor_id := actor_created_by(task_id):
+        return _Place(run, call_id, "" if ledger.holder_of(actor_id) else None)
     index = None if call_id in ledger.nested else run.index(call_id)
     function = None if index is None else run.group(index).spec.function
     return _Place(run, call_id, function, broker_tasks.rank_of(task_id) or 0)

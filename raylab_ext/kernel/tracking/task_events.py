@@ -12,7 +12,7 @@ from cachetools import FIFOCache
 from ...compat.patches import optional
 from ...model.errors import RayLabError
 from ...model.failures import Capture
-from ...model.work import creation_task_id
+from ...model.work import actor_created_by
 from ...worker.task_events import ALONE, CHILD, FAILED, START
 from .early_starts import EarlyStarts
 from .ledger import Ledger
@@ -186,6 +186,6 @@ class TaskEvents:
 
 def creator_or_run(ledger: Ledger, task_id: bytes) -> Run | None:
     """Return the run of a task. A constructor belongs to the run that created the actor."""
-    actor_id = task_id.hex().removeprefix(creation_task_id(""))
-    creator = ledger.holder_of(actor_id) if actor_id != task_id.hex() else None
+    actor_id = actor_created_by(task_id.hex())
+    creator = ledger.holder_of(actor_id) if actor_id else None
     return creator or ledger.run_of(task_id)
