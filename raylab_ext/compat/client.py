@@ -16,6 +16,7 @@ from .patches import Patches, optional
 
 T = TypeVar("T")
 
+_LOST = "The connection to the cluster was lost."
 _CONNECTION_ATTEMPTS = 10
 _SIGNS_OF_A_DEAD_PROCESS = ("Starting Ray client server failed", "ZombieProcess", "NoSuchProcess")
 """The last two come from a process that dies just as the client server looks at it."""
@@ -53,15 +54,21 @@ def _closing_on_failure(original: Any) -> Any:
         try:
             original(worker, *args, **kwargs)
         except ConnectionAbortedError:
-            worker._in_shutdown = True
-            with Patches() as quiet:
-                # This logger would report the closing as an error.
-                quiet.set(logging.getLogger("ray.util.client.dataclient"), "disabled", True)
-                worker.channel.close()
-                worker.data_client.close()
+            abort(worker)
             raise
 
     return server_init
+
+
+def abort(worker: Any) -> None:
+    """End a connection and the calls that use it, without waiting for the cluster to answer."""
+    worker._in_shutdown = worker.closed = True
+    with Patches() as quiet:
+        # This logger would report the closing as an error.
+        quiet.set(logging.getLogger("ray.util.client.dataclient"), "disabled", True)
+        if channel := worker.channel:
+            channel.close()
+        worker.data_client.close()
 
 
 class _Evaluated:
@@ -83,7 +90,7 @@ def in_driver(function: Callable[..., T], *args: object) -> T:
             raise ConnectionError
         return worker.get(worker.put(_Evaluated(function, args)))  # type: ignore[no-any-return]
     except ConnectionError:
-        raise RayLabError("detached", "The connection to the cluster was lost.") from None
+        raise RayLabError("detached", _LOST) from None
 
 
 def on_lost(patches: Patches, callback: Callable[[], None]) -> None:
@@ -102,10 +109,32 @@ def on_lost(patches: Patches, callback: Callable[[], None]) -> None:
     def watch() -> None:
         worker.data_client.data_thread.join()
         if not closing.is_set():
+            worker.closed = True  # Otherwise Ray warns of each object that it can't release.
             callback()
 
+    with optional("detach in order when a connection is lost"):
+        _raise_without_disconnecting(worker.data_client)
     patches.wrap(worker, "close", note_closing)
     threading.Thread(target=watch, name="raylab-client", daemon=True).start()
+
+
+def _raise_without_disconnecting(data_client: Any) -> None:
+    """Make calls on a connection that has ended raise, and do nothing else.
+
+    Ray would also disconnect, in the thread of each such call and with whatever locks that thread
+    holds. That can deadlock, and it looks like the user's own `ray.shutdown()`, after which the
+    next call starts a new cluster. This is never undone, since a call that wakes late would
+    disconnect the next connection.
+    """
+    original = data_client._check_shutdown
+
+    def check_shutdown() -> None:
+        if threading.current_thread() is data_client.data_thread:
+            original()
+        elif data_client._in_shutdown:
+            raise ConnectionError(_LOST) from data_client._last_exception
+
+    data_client._check_shutdown = check_shutdown
 
 
 def is_client_server(address: Address) -> bool | None:

@@ -11,9 +11,9 @@ import itertools
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -42,6 +42,8 @@ _CALLERS_OF_THE_CORE = {
 _CHECK_INTERVAL = 0.05
 _CHECKS_WITHOUT_A_CLUSTER = 100
 """A call may never return from a cluster that has died, so the wait for it is limited."""
+_CLIENT_TIMEOUT = 10
+"""Seconds in which a Ray Client may close in order. Ray would wait for a minute or more."""
 
 _refusal = Patches()
 
@@ -99,15 +101,31 @@ class ForcedShutdown:
         self._cause: tuple[str, str] | None = None
         self._own_threads: set[int | None] = set()
         self._is_connected = True
-        self._is_client = client.connection() is not None
+        self._client = client.connection()
         self._awaited_generators: set[object] = set()
         patches.on_undo(lambda: setattr(self, "_is_connected", False))
         with optional("give the cause in calls that a cluster's stop ends"):
-            if self._is_client:
+            if self._client:
                 self._explain_client_calls(patches)
             else:
                 self._explain_core_calls(patches)
                 key_value_calls.wait_with(patches, self._wait_for_gcs)
+
+    @contextmanager
+    def time_limit(self, reason: str, hint: str) -> Iterator[None]:
+        """Abort a Ray Client's connection if this block waits too long for its cluster."""
+
+        def abort() -> None:
+            self._cause = reason, hint
+            client.abort(self._client)
+
+        timer = threading.Timer(_CLIENT_TIMEOUT, abort)
+        if self._client:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def run(self, reason: str, hint: str, *, is_cluster_alive: bool) -> None:
         """Shut Ray down, unless the user has done so already."""
@@ -117,7 +135,7 @@ class ForcedShutdown:
             self._own_threads = _threads_of_the_shutdown()
             self._cause = reason, hint
             refuse_calls(reason, hint)
-            if not self._is_client:
+            if not self._client:
                 self._end_core_calls(None if is_cluster_alive else _CHECKS_WITHOUT_A_CLUSTER)
             ray.shutdown()
 
@@ -185,10 +203,9 @@ class ForcedShutdown:
 
             return register_callback
 
-        connection = client.connection()
         for name in ("get", "wait", "put", "call_remote"):
-            patches.wrap(connection, name, wrap_call)
-        patches.wrap(connection, "register_callback", wrap_registration)
+            patches.wrap(self._client, name, wrap_call)
+        patches.wrap(self._client, "register_callback", wrap_registration)
 
     def _end_core_calls(self, most_checks: int | None) -> None:
         def wrap_is_finalizing(original: Callable[[], bool]) -> Callable[[], bool]:

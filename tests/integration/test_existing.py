@@ -73,6 +73,10 @@ def kernel(server):
         yield kernel
 
 
+def until_refused(kernel):
+    until(lambda: "Run %ray_init" in kernel.fail("ray.put(1)"))
+
+
 def test_each_mistake_is_named(server):
     causes = {
         "no-ca": "ca_file",
@@ -360,6 +364,48 @@ def test_an_outage_then_a_new_cluster_with_a_new_token(kernel, server, outside):
     outside.start()
     assert cell.until_counts(cancelled=1)["lost"]
     until(lambda: state() == "running")
-    until(lambda: kernel.value("ray.is_initialized()") is False)
+    until_refused(kernel)
     kernel.run("%ray_init team")
     kernel.run("ray.get(hold.remote(0))").until_counts(finished=1)
+
+
+def test_a_kernel_that_notices_the_loss_before_the_server(kernel, server, outside):
+    cell = kernel.run("%ray_init team\nref = hold.remote()")
+    cell.until_counts(running=1)
+    kernel.run("""
+import threading
+from concurrent.futures import ThreadPoolExecutor
+def put_for_ever():
+    while True:
+        ray.put(1)
+        time.sleep(0.01)
+putting = ThreadPoolExecutor(thread_name_prefix="putting").submit(put_for_ever)
+disconnecting, disconnect = [], ray.util.disconnect
+ray.util.disconnect = lambda: (disconnecting.append(threading.current_thread().name), disconnect())
+""")
+    outside.set_link("down")
+    until(lambda: server.get("clusters/team")["state"] == "failed")
+    outside.stop()
+    outside.start(shares_token=False)
+    assert cell.until_counts(cancelled=1)["lost"] == "The connection to team was lost."
+    until_refused(kernel)
+    assert "was lost" in kernel.value("str(putting.exception(60))")
+    assert not kernel.value("[name for name in disconnecting if 'putting' in name]")
+    assert not server.heads()
+    outside.share_token()
+    until(lambda: server.get("clusters/team")["state"] == "running")
+
+
+def test_a_kernel_detaches_while_its_cluster_does_not_answer(kernel, server, outside):
+    kernel.run("%ray_init team\nref = hold.remote()").until_counts(running=1)
+    kernel.drain()
+    kernel.received.clear()
+    with outside.frozen():
+        blocked = kernel.begin("ray.get(ref)")
+        until(lambda: server.get("clusters/team")["state"] == "failed")
+        assert server.request("DELETE", "clusters/team").ok
+        assert "disconnected" in blocked.wait().error
+        until_refused(kernel)
+    # Ray logs this if the kernel waits until the connection times out.
+    assert "Unrecoverable error" not in str(kernel.received)
+    assert not server.heads()

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -55,10 +55,11 @@ class OutsideCluster:
         self._directory = directory
         self.start()
 
-    def start(self):
+    def start(self, shares_token=True):
         """With a new token each time."""
         self.token = self._environ["RAY_AUTH_TOKEN"] = secrets.token_hex(16)
-        self.token_file.write_bytes(f"\ufeff{self.token}\r\n".encode())
+        if shares_token:
+            self.share_token()
         self.http.headers["Authorization"] = f"Bearer {self.token}"
         self._temporary = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
         script = f"""
@@ -87,6 +88,9 @@ class OutsideCluster:
         until(lambda: self._process.poll() or "Ray runtime started" in self._said(), 120)
         assert self._process.poll() is None, self._said()
 
+    def share_token(self):
+        self.token_file.write_bytes(f"\ufeff{self.token}\r\n".encode())
+
     def _said(self):
         return self.log.read_text() if self.log.exists() else ""
 
@@ -98,6 +102,20 @@ class OutsideCluster:
 
     def set_link(self, state):
         ip(f"link set outer {state}")
+
+    @contextmanager
+    def frozen(self):
+        """Its connections stay open, and nothing answers on them."""
+        everything = psutil.Process(self._process.pid).children(recursive=True)[1:]
+        try:
+            for process in everything:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in everything:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def submit(self, entrypoint, **more):
         body = {"entrypoint": entrypoint, **more}

@@ -129,8 +129,9 @@ class RayDriver:
 
     def leave(self, reason: str, *, is_cluster_alive: bool) -> None:
         """Leave a cluster that is about to go. The user's calls to Ray raise with the reason."""
-        self._stop_tracking(reason)
-        self._forced_shutdown.run(reason, _REATTACH, is_cluster_alive=is_cluster_alive)
+        with self._forced_shutdown.time_limit(reason, _REATTACH):
+            self._stop_tracking(reason)
+            self._forced_shutdown.run(reason, _REATTACH, is_cluster_alive=is_cluster_alive)
 
     def flush(self) -> None:
         """Report the latest counts to the service."""
