@@ -95,9 +95,7 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     lab.command("raylab:open-dashboard")
     lab.show_panel()
 
-    lab.command("apputils:activate-command-palette")
-    lab.page.locator(".lm-CommandPalette-input").fill("Stop Ray")
-    lab.page.locator(".lm-CommandPalette-item", has_text="Stop Ray").click()
+    lab.pick_in_palette("Stop Ray", "raylab:stop")
     expect(lab.dialog).to_contain_text(
         "work.ipynb [1]: 1 unfinished task of train · idle actor Model"
     )

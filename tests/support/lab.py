@@ -1,10 +1,14 @@
 """JupyterLab in a real browser."""
 
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import nbformat
+from playwright.sync_api import TimeoutError as BrowserTimeoutError
 from playwright.sync_api import expect
+
+from .waiting import until
 
 SCREENSHOTS = Path(__file__).parents[2] / "test-results"
 
@@ -65,6 +69,25 @@ class Lab:
     def command(self, name, **args):
         """Start a command, without waiting for a dialog or a cell that it waits for."""
         self.page.evaluate("([n, a]) => void jupyterapp.commands.execute(n, a)", [name, args])
+
+    def pick_in_palette(self, label, name):
+        """The palette closes on any command, and JupyterLab runs some late after a tab changes."""
+        executed = self.page.evaluate_handle(
+            """() => {
+                const names = [];
+                jupyterapp.commands.commandExecuted.connect((_, { id }) => names.push(id));
+                return names;
+            }"""
+        )
+
+        def pick():
+            self.command("apputils:activate-command-palette")
+            with suppress(BrowserTimeoutError):
+                self.page.locator(".lm-CommandPalette-input").fill(label, timeout=5000)
+                self.page.locator(".lm-CommandPalette-item", has_text=label).click(timeout=5000)
+            return name in executed.json_value()
+
+        until(pick)
 
     def select(self, cell_id):
         self.page.evaluate(
