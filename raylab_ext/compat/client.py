@@ -37,14 +37,21 @@ def connect_with_retries(connect: Callable[[], T]) -> T:
     with Patches() as patches:
         with optional("give up a failed connection at once"):
             patches.wrap(Worker, "_server_init", _closing_on_failure)
-        for _ in range(_CONNECTION_ATTEMPTS - 1):
+        for _ in range(_CONNECTION_ATTEMPTS):
             try:
                 return connect()
             except ConnectionAbortedError as error:
                 if not any(sign in str(error) for sign in _SIGNS_OF_A_DEAD_PROCESS):
                     raise
                 ray.util.disconnect()
-        return connect()
+                last_failure = error
+    raise RayLabError(
+        "cluster_unreachable",
+        f"Ray's client server failed {_CONNECTION_ATTEMPTS} times to start a process for this "
+        "connection.",
+        "Try again, or ask the cluster's operator to read ray_client_server*.err in the head's "
+        "logs.",
+    ) from last_failure
 
 
 def _closing_on_failure(original: Any) -> Any:

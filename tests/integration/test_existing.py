@@ -286,9 +286,8 @@ waiting = [ThreadPoolExecutor().submit(way, never) for way in ways]
 
 
 def test_a_client_server_that_fails_to_start_is_tried_again(server, outside):
-    failures_to_come = outside.fail_next_clients(13)
-    with server.kernel("retry.ipynb") as kernel:
-        assert "Starting Ray client server failed" in kernel.fail("%ray_init team")
+    with outside.failing_clients(13) as failures_to_come, server.kernel("retry.ipynb") as kernel:
+        assert "failed 10 times to start a process" in kernel.fail("%ray_init team")
         assert failures_to_come() == 3
         printed = kernel.run("%ray_init team").printed
         assert "ERROR" not in printed

@@ -94,11 +94,17 @@ class OutsideCluster:
     def _said(self):
         return self.log.read_text() if self.log.exists() else ""
 
-    def fail_next_clients(self, count):
-        """Returns what tells how many of those failures are still to come."""
-        for number in range(count):
-            (self._directory / f"client-failure-{number}").touch()
-        return lambda: len(list(self._directory.glob("client-failure-*")))
+    @contextmanager
+    def failing_clients(self, count):
+        """Gives what tells how many of those failures are still to come."""
+        markers = [self._directory / f"client-failure-{number}" for number in range(count)]
+        for marker in markers:
+            marker.touch()
+        try:
+            yield lambda: sum(marker.exists() for marker in markers)
+        finally:
+            for marker in markers:
+                marker.unlink(missing_ok=True)
 
     def set_link(self, state):
         ip(f"link set outer {state}")
