@@ -25,6 +25,17 @@ if any(part.endswith(("/agent.py", "/agent/main.py")) for part in sys.orig_argv)
     while not os.path.exists({gate!r}):
         time.sleep(0.05)
 """
+SECOND_NODE_HANGS = """
+import sys, threading
+raylets = []
+def hang_at_the_second(event, arguments):
+    if event == "subprocess.Popen" and str(arguments[0]).endswith("/raylet"):
+        raylets.append(arguments)
+        if len(raylets) == 2:
+            threading.Event().wait()
+if "raylab_ext.clusters.local.head" in sys.orig_argv:
+    sys.addaudithook(hang_at_the_second)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -128,12 +139,15 @@ def test_a_kernel_survives_the_end_of_its_cluster(server):
         assert kernel.value(f"kept, {PING.partition(';')[2]}") == (7, "pong")
 
 
-def test_a_start_can_be_interrupted_or_stopped(server):
+def test_a_start_can_be_interrupted_or_stopped(server, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(SECOND_NODE_HANGS)
     with server.kernel() as kernel:
+        kernel.run(f"%env PYTHONPATH={tmp_path}")
         for abort in (kernel.interrupt, server.stop_cluster):
             start = kernel.begin("%ray_init 4x1xT4 --simulate")
             until(lambda: "node 2" in (server.cluster or {}).get("progress", ""))
             processes, directory = server.cluster_processes(), server.ray_directory.parent
+            assert "raylet" in [process.name() for process in processes if is_alive(process)]
             abort()
             assert "KeyboardInterrupt" in start.error or "was stopped" in start.error
             until(lambda: server.cluster is None)
