@@ -66,3 +66,8 @@ def test_an_existing_cluster_whose_gpu_nodes_are_scaled_to_zero(slurm, serve):
     # This node goes before the autoscaler has seen it, and another must come in its place.
     assert owner.request("POST", "clusters/far/scale", json={"nodes": 0, "force": True}).ok
     assert kernel.value("ray.get(ref, timeout=120)") == 0.25
+    scale_to_zero()
+    until(lambda: not kernel.value("ray.cluster_resources().get('GPU', 0)"))
+    held = "lambda: ray.get_runtime_context().get_assigned_resources()"
+    kernel.run(f"ref = raylab.remote(whole_node=True, num_gpus=1)({held}).remote()")
+    assert kernel.value("ray.get(ref, timeout=120)") == {"CPU": node["cpus"], "GPU": 1}

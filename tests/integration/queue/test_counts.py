@@ -162,3 +162,29 @@ def test_the_events_socket_sends_a_snapshot_then_changes(kernel, server):
     kernel.open_gate("go")
     assert change_with("finished")["clusters"] is None
     socket.close()
+
+
+def test_the_events_socket_can_send_only_the_nodes_that_change(kernel, server):
+    until(
+        lambda: [node["reserved"].get("GPU", 0) for node in server.get("queue")["nodes"]] == [0, 0]
+    )
+    socket = server.socket("raylab/api/events?nodes=changed")
+    assert len(json.loads(socket.recv())["nodes"]) == 2
+
+    def until_sent_alone(node_id, gpus):
+        while True:
+            update = json.loads(socket.recv())
+            assert (update["nodes"], update["node_ids"]) == (None, None)
+            sent = {node["id"]: node["reserved"].get("GPU", 0) for node in update["changed_nodes"]}
+            if sent.get(node_id) == gpus:
+                assert list(sent) == [node_id]
+                return
+
+    node_id = kernel.value("""
+model = Model.remote()
+ray.get(model.__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id()))
+""")
+    until_sent_alone(node_id, 8)
+    kernel.run("ray.kill(model)")
+    until_sent_alone(node_id, 0)
+    socket.close()
