@@ -22,6 +22,7 @@ _HEADER_SIZE = 9
 _IO_SLICE = 0.02
 """Seconds for which cancelling may keep Ray's I/O thread from its other work."""
 _IO_TIMEOUT = 30
+_kept_ready_ref: Any = None
 
 Ending = tuple[str, str]
 """`finished`, `unverified` or the name of Ray's `ErrorType`; and a failure's text."""
@@ -92,6 +93,18 @@ def cancel(requests: Sequence[tuple[Any, bool]]) -> None:
     with io_thread() as run:
         while remaining:
             run(cancel_some)
+
+
+def cancel_soon(ref: Any, *, force: bool = False, recursive: bool = True) -> None:
+    """Have Ray's I/O thread cancel a task, for the reason that `cancel` gives, and don't wait.
+
+    This is for the broker, which serves one job and runs none of the user's code. So it can keep
+    one ready ref, and needs none of the guards of `io_thread`.
+    """
+    global _kept_ready_ref
+    if _kept_ready_ref is None:
+        _kept_ready_ref = _ready_ref()
+    _kept_ready_ref._on_completed(lambda _: _core().cancel_task(ref, force, recursive))
 
 
 @contextmanager

@@ -78,8 +78,11 @@ class Connection:
             target = self._targets[target]
         given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
         refs = {key: value for key, value in given.items() if isinstance(value, ray.ObjectRef)}
+        # A worker that unpickles a failed task's ref and never reads it reports an unhandled error.
+        args = [None if position in refs else value for position, value in enumerate(args)]
+        kwargs = {name: None if name in refs else value for name, value in kwargs.items()}
         # The broker can unpickle simple values, so they need not go through the object store.
-        is_simple = all(type(value) in _SIMPLE_TYPES for value in given.values())
+        is_simple = all(type(value) in _SIMPLE_TYPES for value in [*args, *kwargs.values()])
         arguments = (args, kwargs) if is_simple else ray.put((args, kwargs))
         return Call(target, arguments, list(refs), list(refs.values()), num_returns)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import ray
 
+from ...compat.core_calls import cancel_soon
 from .serialization import Call, fill_arguments, serialize
 
 Options = dict[str, Any]
@@ -114,14 +115,10 @@ class Race:
         return request
 
     def cancel_request(self, request: int) -> None:
-        """Cancels a request that has not won, unless its claim was already refused.
-
-        Ray may crash the owner of a task that is cancelled just as it ends. A task whose claim has
-        not been answered can't be ending, so only such a task is cancelled.
-        """
+        """Cancels a request that has not won. One whose claim was refused ends by itself."""
         if request not in self._dropped:
             self._dropped.add(request)
-            ray.cancel(self._refs[request], recursive=False)
+            cancel_soon(self._refs[request], recursive=False)
 
     async def claim(self, request: int) -> bool:
         if request in self._preparations and request not in self._dropped:
@@ -147,10 +144,10 @@ class Race:
         """
         self.cancel_losers()
         if self.winner is not None and not self.result.done():
-            ray.cancel(self._refs[self.winner])
+            cancel_soon(self._refs[self.winner])
             while not self.result.done():
                 if is_forced():
-                    ray.cancel(self._refs[self.winner], force=True)
+                    cancel_soon(self._refs[self.winner], force=True)
                 await asyncio.wait([self.result], timeout=0.1)
             self.result.exception()  # Otherwise asyncio logs that it was never retrieved.
 

@@ -18,7 +18,7 @@ class Call(NamedTuple):
     target: Any
     """A ref to the function or class, or the name of a method."""
     arguments: Any
-    """The positional and keyword arguments, or a ref to them."""
+    """The positional and keyword arguments, or a ref to them. None stands for each dependency."""
     keys: Sequence[int | str]
     """The positions and names of the arguments that are refs."""
     dependencies: Sequence[Any]
@@ -29,7 +29,7 @@ class Call(NamedTuple):
 def fill_arguments(
     arguments: Any, keys: Sequence[int | str], values: Sequence[Any]
 ) -> tuple[Any, Any]:
-    """Returns the arguments with each ref replaced by its value."""
+    """Returns the arguments with each dependency's value in its place."""
     args, kwargs = list(arguments[0]), dict(arguments[1])
     for key, value in zip(keys, values, strict=True):
         if isinstance(key, int):

@@ -21,6 +21,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ...compat.core_calls import cancel_soon
 from .race import Options, Race, call_broker
 
 _DRAIN_DELAY = 1
@@ -61,7 +62,7 @@ async def for_new_node(options: Options) -> Options:
     try:
         node_id = await finding
     except asyncio.CancelledError:
-        ray.cancel(finding)
+        cancel_soon(finding)
         raise
     cpus = next(node["Resources"]["CPU"] for node in ray.nodes() if node["NodeID"] == node_id)
     return {
@@ -122,7 +123,7 @@ class Drain:
         self._has_all_cpus.set()
         self._ended.set()
         while self._holders:
-            ray.cancel(self._holders.pop(), recursive=False)
+            cancel_soon(self._holders.pop(), recursive=False)
 
     async def _collect_cpus(self) -> None:
         for _ in range(self._missing_cpus):

@@ -220,6 +220,27 @@ refs.append(add.remote(1))
     cell.until_counts(cancelled=3)
 
 
+def test_the_broker_outlives_cancels_of_tasks_that_are_ending(kernel):
+    """With a failed argument, the alternatives end together, and the first cancels the others."""
+    kernel.run("""
+either = raylab.remote(any_of=[{"gpu12": 0.1}, {"gpu16": 0.1}, {"CPU": 1}], num_cpus=0)
+@either
+def fail_soon():
+    time.sleep(0.04)
+    raise KeyError
+take = either(lambda value: value)
+def cause(ref):
+    try:
+        ray.get(ref)
+    except ray.exceptions.RayError as error:
+        return type(getattr(error, "cause", error)).__name__
+""")
+    cell = kernel.run("causes = {cause(take.remote(fail_soon.remote())) for _ in range(100)}")
+    assert kernel.value("causes") == {"KeyError"}
+    cell.until_counts(failed=200)
+    assert "Unhandled error" not in cell.printed
+
+
 @pytest.mark.parametrize(
     ("code", "words"),
     [
