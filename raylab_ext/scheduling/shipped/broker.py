@@ -7,6 +7,7 @@ that it creates, so all of them end when the driver does.
 
 import asyncio
 import itertools
+import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
@@ -41,6 +42,9 @@ class Retries(NamedTuple):
 
 class _raylab_Broker:
     def __init__(self, name: str) -> None:
+        # The broker reads the result of every task that it owns. Any other failure is that of an
+        # argument, and only the driver knows whether the user has handled it.
+        os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"
         self._name = name
         self._ids = (f"{name[-12:]}-{n}" for n in itertools.count())
         self._races: dict[str, Race] = {}

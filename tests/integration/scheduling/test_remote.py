@@ -241,6 +241,25 @@ def cause(ref):
     assert "Unhandled error" not in cell.printed
 
 
+def test_a_cancelled_call_says_nothing_of_its_arguments_failure(kernel):
+    cell = kernel.run("""
+import sys
+argument = ray.remote(lambda: (gate("fail"), 1 / 0)).remote()
+take = raylab.remote(any_of=[{"gpu12": 1}, {"gpu16": 1}])(lambda value: value)
+ref = take.remote(argument)
+ray.get(take.remote("The broker has started the call before this one."))
+ray.cancel(ref)
+ray.wait([ref])
+Path("fail").touch()
+ray.wait([argument])
+ray.get(take.remote("The broker has heard of the failure by the end of this call."))
+broker = raylab.scheduling.connection.connection().broker
+ray.get(broker.__ray_call__.remote(lambda _: print("the last line", file=sys.stderr)))
+""")
+    until(lambda: "the last line" in cell.printed)
+    assert "Unhandled" not in cell.printed
+
+
 @pytest.mark.parametrize(
     ("code", "words"),
     [
