@@ -33,15 +33,17 @@ def announce(
             listener.broker(broker)
 
 
-def allow_force(broker: Any) -> None:
-    """Until Ray is shut down, let `ray.cancel(force=True)` work for the calls on this broker.
+def forward_cancels(broker: Any) -> None:
+    """Until Ray is shut down, have `ray.cancel` tell this broker of its calls that are cancelled.
 
-    Ray refuses force for any call on an actor, so the broker is asked to apply it instead.
+    Ray can miss the cancel of a call on an actor, and refuses force for one.
     """
 
     def wrap_cancel(original: Any) -> Any:
         def cancel(ray_waitable: Any, *, force: bool = False, **options: Any) -> Any:
-            force = force and not pass_on_force(ray_waitable)
+            if isinstance(ray_waitable, ray.ObjectRef) and _broker_of(ray_waitable):
+                send_cancels([ray_waitable], force=force)
+                force = False
             return original(ray_waitable, force=force, **options)
 
         return cancel
@@ -53,12 +55,18 @@ def allow_force(broker: Any) -> None:
         driver.on_shutdown(patches, before=patches.undo, after=lambda: None)
 
 
-def pass_on_force(ref: Any) -> bool:
-    """If this is a call on a broker, ask it to kill the call's workers once it is cancelled."""
-    if isinstance(ref, ray.ObjectRef) and (broker := _brokers.get(ref.task_id().actor_id().hex())):
-        broker.force.remote(ref.task_id().hex())
-        return True
-    return False
+def send_cancels(refs: Sequence[Any], *, force: bool) -> None:
+    """Ask each broker to cancel those of these refs that are calls on it."""
+    task_ids: dict[Any, list[str]] = {}
+    for ref in refs:
+        if broker := _broker_of(ref):
+            task_ids.setdefault(broker, []).append(ref.task_id().hex())
+    for broker, own in task_ids.items():
+        broker.cancel.remote(own, force)
+
+
+def _broker_of(ref: Any) -> Any:
+    return _brokers.get(ref.task_id().actor_id().hex())
 
 
 def actor_state(actor_id: str) -> str | None:

@@ -7,7 +7,7 @@ from ..model.endings import Endings
 from ..model.failures import Failure, Outcome
 from ..model.work import PlacementGroup
 from . import core_calls
-from .brokered import pass_on_force
+from .brokered import send_cancels
 from .client import in_driver
 
 _NO_ACTOR = "f" * 24  # The actor id of an ordinary task begins with this.
@@ -31,17 +31,11 @@ def cancel(refs: Sequence[Any], *, force: bool) -> None:
 
     Ray can't cancel a call on an actor by force, since killing the worker would lose the actor's
     state. Such a call is cancelled normally. If it is a call on the broker, the broker is also
-    asked to kill the workers that run it.
+    asked to cancel it, and applies the force.
     """
-    requests = []
-    for ref in refs:
-        if force and _is_actor_call(ref):
-            pass_on_force(ref)
-            requests.append((ref, False))
-        else:
-            requests.append((ref, force))
-    if requests:
-        in_driver(core_calls.cancel, requests)
+    if refs:
+        in_driver(core_calls.cancel, [(ref, force and not _is_actor_call(ref)) for ref in refs])
+        send_cancels(refs, force=force)
 
 
 def _is_actor_call(ref: Any) -> bool:

@@ -52,7 +52,7 @@ class Connection:
                 affinity = NodeAffinitySchedulingStrategy(here, soft=False)
                 name = f"raylab-broker-{uuid.uuid4().hex}"
                 self._broker = Broker.options(name=name, scheduling_strategy=affinity).remote(name)
-                brokered.allow_force(self._broker)
+                brokered.forward_cancels(self._broker)
             return self._broker
 
     def _has_broker_died(self) -> bool:

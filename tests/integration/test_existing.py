@@ -211,6 +211,16 @@ refs = [
     until(lambda: (cell.shown["metrics"], len(cell.shown["ranks"])) == ({"loss": 0.5}, 2))
     until(lambda: "(rank rank=1 pid=" in str(kernel.drain() or kernel.messages))
 
+    cell = kernel.run("""
+sleep = raylab.remote(whole_node=True)(lambda: time.sleep(600))
+running = sleep.remote()
+""")
+    cell.until_counts(running=1)
+    kernel.run("ray.cancel(sleep.remote())").until_counts(cancelled=1)
+    cell.cancel(force=True)
+    cell.until_counts(cancelled=1)
+    until(lambda: kernel.value("ray.available_resources().get('CPU', 0)") == 3)
+
 
 def test_others_work_shows_only_as_who_holds_what(kernel, server, outside):
     theirs = outside.submit("sleep 600 # secret", entrypoint_num_gpus=1, submission_id="theirs")

@@ -6,6 +6,7 @@ that it creates, so all of them end when the driver does.
 """
 
 import asyncio
+import functools
 import itertools
 import os
 from collections import deque
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 import ray
 
+from .cancels import Cancels
 from .gang import Gang
 from .race import Options, Race, Reporter, wait_until_ready
 from .ranks import RankLocation
@@ -40,6 +42,14 @@ class Retries(NamedTuple):
         return bool(self.exceptions)
 
 
+def _cancellable(method: Any) -> Any:
+    @functools.wraps(method)
+    async def run(self: Any, *args: Any) -> Any:
+        return await self._cancels.run(method(self, *args))
+
+    return run
+
+
 class _raylab_Broker:
     def __init__(self, name: str) -> None:
         # The broker reads the result of every task that it owns. Any other failure is that of an
@@ -51,7 +61,7 @@ class _raylab_Broker:
         self._gangs: dict[str, Gang] = {}
         self._drains = DrainManager()
         self._remover = PlacementGroupRemover()
-        self._forced: set[str] = set()
+        self._cancels = Cancels()
         self._news: deque[tuple[str, str, Any]] = deque(maxlen=100_000)
         self._has_news = asyncio.Event()
 
@@ -60,6 +70,7 @@ class _raylab_Broker:
     # `any_of` and `whole_node` take their `Call` and `Retries` as plain tuples, because pickling a
     # class by value is slow.
 
+    @_cancellable
     async def any_of(self, call_fields: Any, requests: Sequence[Options], retries: Any) -> Any:
         async def submit(race: Race) -> None:
             race.submit(requests[0])
@@ -72,6 +83,7 @@ class _raylab_Broker:
 
         return await self._race(Call(*call_fields), submit, Retries(*retries))
 
+    @_cancellable
     async def whole_node(self, call_fields: Any, requests: Sequence[Options], retries: Any) -> Any:
         """Each request asks for all the CPUs of any one of the nodes in its label selector.
 
@@ -91,6 +103,7 @@ class _raylab_Broker:
 
         return await self._race(call, submit, Retries(*retries))
 
+    @_cancellable
     async def gang(self, call: Call, shape: tuple[int, Options, Options], retries: Retries) -> Any:
         report, attempts = self._reporter(), itertools.count()
 
@@ -104,6 +117,7 @@ class _raylab_Broker:
 
         return await _returning_task_errors(_with_retries(attempt, retries))
 
+    @_cancellable
     async def create_group(self, group_id: str, call: Call, shape: Any) -> Any:
         report = self._reporter()
 
@@ -118,6 +132,7 @@ class _raylab_Broker:
 
         return await _returning_task_errors(create())
 
+    @_cancellable
     async def call_group(self, group_id: str, call: Call, name: str, after: Sequence[Any]) -> Any:
         """Calls a method on every actor of a group.
 
@@ -144,9 +159,10 @@ class _raylab_Broker:
 
     # From the driver
 
-    async def force(self, task_id: str) -> None:
-        """Marks a call so that cancelling it kills its worker, as `force=True` does for a task."""
-        self._forced.add(task_id)
+    async def cancel(self, task_ids: Sequence[str], force: bool) -> None:
+        """Cancels calls in the order given. `force` kills their workers, as it does for a task."""
+        for task_id in task_ids:
+            self._cancels.request(task_id, force=force)
 
     async def news(self) -> list[tuple[str, str, Any]]:
         """Waits until there are reports that the driver has not read, and returns them.
@@ -205,9 +221,8 @@ class _raylab_Broker:
                 return results if call.num_returns > 1 else results[0]
             finally:
                 submitting.cancel()
-                await race.cancel(lambda: task_id in self._forced)
+                await race.cancel(lambda: self._cancels.is_forced(task_id))
                 self._drains.end(race)
-                self._forced.discard(task_id)
                 del self._races[race.id]
 
         return await _returning_task_errors(_with_retries(attempt, retries), call.num_returns)

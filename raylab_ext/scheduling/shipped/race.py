@@ -77,6 +77,8 @@ class Race:
         self.id = race_id
         self.winner: int | None = None
         self.result: asyncio.Future[Any] = asyncio.Future()
+        # Otherwise asyncio logs that the error of a cancelled call was never retrieved.
+        self.result.add_done_callback(lambda ended: ended.exception())
         self.report = report
         self._broker = broker
         self._call = call
@@ -149,7 +151,6 @@ class Race:
                 if is_forced():
                     cancel_soon(self._refs[self.winner], force=True)
                 await asyncio.wait([self.result], timeout=0.1)
-            self.result.exception()  # Otherwise asyncio logs that it was never retrieved.
 
     def _on_end(self, request: int, ended: "asyncio.Future[Any]") -> None:
         error = ended.exception()

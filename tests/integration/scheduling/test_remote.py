@@ -241,6 +241,27 @@ def cause(ref):
     assert "Unhandled error" not in cell.printed
 
 
+def test_a_call_is_cancelled_however_soon_after_it_was_made(kernel):
+    kernel.run("""
+holder = ray.remote(resources={"panel": 4})(gate).remote("cancelled")
+either = raylab.remote(any_of=[{"panel": 1}, {"panel": 2}])(gate)
+""").until_counts(running=1)
+    cell = kernel.run("""
+import sys
+for turn in range(200):
+    refs = [either.remote("."), either.remote(".")]
+    time.sleep(turn % 4 * 0.0003)
+    [ray.cancel(ref) for ref in refs]
+    assert len(ray.wait(refs, num_returns=2, timeout=30)[0]) == 2
+broker = raylab.scheduling.connection.connection().broker
+ray.get(broker.__ray_call__.remote(lambda _: print("the last line", file=sys.stderr)))
+Path("cancelled").touch()
+""")
+    cell.until_counts(cancelled=400)
+    until(lambda: "the last line" in cell.printed)
+    assert "never retrieved" not in cell.printed
+
+
 def test_a_cancelled_call_says_nothing_of_its_arguments_failure(kernel):
     cell = kernel.run("""
 import sys

@@ -1,0 +1,47 @@
+"""Cancel calls on the broker, whenever the request arrives.
+
+Ray drops a cancel that reaches an async actor just as the call starts, and refuses `force=True` for
+any call on an actor. So the driver also sends each cancel to the broker as a message.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Coroutine
+from typing import Any
+
+import ray
+
+_MAX_REQUESTS = 100_000
+
+
+class Cancels:
+    def __init__(self) -> None:
+        self._calls: dict[str, asyncio.Task[Any]] = {}
+        self._requests: OrderedDict[str, bool] = OrderedDict()
+        """The latest calls that were cancelled, and whether by force. Some may not have started."""
+
+    async def run(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """Runs the work of the current call.
+
+        The work is cancelled only once, because a second cancel would interrupt its clean-up.
+        """
+        task_id = ray.get_runtime_context().get_task_id()
+        call = self._calls[task_id] = asyncio.create_task(work)
+        call.add_done_callback(lambda _: self._calls.pop(task_id))
+        if task_id in self._requests:
+            call.cancel()
+        try:
+            return await asyncio.shield(call)
+        except asyncio.CancelledError:
+            self.request(task_id, force=False)
+            raise
+
+    def request(self, task_id: str, *, force: bool) -> None:
+        if task_id in self._calls and task_id not in self._requests:
+            self._calls[task_id].cancel()
+        self._requests[task_id] = force or self.is_forced(task_id)
+        if len(self._requests) > _MAX_REQUESTS:
+            self._requests.popitem(last=False)
+
+    def is_forced(self, task_id: str) -> bool:
+        return self._requests.get(task_id, False)
