@@ -34,7 +34,7 @@ def announce(
 
 
 def forward_cancels(broker: Any) -> None:
-    """Until Ray is shut down, have `ray.cancel` tell this broker of its calls that are cancelled.
+    """Until Ray is shut down, make `ray.cancel` also send the cancel to this broker.
 
     Ray can miss the cancel of a call on an actor, and refuses force for one.
     """
@@ -56,7 +56,7 @@ def forward_cancels(broker: Any) -> None:
 
 
 def send_cancels(refs: Sequence[Any], *, force: bool) -> None:
-    """Ask each broker to cancel those of these refs that are calls on it."""
+    """Ask the brokers to cancel these calls. Refs of ordinary tasks are ignored."""
     task_ids: dict[Any, list[str]] = {}
     for ref in refs:
         if broker := _broker_of(ref):

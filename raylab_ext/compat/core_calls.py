@@ -96,7 +96,7 @@ def cancel(requests: Sequence[tuple[Any, bool]]) -> None:
 
 
 def cancel_soon(ref: Any, *, force: bool = False, recursive: bool = True) -> None:
-    """Have Ray's I/O thread cancel a task, for the reason that `cancel` gives, and don't wait.
+    """Cancel a task on Ray's I/O thread, as `cancel` does, but without waiting.
 
     This is for the broker, which serves one job and runs none of the user's code. So it can keep
     one ready ref, and needs none of the guards of `io_thread`.

@@ -43,6 +43,8 @@ class Retries(NamedTuple):
 
 
 def _cancellable(method: Any) -> Any:
+    """Lets the broker's `cancel` method reach the calls of this method."""
+
     @functools.wraps(method)
     async def run(self: Any, *args: Any) -> Any:
         return await self._cancels.run(method(self, *args))
@@ -162,7 +164,7 @@ class _raylab_Broker:
     async def cancel(self, task_ids: Sequence[str], force: bool) -> None:
         """Cancels calls in the order given. `force` kills their workers, as it does for a task."""
         for task_id in task_ids:
-            self._cancels.request(task_id, force=force)
+            self._cancels.cancel(task_id, force=force)
 
     async def news(self) -> list[tuple[str, str, Any]]:
         """Waits until there are reports that the driver has not read, and returns them.

@@ -11,13 +11,13 @@ from typing import Any
 
 import ray
 
-_MAX_REQUESTS = 100_000
+_MAX_REMEMBERED = 100_000
 
 
 class Cancels:
     def __init__(self) -> None:
         self._calls: dict[str, asyncio.Task[Any]] = {}
-        self._requests: OrderedDict[str, bool] = OrderedDict()
+        self._cancelled: OrderedDict[str, bool] = OrderedDict()
         """The latest calls that were cancelled, and whether by force. Some may not have started."""
 
     async def run(self, work: Coroutine[Any, Any, Any]) -> Any:
@@ -28,20 +28,20 @@ class Cancels:
         task_id = ray.get_runtime_context().get_task_id()
         call = self._calls[task_id] = asyncio.create_task(work)
         call.add_done_callback(lambda _: self._calls.pop(task_id))
-        if task_id in self._requests:
+        if task_id in self._cancelled:
             call.cancel()
         try:
             return await asyncio.shield(call)
         except asyncio.CancelledError:
-            self.request(task_id, force=False)
+            self.cancel(task_id, force=False)
             raise
 
-    def request(self, task_id: str, *, force: bool) -> None:
-        if task_id in self._calls and task_id not in self._requests:
+    def cancel(self, task_id: str, *, force: bool) -> None:
+        if task_id in self._calls and task_id not in self._cancelled:
             self._calls[task_id].cancel()
-        self._requests[task_id] = force or self.is_forced(task_id)
-        if len(self._requests) > _MAX_REQUESTS:
-            self._requests.popitem(last=False)
+        self._cancelled[task_id] = force or self.is_forced(task_id)
+        if len(self._cancelled) > _MAX_REMEMBERED:
+            self._cancelled.popitem(last=False)
 
     def is_forced(self, task_id: str) -> bool:
-        return self._requests.get(task_id, False)
+        return self._cancelled.get(task_id, False)

@@ -11,6 +11,17 @@ def overlap(a, b):
     return a["node"] == b["node"] and a["start"] < b["end"] and b["start"] < a["end"]
 
 
+def run_until_broker_output_arrives(kernel, code):
+    """Runs a cell that ends with a line from the broker, which arrives after its earlier lines."""
+    cell = kernel.run(f"""{code}
+import sys
+broker = raylab.scheduling.connection.connection().broker
+ray.get(broker.__ray_call__.remote(lambda _: print("the last line", file=sys.stderr)))
+""")
+    until(lambda: "the last line" in cell.printed)
+    return cell
+
+
 def test_nodes_and_on_every_node(kernel):
     nodes = kernel.value("raylab.nodes()")
     assert [(n["total"]["CPU"], n["gpu_model"], n["gpu_memory"]) for n in nodes] == [
@@ -246,38 +257,32 @@ def test_a_call_is_cancelled_however_soon_after_it_was_made(kernel):
 holder = ray.remote(resources={"panel": 4})(gate).remote("cancelled")
 either = raylab.remote(any_of=[{"panel": 1}, {"panel": 2}])(gate)
 """).until_counts(running=1)
-    cell = kernel.run("""
-import sys
+    code = """
 for turn in range(200):
     refs = [either.remote("."), either.remote(".")]
     time.sleep(turn % 4 * 0.0003)
     [ray.cancel(ref) for ref in refs]
     assert len(ray.wait(refs, num_returns=2, timeout=30)[0]) == 2
-broker = raylab.scheduling.connection.connection().broker
-ray.get(broker.__ray_call__.remote(lambda _: print("the last line", file=sys.stderr)))
 Path("cancelled").touch()
-""")
+"""
+    cell = run_until_broker_output_arrives(kernel, code)
     cell.until_counts(cancelled=400)
-    until(lambda: "the last line" in cell.printed)
     assert "never retrieved" not in cell.printed
 
 
 def test_a_cancelled_call_says_nothing_of_its_arguments_failure(kernel):
-    cell = kernel.run("""
-import sys
+    code = """
 argument = ray.remote(lambda: (gate("fail"), 1 / 0)).remote()
 take = raylab.remote(any_of=[{"gpu12": 1}, {"gpu16": 1}])(lambda value: value)
 ref = take.remote(argument)
-ray.get(take.remote("The broker has started the call before this one."))
+ray.get(take.remote(0))  # By now the broker has started the first call.
 ray.cancel(ref)
 ray.wait([ref])
 Path("fail").touch()
 ray.wait([argument])
-ray.get(take.remote("The broker has heard of the failure by the end of this call."))
-broker = raylab.scheduling.connection.connection().broker
-ray.get(broker.__ray_call__.remote(lambda _: print("the last line", file=sys.stderr)))
-""")
-    until(lambda: "the last line" in cell.printed)
+ray.get(take.remote(0))  # By now the broker has heard of the failure.
+"""
+    cell = run_until_broker_output_arrives(kernel, code)
     assert "Unhandled" not in cell.printed
 
 
