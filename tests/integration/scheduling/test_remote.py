@@ -272,15 +272,17 @@ Path("cancelled").touch()
 
 def test_a_cancelled_call_says_nothing_of_its_arguments_failure(kernel):
     code = """
-argument = ray.remote(lambda: (gate("fail"), 1 / 0)).remote()
+fail_after = ray.remote(lambda name: (gate(name), 1 / 0))
 take = raylab.remote(any_of=[{"gpu12": 1}, {"gpu16": 1}])(lambda value: value)
-ref = take.remote(argument)
-ray.get(take.remote(0))  # By now the broker has started the first call.
-ray.cancel(ref)
-ray.wait([ref])
-Path("fail").touch()
-ray.wait([argument])
-ray.get(take.remote(0))  # By now the broker has heard of the failure.
+for turn in range(10):
+    argument = fail_after.remote(f"fail-{turn}")
+    ref = take.remote(argument)
+    ray.get(take.remote(0))  # By now the broker has started the first call.
+    ray.cancel(ref)
+    ray.wait([ref])
+    Path(f"fail-{turn}").touch()
+    ray.wait([argument])
+    ray.get(take.remote(0))  # By now the broker has heard of the failure.
 """
     cell = run_until_broker_output_arrives(kernel, code)
     assert "Unhandled" not in cell.printed
