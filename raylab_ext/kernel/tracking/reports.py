@@ -105,7 +105,7 @@ class ReportReader:
 
     def _apply(self, ledger: Ledger, reports: dict[str, TaskReport]) -> None:
         now, actors = time.monotonic(), _workloads_actors(ledger)
-        for task_id, (_, deadline) in list(self._unplaced.items()):
+        for task_id, (report, deadline) in list(self._unplaced.items()):
             # `run_of` searches every run, so after a second only what is quick to check is tried.
             may_be_known = (
                 now < deadline - _PATIENCE + 1
@@ -115,10 +115,10 @@ class ReportReader:
             )
             if task_id in reports or now > deadline:
                 del self._unplaced[task_id]
-            elif may_be_known and (actors.get(task_id) or _place(ledger, task_id)):
+            elif may_be_known and _place(ledger, actors, task_id, report):
                 reports[task_id] = self._unplaced.pop(task_id)[0]
         for task_id, report in sorted(reports.items(), key=lambda item: item[1].reported_at):
-            place = actors.get(task_id) or _place(ledger, task_id)
+            place = _place(ledger, actors, task_id, report)
             if not place:
                 self._unplaced[task_id] = report, now + _PATIENCE
                 continue
@@ -138,15 +138,24 @@ def _may_report(run: Run) -> bool:
     return bool(run.pending) or (run.is_unfinished and run.execution.library != "serve")
 
 
-def _place(ledger: Ledger, task_id: str) -> _Place | None:
+def _place(
+    ledger: Ledger, actors: dict[str, Run], task_id: str, report: TaskReport
+) -> _Place | None:
     """Return where a task's report belongs, or None if that is not known yet."""
     broker_tasks = ledger.broker_tasks
-    run = None if broker_tasks.is_support(task_id) else ledger.run_of(bytes.fromhex(task_id))
+    if broker_tasks.is_support(task_id):
+        return None
+    run = actors.get(task_id) or ledger.run_of(bytes.fromhex(task_id))
     if not run:
         return None
+    root = ledger.runs[run.execution.root.serial]
+    if report.train_rank:
+        train_run, rank = report.train_rank
+        is_cells_own = run.execution.library == "train"  # A task or a trial may have started it.
+        return _Place(root, train_run.encode(), "" if is_cells_own else None, rank)
     call_id = bytes.fromhex(broker_tasks.call(task_id))
     if run.execution.parent:
-        return _Place(ledger.runs[run.execution.parent.serial], call_id)
+        return _Place(root, call_id)
     if actor_id := actor_created_by(task_id):
         return _Place(run, call_id, "" if ledger.holder_of(actor_id) else None)
     index = None if call_id in ledger.nested else run.index(call_id)
@@ -154,12 +163,10 @@ def _place(ledger: Ledger, task_id: str) -> _Place | None:
     return _Place(run, call_id, function, broker_tasks.rank_of(task_id) or 0)
 
 
-def _workloads_actors(ledger: Ledger) -> dict[str, _Place]:
-    """Return the places of the libraries' ranks, by the id under which their threads report."""
+def _workloads_actors(ledger: Ledger) -> dict[str, Run]:
+    """Return the runs of the libraries' ranks, by the id under which their threads report."""
     return {
-        creation_task_id(actor_id): _Place(
-            ledger.runs[run.execution.root.serial], run.execution.id.encode(), "", part.rank
-        )
+        creation_task_id(actor_id): run
         for run in ledger.runs.values()
         if run.workload
         for part in run.workload.parts

@@ -96,6 +96,35 @@ result = fit(loop, "steps", callbacks=[Note()], failure_config=train.FailureConf
     assert "RayLab can't" not in cell.printed
 
 
+@pytest.mark.parametrize(
+    ("name", "call", "total"),
+    [
+        ("in-cell", "fit(loop, name)", 3),
+        ("in-task", "ray.get(ray.remote(lambda: bool(fit(loop, name))).remote())", None),
+    ],
+    ids=["in a cell", "in a task"],
+)
+def test_ranks_count_as_one_call_although_no_controller_has_named_them(kernel, name, call, total):
+    cell = kernel.begin(f"""
+from unittest.mock import patch
+
+def loop():
+    rank = train.get_context().get_world_rank()
+    raylab.report(done=2 + rank, total=3, **{{f"of_{{rank}}": 1}})
+    gate(name + ".reported")
+
+name = {name!r}
+with patch("raylab_ext.libraries.train._INTERVAL", 3600):  # The controller is not read meanwhile.
+    {call}
+""")
+    until(lambda: {"of_0", "of_1"} <= cell.shown["metrics"].keys())
+    shown = cell.shown
+    kernel.open_gate(f"{name}.reported")
+    assert not cell.error
+    assert not any(workload["parts"] for workload in shown["workloads"])
+    assert (shown["done"], shown["total"]) == (2, total)
+
+
 def test_a_failure_shows_the_error_of_its_rank_and_not_a_lost_peer(kernel):
     cell = kernel.begin("""
 from ray.train.torch import TorchTrainer
