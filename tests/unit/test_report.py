@@ -1,12 +1,14 @@
 import pickle
 from types import SimpleNamespace
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
+import ray
 
 from raylab_ext import report
 from raylab_ext.compat.progress import mailbox
-from raylab_ext.compat.progress.reporter import TaskRecord
+from raylab_ext.compat.progress.reporter import Reporter, TaskRecord
 from raylab_ext.kernel.output.run_text import progress_text
 from raylab_ext.kernel.tracking.executions import CellExecution
 from raylab_ext.kernel.tracking.progress import RunProgress, TaskReport
@@ -91,12 +93,17 @@ class Store:
         return {key: self.values[key] for key in keys}
 
 
-def test_nothing_piles_up_while_nobody_reads(monkeypatch):
+@pytest.fixture
+def store(monkeypatch):
     store = Store()
     monkeypatch.setattr(mailbox, "_store", lambda: store)
     monkeypatch.setattr(
         "ray.get_runtime_context", lambda: SimpleNamespace(get_job_id=lambda: "job")
     )
+    return store
+
+
+def test_nothing_piles_up_while_nobody_reads(store):
     outbox = mailbox.Outbox("channel")
     outbox.send({"a": 0})
     assert not store.values
@@ -108,6 +115,26 @@ def test_nothing_piles_up_while_nobody_reads(monkeypatch):
     outbox.send({"c": 1})
     assert mailbox.collect("job", "channel") == [("c", 1)]
     assert len(store.values) == 1
+
+
+def test_no_message_is_lost_when_a_deletion_times_out(store):
+    mailbox.open_channel("job", "channel")
+    mailbox.Outbox("channel").send({"a": 1})
+    mailbox.Outbox("channel").send({"b": 2})
+    with patch.object(store, "internal_kv_del", side_effect=[None, TimeoutError]):
+        assert dict(mailbox.collect("job", "channel")) == {"a": 1, "b": 2}
+
+
+def test_a_last_report_is_sent_again_after_a_timeout(store):
+    reporter, task = Reporter(), ray.TaskID(bytes(24))
+    reporter._outbox = mailbox.Outbox("channel")
+    reporter._worker = Mock(**{"core_worker.get_current_task_id.return_value": task})
+    mailbox.open_channel("job", "channel")
+    reporter.add({"done": 3})
+    with patch.object(store, "internal_kv_exists", side_effect=TimeoutError):
+        reporter.flush()
+    reporter.flush()
+    assert dict(mailbox.collect("job", "channel"))[task.hex()]["done"] == 3
 
 
 def test_progress_is_told_once():

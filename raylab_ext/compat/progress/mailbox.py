@@ -7,6 +7,7 @@ writes only to a channel that the driver has opened, and keeps at most one messa
 import json
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -41,8 +42,9 @@ def collect(job_id: str, channel: str) -> list[tuple[str, Any]]:
     store = _store()
     keys = store.internal_kv_keys(_key(job_id, channel, "from/"), _NAMESPACE, _TIMEOUT)
     messages = store.internal_kv_multi_get(keys, _NAMESPACE, _TIMEOUT) if keys else {}
-    for key in messages:
-        store.internal_kv_del(key, False, _NAMESPACE, _TIMEOUT)
+    with suppress(Exception):  # The oldest go first, so that only the latest can be read again.
+        for key in sorted(messages):
+            store.internal_kv_del(key, False, _NAMESPACE, _TIMEOUT)
     return [item for key in sorted(messages) for item in json.loads(messages[key]).items()]
 
 

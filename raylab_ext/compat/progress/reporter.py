@@ -146,12 +146,17 @@ class Reporter:
     def flush(self) -> None:
         if self._is_forked or not self._outbox:
             return
-        with self._sending, suppress(Exception):
+        with self._sending:
             with self._lock:
                 changed, self._changed = self._changed, set()
                 records = {record.task_id: record.to_json() for record in changed if record.task_id}
-            if records:
-                self._outbox.send(records)
+            try:
+                if records:
+                    self._outbox.send(records)
+            except Exception:  # noqa: BLE001 - the thread tries again, and the task is not disturbed
+                with self._lock:
+                    self._changed |= changed
+                self._wake.set()
 
     def _resolve(self, task: Any) -> Any:
         """Return the task that a report belongs to, or None if that is not known yet.
