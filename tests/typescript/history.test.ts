@@ -36,6 +36,10 @@ test.each<[Partial<SavedRun>, string]>([
   [
     { job: { state: 'running' } as Job, partial: 'Disconnected.' },
     '20 min or more · outcome unknown'
+  ],
+  [
+    { job: { state: 'failed' } as Job, state: 'failed', counts: counts({ finished: 1 }) },
+    '20 min or more · failed · 1 finished'
   ]
 ])('a past run reads as what it was', (some, ending) => {
   expect(savedLine(saved(some), at(4, 9))).toBe(`Ran yesterday 23:40 on 8xH100 · ${ending}`);

@@ -34,8 +34,9 @@ export function savedState(run: SavedRun): string {
 }
 
 export function savedOutcome(run: SavedRun): string {
-  const needsState = run.lost || run.job || run.is_live;
-  return joinWithDots([needsState && savedState(run), runInWords(run)]) || run.state;
+  const [state, words] = [savedState(run), runInWords(run)];
+  const needsState = (run.lost || run.job || run.is_live) && !words.startsWith(`${state} ·`);
+  return joinWithDots([needsState && state, words]) || run.state;
 }
 
 export function savedCluster({ profile, simulated }: SavedRun): string {
