@@ -251,9 +251,7 @@ def test_train_points_out_the_silent_rank_and_its_error(lab):
     expect(strip).to_contain_text("Rank 1: ValueError: loss is NaN")
     strip.get_by_role("button", name="Errors").click()
     expect(strip.get_by_role("tabpanel")).to_contain_text("ValueError: loss is NaN")
-    # JupyterLab would drop a cell that is queued before this error arrives.
     expect(lab.output(TRAIN)).to_contain_text("WorkerGroupError")
-    lab.until_kernel_is_idle()
 
 
 def test_tune_has_a_sortable_table_of_trials(lab):

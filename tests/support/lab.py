@@ -41,9 +41,15 @@ class Lab:
             self.until_kernel_is_idle()
 
     def open_new(self, name, **cells):
-        """A notebook whose cells have the keywords as their ids."""
+        """A notebook whose cells have the keywords as their ids.
+
+        Without the tag, a cell's error would drop the cells that a test has queued in the meantime.
+        """
         notebook = nbformat.v4.new_notebook(
-            cells=[nbformat.v4.new_code_cell(source, id=id_) for id_, source in cells.items()],
+            cells=[
+                nbformat.v4.new_code_cell(source, id=id_, metadata={"tags": ["raises-exception"]})
+                for id_, source in cells.items()
+            ],
             metadata={"kernelspec": {"name": "python3", "display_name": "Python 3"}},
         )
         nbformat.write(notebook, self.server.root / name)
