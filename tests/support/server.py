@@ -2,12 +2,13 @@
 
 import json
 import os
+import random
 import re
 import secrets
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -24,6 +25,7 @@ PARTS = {
     "dashboard": lambda process: any(a.endswith("/dashboard.py") for a in process.cmdline()),
     "head process": lambda process: "raylab_ext.clusters.local.head" in process.cmdline(),
 }
+_PORTS = iter(random.sample(range(20_000, 30_000), 10_000))
 
 
 def is_alive(process):
@@ -34,11 +36,12 @@ def is_alive(process):
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        listeners = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [listener.getsockname()[1] for listener in listeners]
+    """Ports that stay free, since neither the system nor Ray picks one from their range."""
+    ports = []
+    while len(ports) < count:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+            ports.append(port)
+    return ports
 
 
 def own_environment(directory):
