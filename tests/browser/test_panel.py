@@ -156,7 +156,7 @@ def test_readings_a_failed_start_and_a_lost_server(browser, driver, tmp_path):
         server.add_kernel_spec("gone", "/no/such/python")
         server.add_kernel_spec("other", sys.executable, {"KERNEL_MARK": "other"})
         lab = Lab(browser, server)
-        lab.open_new("work.ipynb", work=on_a10, after="'ran on'", mark=MARK)
+        lab.open_new("work.ipynb", stops_on_error=True, work=on_a10, after="'ran on'", mark=MARK)
         lab.status_item.click()
         switch_to_the_other_kernel(lab)
 

@@ -40,14 +40,15 @@ class Lab:
         if path:
             self.until_kernel_is_idle()
 
-    def open_new(self, name, **cells):
+    def open_new(self, name, *, stops_on_error=False, **cells):
         """A notebook whose cells have the keywords as their ids.
 
-        Without the tag, a cell's error would drop the cells that a test has queued in the meantime.
+        If it stops on an error, it drops the cells that a test has queued in the meantime.
         """
+        tags = [] if stops_on_error else ["raises-exception"]
         notebook = nbformat.v4.new_notebook(
             cells=[
-                nbformat.v4.new_code_cell(source, id=id_, metadata={"tags": ["raises-exception"]})
+                nbformat.v4.new_code_cell(source, id=id_, metadata={"tags": tags})
                 for id_, source in cells.items()
             ],
             metadata={"kernelspec": {"name": "python3", "display_name": "Python 3"}},
