@@ -42,7 +42,9 @@ def collect(job_id: str, channel: str) -> list[tuple[str, Any]]:
     store = _store()
     keys = store.internal_kv_keys(_key(job_id, channel, "from/"), _NAMESPACE, _TIMEOUT)
     messages = store.internal_kv_multi_get(keys, _NAMESPACE, _TIMEOUT) if keys else {}
-    with suppress(Exception):  # The oldest go first, so that only the latest can be read again.
+    # After a failed deletion, the rest are read again. A sender's oldest message is deleted first,
+    # so that it is never read after a newer one.
+    with suppress(Exception):
         for key in sorted(messages):
             store.internal_kv_del(key, False, _NAMESPACE, _TIMEOUT)
     return [item for key in sorted(messages) for item in json.loads(messages[key]).items()]

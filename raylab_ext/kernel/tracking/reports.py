@@ -116,7 +116,8 @@ class ReportReader:
             if task_id in reports or now > deadline:
                 del self._unplaced[task_id]
             elif may_be_known and _place(ledger, actors, task_id, report):
-                reports[task_id] = self._unplaced.pop(task_id)[0]
+                del self._unplaced[task_id]
+                reports[task_id] = report
         for task_id, report in sorted(reports.items(), key=lambda item: item[1].reported_at):
             place = _place(ledger, actors, task_id, report)
             if not place:
@@ -151,8 +152,9 @@ def _place(
     root = ledger.runs[run.execution.root.serial]
     if report.train_rank:
         train_run, rank = report.train_rank
-        is_cells_own = run.execution.library == "train"  # A task or a trial may have started it.
-        return _Place(root, train_run.encode(), "" if is_cells_own else None, rank)
+        # If a task or a trial started the run, more runs may follow, so the total is unknown.
+        function = "" if run.execution.library == "train" else None
+        return _Place(root, train_run.encode(), function, rank)
     call_id = bytes.fromhex(broker_tasks.call(task_id))
     if run.execution.parent:
         return _Place(root, call_id)
