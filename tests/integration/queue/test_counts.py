@@ -66,15 +66,15 @@ class Counter:
         pass
 counter = Counter.remote()
 for batch in range(2):
-    refs = [counter.add.remote() for _ in range(9000)]
-    refs += [tiny.remote(batch * 10_000 + n) for n in range(1000)]
+    refs = [counter.add.remote() for _ in range(9900)]
+    refs += [tiny.remote(batch * 10_000 + n) for n in range(100)]
     ray.wait(refs, num_returns=len(refs))
 long = gated.remote("never")
 """)
     until(lambda: "raylab-trimmer" in kernel.value("[t.name for t in threading.enumerate()]"))
     cell.until_counts(finished=19_998, failed=2, running=1)
     page = cell.detail("tasks", state="failed")
-    assert [task["index"] for task in page["tasks"]] == [9001, 19_001]
+    assert [task["index"] for task in page["tasks"]] == [9901, 19_901]
     (last,) = cell.detail("tasks", offset=20_000)["tasks"]
     assert (last["name"], last["state"]) == ("gated", "running")
     kernel.run("%ray_shutdown --cluster")  # The State API stays slow after so many.
