@@ -98,7 +98,7 @@ class Blockers:
         return Wait(busy, holders=[h for h in holders if h.id in listed][:_NAMED_HOLDERS])
 
     def _way_out(self, holders: list[Holder]) -> facts.WayOut | None:
-        """Returns None if the cell waits only for its own work, or for work that is starting."""
+        """Returns None if the cell waits only for its own work, or if no holder is known."""
         if releasable := [h for h in holders if h.releasable and h.id not in self.detached]:
             return self._release(releasable, holders)
         for holder in holders:

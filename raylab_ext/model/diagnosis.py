@@ -39,6 +39,8 @@ class ClusterSnapshot:
     """The kind of node that the user can add, if the cluster is below its limit."""
     refused: Sequence[Amounts] = ()
     """The needs for which the autoscaler has said that it has no node."""
+    has_listing: bool = True
+    """Whether Ray has listed the work. A new cluster takes work before its dashboard can."""
     _held_pools: dict[str, Pool] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
@@ -80,6 +82,11 @@ class Diagnosis:
     @cached_property
     def _node_pools(self) -> list[Pool]:
         return [self._snapshot.pool(node).copy() for node in self._snapshot.nodes]
+
+    def take_running(self, group: GroupReport) -> None:
+        """Takes the resources of a group's running tasks, for a snapshot that has no listing."""
+        if group.counts.running and not (group.actor_id or group.demand.is_unknown):
+            self._place(group.demand, group.counts.running, None)
 
     def tasks(self, group: GroupReport, cell: CellRef | None = None) -> list[Wait]:
         """Returns waits whose counts add up to the group's waiting tasks."""

@@ -239,7 +239,7 @@ class Busy:
     lacks: tuple[Amount, ...]
     """The scarcest resource of each alternative. It is empty if a whole node is needed."""
     held_by: tuple[HolderGroup, ...]
-    """The first few groups of holders. It is empty if work that is starting has the resources."""
+    """The first few groups of holders. It is empty if they are starting, or not listed yet."""
     more_holders: int
     way_out: WayOut | None
     may_scale: bool = False

@@ -21,6 +21,8 @@ def explain(
         actor = snapshot.actors.get(created.id)
         if actor and actor.state == "pending" and actor.id not in called:
             waits.append(diagnosis.actor(actor, cell))
+        elif not snapshot.has_listing:
+            diagnosis.actor(created, cell)  # Its state is unknown, but it goes before later work.
     for reserved in run.placement_groups:
         group = snapshot.placement_groups.get(reserved.id)
         if group and group.state == "pending":

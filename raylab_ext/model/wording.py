@@ -132,7 +132,7 @@ def _busy(busy: facts.Busy) -> str:
     names = [_held_by(group) for group in busy.held_by]
     if busy.more_holders:
         names.append(f"{busy.more_holders} more")
-    blocker = f"held by {_listed(names)}" if names else "behind work that is starting"
+    blocker = f"held by {_listed(names)}" if names else "behind earlier work"
     sentences = [f"Waiting for {wanted}, {blocker}."]
     if busy.way_out:
         sentences.append(_way_out(busy.way_out))

@@ -41,7 +41,8 @@ class ClusterReader:
         self, provider: Provider, cluster_id: str, kernels: Sequence[AttachedKernel]
     ) -> None:
         """`kernels` is the cluster's own list, which changes as kernels come and go."""
-        self.snapshot = ClusterSnapshot(provider.facts.nodes, addable=provider.facts.addable)
+        facts = provider.facts
+        self.snapshot = ClusterSnapshot(facts.nodes, addable=facts.addable, has_listing=False)
         self.nodes: list[NodeUsage] = list(provider.usage.nodes(self.snapshot, cluster_id))
         """The nodes as the panel shows them. One that is unchanged stays the same object."""
         self.live = LiveWork()

@@ -254,3 +254,28 @@ def test_no_end_is_foretold_for_work_that_waits_for_the_user(holders, gpus, expe
     ]
     (cell,) = build_cells([work], ClusterSnapshot(nodes_of([{"GPU": 4}]), holdings), None)
     assert cell.expected_end == expected_end
+
+
+@pytest.mark.parametrize(
+    ("running", "actors", "expected"),
+    [
+        (0, 0, [(1, "Starting a worker.")]),
+        (1, 0, [(1, "Starting a worker.")]),
+        (2, 0, [(1, "Waiting for a GPU, behind earlier work.")]),
+        (1, 1, [(1, "Waiting for a GPU, behind earlier work.")]),
+    ],
+)
+def test_work_that_ray_has_yet_to_list_takes_its_gpus(running, actors, expected):
+    def run(number, tasks, actors=()):
+        ids = {"id": str(number), "run_id": number, "cell_id": str(number)}
+        times = {"started_at": number, "ended_at": None, "expected_end": None}
+        made = {"groups": [tasks], "actors": list(actors), "placement_groups": []}
+        return RunReport(execution_count=number, **ids, **times, **made)
+
+    gpu = Demand(resources={"GPU": 1})
+    first = GroupReport(name="f", demand=gpu, counts=Counts(running=running))
+    models = [Actor(id="a", name="Model", demand=gpu)] * actors
+    runs = {1: run(1, first, models), 2: run(2, group({"GPU": 1}, 1))}
+    snapshot = ClusterSnapshot(nodes_of([{"GPU": 2}]), has_listing=False)
+    *_, cell = build_cells([KernelWork("k", "a.ipynb", "local", runs)], snapshot, None)
+    assert [(wait.count, wait.message) for wait in cell.waiting] == expected
