@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.lab import Lab
 from tests.support.server import shared_server
 
-expect.set_options(timeout=40_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="package")

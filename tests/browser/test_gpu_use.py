@@ -28,7 +28,7 @@ def test_figures_advice_and_timeline(browser, driver, tmp_path):
         lab.run("embed")
         strip = lab.strip_of("def embed")
         figures = r"4 finished · .* GPU time \d\d s · busy \d\d % · peak 3.1 GB of 80 GB"
-        expect(strip).to_contain_text(re.compile(figures), timeout=120_000)
+        expect(strip).to_contain_text(re.compile(figures))
         expect(strip.locator("[data-code=gpu_oversized]")).to_contain_text("With num_gpus=0.")
         strip.get_by_role("button", name="Details of embed").click()
         strip.get_by_role("tab", name="Timeline").click()

@@ -180,7 +180,7 @@ def test_a_notebook_of_many_screens(lab):
     lab.open_new("long.ipynb", init=INIT, **cells)
     lab.show_panel()
     lab.command("notebook:run-all-cells")
-    expect(lab.panel).to_contain_text("and 76 that ended earlier", timeout=120_000)
+    expect(lab.panel).to_contain_text("and 76 that ended earlier")
     lab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
     lab.reload()
     for number in (40, 0):

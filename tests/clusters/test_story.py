@@ -42,7 +42,7 @@ def test_pick_wait_train_shrink_and_stop(browser, slurm, serve):  # noqa: F811
     lab.page.screenshot(path=SCREENSHOTS / "slurm-waiting.png", clip=TOP_OF_PANEL)
 
     free()
-    expect(panel).to_contain_text("Running far", timeout=120_000)
+    expect(panel).to_contain_text("Running far")
     expect(nodes).to_contain_text(["running", "running"])
     expect(panel).to_contain_text(re.compile("(29|30) min left"))
     lab.run("train")
@@ -57,7 +57,7 @@ def test_pick_wait_train_shrink_and_stop(browser, slurm, serve):  # noqa: F811
     expect(lab.strip_of("hold =")).to_contain_text("1 running")
     lab.screenshot("slurm-add-a-node")
     add.click()
-    expect(lab.strip_of("hold =")).to_contain_text("2 running", timeout=120_000)
+    expect(lab.strip_of("hold =")).to_contain_text("2 running")
     panel.get_by_role("button", name="Remove a node").click()
     expect(lab.dialog).to_contain_text("These run work, which would end")
     lab.dialog.get_by_role("button", name="Remove").click()
@@ -65,7 +65,7 @@ def test_pick_wait_train_shrink_and_stop(browser, slurm, serve):  # noqa: F811
 
     until(lambda: len(slurm.jobs()) == 1)
     slurm.kill_node(lab.server.cluster["worker_nodes"][0]["name"])
-    expect(nodes).to_contain_text(["lost"], timeout=120_000)
+    expect(nodes).to_contain_text(["lost"])
     lab.set_theme("Dark")
     lab.screenshot("slurm-lost")
 
