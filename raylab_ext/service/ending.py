@@ -45,8 +45,7 @@ class Ending:
         tasks, kernel = scope.tasks, scope.kernel
         is_stale = time.monotonic() - tasks.scanned_at > _STALE_AFTER
         if is_stale and not (kernel and kernel.has_high_task_rate):
-            with suppress(RayLabError, TimeoutError):
-                await asyncio.wait_for(tasks.scan(), _SCAN_TIMEOUT)
+            await asyncio.wait([self._spawn(_refresh(tasks))], timeout=_SCAN_TIMEOUT)
         cancellation = _Cancellation(scope, task_id, force)
         rows = cancellation.find_new()
         result = CancelResult(requested=0, actors=[])
@@ -89,7 +88,8 @@ class Ending:
                 await self._end(self._managed_by_libraries(scope))
             for pause in _PAUSES:
                 await asyncio.sleep(pause)
-                await scope.tasks.scan(all_unfinished=bool(scope.tasks.names))
+                if not scope.tasks.lists_only_failures:
+                    await scope.tasks.scan(all_unfinished=True)
                 await self._end(cancellation.endings(cancellation.find_new()))
                 self._on_done()
 
@@ -119,10 +119,17 @@ class Ending:
         frozen = [h for h in own if h.is_frozen and (h.run_id in run_ids or not scope.kernel)]
         self._provider.resume_workers([holding.pid for holding in frozen if holding.pid])
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
+        return task
+
+
+async def _refresh(tasks: JobTasks) -> None:
+    if not tasks.lists_only_failures:
+        with suppress(RayLabError):
+            await tasks.scan()
 
 
 class _Cancellation:

@@ -1,5 +1,6 @@
 """One Ray job's tasks, as the State API lists them."""
 
+import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -49,16 +50,38 @@ class JobTasks(ABC):
         self.orphans = Orphans(job_id, dashboard)
         self._dashboard = dashboard
         self._size = 0
+        self._scanning = asyncio.Lock()
+        self._served_at = {False: 0.0, True: 0.0}
+        """When the last scan that succeeded began: any, and one of all unfinished tasks."""
         self._cancelled = LRUCache[str, bool](_REMEMBERED)
         self._demands = LRUCache[str, Demand](_REMEMBERED)
         self._failures = LRUCache[tuple[str, int], Failure](_SMALL_JOB * 5)
 
+    @property
+    def lists_only_failures(self) -> bool:
+        """Whether the job is large, and has no function whose tasks are listed all the same."""
+        return self._is_large() and not self.names
+
     async def scan(self, *, all_unfinished: bool = False) -> None:
-        """List the tasks. Of a large job, some waiting ones are listed only if asked for."""
-        self.scanned_at = time.monotonic()
+        """List the tasks. Of a large job, some waiting ones are listed only if asked for.
+
+        Ray builds all its lists in one thread, and goes on with one that nobody waits for. So
+        scans take turns, and one that began after this call serves as well.
+        """
+        asked_at = time.monotonic()
+        async with self._scanning:
+            if self._served_at[all_unfinished] <= asked_at:
+                self.scanned_at = time.monotonic()
+                await self._scan(all_unfinished)
+                self._served_at[False] = self._served_at[all_unfinished] = self.scanned_at
+
+    def _is_large(self) -> bool:
         self._size = max(self._size, sum(run.counts.total for run in self.work.runs.values()))
+        return self._size > _SMALL_JOB
+
+    async def _scan(self, all_unfinished: bool) -> None:
         queries: list[dict[str, str]] = [{}]
-        if is_large := self._size > _SMALL_JOB:
+        if is_large := self._is_large():
             states = ("FAILED", *_UNFINISHED_STATES) if all_unfinished else ("FAILED",)
             queries = [{"state": state} for state in states]
             queries += [{"name": name} for name in sorted(self.names)[:MAX_NAMES]]

@@ -1,0 +1,55 @@
+"""How often a job's tasks are listed, since a long list delays all of Ray's other answers."""
+
+import asyncio
+
+import pytest
+
+from raylab_ext.model.wire import Counts
+from raylab_ext.model.work import Demand, GroupReport
+from raylab_ext.service import ending
+from raylab_ext.watching.programs import RUN_ID, Program
+from raylab_ext.watching.scope import Scope
+from tests.support.provider import StandInDashboard
+
+pytestmark = pytest.mark.anyio
+
+
+class SlowDashboard(StandInDashboard):
+    async def list_rows(self, kind, **query):
+        await asyncio.sleep(0.001)
+        return await super().list_rows(kind, **query)
+
+
+def program_of(size):
+    program = Program("01", "a.py", "local", dashboard := SlowDashboard())
+    group = GroupReport(name="f", demand=Demand(), counts=Counts(cancelled=size))
+    program.work.runs[RUN_ID].groups = [group]
+    return program, dashboard.requests
+
+
+async def test_scans_that_wait_together_share_the_next_listing():
+    program, requests = program_of(10)
+    await asyncio.gather(*(program.scan() for _ in range(20)))
+    assert requests["tasks"] == 2
+    await program.scan()
+    assert requests["tasks"] == 3
+
+
+async def test_a_scan_of_failures_does_not_serve_one_of_unfinished_tasks():
+    program, requests = program_of(10_000)
+    await asyncio.gather(program.scan(), program.scan(), program.scan(all_unfinished=True))
+    assert requests["tasks"] > 3
+
+
+@pytest.mark.parametrize(("size", "is_listed"), [(10, True), (10_000, False)])
+async def test_a_cancel_lists_tasks_only_if_that_can_find_unfinished_ones(
+    monkeypatch, size, is_listed
+):
+    monkeypatch.setattr(ending, "_PAUSES", (0,))
+    program, requests = program_of(size)
+    done = asyncio.Event()
+    await ending.Ending(None, None, None, done.set).cancel(
+        Scope(program, None, "", None), None, force=False
+    )
+    await asyncio.wait_for(done.wait(), 30)
+    assert bool(requests["tasks"]) == is_listed
