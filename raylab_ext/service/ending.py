@@ -45,7 +45,7 @@ class Ending:
         tasks, kernel = scope.tasks, scope.kernel
         is_stale = time.monotonic() - tasks.scanned_at > _STALE_AFTER
         if is_stale and not (kernel and kernel.has_high_task_rate):
-            await asyncio.wait([self._spawn(_refresh(tasks))], timeout=_SCAN_TIMEOUT)
+            await asyncio.wait([self._spawn(_scan_before_cancel(tasks))], timeout=_SCAN_TIMEOUT)
         cancellation = _Cancellation(scope, task_id, force)
         rows = cancellation.find_new()
         result = CancelResult(requested=0, actors=[])
@@ -126,7 +126,7 @@ class Ending:
         return task
 
 
-async def _refresh(tasks: JobTasks) -> None:
+async def _scan_before_cancel(tasks: JobTasks) -> None:
     if not tasks.lists_only_failures:
         with suppress(RayLabError):
             await tasks.scan()

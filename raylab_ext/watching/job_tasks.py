@@ -51,15 +51,17 @@ class JobTasks(ABC):
         self._dashboard = dashboard
         self._size = 0
         self._scanning = asyncio.Lock()
-        self._served_at = {False: 0.0, True: 0.0}
-        """When the last scan that succeeded began: any, and one of all unfinished tasks."""
+        self._listed_at = 0.0
+        """When the last scan that succeeded began."""
+        self._unfinished_listed_at = 0.0
+        """The same for the scans that asked for all unfinished tasks."""
         self._cancelled = LRUCache[str, bool](_REMEMBERED)
         self._demands = LRUCache[str, Demand](_REMEMBERED)
         self._failures = LRUCache[tuple[str, int], Failure](_SMALL_JOB * 5)
 
     @property
     def lists_only_failures(self) -> bool:
-        """Whether the job is large, and has no function whose tasks are listed all the same."""
+        """Whether a plain scan can find no unfinished task: the job is large, with no `names`."""
         return self._is_large() and not self.names
 
     async def scan(self, *, all_unfinished: bool = False) -> None:
@@ -70,10 +72,13 @@ class JobTasks(ABC):
         """
         asked_at = time.monotonic()
         async with self._scanning:
-            if self._served_at[all_unfinished] <= asked_at:
-                self.scanned_at = time.monotonic()
-                await self._scan(all_unfinished)
-                self._served_at[False] = self._served_at[all_unfinished] = self.scanned_at
+            if (self._unfinished_listed_at if all_unfinished else self._listed_at) > asked_at:
+                return
+            self.scanned_at = time.monotonic()
+            await self._scan(all_unfinished)
+            self._listed_at = self.scanned_at
+            if all_unfinished:
+                self._unfinished_listed_at = self.scanned_at
 
     def _is_large(self) -> bool:
         self._size = max(self._size, sum(run.counts.total for run in self.work.runs.values()))

@@ -17,7 +17,7 @@ TASKS_TIMEOUT = 400_000
 
 
 def run_all(lab):
-    """The tasks end by themselves, and on a busy machine before a new dashboard lists them."""
+    """Wait for the dashboard first. On a busy machine, the tasks could end before it starts."""
     until(lambda: lab.server.cluster["work_is_known"])
     lab.command("notebook:run-all-cells")
 
@@ -42,9 +42,9 @@ def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
     expect(lab.output("%ray_init")).to_contain_text("Ray is running: 1xA10 simulated")
     expect(lab.output("cluster_resources")).to_contain_text("'GPU': 1.0")
     strip = lab.strip_of("multiply.remote")
-    expect(strip).to_contain_text(re.compile(r"1 running on GPU 0 \d waiting"))
+    expect(strip).to_contain_text("1 running on GPU 0 7 waiting")
     expect(strip).to_contain_text("Waiting for a GPU, held by multiply from this cell.")
-    expect(lab.panel).to_contain_text(re.compile(r"1 running, \d waiting"))
+    expect(lab.panel).to_contain_text("1 running, 7 waiting")
     expect(lab.panel.get_by_label("GPU 0")).to_contain_text("multiply · hello_ray.ipynb [3]")
     expect(lab.page.locator(".raylab-StatusItem")).to_contain_text("1xA10 (simulated) · 1 running")
     expect(lab.page.locator(".raylab-CellQueue")).to_have_count(1)

@@ -188,7 +188,7 @@ def test_a_notebook_of_many_screens(lab):
         expect(lab.strip_of(f"ref_{number}_")).to_contain_text("1 finished")
     lab.panel.get_by_role("button", name="[80] hold").click()
     # JupyterLab renders distant cells only while the browser is idle, and scrolls afterwards.
-    expect(lab.strip_of("ref_78_")).to_be_in_viewport(timeout=120_000)
+    expect(lab.strip_of("ref_78_")).to_be_in_viewport()
 
 
 def test_settings_hide_the_strips_and_notify(lab):

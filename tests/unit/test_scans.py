@@ -38,7 +38,7 @@ async def test_scans_that_wait_together_share_the_next_listing():
 async def test_a_scan_of_failures_does_not_serve_one_of_unfinished_tasks():
     program, requests = program_of(10_000)
     await asyncio.gather(program.scan(), program.scan(), program.scan(all_unfinished=True))
-    assert requests["tasks"] > 3
+    assert requests["tasks"] == 1 + 1 + 6  # The last scan lists each of six states.
 
 
 @pytest.mark.parametrize(("size", "is_listed"), [(10, True), (10_000, False)])
