@@ -52,7 +52,7 @@ def test_a_summary_gives_the_reason_and_a_script_is_told_despite_an_open_panel(s
         first = kernel.run("held = parse.remote(1)")
         second = kernel.begin("ray.get(parse.remote(2))")
         until(lambda: "parse: 1 running" in (first.summary or ""))
-        reason = second.until_waiting("busy")["message"]
+        reason = second.until_waiting("busy", "held by parse from cell [2]")["message"]
         until(lambda: reason in (second.summary or "") and reason in second.printed)
         (server.root / "go").touch()
         assert second.wait().summary.startswith("parse: 1 finished")

@@ -184,7 +184,8 @@ class Summaries:
         elif time.monotonic() - summary.stalled_since >= _LASTING_WAIT:
             # What can never start has been printed already.
             waits = (wait for wait in cell.waiting if wait.reason != "infeasible" or not wait.count)
-            news |= {(w.name, w.reason): f"{w.name}: {w.message}" for w in waits}
+            # A reason is printed again once its holders are known, since that brings the way out.
+            news |= {(w.name, w.reason, bool(w.holders)): f"{w.name}: {w.message}" for w in waits}
         failed_parts = sum(part.state == "failed" for w in cell.workloads for part in w.parts)
         failures = cell.state, cell.counts.failed, cell.nested.failed, failed_parts
         if cell.state == "failed" and failures != summary.failures:
