@@ -29,7 +29,7 @@ HALF := tests/browser tests/integration/test_existing.py tests/integration/test_
 	tests/integration/test_platform.py tests/integration/test_disruptions.py \
 	tests/integration/test_same_as_ray.py tests/integration/test_history.py \
 	tests/integration/test_without_panel.py tests/integration/scheduling \
-	tests/integration/test_warm_workers.py tests/integration/test_gpu_advice.py
+	tests/integration/test_warm_workers.py
 PYTEST := scripts/isolated $(VENV)/bin/pytest --quiet --durations=10 $(PYTEST_ARGS)
 
 half-1:
