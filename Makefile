@@ -11,7 +11,7 @@ SHARED := $(VENV)/share/jupyter/labextensions/raylab-ext
 PIP := $(VENV)/bin/python -m pip install --quiet
 GENERATE := RAYLAB_DESCRIBE_RECORDS=1 $(VENV)/bin/python scripts/generate.py
 
-.PHONY: lab test test-clusters half-1 half-2 clusters-1 clusters-2 \
+.PHONY: lab test test-clusters test-gpu half-1 half-2 clusters-1 clusters-2 \
 	bench wheel lint format generate lock
 
 lab: $(BUNDLE) ## Open the example in JupyterLab
@@ -52,6 +52,9 @@ clusters-1:
 
 clusters-2:
 	$(CLUSTER_TESTS) -m 'not first_half'
+
+test-gpu: $(BUNDLE) ## Test CUDA, NCCL and advice. This needs an NVIDIA GPU that nothing else uses
+	$(PYTEST) tests/gpu
 
 bench: $(BUNDLE) ## Run the benchmarks, or those in BENCH_ARGS
 	scripts/system-tools
