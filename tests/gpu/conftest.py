@@ -3,7 +3,7 @@
 import pytest
 
 from raylab_ext.hardware.nvml import installed_gpus
-from tests.support.server import Server
+from tests.support.server import shared_server
 from tests.support.waiting import until
 
 
@@ -19,8 +19,7 @@ def card():
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory, card):
-    env = {"CUDA_VISIBLE_DEVICES": card.uuid}
-    with Server(tmp_path_factory.mktemp("server"), env=env) as server:
+    with shared_server(tmp_path_factory, card.uuid) as server:
         yield server
 
 

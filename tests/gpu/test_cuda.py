@@ -4,20 +4,17 @@ import pytest
 
 from raylab_ext.hardware.nvml import sample
 from tests.support.waiting import until
+from tests.support.workers import WARM_OR_COLD
 from tests.support.workloads import parts, workload
 
 SETUP = """
+from functools import partial
 import raylab_ext as raylab
 
-def run(function, *args, cold=False, env=None, num_gpus=1):
-    variables = {**(env or {}), **({"RAYLAB_WARM_WORKERS": "0"} if cold else {})}
-    options = {"runtime_env": {"env_vars": variables}} if variables else {}
-    task = ray.remote(num_gpus=num_gpus, max_calls=1, max_retries=0, **options)(function)
-    return ray.get(task.remote(*args))
+run = partial(run, num_gpus=1)
 
 def is_warm():
-    import psutil
-    return "torch" in sys.modules and psutil.Process().parent().name() != "raylet"
+    return "torch" in sys.modules and is_forked()
 
 def fit(wrap=lambda model: model, workers=0):
     torch.manual_seed(0)
@@ -37,7 +34,7 @@ def fit(wrap=lambda model: model, workers=0):
 
 @pytest.fixture(scope="module")
 def kernel(kernel):
-    kernel.run(SETUP)
+    kernel.run(WARM_OR_COLD + SETUP)
     until(lambda: kernel.value("run(is_warm)"))
     return kernel
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.server import Server, is_alive
 from tests.support.waiting import until
+from tests.support.workers import WARM_OR_COLD
 
 SETUP = """
 import raylab_ext
@@ -17,18 +18,8 @@ raylab_ext.ray_init("2xA10", simulate=True, num_cpus=4)
 import os, sys, time
 import ray, torch
 
-def run(function, *args, cold=False, env=None, **options):
-    variables = {**(env or {}), **({"RAYLAB_WARM_WORKERS": "0"} if cold else {})}
-    if variables:
-        options["runtime_env"] = {**options.get("runtime_env", {}), "env_vars": variables}
-    return ray.get(ray.remote(max_calls=1, max_retries=0, **options)(function).remote(*args))
-
 def preloaded(name="torch"):
     return name in sys.modules
-
-def is_forked():
-    import psutil
-    return psutil.Process().parent().name() != "raylet"
 
 def describe():
     import gc, logging, multiprocessing, signal, threading, warnings
@@ -104,7 +95,7 @@ def server(tmp_path_factory, packages, driver):
 @pytest.fixture(scope="module")
 def kernel(server):
     with server.kernel() as kernel:
-        kernel.run(SETUP)
+        kernel.run(SETUP + WARM_OR_COLD)
         until(lambda: kernel.value("run(preloaded)"))
         yield kernel
 

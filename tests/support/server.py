@@ -215,8 +215,8 @@ class Server:
 
 
 @contextmanager
-def shared_server(tmp_path_factory):
-    """For a fixture that several tests share. It sees no GPU."""
-    with Server(tmp_path_factory.mktemp("server"), env={"CUDA_VISIBLE_DEVICES": ""}) as server:
+def shared_server(tmp_path_factory, gpus=""):
+    """For a fixture that several tests share. It sees only the GPUs that are named."""
+    with Server(tmp_path_factory.mktemp("server"), env={"CUDA_VISIBLE_DEVICES": gpus}) as server:
         yield server
     assert "raylab_ext/" not in server.log.read_text(), "The server logged a traceback of ours."
