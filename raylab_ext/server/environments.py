@@ -120,7 +120,8 @@ async def _run(command: list[str], environ: dict[str, str]) -> Any:
         *command, env=environ, cwd="/", stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
     )
     try:
-        out, err = await asyncio.wait_for(process.communicate(), _PROBE_TIMEOUT)
+        async with asyncio.timeout(_PROBE_TIMEOUT):
+            out, err = await process.communicate()
     finally:
         if process.returncode is None:
             process.kill()

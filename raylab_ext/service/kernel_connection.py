@@ -188,7 +188,8 @@ class KernelConnection:
         services, kernel = self._attached_services()
         if message.polls and not services.poller.is_live:
             with suppress(TimeoutError):  # The counts don't have to wait for a slow dashboard.
-                await asyncio.wait_for(asyncio.shield(services.poller.refresh()), _POLL_WAIT)
+                async with asyncio.timeout(_POLL_WAIT):
+                    await asyncio.shield(services.poller.refresh())
         works = [driver.work for driver in services.reader.drivers]
         return build_runs(works, services.reader.snapshot, kernel.work, message.run_ids)
 

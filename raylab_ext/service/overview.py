@@ -74,7 +74,8 @@ class Overview:
         await self.refresh_paths()
         with suppress(TimeoutError):
             polls = asyncio.gather(*(poller.refresh() for poller in stale))
-            await asyncio.wait_for(asyncio.shield(polls), 3)
+            async with asyncio.timeout(3):
+                await asyncio.shield(polls)
 
     async def refresh_paths(self) -> None:
         """Follow renamed notebooks, and drop the lost work of those that were shut down."""

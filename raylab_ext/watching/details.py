@@ -11,6 +11,7 @@ from ..clusters.provider import Provider
 from ..link.messages import ListStartedTasks, ListTasks
 from ..model.wire import Task, TaskPage, TaskState
 from ..model.work import creation_task_id
+from .concurrency import gather
 from .job_tasks import failure_of, is_constructor
 from .other_tasks import add_arguments, other_tasks
 from .scope import Scope
@@ -89,7 +90,7 @@ class Details:
     async def _described(self, scope: Scope, tasks: list[Task]) -> list[Task]:
         self._usage.refresh_assignments()
         pauses = [pause for run in scope.shown for pause in run.pauses if not pause.is_stepping]
-        tasks = await asyncio.gather(*map(self._describe, tasks))
+        tasks = await gather(*map(self._describe, tasks))
         for task in tasks:
             task.paused = any(pause.task_id == task.id for pause in pauses)
         return tasks

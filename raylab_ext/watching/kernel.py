@@ -90,7 +90,8 @@ class AttachedKernel:
 
     async def ask(self, message: Message[Reply], *, timeout: float = _TIMEOUT) -> Reply:
         try:
-            return await asyncio.wait_for(self.peer.call(message), timeout)
+            async with asyncio.timeout(timeout):
+                return await self.peer.call(message)
         except TimeoutError:
             raise RayLabError(
                 "kernel_busy",

@@ -1,6 +1,5 @@
 """List a cluster's running tasks, live actors and live placement groups."""
 
-import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +9,7 @@ from ..clusters.dashboard import Listing, Row
 from ..clusters.provider import Provider
 from ..link.messages import ListPlacementGroups
 from ..model.errors import RayLabError
+from .concurrency import gather
 from .kernel import AttachedKernel
 
 _LISTING_SHARE = 0.02
@@ -51,7 +51,7 @@ class LiveWorkReader:
         self._next_full_listing = 0.0
 
     async def read(self, kernels: Sequence[AttachedKernel], *, with_tasks: bool) -> LiveWork:
-        actors, groups = await asyncio.gather(self._actors(), self._groups(kernels))
+        actors, groups = await gather(self._actors(), self._groups(kernels))
         if with_tasks:
             await self._refresh_tasks(kernels)
         tasks = self._tasks if with_tasks else Listing([], is_complete=True)

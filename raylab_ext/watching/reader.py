@@ -1,6 +1,5 @@
 """Read a cluster once, and join what Ray lists to what the attached kernels know."""
 
-import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from ..model.turns import in_turns
 from ..model.wire import Cell, CellRef, NodeUsage, OtherWork, Workload
 from ..model.work import Amounts, Node, Owner, creation_task_id, is_helper
 from .applications import Applications
+from .concurrency import gather
 from .gpu_meter import GpuMeter
 from .job_list import JobList
 from .kernel import AttachedKernel
@@ -127,9 +127,7 @@ class ClusterReader:
         job_ids |= {row["placement_group_id"]: job_id_of(row) for row in live.groups}
         gone = [] if live.is_cut else self._find_gone(kernels, job_ids)
         owners: Owners = {}
-        for found in await asyncio.gather(
-            *(self._observe(k, live, job_ids, gone) for k in kernels)
-        ):
+        for found in await gather(*(self._observe(k, live, job_ids, gone) for k in kernels)):
             owners.update(found)
         # Ray goes on listing a task for a moment after its kernel has seen it end.
         live = live._replace(tasks=[row for row in live.tasks if owners.get(row["task_id"], True)])

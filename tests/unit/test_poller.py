@@ -1,5 +1,7 @@
 """The poller and its subscribers, with a stand-in provider."""
 
+import asyncio
+
 import pytest
 
 from raylab_ext import RayLabError
@@ -188,3 +190,20 @@ async def test_other_work_lists_what_a_stop_or_a_disconnection_would_end(service
         {"kind": "detached", "name": "cache", "actors": 1},
     ]
     assert found == (everything if profile == "small" else [notebook])
+
+
+async def test_a_poll_ends_if_it_is_cancelled_just_as_one_of_its_requests_fails(service):
+    cluster, dashboard = await started(service)
+    poller = cluster.services.poller
+    await eventually(lambda: poller.has_answered)  # The first poll is for the GPUs' readings.
+
+    async def list_rows(kind, **_):
+        if kind != "actors":
+            await asyncio.Event().wait()
+        asyncio.get_running_loop().call_soon(poll.cancel)
+        raise RayLabError("dashboard_unavailable", "No answer.")
+
+    dashboard.list_rows = list_rows
+    poll = asyncio.create_task(poller.refresh(is_full=True))
+    await asyncio.wait([poll])
+    assert (poll.cancelled(), poller.problem) == (True, None)

@@ -51,5 +51,6 @@ async def test_a_cancel_lists_tasks_only_if_that_can_find_unfinished_ones(
     await ending.Ending(None, None, None, done.set).cancel(
         Scope(program, None, "", None), None, force=False
     )
-    await asyncio.wait_for(done.wait(), 30)
+    async with asyncio.timeout(30):
+        await done.wait()
     assert bool(requests["tasks"]) == is_listed

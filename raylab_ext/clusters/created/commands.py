@@ -70,7 +70,8 @@ async def run(
             "profile_unavailable", message, "Install it, or put it on PATH."
         ) from None
     try:
-        out, err = await asyncio.wait_for(process.communicate(stdin.encode()), timeout)
+        async with asyncio.timeout(timeout):
+            out, err = await process.communicate(stdin.encode())
     except TimeoutError:
         message = f"{command[0]} did not answer within {timeout} seconds."
         raise RayLabError("cluster_unreachable", message, "Try again.") from None

@@ -70,7 +70,7 @@ class NodeLinks:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(asyncio.CancelledError):
             try:
-                hello = json.loads(await asyncio.wait_for(reader.readline(), _HELLO_TIMEOUT))
+                hello = json.loads(await _read_line(reader, _HELLO_TIMEOUT))
                 ticket, member = self._tickets[hello["name"]]
                 if not hmac.compare_digest(hello["proof"], sign(ticket, "node", hello["nonce"])):
                     return
@@ -98,7 +98,7 @@ class NodeLinks:
     async def _converse(
         self, member: Member, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        while line := await asyncio.wait_for(reader.readline(), SILENCE_TIMEOUT):
+        while line := await _read_line(reader, SILENCE_TIMEOUT):
             message, answer = json.loads(line), {"event": "heartbeat"}
             match message["event"]:
                 case "ready":
@@ -120,3 +120,8 @@ def _code() -> str:
         for path in root.rglob("*.py"):
             archive.write(path, path.relative_to(root))
     return base64.b64encode(buffer.getvalue()).decode()
+
+
+async def _read_line(reader: asyncio.StreamReader, timeout: float) -> bytes:
+    async with asyncio.timeout(timeout):
+        return await reader.readline()

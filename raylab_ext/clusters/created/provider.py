@@ -204,7 +204,8 @@ class CreatedProvider(Provider, Generic[Config]):
                 return
             awaited = self._live
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), self.poll_interval)
+                async with asyncio.timeout(self.poll_interval):
+                    await self._changed.wait()
 
     # Running
 

@@ -128,7 +128,8 @@ class HeadProcess:
             self._readings[table] = asyncio.get_running_loop().create_future()
             self._send(table)
         try:
-            return await asyncio.wait_for(asyncio.shield(self._readings[table]), 10)
+            async with asyncio.timeout(10):
+                return await asyncio.shield(self._readings[table])
         except TimeoutError:
             self._readings.pop(table, None)
             hint = "If this lasts, restart the cluster."
@@ -156,7 +157,8 @@ class HeadProcess:
             assert self._process.stdin
             self._process.stdin.close()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._process.wait(), 5)
+                async with asyncio.timeout(5):
+                    await self._process.wait()
         await asyncio.to_thread(self._directory.remove)
 
     async def _spawn(self) -> asyncio.subprocess.Process:

@@ -78,7 +78,8 @@ class LinkClient:
         async def call() -> Reply:
             if not self._peer:
                 raise RayLabError("link_closed", "There is no link to RayLab's server.")
-            return await asyncio.wait_for(self._peer.call(message), timeout)
+            async with asyncio.timeout(timeout):
+                return await self._peer.call(message)
 
         return self.submit(call()).result()
 

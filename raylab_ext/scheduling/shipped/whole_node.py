@@ -130,7 +130,8 @@ class Drain:
             self._submit_holder()
         for _ in range(_SPARE_HOLDERS):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_all_cpus.wait(), _SPARE_INTERVAL)
+                async with asyncio.timeout(_SPARE_INTERVAL):
+                    await self._has_all_cpus.wait()
             if self._has_all_cpus.is_set():
                 return
             self._submit_holder()
