@@ -64,6 +64,7 @@ class RayLab(Options, ExtensionApp):
             if finding.status != "ok":
                 self.log.warning("%s %s", finding.message, finding.fix)
         self._background: asyncio.Task[None] | None = None
+        self._stopping: asyncio.Task[None] | None = None
         self.settings.update(
             raylab_options=self,
             raylab_service=self._service,
@@ -87,6 +88,11 @@ class RayLab(Options, ExtensionApp):
         self._background = asyncio.create_task(self._start_clusters())
 
     async def stop_extension(self) -> None:
+        """Jupyter calls this once for each signal, so later calls wait for the first."""
+        self._stopping = self._stopping or asyncio.create_task(self._stop())
+        await self._stopping
+
+    async def _stop(self) -> None:
         self._gauges.close()
         if self._background:  # A thread that it has started would keep this process from exiting.
             self._background.cancel()

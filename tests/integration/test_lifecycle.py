@@ -220,3 +220,12 @@ def test_every_end_takes_all_its_processes_and_no_others(new_server, end):
     if end == "kill":
         with suppress(psutil.NoSuchProcess):
             kernel_process.kill()
+
+
+def test_a_server_that_is_told_twice_to_stop(new_server):
+    server = new_server()
+    server.kernel().run("import atexit, time; atexit.register(time.sleep, 2)")
+    server.process.terminate()
+    until(lambda: "Shutting down 1 kernel" in server.log.read_text())
+    server.stop()
+    assert "raylab_ext/" not in server.log.read_text()
