@@ -50,9 +50,9 @@ def _builders(
         for run in work.runs.values()
         if work.is_unfinished(run) or run.actors or run.placement_groups or work.nested_holders
     ]
-    if not snapshot.has_listing:
-        for group in (group for _, run in live for group in run.groups):
-            diagnosis.take_running(group)
+    reported = (group for _, run in live for group in run.groups)
+    for group in snapshot.unlisted if snapshot.has_listing else reported:
+        diagnosis.take_running(group)
     for n, run in sorted(live, key=lambda pair: pair[1].started_at):
         waits[n][run.run_id] = explain(kernels[n], run, diagnosis, snapshot)
     return [_Builder(*pair, snapshot, problem) for pair in zip(kernels, waits, strict=True)]

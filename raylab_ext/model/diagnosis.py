@@ -41,6 +41,8 @@ class ClusterSnapshot:
     """The needs for which the autoscaler has said that it has no node."""
     has_listing: bool = True
     """Whether Ray has listed the work. A new cluster takes work before its dashboard can."""
+    unlisted: Sequence[GroupReport] = ()
+    """Running tasks that are not among the holdings, since a later listing found them."""
     _held_pools: dict[str, Pool] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
@@ -84,7 +86,7 @@ class Diagnosis:
         return [self._snapshot.pool(node).copy() for node in self._snapshot.nodes]
 
     def take_running(self, group: GroupReport) -> None:
-        """Takes the resources of a group's running tasks, for a snapshot that has no listing."""
+        """Takes the resources of a group's running tasks, which the snapshot doesn't list."""
         if group.counts.running and not (group.actor_id or group.demand.is_unknown):
             self._place(group.demand, group.counts.running, None)
 

@@ -3,7 +3,7 @@
 import re
 import time
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import islice
 
@@ -11,7 +11,7 @@ from ..clusters.dashboard import Dashboard, Row
 from ..model.cells import build_cells
 from ..model.diagnosis import ClusterSnapshot
 from ..model.kernel_work import KernelWork, NestedWork
-from ..model.wire import Cell
+from ..model.wire import Cell, Counts
 from ..model.work import Demand, GroupReport, Holding, RunReport, is_helper
 from .job_tasks import MAX_NAMES, JobTasks, is_constructor
 
@@ -47,8 +47,18 @@ class Program(JobTasks):
             self._adopt(holding, uses_library) if holding.id in adopted else holding
             for holding in snapshot.holdings
         ]
-        cells = build_cells([self.work], replace(snapshot, holdings=holdings), problem)
+        snapshot = replace(snapshot, holdings=holdings, unlisted=self._unlisted(own))
+        cells = build_cells([self.work], snapshot, problem)
         return cells[0] if cells else None
+
+    def _unlisted(self, own: list[Holding]) -> list[GroupReport]:
+        """A scan follows the poll, so it can count more running tasks than the snapshot has."""
+        listed = Counter(row["func_or_class_name"] for h in own if (row := self.rows.get(h.id)))
+        return [
+            group.model_copy(update={"counts": Counts(running=more)})
+            for group in self._run.groups
+            if (more := group.counts.running - listed[group.name]) > 0
+        ]
 
     def _adopt(self, holding: Holding, uses_library: bool) -> Holding:
         releasable = holding.holder.kind != "task" and not uses_library

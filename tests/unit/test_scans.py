@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
+from raylab_ext.model.diagnosis import ClusterSnapshot
 from raylab_ext.model.wire import Counts
-from raylab_ext.model.work import Demand, GroupReport
+from raylab_ext.model.work import Demand, GroupReport, Node
 from raylab_ext.service import ending
 from raylab_ext.watching.programs import RUN_ID, Program
 from raylab_ext.watching.scope import Scope
@@ -54,3 +55,13 @@ async def test_a_cancel_lists_tasks_only_if_that_can_find_unfinished_ones(
     async with asyncio.timeout(30):
         await done.wait()
     assert bool(requests["tasks"]) == is_listed
+
+
+@pytest.mark.parametrize(("gpus", "reason"), [(1, "busy"), (2, "starting")])
+def test_a_task_that_a_scan_saw_start_after_the_last_poll_holds_its_resources(gpus, reason):
+    program = Program("01", "a.py", "local", StandInDashboard())
+    counts, demand = Counts(running=1, waiting=1), Demand(resources={"GPU": 1})
+    run = program.work.runs[RUN_ID]
+    run.groups, run.ended_at = [GroupReport(name="f", demand=demand, counts=counts)], None
+    cell = program.cell(ClusterSnapshot([Node(id="n", total={"GPU": gpus})]), None)
+    assert [wait.reason for wait in cell.waiting] == [reason]

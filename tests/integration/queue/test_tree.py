@@ -300,10 +300,13 @@ process = subprocess.Popen([sys.executable, "script.py"], stdin=subprocess.PIPE)
         assert [nonzero(program["counts"]) for program in programs] == [expected]
         return programs[0]
 
-    until(lambda: program(running=1, waiting=1, finished=1, failed=1)["waiting"])
-    shown = program(running=1, waiting=1, finished=1, failed=1)
+    def explained():
+        shown = program(running=1, waiting=1, finished=1, failed=1)
+        assert any("Keeper from this program" in wait["message"] for wait in shown["waiting"])
+        return shown
+
+    shown = until(explained)
     assert shown["path"].endswith("script.py")
-    assert "Keeper from this program" in shown["waiting"][0]["message"]
     assert [holder["label"] for holder in shown["held"]] == ["Keeper"]
     assert server.get("errors", run=shown["id"])["errors"][0]["cause"].startswith("ZeroDivision")
     assert server.get("tasks", run=shown["id"])["total"] == 4
