@@ -302,7 +302,8 @@ process = subprocess.Popen([sys.executable, "script.py"], stdin=subprocess.PIPE)
 
     def explained():
         shown = program(running=1, waiting=1, finished=1, failed=1)
-        assert any("Keeper from this program" in wait["message"] for wait in shown["waiting"])
+        assert shown["waiting"]
+        assert "Keeper from this program" in shown["waiting"][0]["message"]
         return shown
 
     shown = until(explained)
