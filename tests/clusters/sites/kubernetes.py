@@ -19,7 +19,7 @@ from .network import LOGIN, run
 from .operator import CLUSTERS, KUBELET_PORT, NAMESPACE, PODS, Operator
 
 PROGRAMS = Path(sys.prefix, "kubernetes")
-MANUAL = Path(__file__).parents[3] / "docs" / "platforms.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "kuberay.md"
 URL = f"https://{LOGIN}:6443"
 
 
