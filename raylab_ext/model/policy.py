@@ -16,8 +16,8 @@ class Policy:
     remote_profiles: Sequence[str] = ()
     """The names of the profiles whose clusters don't run on this machine."""
     default_profile: str = ""
-    offered: Sequence[str] = ()
-    """If this is not empty, no other profile may be used."""
+    offered: Sequence[str] | None = None
+    """The only profiles that may be used. With None, any may."""
     allow_local: bool = True
     allow_simulation: bool = True
     idle_timeout: float = 0
@@ -43,14 +43,16 @@ class Policy:
             return
         choices = ", ".join(self._choices())
         hint = f"Use {choices}." if choices else "Pick a profile in the Ray panel."
+        if self.offered is not None and not self.offered:
+            hint = "That setting has a mistake, which `raylab doctor` names."
         raise RayLabError(
             "not_allowed", f"This server doesn't offer {what} (c.RayLab.{key}).", hint
         )
 
     def _is_offered(self, name: str) -> bool:
-        return not self.offered or name_key(name) in map(name_key, self.offered)
+        return self.offered is None or name_key(name) in map(name_key, self.offered)
 
     def _choices(self) -> list[str]:
         if self.allow_local:
-            return list(self.offered)
+            return list(self.offered or ())
         return [name for name in self.remote_profiles if self._is_offered(name)]

@@ -19,7 +19,8 @@ def list_profiles(machine: Machine, policy: Policy, *extra: str) -> list[Profile
     ]
     common = _COMMON if policy.allow_simulation else ()
     names: dict[str, str] = {}
-    for name in policy.offered or ("auto", "cpu", *policy.profiles, *detected, *common, *extra):
+    every = ("auto", "cpu", *policy.profiles, *detected, *common, *extra)
+    for name in every if policy.offered is None else policy.offered:
         names.setdefault(name_key(name), find_configured(name, policy.profiles) or name)
     names.pop("local", None)
     profiles = [

@@ -1,12 +1,13 @@
 """`c.RayLab`, for the server, scripts and the doctor alike."""
 
 import logging
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from jupyter_core.paths import jupyter_config_path
-from traitlets import Bool, Dict, Float, List, TraitError, Unicode
+from traitlets import Bool, Dict, Float, List, TraitError, Unicode, validate
 from traitlets.config import Application, Config, Configurable
 
 from ..clusters.registry import implicit_profiles, provider_for
@@ -14,10 +15,20 @@ from ..model.errors import closest
 from ..model.policy import Policy
 
 _FILES = ("jupyter_config", "jupyter_server_config", "jupyter_lab_config", "jupyter_raylab_config")
+_AFTER_A_MISTAKE: dict[str, tuple[object, str]] = {
+    "offered_profiles": ([], "no profile is offered"),
+    "allow_local": (False, "local clusters are refused"),
+    "allow_simulation": (False, "simulation is refused"),
+    "serve_ray_init": (False, "ray.init() is left to Ray"),
+    "warm_workers": (False, "workers start cold"),
+    "idle_timeout": (3600, "idle clusters stop after an hour"),
+    "history_days": (0, "no new run is saved"),
+}
+"""The value and its effect for each setting that restricts, whose default would allow the most."""
 
 
 class Options(Configurable):
-    """A setting with a mistake keeps its default. Left to traitlets, it would stop Jupyter."""
+    """A setting with a mistake gets a cautious value. Left to traitlets, it would stop Jupyter."""
 
     default_profile = Unicode(
         "",
@@ -54,6 +65,13 @@ class Options(Configurable):
 
     mistakes: Mapping[str, str] = {}
     """What is wrong with each setting that was ignored, by its key."""
+    _offers_nothing = False
+
+    @validate("idle_timeout", "history_days")
+    def _refuse_nan(self, proposal: Any) -> float:
+        if math.isnan(proposal.value):
+            raise TraitError("It must be a number, not NaN.")
+        return float(proposal.value)
 
     @classmethod
     def section_names(cls) -> list[str]:
@@ -68,7 +86,7 @@ class Options(Configurable):
             profiles=profiles,
             remote_profiles=[name for name in profiles if provider_for(name, profiles).is_remote],
             default_profile=self.default_profile,
-            offered=self.offered_profiles,
+            offered=self.offered_profiles or ([] if self._offers_nothing else None),
             allow_local=self.allow_local,
             allow_simulation=self.allow_simulation,
             idle_timeout=self.idle_timeout,
@@ -77,17 +95,25 @@ class Options(Configurable):
 
     def _load_config(self, cfg: Config, section_names: Any = None, traits: Any = None) -> None:
         known, own = self.trait_names(config=True), Options.class_trait_names(config=True)
-        for key, value in list(cfg.get("RayLab", {}).items()):
+        given = cfg.get("RayLab", {})
+        usable = dict(given)
+        for key, value in given.items():
+            meant = key if key in known else closest(key, own)
             try:
                 if key not in known:
-                    guess = f" Did you mean {match}?" if (match := closest(key, own)) else ""
+                    guess = f" Did you mean {meant}?" if meant else ""
                     raise TraitError(f"There is no such setting.{guess}")
                 if key in own:
                     Configurable._load_config(Options(), Config({"RayLab": {key: value}}))
             except (TraitError, ValueError, TypeError) as error:
-                self.mistakes = {**self.mistakes, key: f"c.RayLab.{key} is ignored: {error}"}
-        valid = {k: v for k, v in cfg.get("RayLab", {}).items() if k not in self.mistakes}
-        super()._load_config(Config({**cfg, "RayLab": Config(valid)}), section_names, traits)
+                del usable[key]
+                mistake = f"c.RayLab.{key} is ignored: {error}"
+                if meant in _AFTER_A_MISTAKE and (meant == key or meant not in given):
+                    usable[meant], effect = _AFTER_A_MISTAKE[meant]
+                    mistake = f"c.RayLab.{key} has a mistake, so {effect}: {error}"
+                    self._offers_nothing |= meant == "offered_profiles"
+                self.mistakes = {**self.mistakes, key: mistake}
+        super()._load_config(Config({**cfg, "RayLab": Config(usable)}), section_names, traits)
 
 
 def stored_options() -> Options:
@@ -98,7 +124,12 @@ def stored_options() -> Options:
         try:
             loader.load_config_file(name, path=jupyter_config_path())
         except Exception as error:  # noqa: BLE001 - a config file is a program
-            unreadable[name] = f"A {name} file can't be read: {type(error).__name__}: {error}."
+            unreadable[name] = (
+                f"A {name} file can't be read, so scripts save no history: "
+                f"{type(error).__name__}: {error}."
+            )
     options = Options(config=loader.config)
+    if unreadable:  # The file may have turned the history off.
+        options.history_days = 0
     options.mistakes = {**unreadable, **options.mistakes}
     return options

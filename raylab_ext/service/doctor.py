@@ -50,7 +50,7 @@ def check_config(options: Options) -> list[Finding]:
 def _profile_mistakes(policy: Policy) -> Iterator[str]:
     """This ignores the machine, since one config may serve servers with and without GPUs."""
     named = [(f"profiles[{name!r}]", name) for name in policy.profiles]
-    others = [("offered_profiles", name) for name in policy.offered]
+    others = [("offered_profiles", name) for name in policy.offered or ()]
     others += [("default_profile", policy.default)]
     for key, name in [*named, *(pair for pair in others if pair[1] not in policy.profiles)]:
         try:
