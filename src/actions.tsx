@@ -5,11 +5,11 @@ import * as React from 'react';
 
 import type { CellActions, HistoryActions, JobActions } from '../ui/actions';
 import type { DetailSource } from '../ui/details/source';
-import { KernelSwitch } from '../ui/EnvironmentPicker';
+import { KernelRefusal, KernelSwitch } from '../ui/EnvironmentPicker';
 import { toProblem } from '../ui/errors';
 import { LostWork } from '../ui/LostWork';
 import { groupHolders, wantedNodes, type HolderGroup } from '../ui/records';
-import type { CancelRequest, Cell, CellRef, Environment, Job, SavedRun } from '../ui/wire';
+import type { CancelRequest, Cell, CellRef, Job, SavedRun } from '../ui/wire';
 import { cellName, clusterName, holderName } from '../ui/wording';
 import type { Api } from './api';
 import type { Choices } from './choices';
@@ -49,15 +49,28 @@ export class Actions implements CellActions, HistoryActions, JobActions {
     return this._choices.attempt(() => this._api.stop(cluster.id));
   }
 
-  /** Offer to give a notebook a new kernel. JupyterLab itself reports one that fails to start. */
-  async switchKernel(panel: NotebookPanel, environment: Environment): Promise<void> {
+  /**
+   * Offer to give a notebook a new kernel, unless that kernel can't start. After a failed start,
+   * JupyterLab would leave the old kernel running with no notebook.
+   */
+  async switchKernel(panel: NotebookPanel, name: string): Promise<void> {
     const { sessionContext } = panel;
     const hasKernel = !!sessionContext.session?.kernel;
+    // The environment may have been deleted since the picker was filled.
+    const environment = (await this._api.environments()).find(one => one.name === name);
+    if (!environment?.starts) {
+      await showDialog({
+        title: "That kernel can't start",
+        body: <KernelRefusal path={sessionContext.path} environment={environment} />,
+        buttons: [Dialog.okButton()]
+      });
+      return;
+    }
     const body = (
       <KernelSwitch path={sessionContext.path} hasKernel={hasKernel} environment={environment} />
     );
     if (await confirm('Switch the kernel?', body, 'Switch')) {
-      await sessionContext.changeKernel({ name: environment.name }).catch(() => undefined);
+      await sessionContext.changeKernel({ name }).catch(() => undefined);
     }
   }
 

@@ -98,7 +98,12 @@ export class PanelWidget extends ReactWidget {
             notebook: notebook.facts,
             environments: catalog.environments,
             remoteCluster: choices.remoteCluster,
-            onPick: picked => notebook.panel && void actions.switchKernel(notebook.panel, picked)
+            onPick: ({ name }) => {
+              const { panel } = notebook;
+              if (panel) {
+                void choices.attempt(() => actions.switchKernel(panel, name));
+              }
+            }
           },
           onPickProfile: name => void choices.pickProfile(name),
           onPickSize: change => void choices.pickSize(change),

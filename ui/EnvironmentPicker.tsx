@@ -60,6 +60,23 @@ export function KernelSwitch(props: {
   );
 }
 
+/** The body of the dialog that says why a notebook keeps its kernel. */
+export function KernelRefusal(props: {
+  path: string;
+  environment?: Environment;
+}): React.JSX.Element {
+  const { path, environment } = props;
+  return (
+    <div className="raylab-KernelSwitch">
+      <p>
+        <strong>{fileName(path)}</strong> is left as it is.{' '}
+        {environment ? 'Repair that environment, or pick another.' : 'That kernel spec is gone.'}
+      </p>
+      {environment && <EnvironmentProblem environment={environment} />}
+    </div>
+  );
+}
+
 function EnvironmentProblem({ environment }: { environment: Environment }): React.JSX.Element {
   return (
     <div className="raylab-Callout raylab-mod-warn">

@@ -131,6 +131,10 @@ export interface Environment {
    * The shell command that makes it available.
    */
   install: string | null;
+  /**
+   * False if its kernel is known not to start, as when its Python has been deleted.
+   */
+  starts: boolean;
 }
 /**
  * What `ray_init` starts when it names no profile and no cluster runs.

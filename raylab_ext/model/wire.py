@@ -83,6 +83,8 @@ class Environment(Record):
     """Why it is not available."""
     install: str | None
     """The shell command that makes it available."""
+    starts: bool
+    """False if its kernel is known not to start, as when its Python has been deleted."""
 
 
 class Selection(Request):

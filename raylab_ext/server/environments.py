@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Callable
 from importlib.metadata import distribution
@@ -23,12 +24,12 @@ from ..service.manager import own_interpreter
 
 _PROBE = """
 import importlib.util, json, os, sys
-missing = [name for name in ("ray", "raylab_ext") if not importlib.util.find_spec(name)]
 try:
     from raylab_ext.link import VERSION
 except ImportError:
-    VERSION = 1  # The first release has no such module.
-print("\\n" + json.dumps([sys.executable, dict(os.environ), missing, VERSION]))
+    VERSION = None
+version = VERSION if importlib.util.find_spec("ray") else None
+print("\\n" + json.dumps([sys.executable, dict(os.environ), version]))
 """
 _PROBE_TIMEOUT = 20
 # Jupyter runs these names with its own interpreter.
@@ -81,32 +82,36 @@ def _as_launched(found: dict[str, Any]) -> dict[str, Any]:
 async def _probe(name: str, spec: dict[str, Any]) -> tuple[Environment, Interpreter | None]:
     """Run the spec's Python as Jupyter would, through any wrapper that activates it."""
 
-    def environment(reason: str | None = None, install: str | None = None) -> Environment:
+    def environment(
+        reason: str | None = None, install: str | None = None, *, starts: bool = True
+    ) -> Environment:
         return Environment(
             name=name,
             display_name=spec["display_name"],
             available=reason is None,
             reason=reason,
             install=install,
+            starts=starts,
         )
 
     argv = spec["argv"]
+    variables = {k: Template(v).safe_substitute(os.environ) for k, v in spec.get("env", {}).items()}
     if "-m" not in argv[1:]:
+        if argv and not shutil.which(argv[0], path=variables.get("PATH")):
+            return environment(f"Its program {argv[0]} was not found.", starts=False), None
         reason = "Its command is not of the form python -m. Run %ray_init in its kernel instead."
         return environment(reason), None
     command = argv[: len(argv) - 1 - argv[::-1].index("-m")]
     if command[0] in _OWN_PYTHON:
         command = [sys.executable, *command[1:]]
-    variables = {k: Template(v).safe_substitute(os.environ) for k, v in spec.get("env", {}).items()}
     try:
-        python, environ, missing, version = await _run(
-            [*command, "-c", _PROBE], {**os.environ, **variables}
-        )
+        python, environ, version = await _run([*command, "-c", _PROBE], {**os.environ, **variables})
     except (OSError, ValueError, TimeoutError) as error:
-        return environment(f"Its Python did not run: {str(error) or 'it timed out'}."), None
+        reason = f"Its Python did not run: {str(error) or 'it timed out'}."
+        return environment(reason, starts=isinstance(error, TimeoutError)), None
     install = shlex.join([python, "-m", "pip", "install", _requirement()])
-    if missing:
-        return environment("RayLab is not installed there.", install), None
+    if version is None:
+        return environment("This release of RayLab is not installed there.", install), None
     if version != VERSION:
         mismatch = release_mismatch(kernel=version, server=VERSION)
         reason = f"{mismatch.message} {mismatch.hint}"

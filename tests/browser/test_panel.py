@@ -124,8 +124,10 @@ def switch_to_the_other_kernel(lab):
     expect(picker).to_have_value("python3")
     picker.select_option("gone")
     expect(lab.dialog).to_contain_text("Its Python did not run")
+    expect(lab.dialog).to_contain_text("work.ipynb is left as it is")
     lab.screenshot("panel-switch")
-    lab.dialog.get_by_role("button", name="Cancel").click()
+    expect(lab.dialog.get_by_role("button", name="Switch")).to_have_count(0)
+    lab.dialog.get_by_role("button", name="Ok").click()
     expect(picker).to_have_value("python3")
 
     lab.command("notebook:create-new", kernelName="other")

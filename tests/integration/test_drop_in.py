@@ -106,9 +106,11 @@ ray_init(
 def test_environments_with_another_ray_or_no_raylab(server, tmp_path):
     bare, _ = borrowing_environment(tmp_path / "bare", with_raylab=False)
     server.add_kernel_spec("bare", bare)
-    first_release, packages = borrowing_environment(tmp_path / "first release")
-    (packages / "raylab_ext.py").touch()
-    server.add_kernel_spec("first-release", first_release)
+    old_raylab, packages = borrowing_environment(tmp_path / "old raylab")
+    (packages / "raylab_ext").mkdir()
+    (packages / "raylab_ext" / "__init__.py").touch()
+    (packages / "raylab_ext" / "link.py").write_text("VERSION = 0")
+    server.add_kernel_spec("old-raylab", old_raylab)
     server.add_kernel_spec("gone", tmp_path / "no-such-python")
     # The same Ray, but for the version that it gives in every process of that environment.
     older, packages = borrowing_environment(tmp_path / "older")
@@ -125,8 +127,8 @@ def test_environments_with_another_ray_or_no_raylab(server, tmp_path):
     assert next(iter(environments)) == "python3"
     assert environments["older"]["available"]
     assert environments["bare"]["install"].startswith(f"{bare} -m pip install ")
-    assert "in the kernel's environment" in environments["first-release"]["reason"]
-    assert environments["first-release"]["install"].startswith(f"'{first_release}' -m pip")
+    assert "in the kernel's environment" in environments["old-raylab"]["reason"]
+    assert environments["old-raylab"]["install"].startswith(f"'{old_raylab}' -m pip")
     assert "did not run" in environments["gone"]["reason"]
     refusal = server.request("POST", "ray_init", json={"kernel_name": "bare"})
     assert (refusal.status_code, refusal.json()["code"]) == (422, "environment_unavailable")

@@ -150,7 +150,8 @@ export function profile(name: string, some: Partial<Profile> = {}): Profile {
 }
 
 export function environment(name: string, reason: string | null = null): Environment {
-  return { name, display_name: name.toUpperCase(), available: !reason, reason, install: null };
+  const display_name = name.toUpperCase();
+  return { name, display_name, available: !reason, reason, install: null, starts: true };
 }
 
 export function actor(label: string, some: Partial<Holder> = {}): Holder {

@@ -1,7 +1,6 @@
 import asyncio
 import json
 import socket
-import subprocess
 import sys
 
 import pytest
@@ -78,13 +77,6 @@ def test_another_version_is_told_which_side_to_upgrade(side, their_version, olde
 
     hint = f"Upgrade raylab-ext in the {older}'s environment"
     asyncio.run(scenario())
-
-
-def test_the_first_releases_server_is_told_to_upgrade_when_it_starts_a_cluster_here():
-    command = [sys.executable, "-m", "raylab_ext.cluster.head", "directory"]
-    event = json.loads(subprocess.run(command, input="{}\n", text=True, capture_output=True).stdout)
-    assert (event["event"], event["log"]) == ("failed", "")
-    assert "Upgrade raylab-ext in the server's environment" in event["cause"]
 
 
 def test_windows_is_pointed_to_wsl(monkeypatch):

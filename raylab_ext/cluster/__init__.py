@@ -1,1 +1,0 @@
-"""Only the entry point that a RayLab 0.1 server runs. The clusters are in `clusters`."""
