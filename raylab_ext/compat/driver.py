@@ -52,6 +52,9 @@ def describe_to_workers(
     directory: str,
     *,
     marks_output: bool,
+    cwd: str | None = None,
+    first_cwd: str | None = None,
+    environ: Mapping[str, str] = os.environ,
     number: int = 0,
     path: tuple[Sequence[str], Sequence[str]] = ((), ()),
     changed: Mapping[str, str | None] | None = None,
@@ -59,14 +62,16 @@ def describe_to_workers(
     """Leave what the launcher needs to start this job's workers like children of this process.
 
     Args:
+        first_cwd: Where this process was as it attached. Workers go there if `cwd` is deleted.
         number: Counts the changes to this process's state. Each has workers of its own.
         path: What to put before and after the entries of a worker's own `sys.path`.
         changed: The variables for workers on other machines, which don't get the rest.
     """
     record = {
         "python": sys.executable,
-        "cwd": str(Path.cwd()),
-        "environ": dict(os.environ),
+        "cwd": cwd or str(Path.cwd()),
+        "first_cwd": first_cwd,
+        "environ": dict(environ),
         "changed": changed or {},
         "path_first": path[0],
         "path_last": path[1],

@@ -1,10 +1,11 @@
 """Intercept `ray.init`, and read from Ray what its own would have done."""
 
 import os
+import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from html import escape
 from typing import Any
 
@@ -13,6 +14,7 @@ import ray
 from .patches import Patches
 
 Init = Callable[..., Any]
+_CONNECT_TIMEOUT = 3
 
 patches = Patches()
 """Holds the hook. Undoing this gives back Ray's own `ray.init`."""
@@ -47,9 +49,18 @@ def init_without_hook(*args: Any, **kwargs: Any) -> Any:
 
 
 def configured_address(temp_dir: Any) -> str | None:
-    """Where `ray.init()` goes without an address: RAY_ADDRESS, or else the last `ray start`."""
-    directory = os.fspath(temp_dir) if temp_dir else None
-    return os.environ.get("RAY_ADDRESS") or ray._private.services.find_bootstrap_address(directory)
+    """Where `ray.init()` goes without an address: RAY_ADDRESS, or else the last `ray start`.
+
+    A `ray start` that was killed leaves its address behind, so that counts only if it answers.
+    """
+    if address := os.environ.get("RAY_ADDRESS"):
+        return address
+    started = ray._private.services.find_bootstrap_address(temp_dir and os.fspath(temp_dir))
+    host, _, port = (started or "").rpartition(":")
+    with suppress(OSError, ValueError):
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_TIMEOUT).close()
+        return str(started)
+    return None
 
 
 def is_forced_client() -> bool:

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from importlib.machinery import ExtensionFileLoader, SourceFileLoader
+from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, SourceFileLoader
 from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from typing import Any
 from .generations import MISSING, Generation, JobFiles, is_installed, is_top_of_package, version
 
 _UNPICKLERS = ("ray._private.function_manager", "ray.cloudpickle")
+_SUFFIXES = (".py", *EXTENSION_SUFFIXES)
 
 
 class DependencyLog:
@@ -117,13 +118,26 @@ class _MissingModules:
                 importer = importer.f_back
             is_unpickling = importer.f_globals.get("__name__", "").startswith(_UNPICKLERS)
             filename = importer.f_code.co_filename
-            if is_unpickling or not (is_installed(filename) or filename.startswith("<frozen")):
-                for directory in path or sys.path:
-                    stem = os.path.join(directory, name.rpartition(".")[2])
-                    if not is_installed(directory) and os.path.isdir(directory):
-                        for file in (f"{stem}.py", f"{stem}/__init__.py"):
-                            if version(file) == MISSING:
-                                self._note_file(file)
+            is_own = is_unpickling or not (is_installed(filename) or filename.startswith("<frozen"))
+            for directory in path or sys.path:
+                if not is_installed(directory):
+                    for file in _places(directory, name.rpartition(".")[2], is_own=is_own):
+                        if version(file) == MISSING:
+                            self._note_file(file)
+
+
+def _places(directory: str, name: str, *, is_own: bool) -> list[str]:
+    """The paths whose creation could let a module be imported from an entry of `sys.path`.
+
+    Libraries try dozens of optional imports, so for theirs only a package is looked for.
+    """
+    if not os.path.isdir(directory):
+        # Python remembers that an entry was missing, so workers are replaced once it exists.
+        while (parent := os.path.dirname(directory)) and not os.path.exists(parent):
+            directory = parent
+        return [directory]
+    stem = os.path.join(directory, name)
+    return [stem, *(stem + suffix for suffix in _SUFFIXES)] if is_own else [stem]
 
 
 def _line(*fields: object) -> str:

@@ -7,6 +7,7 @@ The name is two numbers. All that it stands for stays in the cluster's private d
 
 import json
 import os
+import stat
 import sysconfig
 import zlib
 from collections.abc import Mapping
@@ -98,6 +99,8 @@ def version(path: str) -> str:
     """
     try:
         status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return "directory"
         if status.st_size > _MAX_CHECKSUM_BYTES or is_installed(path):
             return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ino}"
         return f"{status.st_size}-{zlib.crc32(Path(path).read_bytes())}"

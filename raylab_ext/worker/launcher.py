@@ -15,6 +15,7 @@ import os
 import signal
 import socket
 import sys
+from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NoReturn
@@ -70,8 +71,7 @@ def main() -> None:
             channel.receive(peer)
     if driver := _load(driver_file(directory, environ.get("RAY_JOB_ID", ""), state)):
         python, environ = driver["python"], worker_environ(directory, environ, driver["environ"])
-        if Path(driver["cwd"]).is_dir():
-            os.chdir(driver["cwd"])
+    _enter_directory(driver)
     if generation:
         environ[GENERATION_VARIABLE] = generation  # The observer removes it.
 
@@ -96,8 +96,10 @@ def main() -> None:
         program = ["observer"]  # A profiler, for one, must see the worker's own process.
     arguments = [ray_launcher, START, *program, *arguments, _CONTEXT + json.dumps(context)]
     is_cold = (context.get("env_vars") or {}).get(SWITCH_VARIABLE) == "0"
-    if is_cold or not start_warm(directory, python, arguments, environ, is_worker=False):
-        _become(sys.executable, arguments, environ)
+    with suppress(FileNotFoundError):  # The current directory has been deleted.
+        if not is_cold and start_warm(directory, python, arguments, environ, is_worker=False):
+            return
+    _become(sys.executable, arguments, environ)
 
 
 def resume_in_runtime_env() -> None:
@@ -107,12 +109,30 @@ def resume_in_runtime_env() -> None:
     _start_worker(sys.executable, arguments, dict(os.environ), _load(file))
 
 
+def _enter_directory(driver: dict[str, Any]) -> None:
+    """Leave the cluster's private directory, where a task's files would be deleted at Stop.
+
+    If the driver's directory has gone, the worker goes where stock Ray's would be: to the one in
+    which the driver attached. If that has gone too, the worker is left in a deleted directory, like
+    its driver, so that relative paths fail.
+    """
+    home = [os.path.expanduser("~"), os.sep]
+    for candidate in filter(None, (driver["cwd"], driver["first_cwd"]) if driver else home):
+        with suppress(OSError):
+            os.chdir(candidate)
+            return
+    os.mkdir(deleted := os.path.join(os.environ[DIRECTORY_VARIABLE], f"deleted-{os.getpid()}"))
+    os.chdir(deleted)
+    os.rmdir(deleted)
+
+
 def _start_worker(
     python: str, arguments: list[str], environ: dict[str, str], driver: dict[str, Any]
 ) -> NoReturn:
-    path = [os.getcwd(), *driver.get("path_first", ())]
-    if start_warm(environ[DIRECTORY_VARIABLE], python, arguments, environ, path=path):
-        os._exit(0)
+    with suppress(FileNotFoundError):  # The current directory has been deleted.
+        path = [os.getcwd(), *driver.get("path_first", ())]
+        if start_warm(environ[DIRECTORY_VARIABLE], python, arguments, environ, path=path):
+            os._exit(0)
     _become(python, [START, "observer", *arguments], environ)
 
 

@@ -30,10 +30,15 @@ class Refresher:
         self._driver = json.loads(
             driver_file(directory, job_id, self._generation.state).read_text()
         )
-        if os.getcwd() == self._driver["cwd"]:
+        cwd = self._driver["cwd"]
+        with suppress(FileNotFoundError):
+            cwd = os.getcwd()
+        if cwd == self._driver["cwd"]:
             self._log.note("directory", "")
-        self._first = [os.path.abspath(entry) for entry in self._driver["path_first"]]
-        self._last = [os.path.abspath(entry) for entry in self._driver["path_last"]]
+        self._first, self._last = (
+            [os.path.normpath(os.path.join(cwd, entry)) for entry in self._driver[key]]
+            for key in ("path_first", "path_last")
+        )
         self._started_tasks = 0
         self._is_actor = self._is_broker = False
         for path in preloaded:

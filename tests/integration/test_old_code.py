@@ -126,6 +126,65 @@ def test_the_directory_the_path_and_a_module_that_was_missing(kernel):
     assert kernel.value("write('late.py', 4); ray.get(needs.remote())") == 4
 
 
+@pytest.mark.parametrize(
+    ("entry", "file"), [("deps", "fresh/__init__.py"), ("deep/er/deps", "spaced/part.py")]
+)
+def test_a_directory_that_joined_the_path_before_it_existed(kernel, entry, file):
+    module = file.removesuffix("/__init__.py").removesuffix(".py").replace("/", ".")
+    kernel.run(f"""
+sys.path.append(os.path.abspath({entry!r}))
+load = ray.remote(lambda: __import__({module!r}, fromlist=["VALUE"]).VALUE)
+""")
+    assert "ModuleNotFoundError" in kernel.fail("ray.get(load.remote())")
+    assert kernel.value(f"write('{entry}/{file}', 5); ray.get(load.remote())") == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("PYTHONHASHSEED", "str(2**40)"), ("LARGE", "'x' * 2**18")]
+)
+def test_a_variable_with_which_python_cannot_start_is_left_out(kernel, name, value):
+    cell = kernel.run(f"""
+os.environ.update({name}={value}, COLOUR={name!r})
+try:
+    read = ray.remote(lambda: (os.getenv({name!r}), os.getenv("COLOUR")))
+    seen = ray.get(read.remote(), timeout=60)
+finally:
+    del os.environ[{name!r}]
+""")
+    assert kernel.value("seen") == (None, name)
+    assert cell.printed.count(f"Python can't start with this value of {name}") == 1
+
+
+def test_tasks_whose_directory_is_deleted(server):
+    with server.kernel("doomed/old.ipynb") as kernel:
+        kernel.run(
+            PRELUDE
+            + """
+import contextlib, shutil, tempfile
+raylab.ray_init()
+save = ray.remote(lambda _: Path("saved.txt").write_text(os.getenv("COLOUR", "none")))
+with tempfile.TemporaryDirectory() as scratch:
+    @ray.remote(num_cpus=0)
+    def until_deleted():
+        while os.path.exists(scratch):
+            time.sleep(0.02)
+    deleted = until_deleted.remote()
+    with contextlib.chdir(scratch):
+        ref = save.remote(deleted)
+ray.get(ref)
+"""
+        )
+        assert (server.root / "doomed/saved.txt").read_text() == "none"
+
+        kernel.run("shutil.rmtree(Path.cwd())\n%env COLOUR=blue")
+        colour = "ray.remote(lambda: os.getenv('COLOUR'))"
+        assert kernel.value(f"ray.get({colour}.remote(), timeout=60)") == "blue"
+        other = "options(runtime_env={'env_vars': {'OTHER': '1'}})"
+        assert kernel.value(f"ray.get({colour}.{other}.remote(), timeout=60)") == "blue"
+        assert "FileNotFoundError" in kernel.fail("ray.get(save.remote(0))")
+        assert "RayLab can't" not in str(kernel.messages)
+
+
 def test_a_remote_function_in_an_edited_module_and_its_way_out(kernel):
     source = "Path('jobs.py').write_text('import ray\\n@ray.remote\\ndef f(): return {}')\n".format
     kernel.run(source(1) + "from jobs import f")

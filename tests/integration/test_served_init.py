@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.environments import borrowing_environment
+from tests.support.server import free_ports
 from tests.support.waiting import until
 
 PING = "ray.get(ray.remote(lambda: 'pong').remote())"
@@ -43,6 +44,13 @@ def test_notebooks_share_the_panels_cluster_or_get_the_shape_that_they_ask_for(s
             "ray.put(1)",
         ):
             a.run(f"ray.shutdown()\n{start}")
+            assert clusters(server) == {"local": ["a.ipynb"]}
+        # A `ray start` that was killed leaves its address behind.
+        left = server.directory / "ray" / "ray_current_cluster"
+        left.parent.mkdir()
+        left.write_text(f"127.0.0.1:{free_ports(1)[0]}")
+        for start in ("ray.init()", "ray.init('auto')"):
+            a.run(f"ray.shutdown()\nos.environ['RAY_TMPDIR'] = {str(server.directory)!r}\n{start}")
             assert clusters(server) == {"local": ["a.ipynb"]}
         assert server.cluster["lifetime_id"] == started["lifetime_id"]
 

@@ -33,7 +33,8 @@ def _for_node(driver: dict[str, Any]) -> dict[str, Any]:
     }
     roots = {cwd, *paths["path_first"], *paths["path_last"]}
     modules = {root: _modules_of(root) for root in roots}
-    return {"cwd": cwd, "variables": driver["changed"], "modules": modules, **paths}
+    directories = {"cwd": cwd, "first_cwd": driver["first_cwd"]}
+    return {"variables": driver["changed"], "modules": modules, **directories, **paths}
 
 
 def _modules_of(root: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...model.units import plural
 from ...worker.modules import modules_to_send
-from ..freshness.state import changed_since_start
+from ..freshness.variables import changed_since_start
 
 
 def add_to_runtime_env(options: dict[str, Any], scratch: Path) -> str:

@@ -20,7 +20,8 @@ from .definitions import Definitions
 from .files import WatchedFiles
 from .out_of_reach import ForeignWorkers, Uploads
 from .preloading import Preloading
-from .state import ProcessState, StateReader, changed_since_start
+from .state import ProcessState, StateReader
+from .variables import changed_since_start, worker_variables
 from .workers import Workers
 
 _FIRST = Generation()
@@ -71,6 +72,9 @@ class OldCodeGuard:
                 last = state.path if uploads.has_working_dir else state.path_last
                 driver.describe_to_workers(
                     worker_directory,
+                    cwd=state.directory,
+                    first_cwd=self._first_directory,
+                    environ=worker_variables(),
                     marks_output=marks_output,
                     number=number,
                     path=(first, last),

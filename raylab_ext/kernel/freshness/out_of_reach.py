@@ -52,7 +52,8 @@ class ForeignWorkers:
         """Watch the modules that workers may import from now on."""
         if len(sys.modules) == self._module_count:
             return
-        paths = [] if self._module_count else list(find_modules(Path.cwd(), only_packages=True))
+        directory = Path(self._state.directory)
+        paths = [] if self._module_count else list(find_modules(directory, only_packages=True))
         modules = sys.modules.copy()
         for name in modules.keys() - self._module_names - {"__main__"}:
             if isinstance(modules[name], ModuleType):

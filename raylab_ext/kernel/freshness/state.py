@@ -8,22 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import psutil
-
 from ...worker.generations import PACKAGE_DIRECTORIES, is_installed
+from .variables import IGNORED_VARIABLES
 
-# Shells, IPython and libraries set these for their own use, and set them again in a worker. Ray
-# gives each task its own CUDA_VISIBLE_DEVICES.
-_IGNORED_VARIABLES = re.compile(
-    r"_|__\w+|COLUMNS|LINES|PWD|OLDPWD|SHLVL|JPY_\w+|PYDEVD_\w+|DEBUGPY_\w+|PYTEST_CURRENT_TEST"
-    r"|CUDA_VISIBLE_DEVICES|CUDA_MODULE_LOADING|KMP_DUPLICATE_LIB_OK|KMP_INIT_AT_FORK"
-    r"|QT_QPA_\w+|TF2_BEHAVIOR|TPU_ML_PLATFORM\w*|ENABLE_RUNTIME_UPTIME_TELEMETRY"
-    r"|TORCHINDUCTOR_CACHE_DIR|RAY_CLIENT_MODE|TUNE_ORIG_WORKING_DIR"
-)
-_NOT_SENT = re.compile(
-    r"TERM|CLICOLOR\w*|FORCE_COLOR|(GIT_)?PAGER|MPLBACKEND|PYTHONBREAKPOINT|PATH|(?i:no_proxy)"
-    r"|RAY_(\w*ADDRESS|AUTH_\w+|ENABLE_WINDOWS_OR_OSX_CLUSTER|[a-z]\w+)"
-)
 _STANDARD_ARCHIVE = re.compile(r".*/python\d+t?\.zip")
 
 
@@ -65,25 +52,12 @@ class StateReader:
             variables = {
                 name: os.fsdecode(value)
                 for key, value in self._raw[0].items()
-                if not _IGNORED_VARIABLES.fullmatch(name := os.fsdecode(key))
+                if not IGNORED_VARIABLES.fullmatch(name := os.fsdecode(key))
             }
             state = ProcessState(variables, directory, *added_to_path(sys.path, self._inherited))
             if state != self._state:
                 self._state = state
         return self._state
-
-
-def changed_since_start() -> dict[str, str | None]:
-    """The variables that this process has set or, with None, removed, for other machines' workers.
-
-    Those that it started with describe this machine, and Ray's own lead to this machine's files.
-    """
-    initial = psutil.Process().environ()
-    return {
-        name: os.environ.get(name)
-        for name, _ in initial.items() ^ os.environ.items()
-        if not (_IGNORED_VARIABLES.fullmatch(name) or _NOT_SENT.fullmatch(name))
-    }
 
 
 def added_to_path(path: Sequence[Any], inherited: Sequence[str]) -> tuple[list[str], list[str]]:

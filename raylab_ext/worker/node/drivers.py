@@ -22,20 +22,21 @@ def install(
     """Write the files that the driver writes on its own machine.
 
     A directory that this node has too is used in place, as long as it has the driver's modules.
-    Otherwise a copy of those modules is used.
+    Otherwise a copy of those modules is used. Tasks never run in a copy, which is deleted at Stop.
     """
     places = {
         root: root if _has_all(root, modules) else _copy(directory, modules)
         for root, modules in driver["modules"].items()
     }
-    cwd = driver["cwd"]
+    cwd, home = driver["cwd"], os.path.expanduser("~")
     first = [places.get(root, root) for root in driver["path_first"]]
     if places.get(cwd, cwd) != cwd:
         first.insert(0, places[cwd])
     environ = {**own, **driver["variables"]}
     record = {
         "python": sys.executable,
-        "cwd": cwd if os.path.isdir(cwd) else places.get(cwd) or _copy(directory, {}),
+        "cwd": next(filter(os.path.isdir, (cwd, driver["first_cwd"] or cwd, home, os.sep))),
+        "first_cwd": driver["first_cwd"],
         "environ": {name: value for name, value in environ.items() if value is not None},
         "path_first": first,
         "path_last": [places.get(root, root) for root in driver["path_last"]],

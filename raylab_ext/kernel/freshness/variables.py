@@ -1,0 +1,71 @@
+"""The environment variables that new workers start with."""
+
+import logging
+import os
+import re
+import subprocess
+import sys
+from functools import lru_cache
+
+import psutil
+
+# Shells, IPython and libraries set these for their own use, and set them again in a worker. Ray
+# gives each task its own CUDA_VISIBLE_DEVICES.
+IGNORED_VARIABLES = re.compile(
+    r"_|__\w+|COLUMNS|LINES|PWD|OLDPWD|SHLVL|JPY_\w+|PYDEVD_\w+|DEBUGPY_\w+|PYTEST_CURRENT_TEST"
+    r"|CUDA_VISIBLE_DEVICES|CUDA_MODULE_LOADING|KMP_DUPLICATE_LIB_OK|KMP_INIT_AT_FORK"
+    r"|QT_QPA_\w+|TF2_BEHAVIOR|TPU_ML_PLATFORM\w*|ENABLE_RUNTIME_UPTIME_TELEMETRY"
+    r"|TORCHINDUCTOR_CACHE_DIR|RAY_CLIENT_MODE|TUNE_ORIG_WORKING_DIR"
+)
+_NOT_SENT = re.compile(
+    r"TERM|CLICOLOR\w*|FORCE_COLOR|(GIT_)?PAGER|MPLBACKEND|PYTHONBREAKPOINT|PATH|(?i:no_proxy)"
+    r"|RAY_(\w*ADDRESS|AUTH_\w+|ENABLE_WINDOWS_OR_OSX_CLUSTER|[a-z]\w+)"
+)
+_READ_AS_PYTHON_STARTS = re.compile(r"PYTHON(?!BREAKPOINT)\w+|LD_\w+")
+_LONG_VALUE = 30_000
+"""Linux starts no program with a variable of over 128 KB, and a character can take four bytes."""
+
+
+def worker_variables() -> dict[str, str]:
+    """This process's variables, without any change that would keep Python from starting.
+
+    `PYTHONHASHSEED=-1` does a running process no harm, but no worker could start with it.
+    """
+    initial, variables = psutil.Process().environ(), dict(os.environ)
+    for name, value in variables.items() - initial.items():
+        is_suspect = _READ_AS_PYTHON_STARTS.fullmatch(name) or len(value) > _LONG_VALUE
+        if is_suspect and not _python_starts_with(name, value):
+            del variables[name]
+            if name in initial:
+                variables[name] = initial[name]
+    return variables
+
+
+def changed_since_start() -> dict[str, str | None]:
+    """The variables that this process has set or, with None, removed, for other machines' workers.
+
+    Those that it started with describe this machine, and Ray's own lead to this machine's files.
+    """
+    initial, variables = psutil.Process().environ(), worker_variables()
+    return {
+        name: variables.get(name)
+        for name, _ in initial.items() ^ variables.items()
+        if not (IGNORED_VARIABLES.fullmatch(name) or _NOT_SENT.fullmatch(name))
+    }
+
+
+@lru_cache(maxsize=64)
+def _python_starts_with(name: str, value: str) -> bool:
+    try:
+        subprocess.run(
+            [sys.executable, "-S", "-c", ""],
+            env={**psutil.Process().environ(), name: value},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=True,
+        )
+    except (OSError, subprocess.CalledProcessError):
+        message = "[RayLab] Python can't start with this value of %s, so tasks don't get it."
+        logging.getLogger("raylab_ext").warning(message, name)
+        return False
+    return True
