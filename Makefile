@@ -7,36 +7,38 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := $(VENV)/.installed
 BUNDLE := $(VENV)/.bundled
 OLDEST_RAY := $(VENV)/oldest-ray/site-packages
+NEWEST_RAY := $(VENV)/newest-ray/site-packages
 SHARED := $(VENV)/share/jupyter/labextensions/raylab-ext
 PIP := $(VENV)/bin/python -m pip install --quiet
 GENERATE := RAYLAB_DESCRIBE_RECORDS=1 $(VENV)/bin/python scripts/generate.py
+OPTIONS := --quiet --durations=10 $(PYTEST_ARGS)
+PYTEST := scripts/isolated $(VENV)/bin/pytest $(OPTIONS)
+# The tests spend much of their time waiting, so two files run at once, each in its own namespace.
+TWO_AT_ONCE := $(VENV)/bin/pytest $(OPTIONS) --dist loadfile --no-loadscope-reorder \
+	--tx '2*popen//python=scripts/isolated $(CURDIR)/$(VENV)/bin/python'
 
-.PHONY: lab test test-clusters test-gpu half-1 half-2 clusters-1 clusters-2 \
+.PHONY: lab check test soak test-clusters test-gpu clusters-1 clusters-2 \
 	bench wheel lint format generate lock
 
 lab: $(BUNDLE) ## Open the example in JupyterLab
 	$(VENV)/bin/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) \
 		--ServerApp.root_dir=. $(LAB_ARGS) examples/hello_ray.ipynb
 
-test: $(BUNDLE) $(OLDEST_RAY) wheel ## Run every test
+check: lint $(BUNDLE) ## Lint, unit tests and one test with a cluster
+	$(VENV)/bin/npm test
+	$(PYTEST) tests/unit tests/integration/test_smoke.py
+
+test: $(BUNDLE) ## Test every feature with real parts
+	scripts/system-tools
+	$(VENV)/bin/npm test
+	$(TWO_AT_ONCE) -m 'not soak'
+
+soak: $(BUNDLE) $(OLDEST_RAY) wheel ## Races, large counts, the examples, the wheel and other Rays
 	scripts/system-tools
 	$(VENV)/bin/python scripts/fetch_model.py
-	$(VENV)/bin/npm test
-	$(MAKE) --jobs 2 --keep-going half-1 half-2
-
-# The tests spend much of their time waiting, so two halves run at once, each in its own namespace.
-HALF := tests/browser tests/integration/test_existing.py tests/integration/test_jobs.py \
-	tests/integration/test_platform.py tests/integration/test_disruptions.py \
-	tests/integration/test_same_as_ray.py tests/integration/test_history.py \
-	tests/integration/test_without_panel.py tests/integration/scheduling \
-	tests/integration/test_warm_workers.py
-PYTEST := scripts/isolated $(VENV)/bin/pytest --quiet --durations=10 $(PYTEST_ARGS)
-
-half-1:
-	$(PYTEST) $(HALF)
-
-half-2:
-	$(PYTEST) tests/unit tests/integration $(addprefix --ignore=,$(HALF))
+	$(PIP) --no-deps --upgrade --target $(NEWEST_RAY) ray
+	$(TWO_AT_ONCE) -m soak
+	PYTHONPATH=$(CURDIR)/$(NEWEST_RAY) $(PYTEST) tests/integration/test_contracts.py
 
 test-clusters: $(BUNDLE) ## Test Slurm, SSH and KubeRay. This needs root
 	scripts/system-tools
@@ -48,10 +50,10 @@ CLUSTER_TESTS := RAYLAB_TEST_OWN_MOUNTS=1 unshare --mount --uts --pid --fork --k
 	--mount-proc bash -c '"$$@"; exit' bash $(PYTEST) tests/clusters
 
 clusters-1:
-	$(CLUSTER_TESTS) -m first_half
+	$(CLUSTER_TESTS) -m 'first_half and not soak'
 
 clusters-2:
-	$(CLUSTER_TESTS) -m 'not first_half'
+	$(CLUSTER_TESTS) -m 'not first_half and not soak'
 
 test-gpu: $(BUNDLE) ## Test CUDA, NCCL and advice. This needs an NVIDIA GPU that nothing else uses
 	$(PYTEST) tests/gpu

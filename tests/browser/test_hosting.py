@@ -54,6 +54,7 @@ def hub(tmp_path):
             leftover.kill()
 
 
+@pytest.mark.soak
 def test_two_users_of_a_hub(browser, hub):
     pages, addresses = {}, {}
     for user in ("ada", "bo@b.c"):

@@ -7,12 +7,14 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.lab import Lab
 from tests.support.server import Server
 
 
+@pytest.mark.soak
 def test_the_wheel_needs_no_further_step(browser, tmp_path):
     wheels = list((Path(__file__).parents[2] / "dist").glob("*.whl"))
     assert len(wheels) == 1, "Run: make wheel"

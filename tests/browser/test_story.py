@@ -6,6 +6,7 @@ import shutil
 from itertools import pairwise
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.server import BASE_URL
@@ -28,6 +29,7 @@ def results(lab):
     return [ast.literal_eval(line) for line in re.findall(r"\{.*\}", output.inner_text())]
 
 
+@pytest.mark.soak
 def test_eight_tasks_queue_for_one_gpu_and_run_together_on_eight(lab):
     shutil.copy(EXAMPLE, lab.server.root)
     lab.open(EXAMPLE.name)

@@ -175,6 +175,7 @@ def test_the_strip_stays_with_its_cell(lab):
     expect(strip).to_contain_text("This work ended with it.")
 
 
+@pytest.mark.soak
 def test_a_notebook_of_many_screens(lab):
     cells = {f"c{n}": f"ref_{n}_ = hold.remote(0)" for n in range(79)}
     lab.open_new("long.ipynb", init=INIT, **cells)

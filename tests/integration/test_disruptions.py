@@ -9,6 +9,8 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 
+import pytest
+
 ROUNDS = int(os.environ.get("RAYLAB_TEST_ROUNDS", 5))
 SEED = int(os.environ.get("RAYLAB_TEST_SEED", 1))
 KERNELS = 3
@@ -65,6 +67,7 @@ def apply(action, server, cells):
             server.request("POST", "cancel", json={**body, "force": action == "force stop"})
 
 
+@pytest.mark.soak
 def test_every_kernel_lives_and_keeps_its_variables(server):
     generator, endings = random.Random(SEED), Counter()
     with ExitStack() as stack:

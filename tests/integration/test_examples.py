@@ -26,6 +26,7 @@ def test_every_example_is_run():
     assert names == {*EXPECTED, *in_the_browser, *with_the_libraries}
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("name", EXPECTED)
 def test_example(name, tmp_path):
     notebook = nbformat.read(EXAMPLES / f"{name}.ipynb", 4)
@@ -36,6 +37,7 @@ def test_example(name, tmp_path):
     assert [pattern for pattern in EXPECTED[name] if not re.search(pattern, text)] == [], text
 
 
+@pytest.mark.soak
 def test_the_first_cell_after_a_start_with_auto_and_no_gpu(new_server):
     # The other examples restart the cluster in any case.
     (first_cell,) = {

@@ -378,6 +378,7 @@ def test_an_outage_then_a_new_cluster_with_a_new_token(kernel, server, outside):
     kernel.run("ray.get(hold.remote(0))").until_counts(finished=1)
 
 
+@pytest.mark.soak
 def test_a_kernel_that_notices_the_loss_before_the_server(kernel, server, outside):
     cell = kernel.run("%ray_init team\nref = hold.remote()")
     cell.until_counts(running=1)
@@ -405,6 +406,7 @@ ray.util.disconnect = lambda: (disconnecting.append(threading.current_thread().n
     until(lambda: server.get("clusters/team")["state"] == "running")
 
 
+@pytest.mark.soak
 def test_a_kernel_detaches_while_its_cluster_does_not_answer(kernel, server, outside):
     kernel.run("%ray_init team\nref = hold.remote()").until_counts(running=1)
     kernel.drain()

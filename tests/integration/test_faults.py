@@ -16,6 +16,7 @@ from tests.support.waiting import until
 from .test_lifecycle import PING
 
 WORK = "ref = ray.remote(max_retries=0)(lambda: time.sleep(600)).remote()"
+IN_CI = [("raylet", signal.SIGKILL), ("GCS", signal.SIGSTOP), ("dashboard", signal.SIGKILL)]
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +38,15 @@ def free_cpus(server):
     return node["reserved"]["CPU"] == 0
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize(
+    ("part", "how"),
+    [
+        pytest.param(part, how, marks=() if (part, how) in IN_CI else pytest.mark.soak)
+        for part in PARTS
+        for how in (signal.SIGKILL, signal.SIGSTOP)
+    ],
+    ids=lambda value: getattr(value, "name", value),
+)
 def test_a_part_of_the_cluster(server, kernel, part, how):
     cell = start_work(kernel)
     processes, directory = server.cluster_processes(), server.ray_directory.parent
@@ -145,6 +153,7 @@ def test_a_full_temporary_directory(new_server):
     disk.rmdir()
 
 
+@pytest.mark.soak
 def test_twenty_starts_and_stops_leave_nothing_behind(server, kernel):
     processes = [psutil.Process(server.process.pid), psutil.Process(kernel.value("os.getpid()"))]
 

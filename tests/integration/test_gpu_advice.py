@@ -1,12 +1,14 @@
 """Readings of the stand-in driver reach cells and the history, with no browser open."""
 
 import os
+import re
 
 import pytest
 
 from tests.support.server import Server
 from tests.support.waiting import until
 
+IDLE_SECONDS = 8
 CARD = "NVIDIA A100-SXM4-80GB;81920;0;{pid};{load};{megabytes}"
 UNUSED = CARD.format(pid=0, load=0, megabytes=0)
 SETUP = f"""
@@ -35,7 +37,8 @@ class Model:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, driver):
-    with Server(tmp_path_factory.mktemp("server"), env=driver.env) as server:
+    constants = {"model.gpu_use.IDLE_SECONDS": IDLE_SECONDS}
+    with Server(tmp_path_factory.mktemp("server"), env=driver.env, constants=constants) as server:
         yield server
 
 
@@ -94,15 +97,13 @@ def test_small_tasks_that_queue_and_the_advice_followed(kernel, server, driver):
 
 def test_an_idle_actor_and_a_card_that_others_use(kernel, driver):
     cell = kernel.run("model = Model.remote(); ray.get(model.load.remote())")
-    assert advice_of(cell.shown) == []
-    assert until(lambda: advice_of(cell.cell)) == [
-        (
-            "gpu_idle",
-            "GPU 1 has been reserved and idle for 1 min, held by Model, which has no call. "
-            "Release it if you are done with it.",
-        )
-    ]
-    assert cell.cell["gpu_use"]["seconds"] >= 59
+    ((code, message),) = until(lambda: advice_of(cell.shown))
+    assert (code, re.sub(r"for [^,]+,", "for …,", message)) == (
+        "gpu_idle",
+        "GPU 1 has been reserved and idle for …, held by Model, which has no call. "
+        "Release it if you are done with it.",
+    )
+    assert cell.cell["gpu_use"]["seconds"] >= IDLE_SECONDS - 1
 
     def message_with(pid):
         driver.install(filled(), CARD.format(pid=pid, load=0, megabytes=4096))

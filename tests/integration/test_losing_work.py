@@ -33,7 +33,7 @@ def kernel(server):
         yield kernel
 
 
-@pytest.mark.parametrize("ending", ["stop", "crash"])
+@pytest.mark.parametrize("ending", ["stop", pytest.param("crash", marks=pytest.mark.soak)])
 def test_a_kernel_that_holds_the_gil_outlasts_its_cluster(server, ending):
     os.mkfifo(fifo := server.root / f"gate-{ending}")
     server.stop_cluster()  # The kernel's variable must reach the cluster's processes too.
@@ -65,6 +65,7 @@ os.environ["RAY_gcs_rpc_server_reconnect_timeout_s"] = "1"  # Ray's own limit is
         assert kernel.value(f"%ray_init\nkept, {PING}") == (7, "pong")
 
 
+@pytest.mark.soak
 def test_threads_that_wait_for_a_dead_gcs_end_with_the_cause(server, kernel):
     server.part("GCS").suspend()
     kernel.run("""

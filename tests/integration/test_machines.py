@@ -34,6 +34,7 @@ def run_job(server):
     return job
 
 
+@pytest.mark.soak
 def test_two_servers_start_at_once_with_rays_ports_taken(new_server):
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
         for port in (6379, 8265, 52365, 44217, 44227):

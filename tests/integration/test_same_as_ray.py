@@ -108,6 +108,7 @@ seen, ray.is_initialized()
         "ray.is_initialized()",
     ],
 }
+MANY_STARTS = ("a first call, and libraries", "mistakes")
 
 
 @pytest.fixture(scope="module")
@@ -134,7 +135,13 @@ def outcome(cell):
     return (reply["ename"], reply["evalue"]) if reply["status"] == "error" else cell.result
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.soak if name in MANY_STARTS else ())
+        for name in NOTEBOOKS
+    ],
+)
 def test_a_notebook_cannot_tell(servers, name):
     with ExitStack() as stack:
         kernels = [stack.enter_context(server.kernel()) for server in servers]

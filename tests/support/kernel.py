@@ -156,7 +156,7 @@ class Kernel:
         return execution
 
     def value(self, code):
-        return ast.literal_eval(self.run(code).displays()[-1])
+        return ast.literal_eval(self.run(code).result)
 
     def fail(self, code):
         """The text of the error that the code must raise."""

@@ -25,6 +25,12 @@ PARTS = {
     "dashboard": lambda process: any(a.endswith("/dashboard.py") for a in process.cmdline()),
     "head process": lambda process: "raylab_ext.clusters.local.head" in process.cmdline(),
 }
+_WITH_CONSTANTS = """
+import runpy, unittest.mock
+for name, value in {!r}.items():
+    unittest.mock.patch("raylab_ext." + name, value).start()
+runpy.run_module({!r}, run_name="__main__")
+"""
 _PORTS = iter(random.sample(range(20_000, 30_000), 10_000))
 
 
@@ -62,7 +68,9 @@ class Server:
         python=sys.executable,
         wrapper=(),
         app="jupyterlab",
+        constants=None,
     ):
+        """`constants` sets thresholds in the server, such as {"model.gpu_use.IDLE_SECONDS": 2}."""
         self.directory = directory
         self.root = directory / "root"
         self.root.mkdir(parents=True, exist_ok=True)
@@ -73,7 +81,8 @@ class Server:
         self.socket_headers = {"Authorization": f"token {self.token}"}
         self.log = directory / "server.log"
         self._environ = {**own_environment(directory), **(env or {})}
-        self._command = [*wrapper, python, "-m", app]
+        program = ["-c", _WITH_CONSTANTS.format(constants, app)] if constants else ["-m", app]
+        self._command = [*wrapper, python, *program]
         self._config = config or {}
         (self.port,) = free_ports(1)
         self.set_lab_settings("@jupyterlab/apputils-extension/notification", fetchNews="false")

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.workloads import parts, shows_no_machinery, workload
 
+pytestmark = pytest.mark.soak
+
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
@@ -24,7 +26,7 @@ def example(server):
         assert first == "%ray_init 2xA10 --simulate --restart"
         server.init(profile="2xA10", simulate=True)
         with server.kernel(f"{name}/example.ipynb") as kernel:
-            # `make test` has downloaded the model.
+            # `make soak` has downloaded the model.
             kernel.run(f"%env HF_HUB_OFFLINE=1\n%env TMPDIR={server.root / name}")
             yield kernel, map(kernel.run, others)
 

@@ -82,6 +82,7 @@ def final_counts(execution):
     return cell["counts"]
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(0 if "RAYLAB_TEST_PRESSES" in os.environ else 900)
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_kernel_survives_a_cancel_while_tasks_end(kernel, name):

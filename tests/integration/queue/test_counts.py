@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.waiting import until
 
 
@@ -53,6 +55,7 @@ ray.get([flaky.remote(), Model.remote().wait.remote("go")])
     assert cell["started_at"] <= cell["ended_at"]
 
 
+@pytest.mark.soak
 def test_more_tasks_than_ray_lists_then_a_long_one(kernel):
     """`make bench` checks the count at 200,000."""
     cell = kernel.run("""

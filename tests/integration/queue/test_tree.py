@@ -98,6 +98,7 @@ ref = parent.remote()
     until(lambda: nonzero(retried.shown["nested"]) == {"cancelled": 3})
 
 
+@pytest.mark.soak
 def test_tasks_end_with_the_node_that_submitted_them(kernel):
     cell = kernel.run("""
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode

@@ -231,6 +231,7 @@ refs.append(add.remote(1))
     cell.until_counts(cancelled=3)
 
 
+@pytest.mark.soak
 def test_the_broker_outlives_cancels_of_tasks_that_are_ending(kernel):
     """With a failed argument, the alternatives end together, and the first cancels the others."""
     kernel.run("""
@@ -252,6 +253,7 @@ def cause(ref):
     assert "Unhandled error" not in cell.printed
 
 
+@pytest.mark.soak
 def test_a_call_is_cancelled_however_soon_after_it_was_made(kernel):
     kernel.run("""
 holder = ray.remote(resources={"panel": 4})(gate).remote("cancelled")

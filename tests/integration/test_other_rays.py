@@ -1,14 +1,17 @@
-"""The oldest Ray that RayLab allows. `make test` installs it beside the locked one."""
+"""The oldest Ray that RayLab allows, and the newest. `make soak` installs both."""
 
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support.server import is_alive
 from tests.support.waiting import until
 
-PACKAGES = Path(sys.prefix, "oldest-ray", "site-packages")
+pytestmark = pytest.mark.soak
+
 SETUP = """
 %ray_init 2x1xT4 --simulate
 import os, sys, time, numpy, ray
@@ -23,19 +26,21 @@ actor = Actor.remote()
 """
 
 
-def test_warm_workers_for_each_job_a_nested_cancel_and_a_lost_raylet(new_server):
-    assert PACKAGES.is_dir()
-    server = new_server(env={"PYTHONPATH": str(PACKAGES)})
+@pytest.mark.parametrize("release", ["oldest", "newest"])
+def test_warm_workers_for_each_job_a_nested_cancel_and_a_lost_raylet(new_server, release):
+    packages = str(Path(sys.prefix, f"{release}-ray", "site-packages"))
+    (installed,) = distributions(name="ray", path=[packages])
+    server = new_server(env={"PYTHONPATH": packages})
     workers = {}
     for name, expected in [("a.ipynb", "01000000"), ("b.ipynb", "02000000")]:
         kernel = server.kernel(name)
         kernel.run(SETUP)
         version, job, pid, raylet = kernel.value("ray.get(actor.describe.remote(), timeout=100)")
-        assert (version, job) == ("2.52.0", expected)
+        assert (version, job) == (installed.version, expected)
         assert psutil.Process(pid).ppid() != raylet
         workers[psutil.Process(raylet)] = psutil.Process(pid)
 
-    # This Ray has another name for the call that asks a task's owner to cancel it.
+    # The oldest Ray has another name for the call that asks a task's owner to cancel it.
     cell = kernel.run("""
 never = ray.remote(num_gpus=9)(lambda: None)
 refs = ray.get(ray.remote(num_cpus=0)(lambda: [never.remote()]).remote())
