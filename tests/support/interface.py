@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 import raylab_ext
 from raylab_ext.clusters.existing_profile import ExistingConfig
-from raylab_ext.clusters.kuberay.manifest import KubeRayConfig
+from raylab_ext.clusters.kuberay.profile import KubeRayConfig
 from raylab_ext.clusters.slurm.provider import SlurmConfig
 from raylab_ext.clusters.ssh import SshConfig
 from raylab_ext.kernel.magics import RayMagics

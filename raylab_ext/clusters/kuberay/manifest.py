@@ -1,37 +1,21 @@
-"""A KubeRay profile, and the RayCluster that it stands for."""
+"""The RayCluster that a profile stands for."""
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
-
-from pydantic import Field
 
 from ...model.profiles import NodeConfig
 from ...model.sizes import kind_of_node, parse_time
 from ...model.work import ACCELERATOR_PREFIX
-from ..created.profile import SizedConfig
-from .api import RAY, Resource
+from .api import Resource
+from .merging import is_device, merge, merge_resources
+from .profile import KubeRayConfig
+from .sizing import share_limit
 
-_NAME = r"^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$"
 _HEAD_RESOURCES = {"cpu": "1", "memory": "4Gi"}
+_HEAD_ENV = [{"name": "GRPC_ENABLE_FORK_SUPPORT", "value": "0"}]
+"""Ray's client server forks for each client, and otherwise loses some of them."""
 _MEMORY_PER_CPU = 4 * 2**30
-
-
-class KubeRayConfig(SizedConfig):
-    kind: Literal["kuberay"]
-    namespace: str | None = Field(None, pattern=_NAME)
-    context: str | None = None
-    image: str | None = None
-    gpu_resource: str = "nvidia.com/gpu"
-    labels: dict[str, str] = {}
-    pod: dict[str, Any] = {}
-    """Further fields of each pod's spec, such as `volumes` or `tolerations`."""
-    worker_pod: dict[str, Any] = {}
-    container: dict[str, Any] = {}
-
-
-def group_name(number: int) -> str:
-    return f"workers-{number}"
+_ISTIO = "sidecar.istio.io/inject"
 
 
 def ray_cluster(
@@ -43,44 +27,66 @@ def ray_cluster(
     """`versions` are those of Ray and Python."""
     ray, python = versions
     image = config.image or f"rayproject/ray:{ray}-py{''.join(python.split('.')[:2])}"
-
-    def template(resources: Mapping[str, str], *extras: Mapping[str, Any]) -> Resource:
-        container = {"name": "ray", "image": image, **config.container}
-        container.setdefault("resources", {"requests": resources, "limits": resources})
-        spec = {key: value for extra in (config.pod, *extras) for key, value in extra.items()}
-        return {"spec": {**spec, "containers": [container]}}
-
-    def group(number: int, kind: NodeConfig, count: int) -> Resource:
-        node = kind_of_node(number, kind)
-        cpus = int(node.total["CPU"])
-        memory = getattr(kind, "memory", None) or cpus * _MEMORY_PER_CPU
-        resources = {"cpu": str(cpus), "memory": f"{memory // 2**20}Mi"}
-        custom = {n: 1 for n in node.total if n.startswith(ACCELERATOR_PREFIX)} | kind.resources
-        parameters = {"num-cpus": str(cpus), "num-gpus": str(kind.gpus)}
-        if kind.gpus:
-            resources[config.gpu_resource] = str(kind.gpus)
-        if custom:  # KubeRay puts this on a shell's command line, and its autoscaler reads it so.
-            parameters["resources"] = json.dumps(json.dumps(custom))
-        return {
-            "groupName": group_name(number),
-            "replicas": count,
-            "minReplicas": 0,
-            "maxReplicas": config.limit,
-            "labels": node.labels,
-            "rayStartParams": parameters,
-            "template": template(resources, config.worker_pod),
-        }
-
+    counts = [count for _, count in groups]
+    maxima = share_limit(config.limit, counts) if config.autoscale else [config.limit] * len(counts)
     spec: Resource = {
         "rayVersion": ray,
         "authOptions": {"mode": "token"},
         "headGroupSpec": {
             "rayStartParams": {"num-cpus": "0", "num-gpus": "0", "dashboard-host": "0.0.0.0"},
-            "template": template(_HEAD_RESOURCES),
+            "template": _template(config, image, _HEAD_RESOURCES, is_worker=False),
         },
-        "workerGroupSpecs": [group(number, *pair) for number, pair in enumerate(groups)],
+        "workerGroupSpecs": [
+            {**_group(config, image, number, kind), "replicas": count, "maxReplicas": most}
+            for number, ((kind, count), most) in enumerate(zip(groups, maxima, strict=True))
+        ],
     }
     if config.autoscale:
         options = {"version": "v2", "idleTimeoutSeconds": parse_time(config.idle_node_time)}
         spec |= {"enableInTreeAutoscaling": True, "autoscalerOptions": options}
-    return {"apiVersion": RAY, "kind": "RayCluster", "metadata": metadata, "spec": spec}
+    metadata = merge(config.metadata, metadata)
+    return {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": metadata, "spec": spec}
+
+
+def _group(config: KubeRayConfig, image: str, number: int, kind: NodeConfig) -> Resource:
+    node = kind_of_node(number, kind)
+    cpus = int(node.total["CPU"])
+    memory = getattr(kind, "memory", None) or cpus * _MEMORY_PER_CPU
+    resources = {"cpu": str(cpus), "memory": f"{memory // 2**20}Mi"}
+    custom = {n: 1 for n in node.total if n.startswith(ACCELERATOR_PREFIX)} | kind.resources
+    parameters = {"num-cpus": str(cpus), "num-gpus": str(kind.gpus)}
+    if kind.gpus:
+        resources[config.gpu_resource] = str(kind.gpus)
+    if custom:  # KubeRay puts this on a shell's command line, and its autoscaler reads it so.
+        parameters["resources"] = json.dumps(json.dumps(custom))
+    return {
+        "groupName": f"workers-{number}",
+        "minReplicas": 0,
+        "labels": node.labels,
+        "rayStartParams": parameters,
+        "template": _template(config, image, resources, is_worker=True),
+    }
+
+
+def _template(
+    config: KubeRayConfig, image: str, amounts: Mapping[str, str], *, is_worker: bool
+) -> Resource:
+    spec = config.pod_spec(is_worker=is_worker)
+    ray, *sidecars = spec["containers"]
+    given = dict(ray.get("resources", {}))
+    for part in given.keys() & {"requests", "limits"}:
+        # The size decides a worker's GPUs. The head runs no tasks, so it would waste any device.
+        given[part] = {
+            name: amount
+            for name, amount in given[part].items()
+            if name != config.gpu_resource and (is_worker or not is_device(name))
+        }
+    ray = merge({"image": image} if is_worker else {"image": image, "env": _HEAD_ENV}, ray)
+    ray["resources"] = merge_resources(amounts, given)
+    # Ray's nodes call each other on any port, which Istio's sidecar breaks. Istio reads the label
+    # before the annotation, so the label is left out if the profile has the annotation.
+    labels = {} if _ISTIO in config.pod_annotations else {_ISTIO: "false"}
+    return {
+        "metadata": {"labels": labels | config.pod_labels, "annotations": config.pod_annotations},
+        "spec": {**spec, "containers": [ray, *sidecars]},
+    }

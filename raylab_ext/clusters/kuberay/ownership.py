@@ -14,14 +14,14 @@ import psutil
 from .api import Resource
 
 _OWNER, _SERVER, SETTINGS = "raylab.io/owner", "raylab.io/server", "raylab.io/settings"
+MANAGED = {"app.kubernetes.io/managed-by": "raylab"}
 
 
-def new_metadata(profile: str, environ: Mapping[str, str], labels: Mapping[str, str]) -> Resource:
+def new_metadata(profile: str, environ: Mapping[str, str]) -> Resource:
     slug = re.sub(r"[^a-z0-9]+", "-", profile.lower()).strip("-")[:20]
-    own = {"app.kubernetes.io/managed-by": "raylab", _OWNER: _owner(profile, environ)}
     return {
         "name": "-".join(filter(None, ["raylab", slug, secrets.token_hex(4)])),
-        "labels": {**labels, **own},
+        "labels": {**MANAGED, _OWNER: _owner(profile, environ)},
         "annotations": claim(),
     }
 

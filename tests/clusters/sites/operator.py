@@ -1,205 +1,172 @@
-"""A stand-in for KubeRay's operator and for the kubelet. A pod is `ray start` on a host."""
+"""A stand-in for KubeRay's operator. It follows the source of KubeRay 1.7.0."""
 
-import asyncio
 import base64
-import os
+import re
 import secrets
-import shutil
-import ssl
-import sys
-import tempfile
-import threading
-import traceback
-from contextlib import suppress
-from pathlib import Path
+from collections import defaultdict
+from datetime import UTC, datetime
 
-import psutil
 import requests
-from aiohttp import web
 
-from .network import ADDRESSES, LOGIN, fake_ray_version
-
-NAMESPACE, KUBELET_PORT = "ml", 10250
+NAMESPACE = "ml"
 CLUSTERS = f"/apis/ray.io/v1/namespaces/{NAMESPACE}/rayclusters"
-PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
-SECRETS = f"/api/v1/namespaces/{NAMESPACE}/secrets"
+JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
+PODS, SECRETS, EVENTS = (
+    f"/api/v1/namespaces/{NAMESPACE}/{plural}" for plural in ("pods", "secrets", "events")
+)
 HEAD = "n3"
 
 
+def name_of(resource):
+    return resource["metadata"]["name"]
+
+
+def is_ready(pod):
+    conditions = pod["status"].get("conditions", ())
+    return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)
+
+
+def size_of(group):
+    return min(group["replicas"], group["maxReplicas"])
+
+
+def warn(api, resource, reason, message):
+    about = {key: resource["metadata"][key] for key in ("name", "namespace", "uid")}
+    event = {"type": "Warning", "reason": reason, "message": message, "involvedObject": about}
+    api("POST", EVENTS, {"metadata": {"generateName": f"{about['name']}."}, **event})
+
+
 class Operator:
-    def __init__(self, api, hosts, directory, certificate):
-        self._api, self._hosts, self._directory = api, hosts, directory
-        self._running, self._tokens = {}, {}
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
-        _serve_port_forwards(certificate)
+    def __init__(self, api):
+        self.picked = []
+        """The surplus pods that it has had to choose by itself."""
+        self._api, self._seen = api, set()
+        self._deleted = defaultdict(set)
 
-    def stop(self):
-        self._stopped.set()
-        self._thread.join()
-        for name in list(self._running):
-            self._kill(name)
+    def reconcile(self, clusters, pods):
+        for cluster in clusters:
+            name, problem = name_of(cluster), _why_invalid(cluster["spec"])
+            if name not in self._seen:
+                self._seen.add(name)
+                if problem:  # An Event is the only sign of it.
+                    warn(self._api, cluster, "InvalidRayClusterSpec", f"It is invalid: {problem}")
+                else:
+                    self._create_token(cluster)
+            if not problem:
+                self._reconcile(cluster, _labelled(pods, "cluster", name))
 
-    def _run(self):
-        while not self._stopped.wait(0.5):
-            try:
-                pods = self._api("GET", PODS, params={"labelSelector": "ray.io/cluster"})["items"]
-                for cluster in self._api("GET", CLUSTERS)["items"]:
-                    self._reconcile(cluster, pods)
-                for pod in pods:
-                    self._act_as_kubelet(pod)
-            except requests.RequestException:
-                traceback.print_exc()
+    def _create_token(self, cluster):
+        assert cluster["spec"]["authOptions"]["mode"] == "token"
+        data = {"auth_token": base64.b64encode(secrets.token_hex(32).encode()).decode()}
+        metadata = {"name": name_of(cluster), **_owned_by(cluster)}
+        self._api("POST", SECRETS, {"metadata": metadata, "data": data})
 
     def _reconcile(self, cluster, pods):
-        name, spec = cluster["metadata"]["name"], cluster["spec"]
-        owner = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": name}
-        owned = {"ownerReferences": [{**owner, "uid": cluster["metadata"]["uid"]}]}
-        if name not in self._tokens:
-            assert spec["authOptions"]["mode"] == "token"
-            self._tokens[name] = secrets.token_hex(32)
-            data = {"auth_token": base64.b64encode(self._tokens[name].encode()).decode()}
-            self._api("POST", SECRETS, {"metadata": {"name": name, **owned}, "data": data})
-        failure = ""
-        head = {**spec["headGroupSpec"], "groupName": "headgroup", "replicas": 1}
+        spec, failure = cluster["spec"], ""
+        head = {**spec["headGroupSpec"], "groupName": "headgroup", "replicas": 1, "maxReplicas": 1}
         for group in (head, *spec["workerGroupSpecs"]):
-            labels = {"ray.io/cluster": name, "ray.io/group": group["groupName"]}
-            labels["ray.io/node-type"] = "head" if group is head else "worker"
-            own = [p["metadata"] for p in pods if p["metadata"]["labels"] == labels]
-            names = {one["name"] for one in own if not one.get("deletionTimestamp")}
-            for doomed in names & {*group.get("scaleStrategy", {}).get("workersToDelete", ())}:
-                self._api("DELETE", f"{PODS}/{doomed}")
-                names.remove(doomed)
-            for _ in range(group["replicas"] - len(names)):
-                failure = (
-                    self._create_pod(group, {"labels": labels, **owned}, group is head) or failure
-                )
-        condition = {"type": "ReplicaFailure", "status": str(bool(failure)), "message": failure}
-        condition |= {
-            "reason": "FailedCreateWorkerPod",
-            "lastTransitionTime": "2026-01-01T00:00:00Z",
-        }
-        if cluster.get("status", {}).get("conditions") != [condition]:
-            self._api("PATCH", f"{CLUSTERS}/{name}/status", {"status": {"conditions": [condition]}})
+            own = _labelled(pods, "group", group["groupName"])
+            failure = self._reconcile_group(cluster, group, own) or failure
+        self._report(cluster, pods, failure)
 
-    def _create_pod(self, group, metadata, is_head):
-        """Returns why the API server refuses it, if it does."""
-        options = dict(group["rayStartParams"])
-        if group.get("labels"):
-            options["labels"] = ",".join(f"{key}={value}" for key, value in group["labels"].items())
-        # As in KubeRay, a shell reads these.
-        arguments = " ".join(f"--{key}={value}" for key, value in options.items())
-        spec = {
-            **group["template"]["spec"],
-            **({"nodeSelector": {"name": HEAD}} if is_head else {}),
-        }
-        spec["containers"] = [{**spec["containers"][0], "args": [arguments]}]
-        name = f"{metadata['labels']['ray.io/cluster']}-{group['groupName']}-{secrets.token_hex(2)}"
+    def _reconcile_group(self, cluster, group, pods):
+        """Returns why the API server refuses a pod, if it does."""
+        deleted, spec = self._deleted[name_of(cluster), group["groupName"]], cluster["spec"]
+        if deleted & {*map(name_of, pods)}:
+            return None  # The group is skipped until the pods that were deleted have wholly gone.
+        named = group.get("scaleStrategy", {}).get("workersToDelete", ())
+        failed = [pod for pod in pods if pod["status"]["phase"] == "Failed"]
+        doomed = pods if spec.get("suspend") else failed or [p for p in pods if name_of(p) in named]
+        # The others all count, even those that are crash-looping or terminating.
+        counted = [pod for pod in pods if pod not in doomed]
+        lacking = 0 if spec.get("suspend") or failed else size_of(group) - len(counted)
+        if lacking < 0 and not spec.get("enableInTreeAutoscaling"):
+            # KubeRay takes any. This takes those that RayLab would most like to keep.
+            counted.sort(key=lambda pod: (not is_ready(pod), pod["metadata"]["creationTimestamp"]))
+            self.picked += map(name_of, counted[:-lacking])
+            doomed = doomed + counted[:-lacking]
+        for pod in doomed:
+            self._api("DELETE", f"{PODS}/{name_of(pod)}")
+            deleted.add(name_of(pod))
         try:
-            self._api("POST", PODS, {"metadata": {"name": name, **metadata}, "spec": spec})
+            for _ in range(lacking):
+                self._api("POST", PODS, _pod(cluster, group))
         except requests.HTTPError as error:
             return error.response.json()["message"]
         return None
 
-    def _act_as_kubelet(self, pod):
-        name, host = pod["metadata"]["name"], self._hosts.get(pod["spec"].get("nodeName"))
-        if pod["metadata"].get("deletionTimestamp"):
-            self._kill(name)
-            self._api("DELETE", f"{PODS}/{name}", {"gracePeriodSeconds": 0})
-        elif host and pod["spec"]["containers"][0]["image"] == "missing":
-            state = {"waiting": {"reason": "ImagePullBackOff", "message": "Back-off pulling image"}}
-            container = {"name": "ray", "image": "missing", "imageID": "", "state": state}
-            self._set_status(
-                name, containerStatuses=[{**container, "ready": False, "restartCount": 0}]
-            )
-        elif host and name not in self._running:
-            if host.name == HEAD or any(self._has_started(other) for other in self._running):
-                self._start(pod, host)
-        elif host and pod["status"]["phase"] != "Running" and self._has_started(name):
-            conditions = [{"type": kind, "status": "True"} for kind in ("Ready", "ContainersReady")]
-            self._set_status(name, phase="Running", podIP=host.address, conditions=conditions)
-
-    def _set_status(self, name, **status):
-        self._api("PATCH", f"{PODS}/{name}/status", {"status": status})
-
-    def _has_started(self, name):
-        return "Ray runtime started" in (self._directory / f"{name}.log").read_text()
-
-    def _start(self, pod, host):
-        name, container = pod["metadata"]["name"], pod["spec"]["containers"][0]
-        temporary = tempfile.mkdtemp(prefix="pod-", dir="/tmp")
-        env = {
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": self._tokens[pod["metadata"]["labels"]["ray.io/cluster"]],
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "GRPC_ENABLE_FORK_SUPPORT": "0",  # Ray's client server otherwise loses some clients.
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            "HOME": temporary,
-        }
-        if container["image"] == "old":
-            env["PYTHONPATH"] = str(fake_ray_version(self._directory))
-        role = "--head" if host.name == HEAD else f"--address={ADDRESSES[HEAD]}:6379"
-        script = f"""
-            cd {temporary}; ray start --block {role} --node-ip-address={host.address} \
-                --temp-dir={temporary} --object-store-memory=200000000 {container["args"][0]}; exit
-        """
-        command = [
-            "unshare",
-            "--pid",
-            "--fork",
-            "--kill-child",
-            "--mount-proc",
-            "bash",
-            "-c",
-            script,
-        ]
-        process = host.start(*command, log=self._directory / f"{name}.log", env=env)
-        self._running[name] = process, temporary
-
-    def _kill(self, name):
-        if name in self._running:
-            process, temporary = self._running.pop(name)
-            for child in psutil.Process(process.pid).children(recursive=True):
-                with suppress(psutil.NoSuchProcess):
-                    child.kill()
-            process.wait()
-            shutil.rmtree(temporary, ignore_errors=True)
+    def _report(self, cluster, pods, failure):
+        status = cluster.get("status", {})
+        size = sum(map(size_of, cluster["spec"]["workerGroupSpecs"]))
+        before = {one["type"]: one for one in status.get("conditions", ())}
+        was_provisioned = before.get("RayClusterProvisioned", {}).get("status") == "True"
+        is_provisioned = was_provisioned or sum(map(is_ready, pods)) == size + 1
+        conditions = []
+        for kind, holds, message in (
+            ("ReplicaFailure", bool(failure), failure),
+            ("RayClusterProvisioned", is_provisioned, ""),
+        ):
+            fields = {"type": kind, "status": str(holds), "reason": kind, "message": message}
+            is_same = fields.items() <= before.get(kind, {}).items()
+            now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+            conditions.append(before[kind] if is_same else {**fields, "lastTransitionTime": now})
+        if status != (new := {"conditions": conditions, "desiredWorkerReplicas": size}):
+            self._api("PATCH", f"{CLUSTERS}/{name_of(cluster)}/status", {"status": new})
 
 
-def _serve_port_forwards(certificate):
-    """The API server passes each port-forward's WebSocket on to here."""
+def _labelled(pods, key, value):
+    return [pod for pod in pods if pod["metadata"]["labels"][f"ray.io/{key}"] == value]
 
-    async def forward(request):
-        port = int(request.query["port"])
-        socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"], max_msg_size=0)
-        await socket.prepare(request)
-        for channel in (0, 1):
-            await socket.send_bytes(bytes([channel]) + port.to_bytes(2, "little"))
 
-        async def copy_back(reader):
-            with suppress(OSError):
-                while data := await reader.read(2**15):
-                    await socket.send_bytes(b"\0" + data)
-            await socket.close()
+def _owned_by(cluster):
+    owner = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": name_of(cluster)}
+    return {"ownerReferences": [{**owner, "uid": cluster["metadata"]["uid"]}]}
 
-        with suppress(OSError):
-            reader, writer = await asyncio.open_connection(ADDRESSES[HEAD], port)
-            copying = asyncio.create_task(copy_back(reader))
-            async for message in socket:
-                writer.write(message.data[1:])
-            copying.cancel()
-            writer.close()
-        return socket
 
-    app, context = web.Application(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    app.router.add_route("*", "/portForward/{path:.*}", forward)
-    certificate.configure_cert(context)
-    loop, runner = asyncio.new_event_loop(), web.AppRunner(app)
+def _why_invalid(spec):
+    """Two of the operator's own checks, which a dry run does not make."""
+    for group in spec["workerGroupSpecs"]:
+        for key, value in group.get("labels", {}).items():
+            if not re.fullmatch(r"[\w.-]{0,63}", value):
+                return f"the label {key} has an invalid value"
+    variables = spec["headGroupSpec"]["template"]["spec"]["containers"][0].get("env", ())
+    if any(variable["name"] == "RAY_REDIS_ADDRESS" for variable in variables):
+        return "RAY_REDIS_ADDRESS is set without GCS fault tolerance"
+    return None
 
-    async def start():
-        await runner.setup()
-        await web.TCPSite(runner, LOGIN, KUBELET_PORT, ssl_context=context).start()
 
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    asyncio.run_coroutine_threadsafe(start(), loop).result()
+def _pod(cluster, group):
+    name, template, is_head = name_of(cluster), group["template"], group["groupName"] == "headgroup"
+    options = dict(group["rayStartParams"])
+    if group.get("labels"):
+        options["labels"] = ",".join(f"{key}={value}" for key, value in group["labels"].items())
+    # As in KubeRay, a shell reads these.
+    arguments = " ".join(f"--{key}={value}" for key, value in options.items())
+    spec = dict(template["spec"])
+    ray, *sidecars = spec["containers"]
+    token = {"secretKeyRef": {"name": name, "key": "auth_token"}}
+    auth = [
+        {"name": "RAY_AUTH_MODE", "value": "token"},
+        {"name": "RAY_AUTH_TOKEN", "valueFrom": token},
+    ]
+    spec["containers"] = [{**ray, "args": [arguments], "env": ray.get("env", []) + auth}, *sidecars]
+    if cluster["spec"].get("enableInTreeAutoscaling"):
+        spec["restartPolicy"] = "Never"
+    if not is_head:
+        limits = {"cpu": "200m", "memory": "256Mi"}
+        waiter = {"name": "wait-gcs-ready", "image": ray["image"], "resources": {"limits": limits}}
+        spec["initContainers"] = [*spec.get("initContainers", ()), waiter]
+    elif ray["image"] != "idle":
+        spec["nodeSelector"] = {
+            "name": HEAD
+        }  # The workers and the port-forwards look for it there.
+    labels = {
+        **template.get("metadata", {}).get("labels", {}),
+        **group.get("labels", {}),
+        "ray.io/cluster": name,
+        "ray.io/group": group["groupName"],
+        "ray.io/node-type": "head" if is_head else "worker",
+    }
+    metadata = {"generateName": f"{name}-{group['groupName']}-", "labels": labels}
+    metadata = {**template.get("metadata", {}), **metadata, **_owned_by(cluster)}
+    return {"metadata": metadata, "spec": spec}
