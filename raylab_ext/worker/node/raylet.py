@@ -9,6 +9,7 @@ from typing import Any
 
 from ..launcher import DIRECTORY_VARIABLE, INHERITED_FILE, START
 from ..warm import supervisor
+from . import allocation
 from .hardware import visible_gpus
 
 _MEMORY_LABEL = "raylab.io/gpu-memory"
@@ -21,7 +22,11 @@ def prepare(welcome: dict[str, Any], directory: Path) -> dict[str, str]:
         os.environ.pop(name, None)
     # A job's command is `python`, which must be this one.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
-    own = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    allocation.drop_rank_variables(os.environ)
+    allocation.name_gpus_for_ray(os.environ, is_amd=allocation.has_amd_gpus())
+    own = {
+        name: value for name, value in os.environ.items() if name not in allocation.RAY_GPU_LISTS
+    }
     (directory / INHERITED_FILE).write_text(json.dumps(own))
     (directory / "token").write_text(welcome["token"])
     os.environ.update(welcome["variables"], RAY_AUTH_TOKEN_PATH=str(directory / "token"))
@@ -45,7 +50,7 @@ def start(welcome: dict[str, Any], directory: Path, own_address: str) -> Any:
     labels = dict(welcome["labels"])
     if welcome["gpus"] and (sizes := [gpu["memory"] for gpu in visible_gpus()]) and all(sizes):
         labels.setdefault(_MEMORY_LABEL, f"{min(sizes) // _MB}MB")
-    allowed = _slurm_memory()
+    allowed = allocation.memory(os.environ, welcome["gpus"])
     parameters = RayParams(
         gcs_address=welcome["address"],
         node_ip_address=own_address,
@@ -60,12 +65,6 @@ def start(welcome: dict[str, Any], directory: Path, own_address: str) -> Any:
         dashboard_agent_listen_port=0,
     )
     return QuickNode(parameters, shutdown_at_exit=False)
-
-
-def _slurm_memory() -> int | None:
-    """Ray would size the node by the whole machine, of which a job may have only a part."""
-    per_node, per_cpu = (int(os.environ.get(f"SLURM_MEM_PER_{n}", 0)) for n in ("NODE", "CPU"))
-    return (per_node or per_cpu * int(os.environ.get("SLURM_CPUS_ON_NODE", 1))) * _MB or None
 
 
 def _shared_memory() -> int:
