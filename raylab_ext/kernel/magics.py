@@ -2,12 +2,14 @@
 
 import argparse
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import display
 
+from ..model.sizes import TIME_PART
 from ..model.wire import CellRef
 from . import api, jobs
 from .connection.identity import identity
@@ -16,6 +18,9 @@ from .output.history import history_bundle
 from .tracking.executions import cell_number
 
 Magic = Callable[..., None]
+
+_SPACED_TIME = re.compile(rf"(--time[= ] *)({TIME_PART}(?: *{TIME_PART})*)(?!\S)", re.IGNORECASE)
+"""A time such as `2 hours` is one value, with or without quotes."""
 
 
 def _amount(text: str) -> float:
@@ -120,7 +125,7 @@ class RayMagics(Magics):
     @line_magic
     @_documented_by(INIT)
     def ray_init(self, line: str) -> None:
-        options = INIT.read(line)
+        options = INIT.read(_SPACED_TIME.sub(r"\1'\2'", line))
         profile = " ".join(options.profile) or None
         sizing = {name: value for name in ("size", "time") if (value := getattr(options, name))}
         api.ray_init(profile, simulate=options.simulate, restart=options.restart, **sizing)

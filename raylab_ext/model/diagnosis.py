@@ -1,8 +1,10 @@
 """Find out why work waits, from its demand, the cluster's nodes, and who holds what."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations_with_replacement
+from math import comb
 
 from . import facts
 from .blockers import Blockers, find_lack, is_from_cell
@@ -19,6 +21,9 @@ from .packing import can_place
 from .pools import Pool
 from .wire import CellRef
 from .work import Actor, Amounts, Application, Demand, GroupReport, Holding, Node, PlacementGroup
+
+_MOST_MIXES = 50
+"""With more ways than this to mix the kinds of new node, each kind is given all of the room."""
 
 
 @dataclass(frozen=True)
@@ -202,12 +207,15 @@ class Diagnosis:
         """Whether adding nodes of those kinds could make room for a group."""
         nodes = self._snapshot.nodes
         workers = sum(bool(node.total.get("CPU")) for node in nodes)
-        # A group never needs more new nodes of one kind than it has bundles.
-        counts = (len(group.bundles) if k.most is None else k.most - workers for k in kinds)
-        added = [kind for kind, count in zip(kinds, counts, strict=True) for _ in range(count)]
-        return bool(added) and not why_group_impossible(
-            group.bundles, group.strategy, [*nodes, *added]
-        )
+        # A group never needs more new nodes than it has bundles. The limit counts all kinds.
+        room = min([len(group.bundles), *(k.most - workers for k in kinds if k.most is not None)])
+        if room <= 0 or not kinds:
+            return False
+        mixes: Iterable[Sequence[Node]] = combinations_with_replacement(kinds, room)
+        if room == len(group.bundles) or comb(len(kinds) + room - 1, room) > _MOST_MIXES:
+            mixes = [[*kinds] * room]
+        bundles, strategy = group.bundles, group.strategy
+        return any(not why_group_impossible(bundles, strategy, [*nodes, *mix]) for mix in mixes)
 
     def _place(
         self, demand: Demand, count: int, cell: CellRef | None, ancestors: Collection[str] = ()

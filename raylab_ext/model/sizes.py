@@ -10,7 +10,17 @@ from .units import plural
 from .work import ACCELERATOR_LABEL, ACCELERATOR_PREFIX, ADDABLE_PREFIX, GPU_MEMORY_LABEL, Node
 
 _SIZE = re.compile(r"(\d{1,6})|(?:(\d{1,6})x)?(\d{1,6})x([A-Za-z0-9][\w.-]{0,62})", re.A | re.I)
-_TIME = re.compile(r"(?:(\d{1,4})d)?(?:(\d{1,5})h)?(?:(\d{1,6})m(?:in)?)?(?:(\d{1,7})s)?", re.A)
+_NUMBER = r"\d{1,7}(?:\.\d{1,6})?"
+_UNITS = ("d(?:ays?)?", "h(?:ours?|rs?)?", "m(?:inutes?|ins?)?", "s(?:econds?|ecs?)?")
+_UNIT_SECONDS = (86400, 3600, 60, 1)
+TIME_PART = rf"{_NUMBER} *(?:{'|'.join(_UNITS)})"
+"""Matches one number with its unit, such as `2 hours`."""
+# Each has a group for the days, the hours, the minutes and the seconds. The last two are Slurm's.
+_TIME_FORMS = (
+    " *".join(f"(?:({_NUMBER}) *{unit})?" for unit in _UNITS),
+    r"()(\d{1,5}):([0-5]?\d):([0-5]?\d)",
+    r"(\d{1,4})-(\d{1,2})(?::([0-5]?\d)(?::([0-5]?\d))?)?",
+)
 _COMMON_TIMES = ("15m", "30m", "1h", "2h", "4h", "8h", "12h", "1d", "2d")
 _ANY_MODEL = "GPU"
 
@@ -26,6 +36,10 @@ class Size(NamedTuple):
         is_model = model_key(self.model) in (model_key(_ANY_MODEL), model_key(model or ""))
         return self.gpus is None or (is_model and self.gpus <= gpus)
 
+    def describes(self, node: NodeConfig) -> bool:
+        """Whether its nodes are like that one. A plain number of nodes describes any."""
+        return self.gpus in (None, node.gpus) and self.suits(node.gpus, node.gpu_type)
+
 
 def parse_size(text: str) -> Size:
     match = _SIZE.fullmatch("".join(text.split()).replace("×", "x"))
@@ -38,12 +52,18 @@ def parse_size(text: str) -> Size:
 
 
 def parse_time(text: str) -> int:
-    """Returns the seconds in a time such as `2h`, `90m` or `1d12h`."""
-    match = _TIME.fullmatch("".join(text.lower().split()))
-    parts = zip(match.groups("0"), (86400, 3600, 60, 1), strict=True) if match else ()
-    if seconds := sum(int(number) * unit for number, unit in parts):
-        return seconds
-    raise ValueError(f"{text[:80]!r} is not a time; write it like '2h' or '30m'")
+    """Returns the seconds in a time such as `2h`, `1.5 hours`, `1d12h`, `1:30:00` or `1-12`."""
+    plain = " ".join(text.lower().split())
+    for form in _TIME_FORMS:
+        if match := re.fullmatch(form, plain, re.ASCII):
+            parts = zip(match.groups(), _UNIT_SECONDS, strict=True)
+            if seconds := round(sum(float(number or 0) * unit for number, unit in parts)):
+                return seconds
+    if match := re.fullmatch(r"([1-9]\d{0,5})|(\d{1,5}):([0-5]\d)", plain, re.ASCII):
+        hours, minutes = ("{0}h", "{0}m") if match[1] else ("{1}h{2}m", "{1}m{2}s")
+        choices = f"'{hours}' or '{minutes}'".format(*match.groups())
+        raise ValueError(f"{plain!r} is ambiguous; write {choices}")
+    raise ValueError(f"{text[:80]!r} is not a time; write it like '2h', '30m' or '1:30:00'")
 
 
 def offered_times(limit: str | None) -> list[str]:
