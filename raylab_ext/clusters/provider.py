@@ -161,6 +161,13 @@ class Provider(ABC):
     def differences(self, wanted: Self) -> list[str]:
         """A line for each way in which a checked request differs from this running cluster."""
 
+    def keep_size_of(self, running: Self) -> None:  # noqa: B027 - optional
+        """Before `verify`, for a restart that names no size: take the size that `running` has."""
+
+    def accept_join(self, asked: Settings) -> int | None:
+        """Take in a request that has no `differences`. Returns a size to `scale` to, if any."""
+        return None
+
     def suits(self, interpreter: Interpreter) -> bool:
         """Whether a kernel that asks for no particular settings may join without a comparison."""
         return True
@@ -197,7 +204,8 @@ class Provider(ABC):
     async def scale(self, count: int, busy: Collection[str] | None, *, force: bool) -> None:
         """Ask for that many worker nodes. Without `force`, raise rather than remove a busy one.
 
-        `busy` has the ids of the nodes that run work, or is None if that is not known.
+        `busy` has the ids of the nodes that run work, or is None if that is not known. During
+        `start`, this makes the cluster go on with fewer nodes.
         """
         raise NotImplementedError
 

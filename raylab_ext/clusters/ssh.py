@@ -5,6 +5,7 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack
 from typing import Literal
 
 from pydantic import Field
@@ -19,10 +20,12 @@ from .created.commands import CommandError, Host
 from .created.head_here import HeadHereConfig, HeadHereProvider
 from .created.members import Member
 from .created.node_script import check_node_versions, hint_for, python_script
-from .created.profile import MOST_NODES
+from .created.profile import MOST_NODES, as_worker
 from .provider import ClusterRequest
 
 _EXIT_TIMEOUT = 6
+_LOGINS_AT_ONCE = 5
+"""By default, sshd drops connections once ten have yet to log in. A jump host sees them all."""
 
 
 class SshConfig(HeadHereConfig):
@@ -52,6 +55,7 @@ class SshProvider(HeadHereProvider[SshConfig]):
         super().__init__(request)
         self._hosts: dict[str, NodeConfig | RayLabError] = {}
         """What each host can be as a node of the wanted size, or why it can't be one."""
+        self._logins = asyncio.Semaphore(_LOGINS_AT_ONCE)
         self._numbers = itertools.count(1)
         self._sessions: dict[Member, asyncio.Task[None]] = {}
 
@@ -140,15 +144,25 @@ class SshProvider(HeadHereProvider[SshConfig]):
         memory = min((gpu["memory"] for gpu in found["gpus"]), default=0) or None
         gpus = (size.gpus if text else None) or count
         # A GPU task takes a CPU too, so every GPU gets one at least.
-        return NodeConfig(
-            cpus=max(found["cpus"], gpus), gpus=gpus, gpu_type=model, gpu_memory=memory
-        )
+        cpus = max(found["cpus"], gpus)
+        return as_worker(NodeConfig(cpus=cpus, gpus=gpus, gpu_type=model, gpu_memory=memory))
 
     async def _ssh(self, host: str, script: str, timeout: float | None = commands.TIMEOUT) -> str:
-        command = commands.over_ssh(host, self.config.ssh_options, ["bash", "-s"])
+        # The first line shows that the login is done, so that the next one can begin.
+        remote = ["bash", "-c", "echo; exec bash -s"]
+        command = commands.over_ssh(host, self.config.ssh_options, remote)
         environ = commands.inherited(self.request.environ)
         try:
-            return await commands.run(command, environ=environ, stdin=script, timeout=timeout)
+            await self._logins.acquire()
+            with ExitStack() as login:
+                login.callback(self._logins.release)
+                return await commands.run(
+                    command,
+                    environ=environ,
+                    stdin=script,
+                    timeout=timeout,
+                    on_first_line=login.close,
+                )
         except CommandError as error:
             error.message, error.hint = f"{error.said}.", hint_for(error.said)
             raise commands.explain_ssh(host, error) from None

@@ -14,6 +14,8 @@ ACCELERATOR_LABEL = "ray.io/accelerator-type"
 NODE_ID_LABEL = "ray.io/node-id"
 NODE_GROUP_LABEL = "ray.io/node-group"
 GPU_MEMORY_LABEL = "raylab.io/gpu-memory"
+WORKER_RESOURCE = "raylab_worker_node"
+"""Each worker node that RayLab gets from Slurm, SSH or KubeRay has one of this. No head has."""
 ADDABLE_PREFIX = "addable-"
 """Begins the id of a `Node` that stands for a kind of node."""
 SERVE_FAILURES = ("DEPLOY_FAILED", "UNHEALTHY")
@@ -40,8 +42,8 @@ def group_resource(name: str) -> re.Match[str] | None:
 
 
 def is_shown(resource: str) -> bool:
-    """False for the resources that Ray adds for its own bookkeeping."""
-    return not resource.startswith(("node:", ACCELERATOR_PREFIX))
+    """False for the resources that Ray and RayLab add for their own bookkeeping."""
+    return not resource.startswith(("node:", ACCELERATOR_PREFIX, WORKER_RESOURCE))
 
 
 def ungrouped(required: Amounts) -> tuple[Amounts, int]:

@@ -192,16 +192,21 @@ class ManagedCluster:
         if not self.provider.can_scale:
             message = f"{self.record.profile} has a fixed size."
             raise RayLabError("bad_request", message, "Slurm, SSH and KubeRay profiles can scale.")
-        services, is_shrinking = self.services, count < len(self.provider.facts.worker_nodes)
-        busy = await services.busy_node_ids() if is_shrinking and not force else None
+        services = None if self.is_starting else self.services
+        may_end_work = count < len(self.provider.facts.worker_nodes) and not force
+        busy = await services.busy_node_ids() if services and may_end_work else set()
         try:
             # If the caller gives up, what was asked for must still be recorded.
             await asyncio.shield(self.provider.scale(count, busy, force=force))
         finally:
-            services.note_use()
+            if services:
+                services.note_use()
             self._announce()
 
     async def wait_for_nodes(self) -> None:
+        await self._start_settled.wait()
+        if not self.is_live:
+            raise self._failure or RayLabError("start_cancelled", self.stop_reason)
         waiting = asyncio.create_task(self.provider.wait_for_nodes())
         stopping = asyncio.create_task(self._stop_requested.wait())
         try:

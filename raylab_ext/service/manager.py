@@ -135,13 +135,13 @@ class ClusterManager:
                 cluster.is_private = False
             if is_named_choice or (provider and requester == "user"):
                 self.make_current(cluster)
-        await cluster.wait_until_ready()
+        await (cluster.wait_until_ready() if provider else join(cluster, asked))
         if is_named_choice and isinstance(asked.profile, str):
             used = cluster.provider.request.settings
             self._last_used = Selection(
                 profile=cluster.record.profile,
                 simulate=asked.simulate,
-                size=used.size,
+                size=asked.size or used.size,
                 time=used.time,
             )
             self._context.on_change(cluster)
@@ -254,6 +254,8 @@ class ClusterManager:
             await wanted.verify()
             return wanted
         if replaces:
+            if not asked.size:
+                wanted.keep_size_of(live.provider)
             await wanted.verify()
         differences = live.provider.differences(wanted)
         if not differences:
@@ -268,6 +270,18 @@ class ClusterManager:
         if is_move and await live.is_unused():
             return wanted
         raise _conflict(live, wanted, asked, differences, is_move=is_move)
+
+
+async def join(cluster: ManagedCluster, asked: Settings) -> None:
+    """Return once a cluster that someone has started takes work, with the size that was asked."""
+    count = cluster.provider.accept_join(asked)
+    if count and cluster.is_starting and count < len(cluster.provider.facts.worker_nodes):
+        await cluster.scale(count, force=False)
+        count = None
+    await cluster.wait_until_ready()
+    if count:
+        await cluster.scale(count, force=False)
+        await cluster.wait_for_nodes()
 
 
 def _target_of(cluster: ManagedCluster) -> Target:

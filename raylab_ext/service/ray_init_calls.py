@@ -11,7 +11,7 @@ from ..model.errors import RayLabError
 from ..model.plan import Settings
 from ..model.profiles import Overrides
 from .managed_cluster import ManagedCluster
-from .manager import ClusterManager
+from .manager import ClusterManager, join
 
 
 class Served(NamedTuple):
@@ -45,7 +45,7 @@ class RayInitCalls:
     async def _wait_for(self, cluster: ManagedCluster) -> None:
         cluster.requesters.add("ray.init")
         try:
-            await cluster.wait_until_ready()
+            await join(cluster, Settings())
         except RayLabError:
             # The kernel reports this failure, so the panel doesn't keep it on show.
             if cluster.requesters == {"ray.init"} and not cluster.kernels:

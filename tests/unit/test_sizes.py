@@ -2,11 +2,15 @@ import pytest
 
 from raylab_ext.clusters.existing_profile import ExistingConfig
 from raylab_ext.clusters.slurm import reasons
-from raylab_ext.clusters.slurm.provider import SlurmConfig
+from raylab_ext.clusters.slurm.config import SlurmConfig
+from raylab_ext.kernel import api
+from raylab_ext.kernel.magics import RayMagics
+from raylab_ext.model import wording
+from raylab_ext.model.diagnosis import ClusterSnapshot, Diagnosis
 from raylab_ext.model.errors import RayLabError
 from raylab_ext.model.feasibility import could_run
 from raylab_ext.model.sizes import name_of, parse_time
-from raylab_ext.model.work import Demand
+from raylab_ext.model.work import Demand, Node, PlacementGroup
 
 MIXED = SlurmConfig(
     kind="slurm",
@@ -40,11 +44,58 @@ def test_a_size_beyond_the_profile_is_refused(size):
         MIXED.nodes_for("hpc", size)
 
 
-def test_times():
-    assert [parse_time(text) for text in ("2h", "1h 30min", "1D", "45s")] == [7200, 5400, 86400, 45]
-    for text in ("", "2", "0h", "1.5h", "30m1h"):
-        with pytest.raises(ValueError, match="is not a time"):
-            parse_time(text)
+@pytest.mark.parametrize(
+    ("seconds", "spellings"),
+    [
+        (45, ["45s", "45 seconds", "0:00:45", "0.75m"]),
+        (5400, ["1h 30min", "1:30:00", "01:30:00", "1.5h", "90 Minutes", "0-1:30", "1 hr 30 mins"]),
+        (7200, ["2h", "2 hours", "2hrs"]),
+        (86400, ["1D", "1 day", "1-00:00:00", "1-0", "24:00:00"]),
+        (129600, ["1d12h", "1-12", "1.5 days"]),
+    ],
+)
+def test_the_spellings_of_a_time(seconds, spellings):
+    assert [parse_time(text) for text in spellings] == [seconds] * len(spellings)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("120", "ambiguous; write '120h' or '120m'"),
+        ("2:00", "ambiguous; write '2h00m' or '2m00s'"),
+        *((text, "is not a time") for text in ("", "0", "0h", "30m1h", "1:60:00", "-1h", "1 2h")),
+        ("9" * 5000 + "h", "is not a time"),
+    ],
+)
+def test_what_is_not_a_time(text, words):
+    with pytest.raises(ValueError, match=words):
+        parse_time(text)
+
+
+@pytest.mark.parametrize(
+    ("line", "time"),
+    [
+        ("hpc --time 2 hours", "2 hours"),
+        ("--time=1 h 30 min hpc", "1 h 30 min"),
+        ("--time 2h hpc", "2h"),
+        ("hpc --time '2 hours' # --time 1 h", "2 hours"),
+    ],
+)
+def test_a_time_with_spaces_needs_no_quotes(line, time, monkeypatch):
+    calls = []
+    monkeypatch.setattr(api, "ray_init", lambda name, **given: calls.append((name, given["time"])))
+    RayMagics().ray_init(line)
+    assert calls == [("hpc", time)]
+
+
+@pytest.mark.parametrize(("bundles", "can_fit"), [("GC", True), ("GGC", False), ("GCC", False)])
+def test_a_group_waits_for_new_nodes_only_within_the_limit_on_all_kinds(bundles, can_fit):
+    totals = {"G": {"GPU": 8}, "C": {"CPU": 64}}
+    kinds = [Node(id=name, total=total, most=2) for name, total in totals.items()]
+    snapshot = ClusterSnapshot([Node(id="head", total={})], addable=kinds)
+    group = PlacementGroup(id="g", label="", bundles=[totals[b] for b in bundles], strategy="PACK")
+    reason = wording.waiting(Diagnosis(snapshot).placement_group(group)).reason
+    assert reason == ("scaling" if can_fit else "infeasible")
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from subprocess import PIPE
 from typing import Annotated
@@ -58,8 +58,16 @@ async def run(
     environ: Mapping[str, str],
     stdin: str = "",
     timeout: float | None = TIMEOUT,
+    name: str = "",
+    on_first_line: Callable[[], None] | None = None,
 ) -> str:
-    """Returns the command's output. If this is cancelled, the command is killed."""
+    """Returns the command's output. If this is cancelled, the command is killed.
+
+    Args:
+        name: What errors call the command, if that is not its first word.
+        on_first_line: For a command that prints a line before it reads `stdin`. That is dropped.
+    """
+    name = name or command[0]
     try:
         process = await asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environ, start_new_session=True
@@ -71,14 +79,17 @@ async def run(
         ) from None
     try:
         async with asyncio.timeout(timeout):
+            if on_first_line and process.stdout:
+                await process.stdout.readline()
+                on_first_line()
             out, err = await process.communicate(stdin.encode())
     except TimeoutError:
-        message = f"{command[0]} did not answer within {timeout} seconds."
+        message = f"{name} did not answer within {timeout} seconds."
         raise RayLabError("cluster_unreachable", message, "Try again.") from None
     finally:
         with suppress(ProcessLookupError):
             process.kill()
     if process.returncode:
         lines = err.decode(errors="replace").strip().splitlines()
-        raise CommandError(command[0], process.returncode, " ".join(lines[-3:]).rstrip(".")[-500:])
+        raise CommandError(name, process.returncode, " ".join(lines[-3:]).rstrip(".")[-500:])
     return out.decode(errors="replace")

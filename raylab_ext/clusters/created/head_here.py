@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import TypeVar
 
 import psutil
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from ...hardware.detect import detect
-from ...link.messages import ConnectionInfo
+from ...link.messages import ConnectionInfo, Interpreter
 from ...model.environ import REDIRECTING, cluster_settings, network_variables
 from ...model.errors import RayLabError
 from ...model.plan import Settings, make_plan
 from ...model.profiles import NodeConfig, Overrides
-from ...model.sizes import kind_of_node
+from ...model.sizes import kind_of_node, parse_time
 from ...model.work import ACCELERATOR_PREFIX, Node
+from ...worker.node.agent import HEARTBEAT
 from ..dashboard import Dashboard, Row
 from ..dashboard_usage import DashboardUsage
 from ..local import health
@@ -30,7 +31,7 @@ from .descriptions import describe_driver
 from .members import Member
 from .node_link import Message, NodeLinks
 from .node_script import check_node_versions, python_script
-from .profile import CreatedConfig
+from .profile import CreatedConfig, Time
 from .provider import CreatedProvider
 
 _NOTE = (
@@ -44,6 +45,15 @@ class HeadHereConfig(CreatedConfig):
     setup: list[str] = []
     ssh_options: list[str] = []
     head_address: str | None = Field(None, pattern=r"^[A-Za-z0-9_.-]+$")
+    lost_node_time: Time = "30s"
+    """How long a node and the server may hear nothing of each other."""
+
+    @field_validator("lost_node_time")
+    @classmethod
+    def _check_lost_node_time(cls, text: str) -> str:
+        if parse_time(text) < 3 * HEARTBEAT:
+            raise ValueError(f"nodes report every {HEARTBEAT} s, so give {3 * HEARTBEAT}s or more")
+        return text
 
 
 Config = TypeVar("Config", bound=HeadHereConfig)
@@ -80,6 +90,13 @@ class HeadHereProvider(CreatedProvider[Config]):
         given = self.config.python
         return [given] if given else [self.request.interpreter.python, "python3"]
 
+    def notes_for(self, interpreter: Interpreter) -> list[str]:
+        if Path(interpreter.python).parent == Path(self.request.interpreter.python).parent:
+            return []
+        note = f"The nodes keep their own Python, so tasks don't run in {interpreter.python}."
+        restart = " For them to use it, run %ray_init --restart."
+        return [note + ("" if self.config.python else restart)]
+
     def node_script(self, member: Member) -> str:
         arguments = (*self.links.new_ticket(member), self._addresses, self.links.port)
         return python_script("bootstrap.py", f"main{arguments!a}", self.pythons, self.config.setup)
@@ -113,7 +130,7 @@ class HeadHereProvider(CreatedProvider[Config]):
     async def _open(self) -> None:
         self._addresses = [self.config.head_address] if self.config.head_address else _addresses()
         self.acquired.push_async_callback(self._close)
-        await self.links.open()
+        await self.links.open(parse_time(self.config.lost_node_time))
 
     async def _add(self, kinds: Sequence[NodeConfig]) -> None:
         for kind in kinds:
@@ -155,10 +172,16 @@ class HeadHereProvider(CreatedProvider[Config]):
         self._listed = [member for member in self.members if member.state == "running"]
 
     async def _refresh(self) -> None:
-        """Release the machine of a lost node, which may still cost money."""
-        if lost := [m for m in self.members if m.state == "lost" and m not in self._released]:
+        await self._release_lost(self._newly_lost())
+
+    def _newly_lost(self) -> list[Member]:
+        return [m for m in self.members if m.state == "lost" and m not in self._released]
+
+    async def _release_lost(self, lost: Sequence[Member]) -> None:
+        """The machine of a lost node may still cost money."""
+        if lost:
             await self._remove(lost)
-            self._released = [member for member in self.members if member.state == "lost"]
+            self._released = [m for m in self.members if m in lost or m in self._released]
 
     async def _close(self) -> None:
         self.links.close()

@@ -23,6 +23,9 @@ class Member:
     node_id: str | None = None
     """Ray's id, once it has joined."""
     expires_at: float | None = None
+    has_expired: bool = False
+    """Whether it was lost to its time limit."""
+    is_removed: bool = False
     error: RayLabError | None = None
 
     def lose(self, cause: str, hint: str = "", log: str = "", code: str = "start_failed") -> None:
@@ -45,6 +48,19 @@ class Member:
         return ClusterNode(
             name=self.name, state=self.state, reason=self.reason, expires_at=self.expires_at
         )
+
+
+def problem_of(members: Sequence[Member]) -> RayLabError | None:
+    """What users are told of the lost nodes, if there are any."""
+    lost = [member.error for member in members if member.error]
+    if not lost:
+        return None
+    if len(lost) == len(members) and any(member.has_expired for member in members):
+        hint = "Notebooks stay attached. To ask for the nodes again, run %ray_init."
+        return RayLabError("time_up", "The cluster's time is up, so it has no node left.", hint)
+    others = f" In all, {len(lost)} nodes are lost." if lost[1:] else ""
+    hint = f"{lost[0].hint} Replace it in the Ray panel, or with %ray_scale {len(members)}."
+    return RayLabError("cluster_degraded", lost[0].message + others, hint.strip(), lost[0].log)
 
 
 def progress_of(nodes: Sequence[ClusterNode]) -> str:

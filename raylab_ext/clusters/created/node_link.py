@@ -16,7 +16,6 @@ from typing import Any
 
 from ... import worker
 from ...model.errors import RayLabError
-from ...worker.node.agent import SILENCE_TIMEOUT
 from ...worker.node.bootstrap import sign
 from .members import Member
 from .node_script import hint_for
@@ -38,8 +37,11 @@ class NodeLinks:
     _tickets: dict[str, tuple[str, Member]] = field(default_factory=dict)
     _serving: dict[Member, asyncio.Task[Any]] = field(default_factory=dict)
     _server: asyncio.Server | None = None
+    _silence_timeout: int = 0
 
-    async def open(self) -> None:
+    async def open(self, silence_timeout: int) -> None:
+        """After that many seconds without a message, each side takes the other for lost."""
+        self._silence_timeout = silence_timeout
         self._server = await asyncio.start_server(self._serve, "0.0.0.0", 0)
         self.port = self._server.sockets[0].getsockname()[1]
 
@@ -82,13 +84,14 @@ class NodeLinks:
             self._serving[member] = task
             try:
                 welcome = await self.welcome(member, hello, writer.get_extra_info("sockname")[0])
+                welcome["silence_timeout"] = self._silence_timeout
                 body = json.dumps({**welcome, "code": await asyncio.to_thread(_code)})
                 writer.write(f"{sign(ticket, 'service', hello['nonce'], body)} {body}\n".encode())
                 await self._converse(member, reader, writer)
             except RayLabError as error:
                 member.lose(error.message, error.hint, error.log, error.code)
             except TimeoutError:
-                member.lose(f"It has not answered for {SILENCE_TIMEOUT} seconds.")
+                member.lose(f"It has not answered for {self._silence_timeout} seconds.")
             except OSError:
                 pass
             if self._serving.pop(member, None) is task:
@@ -98,7 +101,7 @@ class NodeLinks:
     async def _converse(
         self, member: Member, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        while line := await _read_line(reader, SILENCE_TIMEOUT):
+        while line := await _read_line(reader, self._silence_timeout):
             message, answer = json.loads(line), {"event": "heartbeat"}
             match message["event"]:
                 case "ready":

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 from ...model.errors import RayLabError
 from ...model.profiles import MAX_NODES, NodeConfig, Size, Strict
 from ...model.sizes import name_of, parse_size, parse_time, too_many, with_gpus
+from ...model.work import WORKER_RESOURCE
 
 MOST_NODES = 128
 
@@ -15,6 +16,14 @@ MOST_NODES = 128
 def _check_time(text: str) -> str:
     parse_time(text)
     return text
+
+
+Time = Annotated[str, AfterValidator(_check_time)]
+
+
+def as_worker(kind: NodeConfig) -> NodeConfig:
+    """The kind, with the resource by which a job asks for any node but the head."""
+    return kind.model_copy(update={"resources": {**kind.resources, WORKER_RESOURCE: 1}})
 
 
 class RemoteNode(NodeConfig):
@@ -28,10 +37,10 @@ class CreatedConfig(Strict):
     kind: str
     description: str = ""
     max_nodes: int | None = Field(None, ge=1, le=MOST_NODES)
-    time: Annotated[str, AfterValidator(_check_time)] | None = None
+    time: Time | None = None
     """The default time limit, which is also the longest."""
     autoscale: bool = False
-    idle_node_time: Annotated[str, AfterValidator(_check_time)] = "5m"
+    idle_node_time: Time = "5m"
 
     @property
     def kinds(self) -> Sequence[NodeConfig]:
@@ -67,7 +76,7 @@ class CreatedConfig(Strict):
             nodes = [with_gpus(kind, size.gpus)] * size.nodes
         if len(nodes) > self.limit:
             raise too_many(name, len(nodes), self.limit)
-        return nodes
+        return list(map(as_worker, nodes))
 
     def seconds_for(self, name: str, text: str | None) -> int | None:
         if not text:

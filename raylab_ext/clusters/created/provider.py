@@ -7,20 +7,22 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from typing import ClassVar, Generic, Self, TypeVar
 
 from ...model.errors import RayLabError
 from ...model.machine import Machine
+from ...model.plan import Settings
 from ...model.policy import Policy
 from ...model.profiles import NodeConfig, find_configured, parse_record
-from ...model.sizes import kind_of_node, name_of, offered_times, too_many
+from ...model.sizes import kind_of_node, name_of, offered_times, parse_size, too_many
 from ...model.units import format_duration, plural
 from ...model.versions import Versions
 from ...model.wire import Finding, Profile
 from ...model.work import Node
 from ..provider import ClusterCallbacks, ClusterFacts, ClusterRequest, Health, Provider
 from . import commands
-from .members import Member, progress_of
+from .members import Member, problem_of, progress_of
 from .profile import CreatedConfig
 
 Config = TypeVar("Config", bound=CreatedConfig)
@@ -29,7 +31,6 @@ _PRINT_VERSIONS = (
     "import importlib.metadata as m, json, platform;"
     "print(); print(json.dumps([m.version('ray'), platform.python_version()]))"
 )
-_REPLACE = "Replace it in the Ray panel, or with %ray_scale {}."
 
 
 class CreatedProvider(Provider, Generic[Config]):
@@ -49,6 +50,8 @@ class CreatedProvider(Provider, Generic[Config]):
     title: ClassVar[str]
     """The back end's name, for users."""
     config_type: type[Config]
+    has_node_time_limits: ClassVar[bool] = False
+    """Whether the back end ends each node when its time is up. Otherwise, call `limit_time`."""
 
     def __init__(self, request: ClusterRequest) -> None:
         super().__init__(request)
@@ -59,7 +62,7 @@ class CreatedProvider(Provider, Generic[Config]):
         self._changed = asyncio.Event()
         self._callbacks = ClusterCallbacks()
         self._doubt: str | None = None
-        self._is_verified = False
+        self._is_verified = self._has_started = False
         self._deadline: float | None = None
 
     # What a subclass provides
@@ -166,19 +169,47 @@ class CreatedProvider(Provider, Generic[Config]):
             self._is_verified = True
 
     def differences(self, wanted: Self) -> list[str]:
-        ours, theirs, lines = self.request.settings, wanted.request.settings, []
+        """The number of nodes is no difference, since a request that joins changes it."""
+        theirs, lines = wanted.request.settings, []
         if wanted.config != self.config:
             lines.append("The profile's settings differ.")
-        sizes = {ours.size, name_of(self.wanted), self.facts.size, str(len(self._live))}
-        if theirs.size and not sizes & {theirs.size, name_of(wanted.wanted)}:
-            lines.append(
-                f"size: running {self.facts.size}; asked for {theirs.size}. %ray_scale changes the "
-                "number of nodes without a restart."
-            )
-        if theirs.time and wanted.seconds != self.seconds:
+        kinds = [*self.wanted, *(member.kind for member in self._live)]
+        if theirs.size and not all(map(parse_size(theirs.size).describes, kinds)):
+            running = self.facts.size if self._live else name_of(self.wanted)
+            lines.append(f"size: running {running}; asked for {theirs.size}")
+        if theirs.time and wanted.seconds != self.seconds and not self._can_take_another_time:
             limit = format_duration(self.seconds) if self.seconds else "no limit"
             lines.append(f"time: running with {limit}; asked for {theirs.time}")
         return lines
+
+    def keep_size_of(self, running: Self) -> None:
+        if running.config == self.config:
+            # An autoscaler's nodes are there for work, which a restart ends.
+            current = [] if self.config.autoscale else running._live or running.members
+            self.wanted = [member.kind for member in current] or running.wanted
+            self._amend_settings(size=running.request.settings.size)
+
+    def accept_join(self, asked: Settings) -> int | None:
+        name, live = self.facts.profile, len(self._live)
+        if asked.time and self._can_take_another_time:
+            self.seconds = self.config.seconds_for(name, asked.time)
+            self._amend_settings(time=asked.time)
+        if not asked.size:
+            is_empty = self._has_started and not (live or self.config.autoscale)
+            return len(self.members or self.wanted) if is_empty else None
+        count = len(self.config.nodes_for(name, asked.size))
+        if not self._has_started:
+            return None if count == (live or len(self.wanted)) else count
+        return None if self.config.autoscale and count <= live else count
+
+    @property
+    def _can_take_another_time(self) -> bool:
+        """Where each node has a time of its own, the next nodes may get another."""
+        return self._has_started and not self._live and self.has_node_time_limits
+
+    def _amend_settings(self, **changes: str | None) -> None:
+        settings = self.request.settings.model_copy(update=changes)
+        self.request = replace(self.request, settings=settings)
 
     async def start(self, callbacks: ClusterCallbacks) -> None:
         self._callbacks = callbacks
@@ -189,6 +220,7 @@ class CreatedProvider(Provider, Generic[Config]):
             await self._add(self.wanted)
         await self.wait_for_nodes()
         await self._complete()
+        self._has_started = True
         self._publish()
 
     async def wait_for_nodes(self) -> None:
@@ -198,7 +230,8 @@ class CreatedProvider(Provider, Generic[Config]):
             self._changed.clear()
             await self._update()
             self._callbacks.on_progress(self.facts.progress)
-            if error := next((member.error for member in awaited if member.error), None):
+            # A node that was removed meanwhile is no longer waited for.
+            if error := next((m.error for m in awaited if m.error and not m.is_removed), None):
                 raise error
             if all(member.state == "running" for member in self._live) and self._is_head_ready:
                 return
@@ -212,21 +245,19 @@ class CreatedProvider(Provider, Generic[Config]):
     async def poll(self, *, is_thorough: bool = False) -> Health:
         if self._deadline and time.time() > self._deadline:
             message = f"The cluster's time of {format_duration(self.seconds or 0)} is up."
-            raise RayLabError("cluster_failed", message, "Its nodes were released. Start it again.")
+            raise RayLabError("time_up", message, "Its nodes were released. Start it again.")
         health = await self._poll_head(is_thorough=is_thorough)
         await self._update()
-        lost = [member.error for member in self.members if member.error]
-        if health.problem or not lost:
-            return health
-        others = f" In all, {len(lost)} nodes are lost." if lost[1:] else ""
-        hint = f"{lost[0].hint} {_REPLACE.format(len(self.members))}".strip()
-        return Health(RayLabError("cluster_degraded", lost[0].message + others, hint, lost[0].log))
+        return health if health.problem else health._replace(problem=problem_of(self.members))
 
     async def scale(self, count: int, busy: Collection[str] | None, *, force: bool) -> None:
         if count > self.config.limit:
             raise too_many(self.facts.profile, count, self.config.limit)
         async with self._changing:
             live = self._live
+            if not (self._has_started or 0 < count <= len(live)):
+                message = "While the cluster starts, it can only go on with some of its nodes."
+                raise RayLabError("conflict", message, "Wait until it runs, or stop it.")
             surplus = self._least_used(live, busy)[: max(0, len(live) - count)]
             working = [m.name for m in surplus if m.node_id and (busy is None or m.node_id in busy)]
             if working and not force:
@@ -237,8 +268,7 @@ class CreatedProvider(Provider, Generic[Config]):
                     f"To remove them anyway, run %ray_scale {count} --force.",
                 )
             lost = [member for member in self.members if member.state == "lost"]
-            # A lost node is replaced by one of its own kind.
-            kinds = [*(member.kind for member in lost), *[self.wanted[0]] * count]
+            kinds = self._next_kinds(count)
             try:
                 await self.remove([*lost, *surplus])
                 await self._add(kinds[: max(0, count - len(live))])
@@ -257,6 +287,8 @@ class CreatedProvider(Provider, Generic[Config]):
     async def remove(self, members: Sequence[Member]) -> None:
         if members:
             await self._remove(members)
+            for member in members:
+                member.is_removed = True
             self.members = [member for member in self.members if member not in members]
 
     def note_change(self) -> None:
@@ -281,11 +313,21 @@ class CreatedProvider(Provider, Generic[Config]):
     def _live(self) -> list[Member]:
         return [member for member in self.members if member.state != "lost"]
 
+    def _next_kinds(self, count: int) -> list[NodeConfig]:
+        """Lost nodes are replaced first, and then any others of the first size that are missing."""
+        missing = list(self.wanted)
+        for member in self.members:
+            if member.kind in missing:
+                missing.remove(member.kind)
+        lost = [member.kind for member in self.members if member.state == "lost"]
+        return [*lost, *missing, *[self.wanted[0]] * count]
+
     def _least_used(self, members: Sequence[Member], busy: Collection[str] | None) -> list[Member]:
         """Those that have yet to join come first, then idle ones. Among equals, the newest do."""
 
         def use(member: Member) -> tuple[bool, bool, bool]:
-            has_objects = bool(member.node_id and self.usage.has_objects(member.node_id))
+            node_id = member.node_id if self._has_started else None
+            has_objects = bool(node_id and self.usage.has_objects(node_id))
             return member.state == "running", member.node_id in (busy or ()), has_objects
 
         return sorted(members, key=use, reverse=True)[::-1]

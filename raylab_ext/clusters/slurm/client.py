@@ -15,19 +15,44 @@ _GPUS = re.compile(r"\bgpu:(?:([^:,(]+):)?(\d+)")
 _DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
 _NOT_FOUND = 127
 _START = "raylab-output-follows"
+# The user's defaults for these commands, such as SQUEUE_PARTITION, would hide RayLab's jobs, and
+# two of those for sbatch would make it block or submit an array. A login shell may set any of them,
+# and may print a greeting. SCANCEL_USER stands in for `scancel --me`, which Slurm 21.08 lacks.
+_WRAPPER = """
+unset "${!SQUEUE_@}" "${!SINFO_@}" "${!SCANCEL_@}" SBATCH_WAIT SBATCH_ARRAY_INX
+[ "$1" != scancel ] || export SCANCEL_USER=$UID
+[ -z "$SBATCH_CLUSTERS" ] || export SLURM_CLUSTERS=$SBATCH_CLUSTERS
+echo; echo "$0"; exec "$@"
+""".strip().replace("\n", "; ")
+
+
+class JobId(NamedTuple):
+    """The same number may be in use on each of a site's clusters."""
+
+    number: str
+    cluster: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "JobId":
+        """Read the form that `sbatch --parsable` prints: `12`, or `12;name` with `--clusters`."""
+        return cls(*text.split(";"))
 
 
 class Job(NamedTuple):
-    id: str
     state: str
     reason: str
     seconds_left: int | None
     host: str
+    partitions: list[str]
+    """While it waits, all those in which it may start."""
     comment: str
 
 
 class Machine(NamedTuple):
+    name: str
     partition: str
+    is_default: bool
+    """Whether that partition is the default one."""
     cpus: int
     gpus: dict[str, int]
     """By Slurm's type, which is empty for GPUs that have none."""
@@ -43,40 +68,58 @@ class Slurm:
 
     async def run(self, *command: str, stdin: str = "") -> str:
         host = self._login_host
-        # A login shell has the site's PATH, and may print a greeting before the command's output.
-        remote = ["bash", "-lc", 'echo; echo "$0"; exec "$@"', _START, *command]
+        # A login shell has the site's PATH.
+        shell = ["bash", "-lc" if host else "-c", _WRAPPER, _START, *command]
         try:
-            full = commands.over_ssh(host, self._ssh_options, remote) if host else command
-            printed = await commands.run(full, environ=self._environ, stdin=stdin)
+            full = commands.over_ssh(host, self._ssh_options, shell) if host else shell
+            printed = await commands.run(full, environ=self._environ, stdin=stdin, name=command[0])
         except CommandError as error:
-            failure = CommandError(command[0], error.status, error.said)
-            if host and error.status == _NOT_FOUND:
-                failure.hint = f"Check that {host} is a login node of the Slurm cluster."
-            raise (commands.explain_ssh(host, failure) if host else failure) from None
-        except RayLabError as error:
-            if error.code == "profile_unavailable" and not host:
-                error.hint = "Run Jupyter where Slurm's commands are, or set login_host."
-            raise
+            if error.status != _NOT_FOUND:
+                raise (commands.explain_ssh(host, error) if host else error) from None
+            hint = "Run Jupyter where Slurm's commands are, or set login_host."
+            if host:
+                hint = f"Check that {host} is a login node of the Slurm cluster."
+            message = f"{command[0]} can't be run on {host or 'this machine'}: it is not on PATH."
+            raise RayLabError("profile_unavailable", message, hint) from None
         return printed.rpartition(f"{_START}\n")[2]
 
-    async def jobs(self, name: str) -> dict[str, Job]:
-        """The user's jobs of that name, including those that have just ended."""
-        options = ("--me", "--noheader", "--states=all", f"--name={name}")
-        printed = await self.run("squeue", *options, "--format=%i|%T|%r|%L|%N|%k")
-        rows = (line.split("|", 5) for line in printed.splitlines() if line.count("|") >= 5)
+    async def jobs(self, name: str, cluster: str) -> dict[JobId, Job]:
+        """The user's jobs of that name, including those that have just ended.
+
+        Without `--all`, an ordinary user is not shown a job in a hidden partition.
+        """
+        options = ("--me", "--all", "--noheader", "--states=all", f"--name={name}", *_on(cluster))
+        printed = await self.run("squeue", *options, "--format=%i|%T|%r|%L|%N|%P|%k")
+        rows = (line.split("|", 6) for line in printed.splitlines() if line.count("|") >= 6)
         return {
-            id_: Job(id_, state, reason, _seconds(left), host, comment)
-            for id_, state, reason, left, host, comment in rows
+            JobId(number, cluster): Job(state, why, _seconds(left), host, parts.split(","), comment)
+            for number, state, why, left, host, parts, comment in rows
         }
 
-    async def machines(self) -> list[Machine]:
-        """One entry for each machine of each partition. The default partition's name ends in *."""
-        printed = await self.run("sinfo", "--Node", "--noheader", "--all", "--format=%P|%c|%G|%l")
-        rows = (line.split("|") for line in printed.splitlines() if line.count("|") == 3)
+    async def cancel(self, name: str, cluster: str, numbers: Sequence[str] = ()) -> None:
+        """Cancel the user's jobs of that name: those with the given numbers, or else all."""
+        await self.run("scancel", f"--name={name}", *_on(cluster), *numbers)
+
+    async def machines(self, clusters: str) -> list[Machine]:
+        """One entry for each machine of each partition."""
+        options = ("--Node", "--noheader", "--all", *_on(clusters), "--format=%N|%P|%c|%G|%l")
+        printed = await self.run("sinfo", *options)
+        rows = (line.split("|") for line in printed.splitlines() if line.count("|") == 4)
         return [
-            Machine(name, int(cpus), {t: int(n) for t, n in _GPUS.findall(gres)}, _seconds(limit))
-            for name, cpus, gres, limit in rows
+            Machine(
+                name,
+                partition.removesuffix("*"),
+                partition.endswith("*"),
+                int(cpus),
+                {type_: int(count) for type_, count in _GPUS.findall(gres)},
+                _seconds(limit),
+            )
+            for name, partition, cpus, gres, limit in rows
         ]
+
+
+def _on(clusters: str) -> list[str]:
+    return [f"--clusters={clusters}"] if clusters else []
 
 
 def _seconds(duration: str) -> int | None:

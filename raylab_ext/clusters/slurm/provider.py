@@ -4,25 +4,24 @@ import asyncio
 import json
 import logging
 import math
-import re
 import secrets
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import suppress
-from typing import Literal
 
 from ...model.errors import RayLabError
-from ...model.profiles import NodeConfig, model_key
+from ...model.profiles import NodeConfig
 from ...model.sizes import name_of
 from ...model.units import format_duration, plural
-from ..created.commands import CommandError, Host
-from ..created.head_here import HeadHereConfig, HeadHereProvider
+from ..created.commands import CommandError
+from ..created.head_here import HeadHereProvider
 from ..created.members import Member
 from ..created.node_script import check_node_versions, hint_for, python_script
-from ..created.profile import SizedConfig
 from ..provider import ClusterRequest
 from . import reasons
-from .client import Job, Machine, Slurm
+from .client import Job, JobId, Machine, Slurm
+from .config import SlurmConfig
+from .gpu_types import choose_type
 
 _CHANGING_INTERVAL, _QUEUED_INTERVAL, _STEADY_INTERVAL = 1.5, 5, 30
 """The least seconds between two calls of squeue, which burdens the site's controller."""
@@ -41,16 +40,9 @@ trap report EXIT
 """
 
 
-class SlurmConfig(HeadHereConfig, SizedConfig):
-    kind: Literal["slurm"]
-    partition: str | None = None
-    account: str | None = None
-    sbatch_options: list[str] = []
-    login_host: Host | None = None
-
-
 class SlurmProvider(HeadHereProvider[SlurmConfig]):
     kind, title, config_type = "slurm", "Slurm", SlurmConfig
+    has_node_time_limits = True
 
     def __init__(self, request: ClusterRequest) -> None:
         super().__init__(request)
@@ -60,22 +52,23 @@ class SlurmProvider(HeadHereProvider[SlurmConfig]):
         self._submission: asyncio.Task[str] | None = None
         self._asked_at = self._changed_at = -math.inf
         self._failure: RayLabError | None = None
-        self._unexplained: list[Member] = []
+        self._clusters: set[str] = set()
+        """The clusters that have taken its jobs. With `--clusters=a,b`, sbatch picks for each."""
+        self._own_causes: dict[Member, str] = {}
+        """What each lost node has said of its end, until Slurm's account of that is known."""
 
     @property
     def _slurm(self) -> Slurm:
         return Slurm(self.config.login_host, self.config.ssh_options, self.request.environ)
 
     async def _verify(self) -> None:
-        machines, wanted = await self._slurm.machines(), self.config.partition
-        names = {machine.partition.rstrip("*") for machine in machines}
-        if wanted and not {*wanted.split(",")} <= names:
-            message = f"Slurm has no partition {wanted}."
+        machines, wanted = await self._slurm.machines(self.config.clusters), self.config.partitions
+        names = {machine.partition for machine in machines}
+        if missing := [name for name in wanted if name not in names]:
+            message = f"Slurm has no partition {', '.join(missing)}."
             raise RayLabError("bad_profile", message, f"It has {', '.join(sorted(names))}.")
-        if wanted:
-            self._machines = [m for m in machines if m.partition.rstrip("*") in wanted.split(",")]
-        else:  # The site's own rules, or sbatch_options, may choose any partition.
-            self._machines = machines
+        # If none is named, the site's own rules may choose any partition.
+        self._machines = [m for m in machines if m.partition in wanted or not wanted]
         limits = [machine.max_seconds or math.inf for machine in self._machines]
         if self.seconds and self.seconds > max(limits, default=math.inf):
             message = f"Slurm allows a job {format_duration(max(limits))} at most."
@@ -86,7 +79,7 @@ class SlurmProvider(HeadHereProvider[SlurmConfig]):
 
     async def _checks(self) -> AsyncIterator[str]:
         version = (await self._slurm.run("sbatch", "--version")).strip()
-        await self._slurm.jobs(self._job_name)
+        await self._slurm.jobs(self._job_name, self.config.clusters)
         await self._slurm.run("scancel", "--version")
         await self._verify()
         yield f"Slurm ({version}) would accept a job for {name_of(self.wanted)}."
@@ -111,16 +104,19 @@ class SlurmProvider(HeadHereProvider[SlurmConfig]):
         script = _PROLOGUE + self.node_script(member)
         # An sbatch that is killed may have submitted its job all the same, so it is left to end.
         self._submission = asyncio.create_task(self._sbatch(kind, script, "--parsable"))
-        member.id = (await asyncio.shield(self._submission)).split()[-1].partition(";")[0]
-        member.name, self._changed_at = f"job {member.id}", time.monotonic()
+        member.id = (await asyncio.shield(self._submission)).split()[-1]
+        number, cluster = JobId.parse(member.id)
+        member.name, self._changed_at = f"job {number}", time.monotonic()
+        self._clusters.add(cluster)
         self.members.append(member)
 
     async def _release(self, members: Sequence[Member]) -> None:
-        self._unexplained += [member for member in members if member.state == "lost"]
         self._changed_at = time.monotonic()
-        if members:
+        ids = [JobId.parse(member.id) for member in members]
+        for cluster in {id_.cluster for id_ in ids}:
+            numbers = [id_.number for id_ in ids if id_.cluster == cluster]
             with suppress(RayLabError):  # A job ends anyway once it finds that it is not wanted.
-                await self._slurm.run("scancel", *(member.id for member in members))
+                await self._slurm.cancel(self._job_name, cluster, numbers)
 
     async def _close(self) -> None:
         try:
@@ -128,12 +124,13 @@ class SlurmProvider(HeadHereProvider[SlurmConfig]):
         finally:
             if self._submission:
                 await asyncio.wait([self._submission])
-                await self._cancel_all()
+                for cluster in {*self._clusters, self.config.clusters}:
+                    await self._cancel_all(cluster)
 
-    async def _cancel_all(self) -> None:
+    async def _cancel_all(self, cluster: str) -> None:
         for attempt in range(1, _CANCEL_ATTEMPTS + 1):
             try:
-                await self._slurm.run("scancel", "--me", f"--name={self._job_name}")
+                await self._slurm.cancel(self._job_name, cluster)
                 return
             except RayLabError as error:
                 if attempt == _CANCEL_ATTEMPTS:
@@ -144,16 +141,21 @@ class SlurmProvider(HeadHereProvider[SlurmConfig]):
                     )
 
     async def _refresh(self) -> None:
-        await super()._refresh()
-        if time.monotonic() >= self._asked_at + self._interval():
+        # Slurm is asked about a lost node first, since its release would cancel its job.
+        lost = self._newly_lost()
+        if lost or time.monotonic() >= self._asked_at + self._interval():
             self._failure = None
+            jobs: dict[JobId, Job] = {}
             try:
-                jobs = await self._slurm.jobs(self._job_name)
+                for cluster in self._clusters:
+                    jobs |= await self._slurm.jobs(self._job_name, cluster)
             except RayLabError as error:
                 self._failure = error
             else:
-                self._apply(jobs)
+                self._explain_losses(lost, jobs)
+                self._follow_jobs(jobs)
             self._asked_at = time.monotonic()
+        await self._release_lost(lost)
         if self._failure:
             raise self._failure
 
@@ -163,31 +165,44 @@ class SlurmProvider(HeadHereProvider[SlurmConfig]):
             return _CHANGING_INTERVAL
         return _QUEUED_INTERVAL if "waiting" in states else _STEADY_INTERVAL
 
-    def _apply(self, jobs: dict[str, Job]) -> None:
+    def _follow_jobs(self, jobs: dict[JobId, Job]) -> None:
         for member in self._live:
-            job = jobs.get(member.id)
+            job = jobs.get(JobId.parse(member.id))
             if not job:
                 member.lose("Slurm no longer lists its job.")
             elif ended := reasons.why_ended(job.state):
                 cause = job.comment.strip() if job.state == "FAILED" else ""
                 is_told = cause not in ("", "(null)")
                 member.lose(cause if is_told else ended, hint_for(cause))
+                member.has_expired = job.state == "TIMEOUT"
             elif job.state == "PENDING" and member.state == "waiting":
-                member.reason = reasons.why_waiting(job.reason)
-                if never := reasons.why_never(job.reason):
+                # With several partitions, the reason is only that of the last one to object.
+                if not job.partitions[1:] and (never := reasons.why_never(job.reason)):
                     member.lose(never, "Ask for less.", code="profile_unavailable")
+                else:
+                    member.reason = reasons.why_waiting(job.reason)
             elif job.state == "RUNNING":
                 self._note_running(member, job)
-        # A node notices the end of its job first, and only Slurm knows why that has ended.
-        for member in self._unexplained:
-            job = jobs.get(member.id)
-            if job and job.state in ("TIMEOUT", "PREEMPTED", "NODE_FAIL", "OUT_OF_MEMORY"):
-                member.explain(reasons.why_ended(job.state) or "")
-        self._unexplained = [member for member in self._unexplained if member in self.members]
+
+    def _explain_losses(self, newly_lost: Sequence[Member], jobs: dict[JobId, Job]) -> None:
+        """A node notices the end of its job first, and only Slurm knows why that has ended."""
+        self._own_causes |= {member: member.reason for member in newly_lost}
+        for member, own_cause in list(self._own_causes.items()):
+            job = jobs.get(JobId.parse(member.id))
+            state = job.state if job else ""
+            if job and state == "COMPLETING" and job.reason == "TimeLimit":
+                state = "TIMEOUT"
+            if state != "COMPLETING":
+                del self._own_causes[member]
+                member.explain(reasons.why_stopped(state) or own_cause)
+                member.has_expired = state == "TIMEOUT"
+            elif member.node_id:
+                member.explain("Its job is ending.")
 
     def _note_running(self, member: Member, job: Job) -> None:
         names = {other.name for other in self.members if other is not member}
-        member.name = f"{job.host} (job {job.id})" if job.host in names else job.host
+        number = JobId.parse(member.id).number
+        member.name = f"{job.host} (job {number})" if job.host in names else job.host
         if member.state == "waiting":
             member.state, member.reason = "starting", "Its job has started."
         ends_at = job.seconds_left and time.time() + job.seconds_left
@@ -202,7 +217,8 @@ class SlurmProvider(HeadHereProvider[SlurmConfig]):
             gpus = machine.gpus.get(gpu_type, 0) if gpu_type else sum(machine.gpus.values())
             return min(machine.cpus // _cpus(kind), gpus // kind.gpus if kind.gpus else count)
 
-        if (most := sum(map(room, self._machines))) < count:
+        # A machine is listed once for each partition that it is in.
+        if (most := sum({m.name: room(m) for m in self._machines}.values())) < count:
             shape = name_of([kind]) if kind.gpus else "no GPU"
             raise RayLabError(
                 "profile_unavailable",
@@ -212,17 +228,11 @@ class SlurmProvider(HeadHereProvider[SlurmConfig]):
             )
 
     def _gpu_type(self, kind: NodeConfig) -> str:
-        """Slurm's spelling of the model, or an empty string if its GPUs have no types."""
-        types = {name for machine in self._machines for name in machine.gpus}
-        if not (kind.gpus and kind.gpu_type and types - {""}):
-            return ""
-        key = model_key(kind.gpu_type)
-        # A site may use the driver's whole name, such as nvidia_h100_80gb_hbm3.
-        found = [t for t in types if key in (model_key(t), *re.split(r"[_-]", t.lower()))]
-        if found:
-            return min(found, key=lambda name: (len(name), name))
-        hint = f"It has {', '.join(sorted(types - {''}))}. Give one as the profile's gpu_type."
-        raise RayLabError("profile_unavailable", f"Slurm has no GPU of type {kind.gpu_type}.", hint)
+        # A job that names no partition and no model gets the default partition's GPUs.
+        is_named = kind.gpu_type or self.config.partitions
+        machines = [m for m in self._machines if m.gpus and (is_named or m.is_default)]
+        types = {name for machine in machines or self._machines for name in machine.gpus}
+        return choose_type(kind.gpu_type, types) if kind.gpus else ""
 
     async def _sbatch(self, kind: NodeConfig, script: str, mode: str) -> str:
         config, memory = self.config, getattr(kind, "memory", None)
@@ -245,7 +255,7 @@ class SlurmProvider(HeadHereProvider[SlurmConfig]):
             return await self._slurm.run("sbatch", *options, stdin=script)
         except CommandError as error:
             cause = error.said.replace("sbatch: error: ", "")
-            hint = error.hint or "Ask for less, or correct the profile."
+            hint = "Ask for less, or correct the profile."
             raise RayLabError(
                 "profile_unavailable", f"Slurm refuses the job: {cause}.", hint
             ) from None

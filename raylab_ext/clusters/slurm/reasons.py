@@ -16,17 +16,18 @@ _WAITING = {
     "ReqNodeNotAvail": "The nodes that it needs are down or reserved.",
     "Reservation": "It waits for its reservation.",
     "Nodes": "The nodes that it needs are down, or kept for other partitions.",
+    "PartitionNodeLimit": "The partition's nodes are down, or it is outside their limits.",
+    # Slurm 23.11 gives these to ordinary jobs where it runs without accounting.
+    "InvalidAccount": "Slurm has yet to accept its account.",
+    "InvalidQOS": "Slurm has yet to accept its quality of service.",
 }
 _NEVER = {
     "PartitionTimeLimit": "Its time is over the partition's limit.",
-    "PartitionNodeLimit": "It is over the partition's limit on nodes.",
     "PartitionConfig": "The partition has no node that fits it.",
     "BadConstraints": "No node meets its constraints.",
-    "InvalidAccount": "Its account is not valid.",
-    "InvalidQOS": "Its quality of service is not valid.",
 }
 _PER_JOB_LIMIT = re.compile(r"(Assoc|QOS)(Max\w+Per(Job|Node)\w*|Min\w+)")
-_ENDED = {
+_STOPPED = {
     "TIMEOUT": "Its job reached the time limit.",
     "CANCELLED": "Its job was cancelled.",
     "PREEMPTED": "Its job was preempted.",
@@ -34,12 +35,13 @@ _ENDED = {
     "BOOT_FAIL": "Its machine did not boot.",
     "OUT_OF_MEMORY": "Its job ran out of memory.",
     "DEADLINE": "Its job missed its deadline.",
-    "FAILED": "Its job failed.",
-    "COMPLETED": "Its job ended.",
 }
+_ENDED = {**_STOPPED, "FAILED": "Its job failed.", "COMPLETED": "Its job ended."}
 
 
 def why_waiting(reason: str) -> str:
+    if why_never(reason):  # Such a job is left to wait only if it has several partitions.
+        return f"One of its partitions can't take it, so it waits for another (Slurm: {reason})."
     code = re.split(r"\W", reason)[0]
     is_quota = code.startswith(("Assoc", "QOS"))
     words = _WAITING.get(code, "It is over a limit of your account." if is_quota else "It waits.")
@@ -58,3 +60,8 @@ def why_never(reason: str) -> str | None:
 
 def why_ended(state: str) -> str | None:
     return _ENDED.get(state)
+
+
+def why_stopped(state: str) -> str | None:
+    """Like `why_ended`, but None for a job that has ended by itself."""
+    return _STOPPED.get(state)

@@ -21,8 +21,6 @@ from ..warm import channel
 from . import drivers, raylet
 
 HEARTBEAT = 2
-SILENCE_TIMEOUT = 30
-"""After this many seconds without a message, each side takes the other for lost."""
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -40,7 +38,7 @@ class Agent:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGHUP, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit("It was told to end."))
-        self._link.settimeout(SILENCE_TIMEOUT)
+        self._link.settimeout(welcome["silence_timeout"])
         try:
             own = raylet.prepare(welcome, self._directory)
             listener = socket.create_server(
