@@ -1,7 +1,7 @@
 import { Signal } from '@lumino/signaling';
 
 import { toProblem } from '../ui/errors';
-import { INLINE_PROFILE, isSelected, type Selected } from '../ui/records';
+import { INLINE_PROFILE, isSelected, wantedNodes, type Selected } from '../ui/records';
 import type { Cluster, InitRequest, Problem, Selection } from '../ui/wire';
 import { clusterName } from '../ui/wording';
 import type { Api } from './api';
@@ -79,6 +79,14 @@ export class Choices {
     return this._catalog.profile(profile)?.existing ? profile : null;
   }
 
+  /** Like `remoteCluster`, if RayLab gets that cluster's nodes from Slurm, SSH or KubeRay. */
+  get createdCluster(): string | null {
+    const cluster = this.notebookCluster ?? this.cluster;
+    const { profile } = cluster ?? this.selected;
+    const kind = cluster ?? this._catalog.profile(profile);
+    return kind?.remote && !kind.existing ? profile : null;
+  }
+
   /** The request that Start, Connect or Restart sends. */
   async request(): Promise<Partial<InitRequest>> {
     await this._loadSelectedProfile();
@@ -97,7 +105,11 @@ export class Choices {
   /** The `%ray_init` line that starts the same cluster as the Start button. */
   async magic(): Promise<string> {
     await this.attempt(() => this._loadSelectedProfile());
-    const { profile, simulate, size, time } = this.selected;
+    const { profile, simulate, time } = this.selected;
+    // A size in the line resizes a running cluster, so it must be the size that this has now.
+    const running = this.currentCluster;
+    const hasNodes = running?.profile === profile && wantedNodes(running) > 0;
+    const size = hasNodes && !running.autoscales ? running.size : this.selected.size;
     const isBare = (profile === 'auto' && !simulate) || this._isInline(profile);
     return isBare ? '%ray_init' : initMagic(profile, simulate, { size, time });
   }

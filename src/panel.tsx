@@ -98,6 +98,7 @@ export class PanelWidget extends ReactWidget {
             notebook: notebook.facts,
             environments: catalog.environments,
             remoteCluster: choices.remoteCluster,
+            createdCluster: choices.createdCluster,
             onPick: ({ name }) => {
               const { panel } = notebook;
               if (panel) {

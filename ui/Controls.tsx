@@ -8,7 +8,13 @@ import { ProfilePicker } from './ProfilePicker';
 import { isSelected, type Selected } from './records';
 import { SizePicker } from './SizePicker';
 import type { Cluster, Problem, Profile } from './wire';
-import { clusterName, clusterStateName, profileDescription, sizeLabel } from './wording';
+import {
+  clusterName,
+  clusterStateName,
+  clusterStatus,
+  profileDescription,
+  sizeLabel
+} from './wording';
 import { WorkerNodes } from './WorkerNodes';
 
 export interface ControlsProps {
@@ -156,14 +162,12 @@ function ClusterState({
   isExisting,
   clock
 }: Pick<Props, 'cluster' | 'clock'> & { isExisting: boolean }): React.JSX.Element {
-  const state = cluster?.state ?? 'stopped';
-  const now = useNow(clock, state === 'running');
-  const colon = cluster && (isExisting || state === 'failed') ? ':' : '';
-  const label = clusterStateName(state, isExisting) + colon;
+  const now = useNow(clock, cluster?.state === 'running');
+  const { label, dot } = clusterStatus(cluster, isExisting);
   return (
     <div className="raylab-State">
       <p role="status" tabIndex={-1}>
-        <span className={`raylab-Dot raylab-mod-${state}`} />
+        <span className={`raylab-Dot raylab-mod-${dot}`} />
         <strong>
           {label} {cluster && clusterName(cluster)}
         </strong>{' '}

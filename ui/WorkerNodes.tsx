@@ -1,9 +1,9 @@
 import * as React from 'react';
 
-import { duration } from './format';
+import { duration, plural } from './format';
 import { useNow } from './hooks';
 import { LinkButton, useLimit } from './parts';
-import { isRunningOut, wantedNodes } from './records';
+import { isRunningOut, isTimeUp, wantedNodes } from './records';
 import type { Cluster, ClusterNode } from './wire';
 
 const MAX_NODES = 6;
@@ -23,7 +23,7 @@ interface Props {
 
 /** The nodes that RayLab has asked for, their time, and the links that add and remove one. */
 export function WorkerNodes({ cluster, clock, onScale }: Props): React.JSX.Element {
-  const { id, worker_nodes, expires_at, max_nodes } = cluster;
+  const { worker_nodes, expires_at, max_nodes } = cluster;
   const now = useNow(clock, expires_at !== null);
   const runningLast = [...worker_nodes].sort(
     (a, b) => Number(a.state === 'running') - Number(b.state === 'running')
@@ -32,8 +32,7 @@ export function WorkerNodes({ cluster, clock, onScale }: Props): React.JSX.Eleme
     worker_nodes.length > MAX_NODES ? runningLast : worker_nodes,
     MAX_NODES
   );
-  const wanted = wantedNodes(cluster);
-  const lost = worker_nodes.length - wanted;
+  const offers = sizesToOffer(cluster);
   return (
     <div className="raylab-WorkerNodes">
       <ul aria-label="Nodes">
@@ -57,21 +56,13 @@ export function WorkerNodes({ cluster, clock, onScale }: Props): React.JSX.Eleme
         ) : (
           <p className="raylab-Quiet">{duration(expires_at - now)} left</p>
         ))}
-      {cluster.state === 'running' && (
+      {offers.length > 0 && (
         <p className="raylab-WorkerNodes-links">
-          {lost > 0 && (
-            <LinkButton onClick={() => onScale(id, worker_nodes.length)}>
-              Replace the lost {lost > 1 ? 'nodes' : 'node'}
+          {offers.map(({ label, nodes }) => (
+            <LinkButton key={label} onClick={() => onScale(cluster.id, nodes)}>
+              {label}
             </LinkButton>
-          )}
-          {lost === 0 && wanted < (max_nodes ?? 0) && (
-            <LinkButton onClick={() => onScale(id, wanted + 1)}>Add a node</LinkButton>
-          )}
-          {worker_nodes.length > 0 && (
-            <LinkButton onClick={() => onScale(id, lost ? wanted : wanted - 1)}>
-              {lost ? 'Go on without' : 'Remove a node'}
-            </LinkButton>
-          )}
+          ))}
         </p>
       )}
       {cluster.autoscales && (
@@ -81,7 +72,32 @@ export function WorkerNodes({ cluster, clock, onScale }: Props): React.JSX.Eleme
   );
 }
 
-export function expiryWarning({ profile, expires_at }: Cluster, now: number): string {
+/** The links that change a cluster's size, each with the number of nodes that it asks for. */
+export function sizesToOffer(cluster: Cluster): { label: string; nodes: number }[] {
+  const { state, worker_nodes, max_nodes, nodes: joined } = cluster;
+  const all = worker_nodes.length;
+  const wanted = wantedNodes(cluster);
+  const lost = all - wanted;
+  const goOn = { label: `Go on with ${plural(joined, 'node')}`, nodes: joined };
+  const isPartial = joined > 0 && joined < wanted;
+  if (state !== 'running') {
+    return isPartial ? [goOn] : [];
+  }
+  if (isTimeUp(cluster)) {
+    return [{ label: `Ask for the ${all > 1 ? 'nodes' : 'node'} again`, nodes: all }];
+  }
+  if (lost > 0) {
+    return [
+      { label: `Replace the lost ${lost > 1 ? 'nodes' : 'node'}`, nodes: all },
+      { label: 'Go on without', nodes: wanted }
+    ];
+  }
+  const add = { label: 'Add a node', nodes: wanted + 1 };
+  const shrink = isPartial ? goOn : { label: 'Remove a node', nodes: wanted - 1 };
+  return [add, shrink].filter(({ nodes }) => nodes >= 0 && nodes <= (max_nodes ?? 0));
+}
+
+function expiryWarning({ profile, expires_at }: Cluster, now: number): string {
   const left = (expires_at ?? now) - now;
   const when = left > 0 ? `in ${duration(left)}` : 'now';
   return `A node of ${profile} reaches its time limit ${when}, and its work then ends.`;

@@ -9,6 +9,8 @@ export interface EnvironmentFacts {
   environments: readonly Environment[];
   /** The name of the cluster that the notebook uses or would use, if that cluster is remote. */
   remoteCluster: string | null;
+  /** The same, if RayLab gets that cluster's nodes from Slurm, SSH or KubeRay. */
+  createdCluster?: string | null;
 }
 
 interface EnvironmentView {
@@ -22,7 +24,7 @@ interface EnvironmentView {
 }
 
 export function environmentView(facts: EnvironmentFacts): EnvironmentView {
-  const { notebook, environments, remoteCluster } = facts;
+  const { notebook, environments, remoteCluster, createdCluster } = facts;
   if (remoteCluster !== null) {
     const description = `Tasks and jobs on ${remoteCluster} don't run in a notebook's kernel.`;
     return withoutChoice("The cluster's own Python", description);
@@ -49,6 +51,8 @@ export function environmentView(facts: EnvironmentFacts): EnvironmentView {
     description = `The kernel of ${name}. RayLab needs a Python kernel.`;
   } else if (problem) {
     description = `The kernel of ${name}.`;
+  } else if (createdCluster) {
+    description = `The kernel of ${name}. The nodes of ${createdCluster} keep their own Python.`;
   }
   return { options, value, canSwitch: true, description, problem };
 }

@@ -210,6 +210,11 @@ export function wantedNodes({ worker_nodes }: Cluster): number {
   return worker_nodes.filter(({ state }) => state !== 'lost').length;
 }
 
+/** Whether a cluster has lost all its nodes to their time limit. */
+export function isTimeUp({ error }: Cluster): boolean {
+  return error?.code === 'time_up';
+}
+
 /** Whether a cluster is in its last ten minutes, or in the last quarter of a shorter time. */
 export function isRunningOut({ expires_at, started_at }: Cluster, now: number): boolean {
   return expires_at !== null && expires_at - now < Math.min(600, (expires_at - started_at) / 4);

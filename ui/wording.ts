@@ -8,6 +8,7 @@ import {
   inFlight,
   isAdvancing,
   isManaged,
+  isTimeUp,
   mainWorkload,
   type HolderGroup
 } from './records';
@@ -52,6 +53,22 @@ const LIBRARIES = {
 
 export function clusterStateName(state: Cluster['state'] | 'stopped', isExisting: boolean): string {
   return isExisting ? EXISTING_CLUSTER_STATES[state] : OWN_CLUSTER_STATES[state];
+}
+
+/** The words before a cluster's name in the panel, and the state that the dot beside them shows. */
+export function clusterStatus(
+  cluster: Cluster | null,
+  isExisting: boolean
+): { label: string; dot: Cluster['state'] | 'stopped' } {
+  const state = cluster?.state ?? 'stopped';
+  if (cluster && isTimeUp(cluster)) {
+    return { label: 'Time is up:', dot: 'stopped' };
+  }
+  if (cluster?.state === 'running' && cluster.max_nodes && !cluster.nodes && !cluster.autoscales) {
+    return { label: 'No nodes:', dot: 'stopped' };
+  }
+  const colon = cluster && (isExisting || state === 'failed') ? ':' : '';
+  return { label: clusterStateName(state, isExisting) + colon, dot: state };
 }
 
 /** A private cluster has no profile that the user chose, so it is named after its notebook. */

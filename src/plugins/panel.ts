@@ -4,8 +4,7 @@ import { ILauncher } from '@jupyterlab/launcher';
 import { INotebookTracker } from '@jupyterlab/notebook';
 
 import { rayIcon } from '../../ui/icons';
-import { isRunningOut } from '../../ui/records';
-import { expiryWarning } from '../../ui/WorkerNodes';
+import { ExpiryNotices } from '../expiry';
 import { insertCode } from '../notebooks';
 import { PanelWidget } from '../panel';
 import { openPastRun } from '../past-runs';
@@ -43,16 +42,10 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
     restorer?.add(panel, panel.id);
 
     // A cluster's time runs out with no message from the server, so this needs a timer.
-    const warned = new Set<string>();
-    setInterval(() => {
-      for (const cluster of model.state.clusters.filter(one => isRunningOut(one, model.now()))) {
-        const key = `${cluster.lifetime_id} ${cluster.expires_at}`;
-        if (!warned.has(key)) {
-          warned.add(key);
-          Notification.warning(expiryWarning(cluster, model.now()), { autoClose: false });
-        }
-      }
-    }, EXPIRY_CHECK_MS);
+    const notices = new ExpiryNotices(Notification);
+    const updateNotices = () => notices.update(model.state.clusters, model.now());
+    setInterval(updateNotices, EXPIRY_CHECK_MS);
+    model.changed.connect(updateNotices);
 
     const showPanel = () => {
       if (!panel.isVisible) {

@@ -23,6 +23,13 @@ test.each([
   expect(view({ notebook })).toMatchObject({ shown, description, canSwitch: true });
 });
 
+test('the picker says that the nodes of a created cluster keep their Python', () => {
+  expect(view({ notebook: using('torch'), createdCluster: 'hpc' })).toMatchObject({
+    description: 'The kernel of demo.ipynb. The nodes of hpc keep their own Python.',
+    canSwitch: true
+  });
+});
+
 test('only the problem of the kernel in use is shown', () => {
   expect(view({ notebook: using('bare') }).problem?.reason).toBe('No.');
   expect(view({ notebook: using('torch') }).problem).toBeUndefined();
