@@ -1,5 +1,7 @@
 from contextlib import ExitStack
 from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -10,6 +12,7 @@ from .sites.kubernetes import KubernetesSite
 from .sites.network import create_hosts
 from .sites.slurm import SlurmSite
 from .sites.ssh import SshSite
+from .sites.user import User
 
 
 def pytest_itemcollected(item):
@@ -19,23 +22,35 @@ def pytest_itemcollected(item):
 
 
 @pytest.fixture(scope="session")
-def hosts(tmp_path_factory):
-    hosts = create_hosts(tmp_path_factory.mktemp("network"))
+def user():
+    # Only root may enter pytest's own temporary directories.
+    with TemporaryDirectory(prefix="raylab-tests-", dir="/tmp") as directory:
+        yield User(Path(directory))
+
+
+@pytest.fixture(scope="session")
+def hosts(user):
+    hosts = create_hosts(user.new_directory())
     yield hosts
     for host in hosts.values():
         host.stop()
 
 
 @pytest.fixture(scope="session")
-def slurm(tmp_path_factory, hosts):
-    site = SlurmSite(tmp_path_factory.mktemp("slurm", numbered=False), hosts)
+def slurm_directory(user):
+    return user.new_directory()
+
+
+@pytest.fixture(scope="session")
+def slurm(slurm_directory, hosts, user):
+    site = SlurmSite(slurm_directory, hosts, user)
     yield site
     site.stop()
 
 
 @pytest.fixture(scope="session")
-def ssh(tmp_path_factory, hosts):
-    return SshSite(tmp_path_factory.mktemp("ssh"), hosts)
+def ssh(slurm_directory, hosts, user):
+    return SshSite(user.new_directory(), hosts, user, SlurmSite.login_variables(slurm_directory))
 
 
 @pytest.fixture(scope="session")
@@ -51,18 +66,31 @@ def site(request):
 
 
 @pytest.fixture
-def serve(tmp_path):
+def place(tmp_path):
+    """Gives a new directory for a site's user, and the prefix that runs a command as that user."""
+    numbers = count()
+
+    def new_place(site):
+        if user := getattr(site, "user", None):
+            return (directory := user.new_directory()), user.wrapper(directory)
+        (directory := tmp_path / str(next(numbers))).mkdir()
+        return directory, []
+
+    return new_place
+
+
+@pytest.fixture
+def serve(place):
     """Starts a server whose profile `far` is a site's. In the end, nothing may be left there."""
-    sites, numbers = [], count()
+    sites = []
     with ExitStack() as stack:
 
         def start(site, profile=(), env=(), **options):
             sites.append(site)
             config = {"RayLab": {"profiles": {"far": {**site.profile, **dict(profile)}}, **options}}
             env = {"CUDA_VISIBLE_DEVICES": "", **site.env, **dict(env)}
-            return stack.enter_context(
-                Server(tmp_path / f"{next(numbers)}", config=config, env=env)
-            )
+            directory, wrapper = place(site)
+            return stack.enter_context(Server(directory, config=config, env=env, wrapper=wrapper))
 
         yield start
     for site in sites:

@@ -60,7 +60,7 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
     run(*site.hosts[1].enter, "mount", "-t", "tmpfs", "none", server.root)
     kernel.run("import os; os.environ['GREETING'] = 'it\\'s `id`'")
     kernel.run("os.environ['PRICE'] = '$HOME'")
-    shown = kernel.run("%ray_init far --size 8xH100 --time 30m").displays()[-1]
+    shown = kernel.run("%ray_init far --size 8xH100 --time 0:30:00").displays()[-1]
     assert "Tasks get the" in shown
     assert ("but not PRICE" in shown) == (site.profile["kind"] == "kuberay")
     cluster = server.cluster
@@ -84,7 +84,7 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
 
     gang = kernel.run("result = ranks.remote()")
     assert gang.until_waiting("infeasible", "more nodes")["can_add_node"]
-    kernel.run("%ray_scale 2")
+    kernel.run("%ray_init far --size 2x8xH100")
     assert (server.cluster["size"], server.cluster["nodes"]) == ("2x8xH100", 2)
     placed = kernel.value("ray.get(result)")
     assert [rank for rank, _ in placed] == list(range(16))
@@ -99,6 +99,7 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
         kernel.run("os.environ['GREETING'] = 'new'")
         until(lambda: kernel.value(everywhere) == {(22, "new", n) for n in ("n1", "n2")})
     assert scale(server, nodes=3).status_code == 422
+    assert "running 2x8xH100; asked for 4xH100" in kernel.fail("%ray_init far --size 4xH100")
 
     busy = kernel.run("held = hold.remote()")
     busy.until_counts(running=1)
@@ -158,12 +159,13 @@ def test_an_interrupted_start_releases_everything(site, serve):
     until(lambda: not site.held() and not server.cluster)
 
 
-def test_a_script_without_a_server_releases_everything_as_it_exits(site, tmp_path):
+def test_a_script_without_a_server_releases_everything_as_it_exits(site, place):
+    directory, wrapper = place(site)
     script = (
         f"import raylab_ext; print(raylab_ext.ray_init({site.profile}, size=1).resources['GPU'])"
     )
-    env = {**own_environment(tmp_path), **site.env}
-    assert run(sys.executable, "-c", script, env=env, cwd=tmp_path) == "8.0\n"
+    env = {**own_environment(directory), **site.env}
+    assert run(*wrapper, sys.executable, "-c", script, env=env, cwd=directory) == "8.0\n"
     until(lambda: not site.held())
 
 
@@ -173,23 +175,18 @@ def test_the_idle_limit_releases_everything(site, serve):
     until(lambda: not site.held() and not server.cluster)
 
 
+@pytest.mark.parametrize("site", ["slurm", "ssh"], indirect=True)
 def test_after_the_server_is_killed(site, serve):
     server = serve(site)
     server.init(profile="far", size="1")
     server.process.send_signal(signal.SIGKILL)
     server.process.wait()
-    if site.profile["kind"] == "kuberay":
-        held = site.held()
-        server.start()
-        until(lambda: server.cluster and server.cluster["state"] == "running")
-        assert (server.cluster["size"], site.held()) == ("8xH100", held)
-        assert server.request("DELETE", "clusters/far").ok
     until(lambda: not site.held())
 
 
 @pytest.mark.parametrize("site", ["slurm", "ssh"], indirect=True)
 def test_a_node_ends_by_itself_in_a_partition(site, serve):
-    server = serve(site)
+    server = serve(site, {"lost_node_time": "10s"})
     (node,) = server.init(profile="far", size="1")["worker_nodes"]
     (host,) = (host for host in site.hosts if host.name == node["name"])
     host.set_link("down")

@@ -1,8 +1,99 @@
 """What is particular to Slurm."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
 from tests.support.waiting import until
 
-from .test_contract import finding, states
+from .test_contract import finding, scale, states
+
+LOOK = """
+import os, ray
+
+@ray.remote(num_gpus=8)
+def variables():
+    return dict(os.environ)
+
+seen = ray.get(variables.remote())
+"""
+LIGHTNING = """
+import lightning, torch
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(1, 1)
+
+    def training_step(self, batch):
+        with open(f"rows-{self.global_rank}", "a") as file:
+            print(int(batch), file=file)
+        return self.layer(batch).sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.01)
+
+options = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+trainer = lightning.Trainer(accelerator="cpu", devices=2, max_epochs=1, **options)
+trainer.fit(Model(), torch.utils.data.DataLoader(torch.arange(8.0).reshape(8, 1)))
+"""
+
+
+def test_going_on_with_one_node_and_what_follows(slurm, serve):
+    free = slurm.occupy(nodes=1)
+    # The partition `short` objects to the job's time.
+    server = serve(slurm, {"partition": "hidden,short", "sbatch_options": ["--mem-per-gpu=500"]})
+    kernel = server.kernel()
+    with ThreadPoolExecutor() as pool:
+        start = pool.submit(server.init, profile="far", size="2", time="0.5 hours")
+        until(lambda: start.done() or (server.cluster and states(server) == ["running", "waiting"]))
+        assert not start.done(), start.result()
+        assert scale(server, nodes=0).status_code == 409
+        kernel.run("%ray_scale 1")
+        assert start.result()["size"] == "8xH100"
+    until(lambda: len(slurm.jobs()) == 2)
+    assert sorted(slurm.run("squeue", "-h", "-o", "%u").split()) == ["raylab-tester", "root"]
+    free()
+
+    first = server.cluster["lifetime_id"]
+    cluster = server.init(restart=True)
+    assert (cluster["size"], cluster["lifetime_id"] != first) == ("8xH100", True)
+    kernel.run(f"%ray_init\n{LOOK}")
+    seen = kernel.value(
+        "{name: seen[name] for name in seen if 'SLURM' in name or 'VISIBLE' in name}"
+    )
+    assert {"SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"} <= seen.keys()
+    ranks = ("NTASKS", "NPROCS", "PROCID", "LOCALID", "NODEID")
+    assert not seen.keys() & {"ROCR_VISIBLE_DEVICES", *(f"SLURM_{name}" for name in ranks)}
+    memory = "[n['Resources']['memory'] for n in ray.nodes() if 'GPU' in n['Resources']]"
+    assert kernel.value(memory) == [8 * 500 * 2**20 * 7 // 10]
+
+    slurm.kill_node(cluster["worker_nodes"][0]["name"])
+    messages = set()
+
+    def is_explained():
+        error = server.cluster["error"]
+        messages.add(error and error["message"].partition("was lost. ")[2])
+        return "Its job was cancelled." in messages
+
+    until(is_explained)
+    assert messages <= {None, "Its job is ending.", "Its job was cancelled."}
+    kernel.run("%ray_init far --time 20 minutes")
+    cluster = server.cluster
+    assert (cluster["error"], states(server)) == (None, ["running"])
+    assert slurm.run("squeue", "-h", "-o", "%l") == "20:00\n"
+
+
+@pytest.mark.soak
+def test_lightning_starts_its_own_ranks(slurm, serve):
+    server = serve(slurm)
+    (server.root / "train.py").write_text(LIGHTNING)
+    train = "lambda: subprocess.run([sys.executable, 'train.py'], check=True)"
+    kernel = server.kernel()
+    kernel.run("%ray_init far\nimport ray, subprocess, sys")
+    kernel.run(f"ray.get(ray.remote(num_gpus=2)({train}).remote())")
+    rows = [int(row) for file in server.root.glob("rows-*") for row in file.read_text().split()]
+    assert sorted(rows) == list(range(8))
 
 
 def test_through_a_login_host_with_rays_autoscaler(slurm, ssh, serve):

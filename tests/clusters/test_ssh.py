@@ -1,5 +1,6 @@
 """What is particular to SSH."""
 
+from tests.support.environments import borrowing_environment
 from tests.support.waiting import until
 
 from .test_contract import finding
@@ -18,6 +19,24 @@ def test_gpus_are_detected_workers_are_warm_and_the_time_runs_out(ssh, serve):
     until(lambda: kernel.value(preloaded))
     assert "time of 45 s is up" in until(lambda: server.cluster["error"])["message"]
     until(lambda: not ssh.held())
+
+
+def test_another_environment_is_told_that_the_nodes_keep_their_python(ssh, serve):
+    server = serve(ssh)
+    python, _ = borrowing_environment(server.directory / "other")
+    server.add_kernel_spec("other", python)
+    server.init(profile="far", size="1")
+    kernel = server.kernel(name="other")
+    assert "The nodes keep their own Python" in kernel.run("%ray_init").displays()[-1]
+    assert "keep their own" not in kernel.run("%ray_init --restart").displays()[-1]
+    kernel.run("import ray, sys")
+    assert kernel.value("ray.get(ray.remote(lambda: sys.executable).remote())") == str(python)
+
+
+def test_many_hosts_behind_one_jump_host(ssh, serve):
+    """The jump host's sshd has its defaults, and so drops logins once ten are under way."""
+    found = finding(serve(ssh, {"hosts": [f"alias{number}" for number in range(24)]}))
+    assert (found["status"], found["message"].count("has 8xH100")) == ("ok", 24), found
 
 
 def test_a_host_that_refuses_the_login(ssh, serve):

@@ -27,9 +27,11 @@ refs = [hold.remote() for _ in range(2)]"""
 
 
 def test_pick_wait_train_shrink_and_stop(browser, slurm, serve):  # noqa: F811
-    free = slurm.occupy()
+    free = [slurm.occupy(nodes=1) for _ in range(2)]
     lab = Lab(browser, serve(slurm))
-    lab.open_new("demo.ipynb", train=TRAIN, wide=WIDE)
+    (notebook := lab.server.root / "demo.ipynb").touch()
+    slurm.user.own(notebook)
+    lab.open_new("demo.ipynb", train=TRAIN, wide=WIDE, again="%ray_init")
     lab.show_panel()
     panel = lab.panel
     panel.get_by_label("Accelerator").select_option("far")
@@ -41,8 +43,15 @@ def test_pick_wait_train_shrink_and_stop(browser, slurm, serve):  # noqa: F811
     expect(nodes).to_contain_text(["waits for other jobs to end", "ahead of it in the queue"])
     lab.page.screenshot(path=SCREENSHOTS / "slurm-waiting.png", clip=TOP_OF_PANEL)
 
-    free()
+    free[0]()
+    go_on = panel.get_by_role("button", name="Go on with 1 node")
+    expect(go_on).to_be_visible()
+    lab.screenshot("slurm-partly-granted", panel)
+    go_on.click()
     expect(panel).to_contain_text("Running far")
+    expect(panel).to_contain_text("The nodes of far keep their own Python.")
+    free[1]()
+    panel.get_by_role("button", name="Add a node").click()
     expect(nodes).to_contain_text(["running", "running"])
     expect(panel).to_contain_text(re.compile("(29|30) min left"))
     lab.run("train")
@@ -64,10 +73,16 @@ def test_pick_wait_train_shrink_and_stop(browser, slurm, serve):  # noqa: F811
     expect(nodes).to_have_count(1)
 
     until(lambda: len(slurm.jobs()) == 1)
-    slurm.kill_node(lab.server.cluster["worker_nodes"][0]["name"])
-    expect(nodes).to_contain_text(["lost"])
+    slurm.end_time(seconds=5)
+    toasts = lab.page.locator(".jp-toast-message")
     lab.set_theme("Dark")
-    lab.screenshot("slurm-lost")
+    expect(panel).to_contain_text("Time is up: far")
+    expect(toasts).to_have_text([re.compile("The time of far is up")])
+    lab.screenshot("slurm-time-up")
+    lab.run("again")
+    expect(panel).to_contain_text("Running far")
+    expect(nodes).to_contain_text(["running"])
+    expect(toasts).to_have_count(0)
 
     panel.get_by_role("button", name="Stop").click()
     lab.dialog.get_by_role("button", name="Stop").click()

@@ -79,7 +79,6 @@ class Host:
 
 
 def create_hosts(directory):
-    assert os.environ.get("RAYLAB_TEST_OWN_MOUNTS"), "Run these tests with `make test-clusters`."
     names = {"localhost": "127.0.0.1", "login": LOGIN, **ADDRESSES}
     (directory / "hosts").write_text("".join(f"{ip} {name}\n" for name, ip in names.items()))
     run("mount", "--bind", directory / "hosts", "/etc/hosts")

@@ -7,18 +7,20 @@ from tests.support.driver import H100, Driver
 from tests.support.waiting import until
 
 from .network import fake_ray_version, run
+from .user import NAME
 
 
 class SshSite:
-    def __init__(self, directory, hosts):
+    def __init__(self, directory, hosts, user, login_variables):
+        self.user = user
         self.hosts, self.env = [hosts["n1"], hosts["n2"]], {}
         (driver := Driver(directory)).install(*[H100] * 8)
         for key in ("host", "user"):
             run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", directory / key)
+        user.own(directory / "user")
         Path("/run/sshd").mkdir(exist_ok=True)
         for host in hosts.values():
-            variables = {"HOME": directory, **(driver.env if host in self.hosts else {})}
-            variables["SLURM_CONF"] = directory.parent / "slurm" / "slurm.conf"
+            variables = {**login_variables, **(driver.env if host in self.hosts else {})}
             (config := directory / f"{host.name}.conf").write_text(f"""
                 HostKey {directory}/host
                 AuthorizedKeysFile {directory}/user.pub
@@ -33,7 +35,11 @@ class SshSite:
         (directory / "config").write_text(f"""
             IdentityFile {directory}/user
             UserKnownHostsFile {directory}/known
-            Host n2
+            User {NAME}
+            KexAlgorithms curve25519-sha256
+            Host alias*
+                HostName n1
+            Host n2 alias*
                 ProxyJump n3
         """)
         self.options = ["-F", str(directory / "config")]
