@@ -141,23 +141,27 @@ class SlurmProvider(HeadHereProvider[SlurmConfig]):
                     )
 
     async def _refresh(self) -> None:
-        # Slurm is asked about a lost node first, since its release would cancel its job.
-        lost = self._newly_lost()
-        if lost or time.monotonic() >= self._asked_at + self._interval():
-            self._failure = None
-            jobs: dict[JobId, Job] = {}
-            try:
-                for cluster in self._clusters:
-                    jobs |= await self._slurm.jobs(self._job_name, cluster)
-            except RayLabError as error:
-                self._failure = error
-            else:
-                self._explain_losses(lost, jobs)
-                self._follow_jobs(jobs)
-            self._asked_at = time.monotonic()
-        await self._release_lost(lost)
+        is_due = time.monotonic() >= self._asked_at + self._interval()
+        # Slurm is asked about each lost node before that is shown, and before its job is cancelled.
+        while (lost := self._newly_lost()) or is_due:
+            await self._read_jobs(lost)
+            await self._release_lost(lost)
+            is_due = False
         if self._failure:
             raise self._failure
+
+    async def _read_jobs(self, newly_lost: Sequence[Member]) -> None:
+        self._failure = None
+        jobs: dict[JobId, Job] = {}
+        try:
+            for cluster in self._clusters:
+                jobs |= await self._slurm.jobs(self._job_name, cluster)
+        except RayLabError as error:
+            self._failure = error
+        else:
+            self._explain_losses(newly_lost, jobs)
+            self._follow_jobs(jobs)
+        self._asked_at = time.monotonic()
 
     def _interval(self) -> float:
         states = {member.state for member in self.members}
