@@ -8,6 +8,7 @@ from tests.support.waiting import until
 
 from .test_contract import finding, scale, states
 
+QUICK = {"AUTOSCALER_UPDATE_INTERVAL_S": "1"}
 LOOK = """
 import os, ray
 
@@ -99,7 +100,7 @@ def test_lightning_starts_its_own_ranks(slurm, serve):
 def test_through_a_login_host_with_rays_autoscaler(slurm, ssh, serve):
     profile = {"login_host": "n3", "ssh_options": ssh.options, "autoscale": True}
     # This server's own Slurm commands don't work.
-    server = serve(slurm, {**profile, "idle_node_time": "10s"}, {"SLURM_CONF": "/nowhere"})
+    server = serve(slurm, {**profile, "idle_node_time": "10s"}, {**QUICK, "SLURM_CONF": "/nowhere"})
     assert finding(server)["status"] == "ok", finding(server)
     kernel = server.kernel()
     kernel.run(
@@ -131,7 +132,7 @@ def test_what_slurm_can_never_supply_is_refused(slurm, serve):
 def test_an_existing_cluster_whose_gpu_nodes_are_scaled_to_zero(slurm, serve):
     """One server's autoscaling cluster is an existing cluster to another server."""
     node = {**slurm.profile["nodes"][0], "labels": {"raylab.io/gpu-memory": "80GB"}}
-    owner = serve(slurm, {"nodes": [node], "autoscale": True})
+    owner = serve(slurm, {"nodes": [node], "autoscale": True}, QUICK)
     names = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_AUTH_TOKEN_PATH")
     values = owner.kernel().value(f"%ray_init far\nimport os\n[os.environ[n] for n in {names}]")
     unknown = dict(zip(("address", "dashboard_url", "token_file"), values, strict=True))

@@ -78,6 +78,7 @@ def test_pick_wait_train_shrink_and_stop(browser, slurm, serve):  # noqa: F811
     lab.set_theme("Dark")
     expect(panel).to_contain_text("Time is up: far")
     expect(toasts).to_have_text([re.compile("The time of far is up")])
+    expect(lab.status_item).to_contain_text("2 waiting")
     lab.screenshot("slurm-time-up")
     lab.run("again")
     expect(panel).to_contain_text("Running far")
