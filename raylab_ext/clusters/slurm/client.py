@@ -19,8 +19,8 @@ _START = "raylab-output-follows"
 # two of those for sbatch would make it block or submit an array. A login shell may set any of them,
 # and may print a greeting. SCANCEL_USER stands in for `scancel --me`, which Slurm 21.08 lacks.
 _WRAPPER = """
-unset "${!SQUEUE_@}" "${!SINFO_@}" "${!SCANCEL_@}" SBATCH_WAIT SBATCH_ARRAY_INX
-[ "$1" != scancel ] || export SCANCEL_USER=$UID
+unset $(compgen -v SQUEUE_; compgen -v SINFO_; compgen -v SCANCEL_) SBATCH_WAIT SBATCH_ARRAY_INX
+[ "$1" = scancel ] && export SCANCEL_USER=$UID
 [ -z "$SBATCH_CLUSTERS" ] || export SLURM_CLUSTERS=$SBATCH_CLUSTERS
 echo; echo "$0"; exec "$@"
 """.strip().replace("\n", "; ")
@@ -69,7 +69,7 @@ class Slurm:
     async def run(self, *command: str, stdin: str = "") -> str:
         host = self._login_host
         # A login shell has the site's PATH.
-        shell = ["bash", "-lc" if host else "-c", _WRAPPER, _START, *command]
+        shell = ["bash", "--login" if host else "--norc", "-c", _WRAPPER, _START, *command]
         try:
             full = commands.over_ssh(host, self._ssh_options, shell) if host else shell
             printed = await commands.run(full, environ=self._environ, stdin=stdin, name=command[0])
