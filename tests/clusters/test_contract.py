@@ -32,6 +32,12 @@ def hold():
 """
 
 
+def soak_except(kept, *others):
+    """For what the sites do with the same code: CI tests one, and `make soak` the others."""
+    sites = [kept, *(pytest.param(name, marks=pytest.mark.soak) for name in others)]
+    return pytest.mark.parametrize("site", sites, indirect=True)
+
+
 def states(server):
     return sorted(node["state"] for node in server.cluster["worker_nodes"])
 
@@ -159,6 +165,7 @@ def test_an_interrupted_start_releases_everything(site, serve):
     until(lambda: not site.held() and not server.cluster)
 
 
+@soak_except("slurm", "ssh", "kuberay")
 def test_a_script_without_a_server_releases_everything_as_it_exits(site, place):
     directory, wrapper = place(site)
     script = (
@@ -169,6 +176,7 @@ def test_a_script_without_a_server_releases_everything_as_it_exits(site, place):
     until(lambda: not site.held())
 
 
+@soak_except("slurm", "ssh", "kuberay")
 def test_the_idle_limit_releases_everything(site, serve):
     server = serve(site, idle_timeout=2)
     assert server.init(profile="far", size="1")["nodes"] == 1
@@ -184,7 +192,7 @@ def test_after_the_server_is_killed(site, serve):
     until(lambda: not site.held())
 
 
-@pytest.mark.parametrize("site", ["slurm", "ssh"], indirect=True)
+@soak_except("ssh", "slurm")
 def test_a_node_ends_by_itself_in_a_partition(site, serve):
     server = serve(site, {"lost_node_time": "10s"})
     (node,) = server.init(profile="far", size="1")["worker_nodes"]
