@@ -135,6 +135,22 @@ export class Actions implements CellActions, HistoryActions, JobActions {
     this._api.deleteHistory(run.id).catch(notifyOfError);
   }
 
+  whenDeleted(run: SavedRun, callback: () => void): () => void {
+    let version = this._model.state.historyVersion;
+    const check = async () => {
+      if (version !== this._model.state.historyVersion) {
+        version = this._model.state.historyVersion;
+        const page = await this._api.history({ run: run.id, limit: 1 }).catch(() => undefined);
+        if (page && !page.runs.length && !page.problem) {
+          callback();
+        }
+      }
+    };
+    const slot = () => void check();
+    this._model.changed.connect(slot);
+    return () => void this._model.changed.disconnect(slot);
+  }
+
   deleteHistory(): void {
     const loss = 'The saved runs of all your notebooks and jobs are deleted, with their logs.';
     confirm('Delete the whole history?', loss, 'Delete')

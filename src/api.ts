@@ -78,6 +78,7 @@ export class Api {
 
   readonly history = (query: {
     path?: string;
+    run?: string;
     latest?: boolean;
     limit: number;
   }): Promise<wire.HistoryPage> => this._get('history', query);

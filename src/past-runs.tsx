@@ -95,6 +95,8 @@ export function openPastRun(
         </div>
       )
     });
+    const stopWatching = actions.whenDeleted(saved, () => widget.dispose());
+    widget.disposed.connect(stopWatching);
     widget.id = id;
     widget.title.icon = rayIcon;
     widget.title.label = `${cellName(saved) || 'Job'}, ${dateInWords(saved.started_at, clock())}`;

@@ -85,6 +85,10 @@ export class NotebookStrips {
   private readonly _strips = new Map<CellWidget, StripWidget>();
 }
 
+function deletedRuns(cell: Cell): string[] {
+  return [cell, ...cell.earlier_runs].filter(run => run.is_deleted).map(run => run.id);
+}
+
 class StripWidget extends ReactWidget {
   constructor(private readonly _context: StripContext) {
     super();
@@ -114,7 +118,8 @@ class StripWidget extends ReactWidget {
     }
     return (
       <Strip
-        key={this._cell.id}
+        // A deletion takes away the values of these runs, so whatever was loaded of them must go.
+        key={[this._cell.id, ...deletedRuns(this._cell)].join()}
         cell={this._cell}
         isStale={this._isStale}
         isSaved={!!this._cell.lost && saved?.id === this._cell.id}

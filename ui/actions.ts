@@ -21,6 +21,8 @@ export interface CellActions {
 
 export interface HistoryActions {
   deleteRun(run: SavedRun): void;
+  /** Calls back once the run has left the history. Returns what stops the watching. */
+  whenDeleted(run: SavedRun, callback: () => void): () => void;
   deleteHistory(): void;
 }
 

@@ -509,6 +509,10 @@ export interface Cell {
    */
   ended_at: number | null;
   expected_end: number | null;
+  /**
+   * Whether it was deleted from the history. Its arguments, variables and logs are then gone.
+   */
+  is_deleted: boolean;
   advice: Advice[];
   pauses: Pause[];
   /**
@@ -807,6 +811,10 @@ export interface SavedRun {
    */
   ended_at: number | null;
   expected_end: number | null;
+  /**
+   * Whether it was deleted from the history. Its arguments, variables and logs are then gone.
+   */
+  is_deleted: boolean;
   advice: Advice[];
   pauses: Pause[];
   /**
@@ -1029,6 +1037,10 @@ export interface ErrorGroup {
    */
   task_id: string;
   /**
+   * Which of its run's calls of that function this task was, from 1. Null for a nested task.
+   */
+  position: number | null;
+  /**
    * That of the first task, like `frames` and `variables`.
    */
   traceback: string;
@@ -1065,7 +1077,7 @@ export interface TaskLog {
    */
   note: string;
   /**
-   * Where all of `out` and of `err` is, relative to the dashboard.
+   * Where all of `out` and of `err` is, masked, relative to the dashboard.
    */
   downloads: {
     [k: string]: string;

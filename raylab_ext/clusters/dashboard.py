@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import aiohttp
 
 from ..model.errors import RayLabError
+from ..worker.masking import mask
 from .connectivity import describe
 
 Row = dict[str, Any]
@@ -78,6 +79,9 @@ class Dashboard:
             ]
         answer = (await self.json(f"/api/v0/{kind}", params=query))["data"]["result"]
         rows = answer["result"]
+        for row in rows if kind == "tasks" else ():
+            if row["name"] != row["func_or_class_name"]:  # It may be made of the task's arguments.
+                row["name"] = mask(row["name"])
         # These totals include tasks that Ray has forgotten, and workers that the GCS filtered out.
         has_total = kind not in ("tasks", "workers")
         is_cut = has_total and answer["num_after_truncation"] < answer["total"]
@@ -103,7 +107,8 @@ class Dashboard:
             async for chunk in response.content.iter_any():
                 tail = (tail + chunk)[-_LONGEST_LOG - 1 :]
         if is_cut := len(tail) > _LONGEST_LOG:
-            tail = tail.partition(b"\n")[2] or tail
+            # In one endless line, the first word may be the rest of a secret.
+            tail = tail.partition(b"\n")[2] or tail.partition(b" ")[2] or tail
         return tail.decode(errors="replace"), is_cut
 
     async def text(self, path: str, **query: str | int) -> str:
@@ -185,4 +190,4 @@ async def _reason(response: aiohttp.ClientResponse) -> str:
     text = text.strip(". \n")
     if text.startswith("Traceback"):
         text = text.rpartition("\n")[2]
-    return " ".join(text.split())[:_LONGEST_REASON] or response.reason or "no reason"
+    return " ".join(mask(text).split())[:_LONGEST_REASON] or response.reason or "no reason"

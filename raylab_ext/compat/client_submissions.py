@@ -9,6 +9,7 @@ from cachetools import FIFOCache
 from ray.util.client import common
 
 from ..model.work import Spec, is_helper
+from ..worker import masking
 from ..worker.short_form import describe_arguments
 from .patches import Patches, optional
 from .submissions import FEATURE, Listener, library_of, spec_of, task_id
@@ -27,8 +28,12 @@ def watch(patches: Patches, listener: Listener) -> None:
         options: dict[str, Any] = {}
         if isinstance(stub, common.OptionWrapper):
             options, stub = stub._options or {}, stub._remote_stub
-        parameters = getattr(getattr(stub, "_signature", None), "parameters", {})
-        arguments = describe_arguments(parameters.values(), args, kwargs)
+        is_class = isinstance(stub, common.ClientActorClass)
+        signature = getattr(stub, "_init_signature" if is_class else "_signature", None)
+        masking.learn(options.items())
+        arguments = describe_arguments(getattr(signature, "parameters", {}).values(), args, kwargs)
+        if options.get("name"):  # It may be made of the arguments.
+            options = {**options, "name": masking.mask(options["name"])}
         if isinstance(stub, common.ClientRemoteMethod):
             actor = stub._actor_handle.actor_ref
 
@@ -43,7 +48,7 @@ def watch(patches: Patches, listener: Listener) -> None:
             announce(listener, describe_call, result, values, arguments)
             return
         name, options = stub._name, {**(stub._options or {}), **options}
-        if isinstance(stub, common.ClientActorClass):
+        if is_class:
 
             def on_created() -> None:
                 actor_id = result.actor_ref.hex()

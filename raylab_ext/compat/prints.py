@@ -1,4 +1,4 @@
-"""Intercept what workers print, on its way to the driver's output."""
+"""Intercept what workers print, on its way to the driver's output, and mask its secrets."""
 
 import io
 import json
@@ -11,6 +11,7 @@ import ray
 
 from ..worker import log_monitor
 from ..worker.log_monitor import TASK_SEPARATOR, UNFINISHED
+from ..worker.masking import mask_printed
 from . import client
 from .patches import Patches, optional
 
@@ -153,6 +154,7 @@ def _reroute_client(patches: Patches, router: Router) -> None:
     def make(original: Any) -> Any:
         def stdstream(self: object, level: int, msg: str) -> None:
             with optional(FEATURE):
+                msg = mask_printed(msg)
                 if router.takes_lines and (found := _PREFIX.match(msg)):
                     prefix, name, pid, host = found[0], *found.groups("")
                     lines = [line.removeprefix(prefix) for line in msg.split("\n")[:-1]]
@@ -172,7 +174,7 @@ def _is_of_worker(data: dict[str, Any]) -> bool:
 
 
 def _named(data: dict[str, Any], name: str) -> dict[str, Any]:
-    return {**data, "task_name": name, "actor_name": None}
+    return {**data, "task_name": mask_printed(name), "actor_name": None}
 
 
 def _batch(data: dict[str, Any], prefix: Callable[[str], str | None]) -> Batch:
@@ -185,6 +187,6 @@ def _batch(data: dict[str, Any], prefix: Callable[[str], str | None]) -> Batch:
         task_name=marked[1] if marked else name,
         actor_name=data.get("actor_name") or "",
         marker=marked[2] if marked else None,
-        lines=list(data["lines"]),
+        lines=mask_printed("\n".join(data["lines"])).split("\n") if data["lines"] else [],
         prefix=prefix,
     )

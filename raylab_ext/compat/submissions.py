@@ -11,6 +11,7 @@ from ray.util.placement_group import PlacementGroup
 
 from ..model.wire import WorkloadKind
 from ..model.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Packages, Spec, is_helper
+from ..worker.masking import mask
 from ..worker.short_form import describe_submission
 from .patches import Patches, optional, warn_once
 
@@ -59,6 +60,11 @@ def watch(patches: Patches, listener: Listener) -> None:
                 try:
                     spec = describe(self, positional, options)
                     if not is_helper(spec.function):
+                        text = (
+                            "" if spec.library else describe_submission(self, positional, options)
+                        )
+                        if spec.name != spec.function:  # It may be made of the arguments.
+                            spec = spec._replace(name=mask(spec.name))
                         ref = result[0] if type(result) is list else result
                         is_stream = type(ref) is not ray.ObjectRef
                         if is_stream:
@@ -70,7 +76,7 @@ def watch(patches: Patches, listener: Listener) -> None:
                             ref,
                             _dependencies(options),
                             is_stream,
-                            "" if spec.library else describe_submission(self, positional, options),
+                            text,
                         )
                 except Exception as error:  # noqa: BLE001 - `optional` is too slow for this path
                     warn_once(FEATURE, error)
@@ -86,6 +92,8 @@ def watch(patches: Patches, listener: Listener) -> None:
             with optional(FEATURE):
                 name = self.__ray_metadata__.class_name
                 if not is_helper(name):
+                    # A constructor's arguments are not kept, but its errors may repeat them.
+                    describe_submission(self, positional, options)
                     module = handle._ray_actor_creation_function_descriptor.module_name
                     spec = spec_of(name, name, options, library_of(module))
                     listener.actor(listener.execution(), spec, handle._actor_id.hex())

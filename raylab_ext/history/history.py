@@ -19,6 +19,7 @@ from pydantic import BaseModel
 
 from ..model.errors import RayLabError, to_problem
 from ..model.history import RunDetails, as_cut_off
+from ..model.user_text import learn_from, masked
 from ..model.wire import HistoryPage, Problem, SavedRun
 from .store import Query, Row, Store
 
@@ -29,6 +30,7 @@ HEARTBEAT = 30
 _SILENCE_LIMIT = 5 * HEARTBEAT
 _PRUNE_INTERVAL = 60
 _REMEMBERED_DELETIONS = 10_000
+_REMEMBERED_SEARCHES = 1000
 _DAY = 24 * 3600
 _CUT_OFF = "The Jupyter server, or the script, was ended abruptly."
 
@@ -52,6 +54,7 @@ class History:
         self._thread = ThreadPoolExecutor(1, "raylab-history")
         self._owner = _owner_name(psutil.Process())
         self._deleted = LRUCache[str, bool](_REMEMBERED_DELETIONS)
+        self._searched = LRUCache[str, bool](_REMEMBERED_SEARCHES)
         self._problem: Problem | None = None
         self._has_warned = False
         self._next_pruning = 0.0
@@ -114,8 +117,9 @@ class History:
             if not found or found[0].saved_at < self._oldest:
                 raise RayLabError("not_found", "No running cluster has that run, nor the history.")
             row, text = found
-            details = RunDetails.model_validate(json.loads(text or "{}"))
-            if self._to_run(row).lost:
+            run = self._to_run(row)
+            details = RunDetails.model_validate(masked(json.loads(text or "{}")))
+            if run.lost:
                 details.end_unfinished()
             return details
 
@@ -132,6 +136,9 @@ class History:
         count = await self._submit(delete)
         self._changed()
         return count
+
+    def is_deleted(self, id_: str) -> bool:
+        return id_ in self._deleted
 
     async def follow_rename(self, old_path: str, new_path: str) -> None:
         try:
@@ -161,7 +168,14 @@ class History:
             self._store.prune(self._oldest)
 
     def _to_run(self, row: Row) -> SavedRun:
-        run = SavedRun.model_validate(json.loads(row.record))
+        record = json.loads(row.record)
+        # RayLab 0.2 had no such field, and masked nothing. A string in the run's code, or in its
+        # log, may be known as a secret only from the name of the parameter that it was given to.
+        if "is_deleted" not in record and row.id not in self._searched:
+            found = self._store.get(row.id)
+            learn_from([record, json.loads((found and found[1]) or "{}")])
+            self._searched[row.id] = True
+        run = SavedRun.model_validate(masked(record))
         run.saved_at, run.path = row.saved_at, row.location
         if self._root and Path(row.location).is_relative_to(self._root):
             run.path = Path(row.location).relative_to(self._root).as_posix()
@@ -180,7 +194,7 @@ class History:
 
 def _to_json(record: BaseModel) -> str:
     # Pydantic's own encoder rejects the surrogates in undecodable file names.
-    return json.dumps(record.model_dump(), separators=(",", ":"))
+    return json.dumps(masked(record.model_dump()), separators=(",", ":"))
 
 
 def _owner_name(process: psutil.Process) -> str:

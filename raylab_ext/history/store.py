@@ -59,6 +59,7 @@ class Query(NamedTuple):
     """Whether to list only the latest run of each cell."""
     offset: int = 0
     limit: int = 100
+    id: str | None = None
 
 
 class Store:
@@ -99,6 +100,8 @@ class Store:
             values["location"] = os.fsencode(query.location)
         if query.cell_id is not None:
             conditions.append("cell_id = :cell_id")
+        if query.id is not None:
+            conditions.append("id = :id")
         # With `max`, SQLite takes the other columns from the row that has the maximum.
         start, grouping = "started_at", ""
         if query.latest_only:
@@ -122,11 +125,12 @@ class Store:
             return None
 
     def delete(self, *, id_: str | None = None, location: str | None = None) -> Sequence[str]:
-        """Delete one run, one notebook's runs, or all. Returns their ids."""
+        """Delete one run, one notebook's runs, or all. Returns their ids, the latest last."""
         where = "WHERE coalesce(id = :id, 1) AND coalesce(location = :location, 1)"
         values = {"id": id_, "location": None if location is None else os.fsencode(location)}
         with self._transaction() as db:
-            ids = [found for (found,) in db.execute(f"SELECT id FROM runs {where}", values)]
+            select = f"SELECT id FROM runs {where} ORDER BY saved_at"
+            ids = [found for (found,) in db.execute(select, values)]
             db.execute(f"DELETE FROM runs {where}", values)
             return ids
 

@@ -1,6 +1,7 @@
 """Submit a cell or a script as a Ray job, and show its log."""
 
 import argparse
+import json
 import os
 import platform
 import sys
@@ -8,15 +9,19 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
+from ..compat import setup_hook
 from ..model.errors import RayLabError
-from ..model.jobs import KernelPython, Submission
+from ..model.jobs import ARGUMENT_PREFIX, KernelPython, Submission
 from ..model.wire import CellRef, Cluster, Job
+from ..worker import masking
 from . import packaging
 from .output import display
+from .secret_variables import secret_variables
 from .session import Session
-from .tracking.executions import cell_source
+from .tracking.executions import cell_source, shown_source
 
 _CELL_FILE = "raylab_cell.py"
+_HOOK_MODULE = "_raylab_setup_hook"
 
 
 def run_cell(session: Session, options: argparse.Namespace, cell: CellRef, code: str) -> None:
@@ -83,9 +88,14 @@ def _submit(
     arguments: list[str],
     output: display.UpdatingOutput,
 ) -> tuple[Cluster, Job]:
+    source = cell_source()
+    arguments, variables, secrets = _withhold_secrets(arguments, options)
     with tempfile.TemporaryDirectory() as scratch:
         try:
             files, entry = _files(options.working_dir, script)
+            if secrets:
+                (values := Path(scratch, setup_hook.VALUES_FILE)).write_text(json.dumps(secrets))
+                files |= {values.name: values, f"{_HOOK_MODULE}.py": Path(setup_hook.__file__)}
             package = packaging.write_package(files, Path(scratch))
             if warning := packaging.size_warning(files, package):
                 print(f"[RayLab] {warning}", file=sys.stderr, flush=True)
@@ -105,13 +115,37 @@ def _submit(
             ),
             arguments=[f"./{entry}" if entry[0] == "-" else entry, *arguments],
             package=str(package),
-            source=cell_source(),
+            source=shown_source(source),
             gpus=options.gpus,
             cpus=options.cpus,
             packages=options.pip,
-            variables=dict(options.env),
+            variables=variables,
         )
         return cluster, session.submit_job(cluster, submission)
+
+
+def _withhold_secrets(
+    arguments: list[str], options: argparse.Namespace
+) -> tuple[list[str], dict[str, str], dict[str, str]]:
+    """Returns the arguments and the variables for Ray's record of the job, and the secrets.
+
+    An argument with a secret becomes a variable, which the job's shell expands.
+    """
+    variables = dict(options.env)
+    secrets = secret_variables(variables, options.pip)
+    flags = [flag if flag.startswith("--") else "" for flag in ["", *arguments]]
+    masking.learn(zip(flags, arguments, strict=False))
+    shown = []
+    for number, (flag, argument) in enumerate(zip(flags, arguments, strict=False)):
+        if masking.has_secret("" if argument.startswith("--") else flag, argument):
+            secrets[name := f"{ARGUMENT_PREFIX}{number}"] = argument
+            shown.append(f"${name}")
+        else:
+            shown.append(argument)
+    if secrets:
+        variables |= dict.fromkeys(secrets, setup_hook.PLACEHOLDER)
+        variables[setup_hook.HOOK_VARIABLE] = f"{_HOOK_MODULE}.set_from_file"
+    return shown, variables, secrets
 
 
 def _files(working_dir: str | None, script: Path) -> tuple[dict[str, Path], str]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ray import exceptions
 
 from ..model.failures import Failure
+from ..worker.masking import mask
 
 # Ray Data raises an error of its own from the user's, and that one says nothing more.
 _CHAINED = "\nThe above exception was the direct cause"
@@ -29,7 +30,7 @@ class ErrorText(NamedTuple):
 
 def describe(error: BaseException) -> ErrorText:
     kind = next((kind for type_, kind in _KINDS.items() if isinstance(error, type_)), None)
-    text = str(error)
+    text = mask(str(error))
     if not kind and text.startswith("Traceback "):  # Tune wraps a traceback in an error of its own.
         return describe_text(text)
     if not kind:

@@ -16,6 +16,7 @@ from ..compat.patches import optional
 from ..model.curves import MAX_POINTS, History, as_number
 from ..model.wire import Curve, TaskState
 from ..model.work import PartReport, WorkloadReport
+from ..worker import masking
 from .base import Host, TrackedWorkload
 from .errors import ErrorText, describe, describe_text
 
@@ -23,6 +24,8 @@ MAX_TRIALS = 100
 """At most this many trials are listed."""
 _MAX_PARAMETERS = 30
 _MAX_TEXT = 100
+_REPR = reprlib.Repr()
+_REPR.maxstring = _REPR.maxother = 10_000  # A secret that is cut in half is not recognised.
 _MAX_CURVES = 8
 _POINTS_BUDGET = 5000
 """The curves of all trials share this many points, but each has at least `_MIN_POINTS`."""
@@ -247,7 +250,11 @@ def _flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[st
 def _parameters(trial: Any) -> dict[str, bool | int | float | str | None]:
     """The searched parameters come first, since they tell the trials apart."""
     items = sorted(_flattened(trial.config), key=lambda item: item[0] not in trial.evaluated_params)
-    return {name: _plain(value) for name, value in items[:_MAX_PARAMETERS]}
+    masking.learn(items)
+    return {
+        name: masking.MASK if masking.is_secret(name, value) else _plain(value)
+        for name, value in items[:_MAX_PARAMETERS]
+    }
 
 
 def _plain(value: Any) -> bool | int | float | str | None:
@@ -258,7 +265,7 @@ def _plain(value: Any) -> bool | int | float | str | None:
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     text = value if isinstance(value, str) else getattr(value, "__name__", None)
-    text = text if isinstance(text, str) else reprlib.repr(value)
+    text = masking.mask(text if isinstance(text, str) else _REPR.repr(value))
     return text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT - 1]}…"
 
 

@@ -127,6 +127,12 @@ class ReportWork(Message[None]):
     report: Report
 
 
+class AddSecret(Message[None]):
+    """A value to mask in what the service reads from Ray. It is kept only in memory."""
+
+    value: str
+
+
 class GetStatus(Message[Update]):
     """Read the clusters and the queue."""
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from ..worker.masking import mask
 from . import wording
 from .facts import FailureCause, FailureEvent, GpuProblem
 from .wire import Record
@@ -56,6 +57,10 @@ class Failure:
     kind: str
     """The name of Ray's `ErrorType`."""
     text: str
+    """What Ray reports, which is masked here before anything is cut from it."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", mask(_ANSI.sub("", self.text)))
 
     @property
     def facts(self) -> FailureCause:
@@ -88,7 +93,7 @@ class Failure:
 
     @property
     def traceback(self) -> str:
-        text = _ANSI.sub("", self.text).strip()
+        text = self.text.strip()
         if self._event == "constructor_raised":
             # The text before this phrase repeats the same error inside Ray's own frames.
             text = text[text.rindex(_IN_CONSTRUCTOR) :]
@@ -124,7 +129,7 @@ class Failure:
 
     @property
     def _exception_line(self) -> str:
-        text = _ANSI.sub("", self.text)
+        text = self.text
         # The exception's line is the first unindented one after the last frame.
         found = _EXCEPTION_LINE.search(text, max(text.rfind('\n  File "'), text.find("\n"), 0))
         return found[0][:200] if found else ""

@@ -3,6 +3,9 @@
 from .wire import CellRef, Record
 from .work import Demand
 
+ARGUMENT_PREFIX = "RAYLAB_ARGUMENT_"
+"""The argument `$RAYLAB_ARGUMENT_2` stands for a secret one, which is in that variable."""
+
 
 class KernelPython(Record):
     """The Python of the kernel that submits a job. A job on this machine runs in it."""

@@ -1,4 +1,14 @@
-"""Make a log read as it would in a terminal."""
+"""Make a log read as it would in a terminal, and say where all of it is."""
+
+from collections.abc import Mapping
+from urllib.parse import urlencode
+
+MASKED = "masked"
+"""With this parameter, which Ray ignores, the dashboard's proxy masks the log that it passes on."""
+
+
+def download_path(query: Mapping[str, object]) -> str:
+    return f"api/v0/logs/file?{urlencode({**query, 'lines': -1, MASKED: 1})}"
 
 
 def drop_overwritten(text: str) -> str:

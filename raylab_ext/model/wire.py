@@ -439,6 +439,8 @@ class Cell(CellRef, Progress):
     ended_at: float | None
     """When the latest run's last task ended."""
     expected_end: float | None
+    is_deleted: bool = False
+    """Whether it was deleted from the history. Its arguments, variables and logs are then gone."""
     advice: list[Advice] = []
     pauses: list[Pause] = []
     partial: str | None
@@ -578,6 +580,8 @@ class ErrorGroup(Record):
     count: int
     task_id: str
     """The first task that failed this way."""
+    position: int | None = None
+    """Which of its run's calls of that function this task was, from 1. Null for a nested task."""
     traceback: str
     """That of the first task, like `frames` and `variables`."""
     hint: str
@@ -601,7 +605,7 @@ class TaskLog(Record):
     note: str = ""
     """What it has besides that task's lines, if anything."""
     downloads: dict[str, str] = {}
-    """Where all of `out` and of `err` is, relative to the dashboard."""
+    """Where all of `out` and of `err` is, masked, relative to the dashboard."""
 
 
 class ThreadStack(Record):

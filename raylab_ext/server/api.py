@@ -8,7 +8,9 @@ from tornado.web import authenticated
 
 from ..clusters.registry import provider_for
 from ..hardware.detect import detect
+from ..model.history import run_id_of
 from ..model.plan import Settings
+from ..model.user_text import DELETED
 from ..model.wire import CancelRequest, InitRequest, ReleaseRequest, ScaleRequest, Selection
 from ..service.catalog import list_profiles
 from ..service.doctor import run_checks
@@ -101,14 +103,17 @@ class JobsHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self, cluster_id: str) -> None:
-        self.answer({"jobs": await self.jobs(cluster_id).list()})
+        jobs = await self.jobs(cluster_id).list()
+        self.answer({"jobs": list(map(self.service.overview.shown_job, jobs))})
 
 
 class JobLogHandler(JsonHandler):
     @authenticated
     @authorized
     async def get(self, cluster_id: str, job_id: str) -> None:
-        self.answer({"log": await self.jobs(cluster_id).log(job_id)})
+        jobs = self.jobs(cluster_id)
+        is_deleted = self.service.history.is_deleted(run_id_of(await jobs.get(job_id)))
+        self.answer({"log": DELETED if is_deleted else await jobs.log(job_id)})
 
 
 class JobStopHandler(JsonHandler):

@@ -5,6 +5,7 @@ each request, and Jupyter's credentials are removed from it.
 """
 
 import asyncio
+import codecs
 import json
 from contextlib import suppress
 from typing import Any
@@ -20,9 +21,13 @@ from yarl import URL
 from ..clusters.dashboard import Dashboard
 from ..clusters.registry import provider_for
 from ..model.errors import RayLabError
+from ..model.log_text import MASKED
+from ..worker.masking import MaskedStream
 from . import forwarding
 from .base import RayLabHandler, status_of
 from .error_page import error_page
+
+_DOWNLOAD_TIMEOUT = 24 * 3600
 
 
 class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
@@ -76,6 +81,9 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
                 raise RayLabError("forbidden", "Jupyter's login already admits you to Ray.")
             case "/api/authentication_mode":  # Otherwise the dashboard would ask for a token.
                 await self.finish({"authentication_mode": "disabled"})
+                return
+            case "/api/v0/logs/file" if MASKED in self.request.query_arguments and self.is_read:
+                await self._send_masked_log(dashboard, path + query)
                 return
             case "/api/jobs":
                 is_submission = self.request.method == "POST"
@@ -153,6 +161,31 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
                 async for chunk in response.content.iter_any():
                     self.write(chunk)
                     await self.flush()  # Reading waits for writing, so memory stays constant.
+
+    async def _send_masked_log(self, dashboard: Dashboard, path: str) -> None:
+        """RayLab's own downloads are masked. Bytes that are not UTF-8 pass as they are."""
+        decoder, stream = codecs.getincrementaldecoder("utf-8")("surrogateescape"), MaskedStream()
+
+        async def send(piece: str) -> None:
+            text = await asyncio.to_thread(stream.feed, piece)
+            self.write(text.encode(errors="surrogateescape"))
+            await self.flush()
+
+        try:
+            async with dashboard.request("GET", path, timeout=_DOWNLOAD_TIMEOUT) as response:
+                self.set_header("Content-Type", "text/plain; charset=utf-8")
+                if disposition := response.headers.get("Content-Disposition"):
+                    self.set_header("Content-Disposition", disposition)
+                with suppress(StreamClosedError):
+                    async for chunk in response.content.iter_any():
+                        if piece := decoder.decode(chunk):
+                            await send(piece)
+                    await send(decoder.decode(b"", final=True))
+                    await send("")
+        except RayLabError:
+            if not self._headers_written:
+                raise
+            self.detach().close()  # The download is then seen to fail.
 
     async def _open_socket(self, dashboard: Dashboard, url: URL) -> None:
         if "Origin" in self.request.headers and not self.check_origin():

@@ -1,5 +1,7 @@
 """The REST routes of one run's details, of the debugger and of the history."""
 
+import asyncio
+
 from jupyter_server.auth.decorator import authorized
 from pydantic import BaseModel, Field
 from tornado.web import authenticated
@@ -8,6 +10,7 @@ from ..history.store import Query
 from ..link.messages import EnterCommand, ReadPrompt
 from ..model.errors import RayLabError
 from ..model.history import RunDetails
+from ..model.user_text import DELETED, masked, without_values
 from ..model.wire import PromptRequest, TaskState
 from ..service.cluster_services import ClusterServices
 from ..watching.details import PAGE_LIMIT
@@ -55,6 +58,7 @@ class PromptQuery(BaseModel):
 class HistoryQuery(BaseModel):
     path: str | None = None
     cell_id: str | None = None
+    run: str | None = None
     latest: bool = False
     offset: int = Field(0, ge=0, le=2**31)
     limit: int = Field(100, ge=1, le=1000)
@@ -78,6 +82,10 @@ class RunHandler(JsonHandler):
         await self.service.overview.refresh()
         return self.service.find_scope(query.kernel_id, query.cell_id, query.run)
 
+    async def answer_live(self, services: ClusterServices, scope: Scope, content: object) -> None:
+        show = without_values if self.service.is_deleted(services, scope) else masked
+        self.answer(await asyncio.to_thread(show, content))
+
 
 class TasksHandler(RunHandler):
     @authenticated
@@ -89,7 +97,7 @@ class TasksHandler(RunHandler):
                 self.answer(saved.page(query.state, query.offset, query.limit))
             case services, scope:
                 page = await services.details.tasks(scope, query.state, query.offset, query.limit)
-                self.answer(page)
+                await self.answer_live(services, scope, page)
 
 
 class TimelineHandler(RunHandler):
@@ -100,7 +108,7 @@ class TimelineHandler(RunHandler):
             case RunDetails() as saved:
                 self.answer(saved.timeline)
             case services, scope:
-                self.answer(await services.details.timeline(scope))
+                await self.answer_live(services, scope, await services.details.timeline(scope))
 
 
 class ErrorsHandler(RunHandler):
@@ -110,12 +118,13 @@ class ErrorsHandler(RunHandler):
         query = self.query(ErrorsQuery)
         match await self.find(query):
             case RunDetails() as saved:
-                groups = saved.errors_of(query.task_id)
+                self.answer({"errors": saved.errors_of(query.task_id)})
+                return
             case services, scope if query.task_id:
                 groups = await services.errors.of_task(scope, query.task_id)
             case services, scope:
                 groups = await services.errors.of_run(scope, services.reader.application_records())
-        self.answer({"errors": groups})
+        await self.answer_live(services, scope, {"errors": groups})
 
 
 class LogHandler(RunHandler):
@@ -131,6 +140,8 @@ class LogHandler(RunHandler):
                 self.answer(found.log(query.task_id))
                 return
             services = found[0]
+            if self.service.is_deleted(*found):
+                raise RayLabError("not_found", DELETED)
         if query.task_id is None:
             raise RayLabError("bad_request", "The request names no task.", "Give task_id.")
         self.answer(await read_log(services.dashboard, query.task_id, query.attempt))
@@ -163,7 +174,7 @@ class PromptHandler(JsonHandler):
     async def get(self) -> None:
         query = self.query(PromptQuery)
         _, kernel = self.service.find_kernel(query.kernel_id)
-        self.answer(await kernel.ask(ReadPrompt(pause_id=query.pause)))
+        self.answer(masked(await kernel.ask(ReadPrompt(pause_id=query.pause))))
 
     @authenticated
     @authorized(action="execute")  # type: ignore[untyped-decorator]
@@ -181,7 +192,7 @@ class HistoryHandler(JsonHandler):
     async def get(self) -> None:
         query = self.query(HistoryQuery)
         wanted = Query(
-            self._location(query), query.cell_id, query.latest, query.offset, query.limit
+            self._location(query), query.cell_id, query.latest, query.offset, query.limit, query.run
         )
         self.answer(await self.service.history.list(wanted))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..clusters.provider import Provider
-from ..model.jobs import Submission
+from ..model.jobs import ARGUMENT_PREFIX, Submission
 from ..worker import __file__ as _worker_package
 
 _PAUSE = "sleep 0.5"
@@ -36,7 +36,13 @@ def plan_launch(submission: Submission, provider: Provider) -> Launch:
         commands = [["python", *submission.arguments]]
     else:
         commands = [["python" if provider.is_remote else kernel.executable, *submission.arguments]]
-    return Launch(" && ".join([_PAUSE, *map(shlex.join, commands)]), environment)
+    lines = [" ".join(_quoted(word, submission) for word in command) for command in commands]
+    return Launch(" && ".join([_PAUSE, *lines]), environment)
+
+
+def _quoted(word: str, submission: Submission) -> str:
+    is_withheld = word.startswith(f"${ARGUMENT_PREFIX}") and word[1:] in submission.variables
+    return f'"{word}"' if is_withheld else shlex.quote(word)
 
 
 def _use_kernels_python(

@@ -4,6 +4,7 @@ This reads the log's file. Ray's own way to follow a job fails on bytes that are
 turns each update of a progress bar into a line.
 """
 
+import asyncio
 import codecs
 
 import click
@@ -11,6 +12,7 @@ import click
 from ..clusters.dashboard import Dashboard, Row
 from ..compat.jobs import log_file_of
 from ..model.log_text import as_displayed, drop_overwritten
+from ..worker.masking import MaskedStream, mask
 
 _PANEL_LINES = 1000
 _CELL_LINES = 2000
@@ -26,7 +28,7 @@ async def read_end(dashboard: Dashboard, job: Row, lines: int = _PANEL_LINES) ->
     if not job["driver_node_id"]:
         return ""  # It has not started.
     text, _ = await dashboard.log(**log_file_of(job), lines=lines)
-    return as_displayed(click.unstyle(text))[-_MOST_CHARACTERS:]
+    return (await asyncio.to_thread(mask, as_displayed(click.unstyle(text))))[-_MOST_CHARACTERS:]
 
 
 class CellLog:
@@ -35,6 +37,7 @@ class CellLog:
     def __init__(self, dashboard: Dashboard) -> None:
         self._dashboard = dashboard
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._stream = MaskedStream()
         self._offset = 0
         self._shown = ""
         self._is_full = False
@@ -43,7 +46,8 @@ class CellLog:
         """What the cell should print next."""
         if self._is_full or not job["driver_node_id"]:
             return ""
-        text = drop_overwritten(self._decoder.decode(await self._read_new_bytes(job)))
+        piece = drop_overwritten(self._decoder.decode(await self._read_new_bytes(job)))
+        text = await asyncio.to_thread(self._stream.feed, piece)
         shown = drop_overwritten(self._shown + text)
         kept = "\n".join(shown[:_MOST_CHARACTERS].split("\n")[: _CELL_LINES + 1])
         self._shown = kept
@@ -56,7 +60,7 @@ class CellLog:
     async def read_rest(self, job: Row) -> str:
         """What the cell should print once the job has ended. A long log's error is at its end."""
         if not self._is_full:
-            return self._decoder.decode(b"", final=True)
+            return self._stream.feed("") + self._decoder.decode(b"", final=True)
         ending = await read_end(self._dashboard, job, _ENDING_LINES)
         return f"[RayLab] The log ends with:\n{ending[-_ENDING_CHARACTERS:]}"
 

@@ -11,8 +11,10 @@ from ..model.cells import build_runs
 from ..model.errors import RayLabError
 from ..model.kernel_work import KernelWork
 from ..model.plan import Settings
+from ..model.user_text import masked
 from ..model.wire import Cell, Cluster, ErrorGroup, HistoryPage, Job, Update
 from ..watching.kernel import AttachedKernel
+from ..worker import masking
 from .cluster_services import ClusterServices
 from .managed_cluster import ManagedCluster
 from .manager import ClusterManager
@@ -44,6 +46,7 @@ class KernelConnection:
         peer.handle(messages.Attached, self._attached)
         peer.handle(messages.Detached, self._detached)
         peer.handle(messages.ReportWork, self._report_work)
+        peer.handle(messages.AddSecret, self._add_secret)
         peer.handle(messages.GetStatus, self._get_status)
         peer.handle(messages.GetOwnRuns, self._get_own_runs)
         peer.handle(messages.GetOwnErrors, self._get_own_errors)
@@ -180,6 +183,9 @@ class KernelConnection:
                 cluster.services.note_use()
             self._overview.changes.announce()
 
+    async def _add_secret(self, message: messages.AddSecret) -> None:
+        masking.remember([message.value])
+
     async def _get_status(self, _: messages.GetStatus) -> Update:
         await self._overview.refresh()
         return self._overview.snapshot()
@@ -198,7 +204,8 @@ class KernelConnection:
         if not (scope := services.find_run(message.id)):
             return []
         applications, asks_ray = services.reader.application_records(), services.poller.has_answered
-        return await services.errors.of_run(scope, applications, asks_ray=asks_ray)
+        groups = await services.errors.of_run(scope, applications, asks_ray=asks_ray)
+        return [ErrorGroup.model_validate(group) for group in masked(groups)]
 
     async def _get_history(self, message: messages.GetHistory) -> HistoryPage:
         if (current := self._attachment()) and current[0].is_serving:

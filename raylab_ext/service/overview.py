@@ -5,12 +5,16 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from cachetools import LRUCache
+
 from ..history.history import History
 from ..link.messages import KernelIdentity, PanelChanged
 from ..model.blockers import merge_holders
 from ..model.cells import build_cells
 from ..model.diagnosis import ClusterSnapshot
+from ..model.history import run_id_of
 from ..model.kernel_work import KernelWork
+from ..model.user_text import without_values
 from ..model.wire import Cell, Cluster, Job, NodeUsage, Update
 from ..watching.kernel import AttachedKernel
 from .changes import Changes
@@ -22,6 +26,7 @@ NotebookPaths = Callable[[], Awaitable[dict[str, str | None]]]
 
 _MOST_DEPARTED = 20
 """How many departed kernels' unfinished work stays on show."""
+_MOST_DELETED = 5000
 _REQUEST_WATCH = 5
 """Seconds for which a request for the queue counts as watching."""
 
@@ -36,6 +41,8 @@ class Overview:
         self._manager = manager
         self._notebook_paths = notebook_paths
         self._departed: list[KernelWork] = []
+        self._deleted = LRUCache[str, tuple[Cell, Cell]](_MOST_DELETED)
+        """The cell of each deleted run, as it was built and as it is shown."""
         self._panels = 0
         self._request_timer: asyncio.TimerHandle | None = None
         self._cached: tuple[int, Update] | None = None
@@ -134,10 +141,27 @@ class Overview:
             selection=self._manager.selection,
             current=self._manager.current_id,
             nodes=nodes,
-            jobs=jobs,
+            jobs=list(map(self.shown_job, jobs)),
             history_version=self.history.version,
-            cells=cells,
+            cells=list(map(self._shown_cell, cells)),
         )
+
+    def _shown_cell(self, cell: Cell) -> Cell:
+        if self.history.is_deleted(cell.id):
+            # A cell that has not changed stays the same object, and is not sent again.
+            if self._deleted.get(cell.id, (None,))[0] is not cell:
+                shown = Cell.model_validate(without_values(cell) | {"is_deleted": True})
+                self._deleted[cell.id] = cell, shown
+            cell = self._deleted[cell.id][1]
+        if cell.earlier_runs:
+            earlier = list(map(self._shown_cell, cell.earlier_runs))
+            return cell.model_copy(update={"earlier_runs": earlier})
+        return cell
+
+    def shown_job(self, job: Job) -> Job:
+        """A job that was deleted from the history has no message and no log."""
+        is_deleted = self.history.is_deleted(run_id_of(job))
+        return job.model_copy(update={"message": "", "log_path": None}) if is_deleted else job
 
     def _count_panels(self, step: int) -> None:
         self._panels += step

@@ -12,6 +12,7 @@ from ..history.history import History, default_store
 from ..link.messages import Interpreter
 from ..link.peer import MAX_MESSAGE, Peer
 from ..model.errors import RayLabError
+from ..model.history import run_id_of
 from ..model.policy import Policy
 from ..model.wire import CancelRequest, CancelResult, ReleaseRequest, Selection
 from ..watching.kernel import AttachedKernel
@@ -133,6 +134,16 @@ class Service:
         if not kernel.job_id:
             raise RayLabError("not_found", "That kernel is still attaching.")
         return services, Scope(services.reader.nested_tasks(kernel), kernel, cell_id, None)
+
+    def is_deleted(self, services: ClusterServices, scope: Scope) -> bool:
+        """Whether a run or a job that a cluster still has was deleted from the history."""
+        listed, ids = services.reader.job_list, [run.id for run in scope.runs[-1:]]
+        ids += [
+            run_id_of(job)
+            for job in listed.jobs
+            if listed.driver_ids.get(job.id) == scope.tasks.job_id
+        ]
+        return any(map(self.history.is_deleted, ids))
 
     async def cancel(self, request: CancelRequest) -> CancelResult:
         services, scope = self.find_scope(request.kernel_id, request.cell_id, request.run)

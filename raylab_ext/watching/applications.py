@@ -8,6 +8,7 @@ from contextlib import suppress
 from ..clusters.dashboard import Dashboard, Row
 from ..model.errors import RayLabError
 from ..model.work import Application, Demand, Deployment
+from ..worker.masking import mask
 
 _INTERVAL = 1
 
@@ -48,7 +49,7 @@ def _application(row: Row) -> Application:
     return Application(
         name=row["name"],
         status=row["status"],
-        message=row["message"],
+        message=mask(row["message"]),
         route=row["route_prefix"],
         deployments=[_deployment(deployment) for deployment in row["deployments"].values()],
     )
@@ -60,7 +61,7 @@ def _deployment(row: Row) -> Deployment:
     return Deployment(
         name=row["name"],
         status=row["status"],
-        message=row["message"],
+        message=mask(row["message"]),
         demand=Demand(resources=resources),
         wanted=row["target_num_replicas"],
         running=sum(replica["state"] == "RUNNING" for replica in replicas),

@@ -6,14 +6,15 @@ import socket
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from urllib.parse import urlencode
 
 from pydantic import ValidationError
 
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
 from ..compat.jobs import log_file_of
+from ..model.log_text import download_path
 from ..model.wire import CellRef, Job
+from ..worker.masking import mask
 
 NAME_KEY, OWNER_KEY, CELL_KEY = "raylab_name", "raylab_owner", "raylab_cell"
 """The keys that RayLab adds to a job's metadata."""
@@ -123,11 +124,11 @@ class JobList:
         job = Job(
             id=row["submission_id"],
             cluster_id=self._cluster_id,
-            name=_metadata(row).get(NAME_KEY) or row["entrypoint"][:200],
+            name=_metadata(row).get(NAME_KEY) or mask(row["entrypoint"])[:200],
             cell=self._cell_of(row),
             state=row["status"].lower(),
             # Ray appends the end of the log to its message.
-            message=(row["message"] or "").partition(", last available logs")[0][:2000],
+            message=mask((row["message"] or "").partition(", last available logs")[0])[:2000],
             started_at=(row["start_time"] or 0) / 1000,
             ended_at=row["end_time"] and row["end_time"] / 1000,
             log_path=_log_path(row),
@@ -147,8 +148,7 @@ class JobList:
 def _log_path(row: Row) -> str | None:
     if not row["driver_node_id"]:
         return None
-    query = {**log_file_of(row), "lines": -1, "download_filename": f"{row['submission_id']}.log"}
-    return f"api/v0/logs/file?{urlencode(query)}"
+    return download_path({**log_file_of(row), "download_filename": f"{row['submission_id']}.log"})
 
 
 def _metadata(row: Row) -> dict[str, str]:

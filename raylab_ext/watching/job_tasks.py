@@ -1,6 +1,7 @@
 """One Ray job's tasks, as the State API lists them."""
 
 import asyncio
+import re
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -22,6 +23,7 @@ MAX_NAMES = 10
 MAX_DEPTH = 50
 _REMEMBERED = 50_000
 _SINGLE_LOOKUPS = 5
+_RAISED, _KEPT_OF_ERROR = "User exception:\n", 500
 _STATES: dict[str, TaskState] = {"RUNNING": "running", "FINISHED": "finished", "FAILED": "failed"}
 _CANCELLED = {"state": "FAILED", "error_type": "TASK_CANCELLED"}
 _UNFINISHED_STATES = (
@@ -192,5 +194,9 @@ def _attempt(row: Row) -> tuple[str, int]:
 
 
 def failure_of(row: Row) -> Failure:
-    failure = Failure(row["error_type"] or "", row["error_message"] or "")
+    text = row["error_message"] or ""
+    if len(text) - len(_RAISED) >= _KEPT_OF_ERROR and text.startswith(_RAISED):
+        # Ray has kept only the end, whose first word may be the rest of a secret.
+        text = _RAISED + re.sub(r"^\S+", "…", text.removeprefix(_RAISED))
+    failure = Failure(row["error_type"] or "", text)
     return failure.in_constructor() if is_constructor(row) else failure

@@ -1,14 +1,15 @@
 """Read what one task printed."""
 
+import asyncio
 from typing import Any
-from urllib.parse import urlencode
 
 from ..clusters.dashboard import Dashboard, Row
 from ..model.errors import RayLabError
-from ..model.log_text import as_displayed
+from ..model.log_text import as_displayed, download_path
 from ..model.wire import TaskLog
 from ..model.work import actor_created_by
 from ..worker.log_monitor import MARKER_START, without_markers
+from ..worker.masking import mask
 
 LOG_LINES = 10_000
 _SUFFIXES = ("out", "err")
@@ -79,8 +80,9 @@ async def _read(
             if not without_markers(f"{marker}\n"):  # RayLab's own markers are exact.
                 log.note = ""
         lines = as_displayed(without_markers(text)).removesuffix("\n").split("\n")
-        kept = [line for line in lines if not line.startswith(_MARKERS)][-limit:]
+        text = "\n".join(line for line in lines if not line.startswith(_MARKERS))
+        kept = (await asyncio.to_thread(mask, text)).split("\n")[-limit:]
         setattr(log, suffix, "\n".join(kept))
         log.truncated |= is_cut
-        log.downloads[suffix] = f"api/v0/logs/file?{urlencode({**query, 'lines': -1})}"
+        log.downloads[suffix] = download_path(query)
     return log

@@ -14,6 +14,7 @@ from ..model.errors import RayLabError
 from ..model.turns import in_turns
 from ..model.wire import Cell, CellRef, NodeUsage, OtherWork, Workload
 from ..model.work import Amounts, Node, Owner, creation_task_id, is_helper
+from ..worker.masking import mask
 from .applications import Applications
 from .concurrency import gather
 from .gpu_meter import GpuMeter
@@ -167,7 +168,7 @@ class ClusterReader:
         await self._refresh_job_list(live)
         attaching = {str(kernel.pid) for kernel in self._kernels if not kernel.job_id}
         scripts = {
-            row["job_id"]: row["entrypoint"][:200]
+            row["job_id"]: mask(row["entrypoint"])[:200]
             for row in job_list.drivers
             if row["job_id"] not in self.notebook_job_ids
             if row["driver_info"]["pid"] not in attaching

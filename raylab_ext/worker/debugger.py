@@ -14,8 +14,9 @@ from contextlib import suppress
 from types import FrameType
 from typing import IO, Any, cast
 
+from . import masking
 from .debugging import PAUSE, RESUME, STEP, commands_file, output_file
-from .short_form import is_internal
+from .short_form import is_internal, learn_variables
 from .task_events import TaskEventWriter
 
 _POLL_INTERVAL = 0.05
@@ -39,7 +40,8 @@ class _Terminal:
 
     def write(self, text: str) -> int:
         with self._output.open("a", encoding=self.encoding, errors="replace") as file:
-            return file.write(text)
+            file.write(masking.mask(text))
+        return len(text)
 
     def flush(self) -> None:
         pass
@@ -90,8 +92,8 @@ class Debugger(pdb.Pdb):
     def post_mortem(self, error: BaseException, frame: FrameType) -> None:
         """However this pause ends, the task then fails with its own exception."""
         self._stop_tracing()
-        line = traceback.format_exception_only(error)[0].strip().partition("\n")[0]
-        self._failure = line[:_MAX_ERROR], frame
+        text = masking.mask(traceback.format_exception_only(error)[0])
+        self._failure = text.strip().partition("\n")[0][:_MAX_ERROR], frame
         self.reset()
         with suppress(KeyboardInterrupt, asyncio.CancelledError):
             self.interaction(None, error.__traceback__)
@@ -149,10 +151,12 @@ class Debugger(pdb.Pdb):
 
     def _announce(self, stack: list[tuple[FrameType, int]], index: int) -> None:
         """Tell the driver where this is, and wait for the source of the code in its cells."""
+        learn_variables(frame for frame, _ in stack)
         frame, line = stack[index]
+        source = masking.mask_code(linecache.getline(frame.f_code.co_filename, line))
         facts = {
             "task_id": self._task_id,
-            "name": self._writer.latest_name,
+            "name": masking.mask(self._writer.latest_name),
             "pid": os.getpid(),
             "rank": int(rank) if (rank := os.environ.get("RANK", "")).isdigit() else None,
             "error": self._failure and self._failure[0],
@@ -160,7 +164,7 @@ class Debugger(pdb.Pdb):
                 "function": frame.f_code.co_name,
                 "file": frame.f_code.co_filename,
                 "line": line,
-                "source": linecache.getline(frame.f_code.co_filename, line).strip(),
+                "source": source.strip(),
             },
             "files": list({frame.f_code.co_filename for frame, _ in stack}),
         }

@@ -10,8 +10,9 @@ from itertools import islice
 from types import FrameType, ModuleType
 from typing import Any
 
+from . import masking
 from .debugging import Debugging
-from .short_form import is_internal, short
+from .short_form import is_internal, learn_variables, short_named
 from .task_events import FAILED, TaskEventWriter
 
 _MAX_VARIABLES = 30
@@ -56,12 +57,15 @@ class FailureReporter:
         frame = _failing_frame(error)
         if not (frame and isinstance(error, Exception)):
             return
+        learn_variables(frame for frame, _ in traceback.walk_tb(error.__traceback__))
         values = (item for item in frame.f_locals.items() if type(item[1]) is not ModuleType)
         variables = islice(values, _MAX_VARIABLES)
         facts = {
-            "traceback": "".join(traceback.format_exception(error))[-_MAX_TRACEBACK:],
+            "traceback": masking.mask("".join(traceback.format_exception(error)))[-_MAX_TRACEBACK:],
             "function": frame.f_code.co_name,
-            "variables": {str(name): short(value)[:_MAX_VALUE] for name, value in variables},
+            "variables": {
+                str(name): short_named(name, value)[:_MAX_VALUE] for name, value in variables
+            },
         }
         self._writer.append(f"{FAILED} {task_id} {json.dumps(facts)}")
         if not isinstance(error, RayError):  # Another task's failure has had its own pause.

@@ -15,9 +15,11 @@ import runpy
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from . import masking, secret_pipe
 from .debugging import Debugging
 from .failures import FailureReporter
 from .launcher import DIRECTORY_VARIABLE
@@ -48,6 +50,7 @@ def observe(directory: str, undo: ExitStack, *, marks_output: bool) -> None:
     _call_before(utils, "set_visible_accelerator_ids", note_assignment, undo)
     if marks_output:
         job_id = os.environ.get("RAY_JOB_ID", "")
+        masking.share_with(partial(secret_pipe.send, secret_pipe.pipe_path(directory, job_id)))
         writer = TaskEventWriter(events_file(directory, job_id), global_worker)
         _call_before(utils, "set_visible_accelerator_ids", writer.before_loading, undo)
         _call_before(Worker, "record_task_log_start", writer.before_task, undo)

@@ -35,7 +35,7 @@ def test_papermill_keeps_the_final_state_and_a_failure_that_nobody_read(tmp_path
     assert summary.data["text/plain"].startswith("parse: 2 finished, 1 failed · ")
     assert "As of" not in summary.data["text/plain"]
     assert [output.text for output in printed] == [
-        "[RayLab] parse(path=0) failed: ZeroDivisionError: division by zero\n"
+        "[RayLab] The 1st call of parse failed: ZeroDivisionError: division by zero\n"
         "  cell [1], line 7: return 1 / path\n"
     ]
     assert "RAY_DEBUG_POST_MORTEM" in refusal.evalue
@@ -73,6 +73,10 @@ def test_a_summary_gives_the_reason_and_a_script_is_told_despite_an_open_panel(s
             check=True,
         )
         panel.close()
-    for words in ("16 GPUs", "parse(path=0) failed: ZeroDivisionError", "1 failed, 1 cancelled"):
+    for words in (
+        "16 GPUs",
+        "The 2nd call of parse failed: ZeroDivisionError",
+        "1 failed, 1 cancelled",
+    ):
         assert words in ran.stderr
     assert server.get("history", path="script.py")["runs"][0]["state"] == "failed"

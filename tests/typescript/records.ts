@@ -27,6 +27,7 @@ export function cell(some: Partial<Cell> = {}): Cell {
     workloads: [],
     ranks: [],
     earlier_runs: [],
+    is_deleted: false,
     advice: [],
     pauses: [],
     kernel_id: 'k',

@@ -29,6 +29,8 @@ from ...link.messages import Attached, JoinReply, ReportWork, SaveRuns
 from ...model.address import Address
 from ...model.errors import RayLabError
 from ...model.work import Report
+from ...worker import masking
+from ...worker.secret_pipe import SecretPipe, pipe_path
 from ...worker.task_events import events_file
 from ..freshness.guard import OldCodeGuard
 from ..output.infeasible import InfeasibleWarner
@@ -45,7 +47,7 @@ from .identity import identity
 from .link_client import LinkClient
 from .options import copy_options
 from .preflight import plan_connection
-from .shipping import add_to_runtime_env
+from .shipping import add_to_runtime_env, withhold_secrets
 
 _REATTACH = "Run %ray_init, or ray.init(), to attach again."
 _SAVE_TIMEOUT = 4
@@ -111,8 +113,11 @@ class RayDriver:
             if connection.needs_uploads and "job_config" not in given:
                 scratch = Path(connecting.enter_context(tempfile.TemporaryDirectory()))
                 self.notes.append(add_to_runtime_env(given, scratch))
+            send_secrets = None if connection.worker_directory else withhold_secrets(given)
             call = partial(init, str(address), **given)
             self.ray_context = client.connect_with_retries(call) if address.is_client else call()
+            if send_secrets:
+                send_secrets()
         self._begin_watching()
 
     def adopt(self, ray_context: Any) -> None:
@@ -160,6 +165,7 @@ class RayDriver:
 
     def _begin_watching(self) -> None:
         patches, cluster, connection = self._patches, self._reply.cluster, self._reply.connection
+        masking.learn(self.options.items())
         patches.set(cluster_state, "declared", connection.addable)
         self._forced_shutdown = forced_shutdown.ForcedShutdown(patches)
         with optional("correct the dashboard link in Ray's own output"):
@@ -219,6 +225,9 @@ class RayDriver:
         events = None
         connection = self._reply.connection
         if (directory := connection.worker_directory) and not connection.node_address:
+            pipe = SecretPipe(pipe_path(directory, driver.job_id()))
+            self._patches.on_undo(pipe.close)
+            masking.receive_from(pipe.read)
             pauses = Pauses(directory, driver.job_id())
             events = TaskEvents(tracker, EventFile(events_file(directory, driver.job_id())), pauses)
             # With no server there is no strip, and so no prompt.

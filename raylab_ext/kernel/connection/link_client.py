@@ -12,11 +12,12 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ...link.messages import Message, Reply
+from ...link.messages import AddSecret, Message, Reply
 from ...link.peer import MAX_MESSAGE, Peer
 from ...model.environ import LINK_VARIABLE
 from ...model.errors import RayLabError
 from ...model.policy import Policy
+from ...worker import masking
 
 if TYPE_CHECKING:
     from ...service.service import Service
@@ -100,6 +101,7 @@ class LinkClient:
                 self._peer = Peer(*streams, "kernel")
                 self._add_handlers(self._peer)
                 self._tasks.append(asyncio.create_task(self._serve(self._peer)))
+                masking.share_with(lambda value: self.notify(AddSecret(value=value)))
             return self._peer
 
     async def _connect(self) -> socket.socket:

@@ -74,16 +74,30 @@ def pause_text(pause: Pause) -> str:
 
 
 def error_text(group: ErrorGroup) -> str:
-    """Names the first task that failed in this way, its error, and the line that raised it."""
+    """Names the first task that failed in this way, its error, and the line that raised it.
+
+    A cell's output is saved and shared, so the task's arguments are left out.
+    """
     tasks = ((task, message.text) for message in group.messages for task in message.tasks)
     first, cause = next((t for t in tasks if t[0].id == group.task_id), (None, group.cause))
-    name = f"{first.name}({first.arguments})" if first and first.arguments else group.function
+    name = group.function
+    if group.position and name:
+        name = f"The {_ordinal(group.position)} call of {name}"
+    elif first and first.is_nested and name:
+        name = f"A nested call of {name}"
     others = f", and {group.count - 1:,} more like it" if group.count > 1 else ""
-    lines = [f"{name} failed{others}: {cause}"]
+    lines = [f"{name or 'A task'} failed{others}: {cause}"]
     frames = [frame for frame in group.frames if not frame.is_internal]
     for frame in ([frame for frame in frames if frame.cell] or frames)[-1:]:
         lines.append(f"  {_place(frame)}{frame.source and f': {frame.source}'}")
     return "\n".join([*lines, f"  {group.hint}"] if group.hint else lines)
+
+
+def _ordinal(number: int) -> str:
+    suffix = (
+        "th" if 11 <= number % 100 <= 13 else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    )
+    return f"{number:,}{suffix}"
 
 
 def _place(frame: Frame) -> str:

@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from ...model.tracebacks import CellSource
 from ...model.wire import CellRef
+from ...worker.masking import mask_code
 from .executions import ipython
 
 
@@ -24,7 +25,9 @@ def cell_sources(files: Iterable[str]) -> dict[str, CellSource]:
             cell_id = getattr(shell, "_raylab_cell_ids", {}).get(count, "")
             sources[file] = CellSource(
                 cell=CellRef(kernel_id="", path="", cell_id=cell_id, execution_count=count),
-                lines=[line.rstrip("\n") for line in linecache.getlines(full_name)],
+                lines=mask_code("".join(linecache.getlines(full_name)))
+                .removesuffix("\n")
+                .split("\n"),
                 blank_lines=len(list(takewhile(lambda line: not line.strip(), raw.splitlines()))),
             )
     return sources

@@ -13,6 +13,7 @@ from typing import Any
 
 from ...compat.patches import Patches
 from ...model.wire import WorkloadKind
+from ...worker import masking
 
 _MAX_SOURCE = 10_000
 _serials = itertools.count(1)
@@ -25,6 +26,7 @@ class CellExecution:
     request: Any = None
     """The header of the execute request, or None if the front end would ignore late output."""
     source: str = ""
+    """The cell's code as it is. Only `shown_source` may leave this process."""
     serial: int = field(default_factory=lambda: next(_serials))
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     parent: "CellExecution | None" = None
@@ -65,10 +67,18 @@ def cell_number() -> int | None:
 
 
 def cell_source() -> str:
-    """The start of the running cell's code, or nothing outside a kernel."""
+    """The start of the running cell's code, or nothing outside a kernel. Its secrets are noted."""
     kernel = getattr(ipython(), "kernel", None)
     request = kernel.get_parent() if kernel else {}
-    return str(request.get("content", {}).get("code", ""))[:_MAX_SOURCE]
+    code = str(request.get("content", {}).get("code", ""))[: 2 * _MAX_SOURCE]
+    masking.learn_top_level()
+    masking.learn_code(code)
+    return code
+
+
+def shown_source(code: str) -> str:
+    """Call this late: a string in the code may turn out to be a secret once a task is given it."""
+    return masking.mask_code(code)[:_MAX_SOURCE]
 
 
 class CellExecutions:

@@ -31,7 +31,9 @@ class TaskListing:
             self._task,
             lambda index, failure: failure.hint(self._gpus(run.group(index).spec), simulated),
         )
-        for record in records if task_id else ():
+        positions = {self._task(index).id: run.position(index) for index in groups.first_tasks}
+        for record in records:
+            record.position = positions[record.task_id]
             record.task_id = task_id or record.task_id
         return records
 

@@ -23,7 +23,7 @@ from ...model.work import (
     Spec,
     WorkloadReport,
 )
-from .executions import CellExecution
+from .executions import CellExecution, shown_source
 
 STATES: tuple[TaskState, ...] = get_args(TaskState)
 WAITING, RUNNING, FINISHED, FAILED, CANCELLED = range(len(STATES))
@@ -166,6 +166,12 @@ class Run:
                 return offset // _ID_SIZE
         return None
 
+    def position(self, index: int) -> int:
+        """Which call of its function a task is, from 1."""
+        function, earlier = self.group(index).spec.function, self._group_of[:index]
+        same = (n for n, group in enumerate(self.groups) if group.spec.function == function)
+        return 1 + sum(map(earlier.count, same))
+
     def indices(self, states: Collection[int], offset: int, limit: int) -> tuple[list[int], int]:
         """Return one page of the indices of the tasks in those states, and their total number.
 
@@ -238,7 +244,7 @@ class Run:
             progress=self.progress,
             ranks=self.ranks,
             pauses=self.pauses,
-            source=self.execution.source,
+            source=shown_source(self.execution.source),
         )
 
     def _expected_end(self) -> float | None:

@@ -13,6 +13,7 @@ from ...compat.patches import optional
 from ...model.errors import RayLabError
 from ...model.failures import Capture
 from ...model.work import actor_created_by
+from ...worker import masking
 from ...worker.task_events import ALONE, CHILD, FAILED, START
 from .early_starts import EarlyStarts
 from .ledger import Ledger
@@ -95,6 +96,7 @@ class TaskEvents:
         self.pauses.close()
 
     def read(self, ledger: Ledger) -> None:
+        masking.catch_up()
         runs: dict[bytes, Run | None] = {}
         for line in self._file.read_new():
             with suppress(ValueError):  # A full disk cuts a line short.
