@@ -14,7 +14,7 @@ import raylab_ext as raylab
 run = partial(run, num_gpus=1)
 
 def is_warm():
-    return "torch" in sys.modules and is_forked()
+    return preloaded("torch")
 
 def fit(wrap=lambda model: model, workers=0):
     torch.manual_seed(0)

@@ -18,12 +18,9 @@ raylab_ext.ray_init("2xA10", simulate=True, num_cpus=4)
 import os, sys, time
 import ray, torch
 
-def preloaded(name="torch"):
-    return name in sys.modules
-
 def describe():
     import gc, logging, multiprocessing, signal, threading, warnings
-    was_preloaded = "torch" in sys.modules
+    was_preloaded, had_torch = preloaded(), "torch" in sys.modules
     import numpy, psutil, pyarrow, threadpoolctl, torch
     status = dict(line.split(":", 1) for line in open("/proc/self/status"))
     process = psutil.Process()
@@ -31,6 +28,7 @@ def describe():
     ignored = "RAYLAB_WARM_WORKERS", "_", "SHLVL", "PWD", "OLDPWD", "CUDA_VISIBLE_DEVICES"
     return was_preloaded, {
         "environ": {k: v for k, v in os.environ.items() if k not in ignored},
+        "had torch": had_torch,
         "cwd": os.getcwd(),
         "path": sys.path,
         "script": os.path.basename(sys.argv[0]),
@@ -63,7 +61,8 @@ UNSAFE = {
     "lightgbm": ("import ctypes\nctypes.CDLL('libcuda.so.1').cuInit(0)", "it initialises CUDA"),
     "diffusers": ("import socket\nkept = socket.socket()", "it keeps socket:"),
     "torchaudio": ("import os\nseen = os.getenv('CUDA_VISIBLE_DEVICES')", "which tasks set"),
-    "pytorch_lightning": ("import own_helper", "which is not an installed package"),
+    "scipy": ("import os\nrank = os.getenv('LOCAL_RANK')", "it reads LOCAL_RANK, which tasks set"),
+    "transformers": ("import own_helper", "which is not an installed package"),
 }
 
 
@@ -74,7 +73,6 @@ def packages(tmp_path_factory):
     sources = {name: source for name, (source, _) in UNSAFE.items()}
     sources["torchvision"] = "VERSION = 1"
     sources["datasets"] = "import os\nCACHE = os.getenv('DATA_CACHE')"
-    sources["lightning"] = "import os\nMODE = os.getenv('LIGHTNING_MODE')"
     sources["sklearn"] = "import random\ngenerator = random.Random()\nfixed = random.Random(1)"
     for name, source in sources.items():
         (directory / name).mkdir(parents=True)
@@ -114,9 +112,12 @@ def helpers(server, name):
     "options",
     [
         "",
-        "num_gpus=1, num_cpus=2",
-        "num_gpus=2, num_cpus=0.5, env={'OMP_NUM_THREADS': '2', 'OPENBLAS_NUM_THREADS': '1'}",
-        "env={'GREETING': '${HOME}/é'}, runtime_env={'working_dir': uploaded}",
+        "num_gpus=1, num_cpus=2, env={'GREETING': '${HOME}/é'}",
+        "env={'OMP_NUM_THREADS': ''}, runtime_env={'working_dir': uploaded}",
+        pytest.param(
+            "num_gpus=2, num_cpus=0.5, env={'OMP_NUM_THREADS': '2', 'OPENBLAS_NUM_THREADS': '1'}",
+            marks=pytest.mark.soak,
+        ),
     ],
 )
 def test_a_warm_worker_is_like_a_cold_one(kernel, server, options):
@@ -158,44 +159,27 @@ def threads():
     import torch
     return torch.get_num_threads()
 """)
-    assert kernel.value("[run(threads, num_cpus=2, cold=c) for c in (False, True)]") == [1, 1]
+    assert kernel.value("run(threads, num_cpus=2)") == 1
 
 
 def test_unsafe_modules_are_left_out_and_still_work(kernel, server):
     kernel.run(f"def use():\n    import {', '.join(UNSAFE)}\n    return torchaudio.seen")
     for name, (_, reason) in UNSAFE.items():
         until(partial(assert_logged, server, f"{name} is left out: .*{reason}"))
-    assert kernel.value(f"run(lambda: [n for n in {[*UNSAFE]} if n in sys.modules])") == []
+    assert kernel.value(f"run(lambda: [n for n in {[*UNSAFE]} if preloaded(n)])") == []
     assert kernel.value("run(use, num_gpus=2).count(',')") == 1
 
 
-def test_a_variable_that_a_task_sets_before_its_import(kernel):
-    kernel.run("def mode():\n    import lightning\n    return lightning.MODE")
-    until(lambda: kernel.value("run(preloaded, 'lightning')"))
-    # This leaves an idle worker that has the library. Each miss ends a worker that lacks it.
-    stay = "ray.get(ray.remote(preloaded).remote('lightning')) or run(int)"
-    until(lambda: kernel.value(stay))
-    kernel.run("""
-def set_mode():
-    os.environ["LIGHTNING_MODE"] = "fast"
-    import lightning
-    return lightning.MODE
-""")
-    assert kernel.value("run(set_mode)") == "fast"
-    assert kernel.value("run(mode, env={'LIGHTNING_MODE': 'slow'})") == "slow"
-
-
-def test_a_variable_whose_name_is_computed_is_told_and_then_followed(kernel):
+def test_a_library_in_python_is_imported_afresh_after_a_variable_is_set(kernel):
     kernel.run("""
 def cache(name):
+    was_preloaded = preloaded("datasets")
     os.environ[name] = "/here"
     import datasets
-    return datasets.CACHE
+    return was_preloaded, datasets.CACHE
 """)
     until(lambda: kernel.value("run(preloaded, 'datasets')"))
-    first = kernel.run("run(cache, 'DATA_CACHE')")
-    until(lambda: "DATA_CACHE was set after datasets had been preloaded" in first.printed)
-    until(lambda: kernel.value("[run(cache, 'DATA_CACHE')]") == ["/here"])
+    assert kernel.value("run(cache, 'DATA_CACHE')") == (True, "/here")
 
 
 def test_an_upgrade_is_picked_up_and_the_users_own_module_comes_first(kernel, server, packages):
@@ -206,6 +190,48 @@ def test_an_upgrade_is_picked_up_and_the_users_own_module_comes_first(kernel, se
     until(lambda: kernel.value("run(preloaded, 'torchvision')"))
     (server.root / "torchvision.py").write_text("VERSION = 'mine'")
     assert kernel.value("run(version), run(preloaded, 'torchvision')") == ("mine", False)
+
+
+def test_a_task_that_cannot_use_a_native_library_runs_again_or_fails(kernel, server):
+    kernel.run("""
+def infers_strings(name):
+    os.environ[name] = "0"
+    import pandas
+    return pandas.get_option("future.infer_string"), preloaded("pandas")
+
+def goes_on(name):
+    try:
+        os.environ[name] = "1"
+        import torch
+    except BaseException:
+        pass
+    open("went-on", "w").close()
+""")
+    # A worker with variables of its own is a new one, so no idle worker takes the second attempt.
+    env = "{'ONLY': 'here'}"
+    until(lambda: kernel.value(f"run(preloaded, 'pandas', env={env})"))
+    task = f"ray.remote(max_retries=1, runtime_env={{'env_vars': {env}}})(infers_strings)"
+    again = kernel.run(f"found = ray.get({task}.remote('PANDAS_FUTURE_INFER_STRING'))")
+    assert kernel.value("found") == (False, False)
+    until(lambda: "PANDAS_FUTURE_INFER_STRING has changed" in again.printed)
+
+    env = "{'ONLY': 'there'}"
+    until(lambda: kernel.value(f"run(preloaded, env={env})"))
+    failing = kernel.begin(call := f"run(goes_on, 'TORCH_SHOW_CPP_STACKTRACES', env={env})")
+    assert "WorkerCrashedError" in failing.error
+    until(lambda: "torch was preloaded, and since then TORCH_SHOW_CPP" in failing.printed)
+    assert not (server.root / "went-on").exists()
+    kernel.run(call)
+
+
+def test_a_variable_that_a_function_plainly_sets_costs_no_attempt(kernel):
+    until(lambda: kernel.value("run(preloaded, 'numpy')"))
+    kernel.run("""
+def uses_huge_pages():
+    os.environ["NUMPY_MADVISE_HUGEPAGE"] = "0"
+    return preloaded("numpy")
+""")
+    assert kernel.value("run(uses_huge_pages)") is False
 
 
 def test_a_crash_a_kill_and_a_child_process(kernel):
@@ -222,8 +248,15 @@ ray.get(actor.pid.remote())
     until(lambda: not psutil.pid_exists(pid))
 
 
-@pytest.mark.parametrize("name", ["fork-server", "supervisor"])
-@pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL])
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [
+        ("fork-server", signal.SIGSTOP),
+        pytest.param("fork-server", signal.SIGKILL, marks=pytest.mark.soak),
+        pytest.param("supervisor", signal.SIGSTOP, marks=pytest.mark.soak),
+        ("supervisor", signal.SIGKILL),
+    ],
+)
 def test_workers_start_when_a_helper_hangs_or_dies(kernel, server, name, number):
     until(lambda: kernel.value("run(is_forked)"))
     processes = helpers(server, name)

@@ -12,4 +12,27 @@ def run(function, *args, cold=False, env=None, **options):
 def is_forked():
     import psutil
     return psutil.Process().parent().name() != "raylet"
+
+def preloaded(name="torch"):
+    # Whether this worker's copy of a module, imported yet or not, is the fork server's.
+    import sys
+    finders = [finder for finder in sys.meta_path if type(finder).__name__ == "HiddenModules"]
+    return any(name in f._imports.records and name not in f._discarded for f in finders)
+"""
+
+THREAD_COUNTS = """
+def thread_counts():
+    # The threads that each library would use, if it were called from this thread.
+    import torch
+    import lightgbm, os, pyarrow, threadpoolctl, xgboost
+    from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
+    pools = threadpoolctl.threadpool_info()
+    return {
+        "pools": sorted([os.path.basename(p["filepath"]), p["num_threads"]] for p in pools),
+        "scikit-learn": _openmp_effective_n_threads(),
+        "XGBoost": xgboost.core._LIB.omp_get_max_threads(),
+        "LightGBM": lightgbm.basic._LIB.omp_get_max_threads(),
+        "Arrow": pyarrow.cpu_count(),
+        "torch": torch.get_num_threads(),
+    }
 """

@@ -10,6 +10,7 @@ from raylab_ext.kernel.freshness.preloading import imported_libraries, variables
         ("def f():\n    import os, numpy as np", {"numpy"}),
         ("from ray import data, tune", {"ray.data", "ray.tune"}),
         ("from ray.train.torch import TorchTrainer", {"ray.train"}),
+        ("import lightning as L", {"torch", "torch._dynamo", "scipy.signal"}),
         ("%time x = 1; import pandas", {"pandas"}),
         ("import torch_helpers\nfrom mine import torch\nprint('pandas')", set()),
     ],

@@ -1,6 +1,7 @@
 """Tell the fork servers which libraries this process's tasks import, and which variables they set.
 
-Only source is read, and none of it is run. Workers report whatever this misses.
+Only source is read, and none of it is run. No result depends on this forecast, since each worker
+checks its own imports. It saves a task from being run twice, and an actor from failing once.
 """
 
 import json
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from ...worker.generations import JobFiles, is_installed
 from ...worker.warm.client import SOCKET_FILE, SWITCH_VARIABLE, announce
-from ...worker.warm.libraries import PRELOADABLE
+from ...worker.warm.libraries import PRELOADABLE, PRELOADED_FOR
 
 _IMPORT = re.compile(
     r"(?:^|[:;])[ \t]*(?:from ([\w.]+) )?import \(?([\w., ]+)|\b__import__\([\"']([\w.]+)", re.M
@@ -32,6 +33,7 @@ def imported_libraries(source: str) -> set[str]:
         for item in (listed or named).split(","):
             parts = f"{package}.{item.strip().partition(' ')[0]}".strip(".").split(".")
             names.update(".".join(parts[: length + 1]) for length in range(len(parts)))
+    names.update(*(PRELOADED_FOR[name] for name in names & PRELOADED_FOR.keys()))
     return names.intersection(PRELOADABLE)
 
 

@@ -4,17 +4,16 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from ..generations import is_installed
-from .client import SWITCH_VARIABLE, announce
+from .client import announce
 from .importing import Imports
-from .libraries import PRELOADABLE, THREAD_VARIABLES, native_reader
-from .threads import ThreadPools
+from .libraries import PRELOADABLE
 
 
 def copy_process_settings(launcher: int) -> None:
@@ -53,70 +52,41 @@ def reset_ray() -> None:
     ray._private.worker.global_worker.original_visible_accelerator_ids = visible
 
 
-def reseed(imports: Imports) -> None:
+def reseed(imports: Imports, hidden: Mapping[str, Any]) -> None:
     """Python itself reseeds the generator behind the functions of `random`."""
+    modules = ChainMap(sys.modules, hidden)  # type: ignore[arg-type]
     for generator in imports.generators:
         generator.seed()
-    if numpy_random := sys.modules.get("numpy.random"):
+    if numpy_random := modules.get("numpy.random"):
         numpy_random.seed()
-    if torch := sys.modules.get("torch"):
+    if torch := modules.get("torch"):
         torch.default_generator.seed()  # `torch.seed` would also queue a call for CUDA's start.
-    if process := sys.modules.get("multiprocessing.process"):
+    if process := modules.get("multiprocessing.process"):
         process.current_process().authkey = os.urandom(32)
 
 
-def watch_variables(
-    imports: Imports, pools: ThreadPools, directory: str, packages: frozenset[str]
-) -> None:
-    """Follow the thread counts, and warn of any other variable that is set too late."""
-    original, job_id = os._Environ.__setitem__, os.environ.get("RAY_JOB_ID", "")
-    warned: set[str] = set()
-    latest: list[str] = []
+def step_aside(directory: str, job_id: str, modules: list[str], reason: str) -> NoReturn:
+    """End this worker, so that Ray runs its task again in one that lacks these modules.
 
-    def check(name: str) -> None:
-        reader = imports.readers.get(name) or native_reader(name, packages)
-        if reader and reader != "ray" and name not in warned and _is_called_by_users_code():
-            warned.add(name)
-            announce(directory, job_id, variables=[name])
-            print(
-                f"[RayLab] {name} was set after {reader} had been preloaded, so {reader} may not "
-                f"follow it. New workers will leave {reader} out. Set the variable in the notebook "
-                f"instead, or set {SWITCH_VARIABLE}=0 there.",
-                file=sys.stderr,
-            )
-
-    def write(environ: Any, name: Any, value: Any) -> None:
-        if name in THREAD_VARIABLES:
-            original(environ, name, value)
-            # Ray sets one of these for every task, mostly to the same value.
-            if latest != [name, value]:
-                latest[:] = name, value
-                pools.resize()
-            return
-        is_new = environ.get(name) != value
-        original(environ, name, value)
-        if is_new:
-            with suppress(Exception):
-                check(name)
-
-    os._Environ.__setitem__ = write  # type: ignore[method-assign]
-    pools.resize()
-
-
-def _is_called_by_users_code() -> bool:
-    frame: Any = sys._getframe(3)
-    while frame.f_code.co_filename.startswith("<frozen"):  # These are `update` and `setdefault`.
-        frame = frame.f_back
-    return not is_installed(frame.f_code.co_filename)
+    An exception would not do: Ray retries none by default, and the task might catch it and go on.
+    """
+    announce(directory, job_id, unusable=modules)
+    message = (
+        f"[RayLab] This worker has stopped, so as not to give a wrong result: {reason}. New "
+        "workers import it themselves. Ray runs the task again if it has retries or restarts "
+        "left. Otherwise, run it again yourself.\n"
+    )
+    os.write(2, message.encode(errors="replace"))
+    os._exit(1)
 
 
 class ImportReporter:
     """A finder that finds nothing. It reports the libraries that later workers should have."""
 
-    def __init__(self, report: Callable[[str], None]) -> None:
-        self._report = report
+    def __init__(self, preloaded: Collection[str], report: Callable[[str], None]) -> None:
+        self._preloaded, self._report = preloaded, report
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name in PRELOADABLE:
+        if name in PRELOADABLE and name not in self._preloaded:
             self._report(name)
         return None

@@ -22,6 +22,7 @@ def start_warm(
     environ: Mapping[str, str],
     *,
     path: Sequence[str] = (),
+    path_last: Sequence[str] = (),
     is_worker: bool = True,
 ) -> bool:
     """Have a forked process take this one's place. Returns whether one has.
@@ -29,12 +30,14 @@ def start_warm(
     Args:
         arguments: Those of the observer if `is_worker`, and otherwise a script and its arguments.
         path: The directories in which the worker looks for modules before the installed ones.
+        path_last: Those in which it looks afterwards.
     """
     if environ.get(SWITCH_VARIABLE) == "0":
         return False
+    origin = {"python": python, "environ": environ, "cwd": os.getcwd()}
     request = {
         "job": environ.get("RAY_JOB_ID", ""),
-        "origin": {"python": python, "environ": environ, "cwd": os.getcwd(), "path": path},
+        "origin": {**origin, "path": path, "path_last": path_last},
         "arguments": arguments,
         "is_worker": is_worker,
         "launcher": os.getpid(),
@@ -56,15 +59,17 @@ def announce(
     *,
     modules: Collection[str] = (),
     variables: Collection[str] = (),
+    unusable: Collection[str] = (),
     origin: Mapping[str, object] | None = None,
 ) -> None:
     """Tell the supervisor, if there is one, what a job's tasks will import and set.
 
     A driver gives itself as the `origin`, so that a fork server is ready before the first task.
+    A worker names the preloaded modules that its task has found `unusable`.
     """
-    message = {"job": job_id, "modules": [*modules], "variables": [*variables], "origin": origin}
+    names = {"modules": [*modules], "variables": [*variables], "unusable": [*unusable]}
     with suppress(OSError), _connect(directory, 0.1) as peer:
-        channel.send(peer, message)
+        channel.send(peer, {"job": job_id, **names, "origin": origin})
 
 
 def _connect(directory: str, timeout: float) -> socket.socket:

@@ -19,8 +19,8 @@ from .. import observer
 from ..generations import is_top_of_package
 from ..launcher import DIRECTORY_VARIABLE
 from . import adoption, channel, client, older_ray, safety
+from .hiding import HiddenModules
 from .importing import Imports
-from .libraries import PRELOADABLE
 from .threads import SINGLE_THREADED, ThreadPools
 
 
@@ -28,15 +28,19 @@ class ForkServer:
     def __init__(self, control: socket.socket) -> None:
         self._control = control
         self._imports = Imports()
+        self._hidden = HiddenModules(self._imports, ThreadPools(()))
 
     def load(self, module: str) -> None:
         """Import a module and report to the supervisor, or exit with the reason why not."""
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # No fork is then left as a zombie.
-        descriptors = safety.open_descriptors()
+        descriptors, cores = safety.open_descriptors(), os.sched_getaffinity(0)
         try:
-            self._imports.add(module)
-            self._pools = ThreadPools()
-            hazard = safety.find_hazard(descriptors)
+            # The earlier libraries stay hidden, so this import comes out as it would without them.
+            self._imports.add(module, self._hidden.modules)
+            self._hidden.show_all()
+            hazard = safety.find_hazard(descriptors, cores)
+            records = self._imports.records.values()
+            pools = ThreadPools(path for record in records for path in record.binaries)
         except Exception as error:  # noqa: BLE001 - a worker's own import will raise it again
             hazard = f"{type(error).__name__}: {error}"
         if hazard:
@@ -44,16 +48,16 @@ class ForkServer:
             os._exit(0)
         if older_ray.is_imported():
             self._imports.readers[older_ray.JOB_VARIABLE] = "ray"
-        self._packages = frozenset(name.partition(".")[0] for name in sys.modules)
         self._top_files = list(filter(is_top_of_package, self._imports.stamps))
-        gc.freeze()  # Collecting would copy the pages that the workers share.
         report = {
             "readers": self._imports.readers,
             "changes": self._imports.changes,
             "stamps": self._imports.stamps,
-            "packages": [*self._packages],
-            "modules": [name for name in PRELOADABLE if name in sys.modules],
+            "modules": [*sys.modules],
+            "missing": [name for record in records for name in record.missing],
         }
+        self._hidden = HiddenModules(self._imports, pools)
+        gc.freeze()  # Collecting would copy the pages that the workers share.
         channel.send(self._control, report)
 
     def serve(self) -> Callable[[], object]:
@@ -71,7 +75,8 @@ class ForkServer:
                 with peer:
                     return self._become_worker(order, peer, descriptors[1:])
             self._control = peer
-            adoption.set_environ({**order["environ"], **self._imports.changes, **SINGLE_THREADED})
+            environ = {**order["environ"], **self._imports.rays_changes, **SINGLE_THREADED}
+            adoption.set_environ(environ)
             self.load(order["module"])
 
     def _become_worker(
@@ -84,11 +89,12 @@ class ForkServer:
         os.chdir(origin["cwd"])
         adoption.copy_process_settings(request["launcher"])
         if request["is_worker"]:
-            adoption.set_environ({**origin["environ"], **self._imports.changes})
+            adoption.set_environ({**origin["environ"], **self._imports.rays_changes})
             self._prepare_worker(request["job"])
             sys.argv[1:] = arguments
             run: Callable[[], object] = partial(observer.main, self._top_files)
         else:
+            self._hidden.show_all()
             adoption.set_environ(origin["environ"])
             sys.argv = arguments
             run = partial(runpy.run_path, arguments[0], run_name="__main__")
@@ -101,10 +107,10 @@ class ForkServer:
         adoption.reset_ray()
         if older_ray.is_imported():
             older_ray.exit_with_raylet()
-        adoption.reseed(self._imports)
-        adoption.watch_variables(self._imports, self._pools, directory, self._packages)
+        adoption.reseed(self._imports, self._hidden.modules)
+        self._hidden.check_imports(partial(adoption.step_aside, directory, job_id))
         reporter = adoption.ImportReporter(
-            lambda name: client.announce(directory, job_id, modules=[name])
+            self._imports.records, lambda name: client.announce(directory, job_id, modules=[name])
         )
         sys.meta_path.insert(0, reporter)
 

@@ -20,7 +20,7 @@ from .libraries import (
     PRELOADABLE,
     SET_FOR_EACH_TASK,
     is_read_at_process_start,
-    native_reader,
+    unseen_reader,
 )
 from .threads import SINGLE_THREADED
 
@@ -38,6 +38,8 @@ class Job:
     modules: set[str] = field(default_factory=lambda: {*FOR_SERIALIZATION})
     variables: set[str] = field(default_factory=set)
     """The variables that they set for themselves."""
+    unusable: set[str] = field(default_factory=set)
+    """The modules whose preloaded copy has differed from what one of them would have imported."""
     latest: "Demand | None" = None
 
 
@@ -52,6 +54,8 @@ class Demand:
     cwd: str
     own_modules: frozenset[str]
     """The names of the user's modules, which would hide installed ones."""
+    added_modules: frozenset[str]
+    """Those, and the names of the modules that come after the installed ones."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,12 @@ class Contents:
     changes: dict[str, str] = field(default_factory=dict)
     stamps: dict[str, int | None] = field(default_factory=dict)
     packages: frozenset[str] = frozenset()
+    missing: frozenset[str] = frozenset()
+    """The top-level modules that the libraries looked for and did not find."""
     modules: frozenset[str] = frozenset()
 
     def reader(self, name: str) -> str | None:
-        return self.readers.get(name) or native_reader(name, self.packages)
+        return self.readers.get(name) or unseen_reader(name, self.packages)
 
 
 class Handle:
@@ -149,8 +155,12 @@ class Handle:
             for name in demand.job.variables | SET_FOR_EACH_TASK:
                 if contents.reader(name) not in (None, "ray"):
                     return f"it reads {name}, which tasks set"
+            if unusable := demand.job.unusable & contents.modules:
+                return f"a task could not use the preloaded {min(unusable)}"
             if hidden := demand.own_modules & (contents.packages - self._base.packages):
                 return f"a module of the user's is named {min(hidden)}"
+            if found := demand.added_modules & contents.missing:
+                return f"it would find the user's module {min(found)}"
         return None
 
     def _run(self) -> None:
@@ -215,9 +225,10 @@ def _read_report(
         return None, f"its import did not finish ({error})"
     if "hazard" in report:
         return None, report["hazard"]
-    packages, modules = frozenset(report["packages"]), frozenset(report["modules"])
+    modules, missing = frozenset(report["modules"]), frozenset(report["missing"])
+    packages = frozenset(name.partition(".")[0] for name in modules)
     readers, changes, stamps = report["readers"], report["changes"], report["stamps"]
-    return Contents(environ, readers, changes, stamps, packages, modules), None
+    return Contents(environ, readers, changes, stamps, packages, missing, modules), None
 
 
 def _end(control: socket.socket, pid: int) -> None:

@@ -15,10 +15,12 @@ def open_descriptors() -> set[int]:
     return {int(entry.name) for entry in Path("/proc/self/fd").iterdir() if entry.exists()}
 
 
-def find_hazard(known_descriptors: set[int]) -> str | None:
+def find_hazard(known_descriptors: set[int], cores: set[int]) -> str | None:
     """Return what an import has done that would break a forked process, if anything."""
     if _is_cuda_initialized():
         return "it initialises CUDA"
+    if os.sched_getaffinity(0) != cores:  # OpenMP does this with OMP_PROC_BIND.
+        return "it binds the process to cores"
     if threading.active_count() > 1:
         return "it starts a thread"
     for descriptor in open_descriptors() - known_descriptors:

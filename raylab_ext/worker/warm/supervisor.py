@@ -78,6 +78,7 @@ class Supervisor:
             news = {*message["modules"]}.intersection(PRELOADABLE) - job.modules
             job.modules |= news
             job.variables.update(message["variables"])
+            job.unusable.update(message["unusable"])
             demand = job.latest if news else None
             if origin := message["origin"]:
                 directory = os.environ[DIRECTORY_VARIABLE]
@@ -129,8 +130,11 @@ class Supervisor:
 
     def _demand(self, job_id: str, origin: dict[str, Any]) -> Demand:
         python, environ, cwd = origin["python"], origin["environ"], origin["cwd"]
-        own = frozenset(name for entry in origin["path"] for name in _modules_in(Path(cwd, entry)))
-        return Demand(job_id, self._jobs[job_id], python, environ, cwd, own)
+        own, last = (
+            frozenset(name for entry in path for name in _modules_in(Path(cwd, entry)))
+            for path in (origin["path"], origin.get("path_last", ()))
+        )
+        return Demand(job_id, self._jobs[job_id], python, environ, cwd, own, own | last)
 
     def _server_for(self, demand: Demand, *, must_check_files: bool) -> Handle | None:
         self._servers = [server for server in self._servers if not server.is_gone]
