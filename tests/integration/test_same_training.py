@@ -100,6 +100,20 @@ def as_trial(jobs):
 def as_ranks(jobs):
     return ray.get(raylab.distributed(cpus=2)(work).remote(jobs))
 
+def as_train_workers(jobs):
+    import pathlib, pickle
+    from ray import train
+    from ray.train.torch import TorchTrainer
+    files = [pathlib.Path(here, f"rank-{rank}") for rank in range(2)]
+
+    def loop():
+        files[train.get_context().get_world_rank()].write_bytes(pickle.dumps(work(jobs)))
+
+    scaling = train.ScalingConfig(num_workers=2)
+    config = train.RunConfig(storage_path=f"{here}/runs")
+    TorchTrainer(loop, scaling_config=scaling, run_config=config).fit()
+    return [pickle.loads(file.read_bytes()) for file in files]
+
 here = os.getcwd()
 ray.init(num_cpus=4, include_dashboard=False, log_to_driver=False)
 """
@@ -126,7 +140,10 @@ def kernels(tmp_path_factory):
         yield found
 
 
-@pytest.mark.parametrize("way", ["as_task", "as_trial", "as_ranks"])
+@pytest.mark.parametrize(
+    "way",
+    ["as_task", "as_trial", "as_ranks", pytest.param("as_train_workers", marks=pytest.mark.soak)],
+)
 @pytest.mark.parametrize(
     "jobs", [", ".join(NAMES), *(pytest.param(name, marks=pytest.mark.soak) for name in NAMES)]
 )
@@ -137,6 +154,25 @@ def test_results_and_thread_counts_are_those_of_stock_ray(kernels, jobs, way):
     for our, their in zip(ours, theirs, strict=True):
         assert our["results"] == their["results"]
         assert our["threads"] == their["threads"]
-    assert ours[-1]["threads"]["scikit-learn"] == (1 if way == "as_ranks" else 2)
-    if way == "as_ranks" and "lightning_job" in jobs:
+    assert ours[-1]["threads"]["scikit-learn"] == 2 // len(ours)
+    if len(ours) > 1 and "lightning_job" in jobs:
         assert [rank["results"]["lightning_job"][0] for rank in ours] == [True, False]
+
+
+def test_an_actor_that_sets_its_cache_before_importing_transformers(kernels):
+    kernels[1].run("""
+@ray.remote(num_cpus=0)
+class Model:
+    def load(self, variables):
+        was_warm = preloaded("transformers")
+        os.environ.update(variables)
+        from huggingface_hub import constants
+        from transformers import BertModel
+        return was_warm, constants.HF_HOME
+
+model = Model.options(runtime_env={"env_vars": {"NEW": "worker"}}).remote()
+""")
+    assert kernels[1].value("ray.get(model.load.remote({'HF_HOME': '/models'}))") == (
+        True,
+        "/models",
+    )

@@ -12,6 +12,7 @@ helper.rank = getattr(helper, "rank", os.environ.get("SOME_RANK", "0"))
 logging.getLogger("ranked").addHandler(logging.NullHandler())
 """,
     "above/__init__.py": "import ranked\nRANK = ranked.helper.rank",
+    "above/more.py": "import direct",
     "direct/__init__.py": "import os\nVALUE = os.environ['GIVEN']",
     "copier/__init__.py": "import os\nos.environ.copy(), dict(os.environ), [*os.environ.items()]",
     "setter/__init__.py": """
@@ -29,6 +30,13 @@ def __getattr__(name):
 """,
     "lazy/part.py": "import os\nMODE = os.getenv('LAZY_MODE')",
     "eager/__init__.py": "from lazy import MODE",
+    "frozen/__init__.py": """
+import sys, types
+class Frozen(types.ModuleType):
+    def __setattr__(self, name, value):
+        raise AttributeError(name)
+sys.modules[__name__].__class__ = Frozen
+""",
     "registry/__init__.py": "import ctypes\nctypes.CDLL('libm.so.6')\nnames = set()",
     "once/__init__.py": """
 import os, registry
@@ -40,13 +48,14 @@ registry.names.add("once")
     "seeding/__init__.py": "import numpy.random\nnumpy.random.seed(0)",
 }
 PRELOADED = (
-    "above",
+    "above.more",
     "direct",
     "copier",
     "setter",
     "optional",
     "eager",
     "once",
+    "frozen",
     "rich.style",
     "numpy",
 )
@@ -114,6 +123,11 @@ CASES = {
         "os.environ.update(GIVEN='later')\nimport direct\nresult = direct.VALUE",
         "later",
     ),
+    "two libraries in turn": (
+        "os.environ.update(SOME_RANK='3', GIVEN='later')\nimport above, above.more\n"
+        "result = above.RANK, above.more.direct.VALUE",
+        ["3", "later"],
+    ),
     "a variable behind a lazy attribute": (
         "os.environ['LAZY_MODE'] = 'on'\nimport eager\nresult = eager.MODE",
         "on",
@@ -149,6 +163,7 @@ CASES = {
         "import random\nrandom.seed(0)\nimport rich.style\nresult = random.getrandbits(8)",
         98,
     ),
+    "a module that refuses attributes": ("import frozen\nresult = frozen.__spec__.name", "frozen"),
     "a finder that waits for an import": (
         "seen = []\nfind = lambda self, name, *_: seen.append(name)\n"
         "sys.meta_path.insert(0, type('Finder', (), {'find_spec': find})())\n"

@@ -124,7 +124,8 @@ class HiddenModules:
             record, names = stack[-1]
             if new := next((n for n in names if n in self._unused and n not in seen), None):
                 seen.add(new)
-                stack.append((self._unused[new], iter(self._unused[new].imports)))
+                parent, record = new.rpartition(".")[0], self._unused[new]
+                stack.append((record, iter([parent, *record.imports])))
             else:
                 stack.pop()
                 order += [record] if record else []
@@ -154,16 +155,20 @@ class HiddenModules:
             self._pools.use(path)
 
     def _discard(self, stale: dict[Record, str], step_aside: StepAside) -> None:
-        packages = packages_to_import_again(stale, self._imports.records, self._unused)
+        records = self._imports.records.items()
+        left = {name: record for name, record in records if package_of(name) not in self._discarded}
+        packages = packages_to_import_again(stale, left, self._unused)
         first, reason = next(iter(stale.items()))
         reason = f"{package_of(first.name)} was preloaded, and since then {reason}"
         if packages is None:
             step_aside([record.name for record in stale], reason)
         self._discarded.update(dict.fromkeys(packages, reason))
-        # A library adds its handlers to its loggers on each import.
+        kept = {name for name, record in self._unused.items() if record.is_lone_extension}
+        # The loggers go too, since a library adds its handlers to them on each import.
         for by_name in (self._unused, self.modules, logging.root.manager.loggerDict):
-            for name in [name for name in by_name if package_of(name) in packages]:
-                del by_name[name]
+            for name in by_name.keys() - kept:
+                if package_of(name) in packages:
+                    del by_name[name]
 
     def note_failed_import(self, spec: ModuleSpec) -> None:
         """The discarded copy may be the cause, by having registered a name with another library."""
@@ -191,8 +196,8 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         if self._taken:
-            # Python has just replaced the module's spec.
-            module.__spec__, packages = self._taken
+            # Python has just replaced the module's spec. Some modules refuse any `setattr`.
+            getattr(module, "__dict__", {})["__spec__"], packages = self._taken
             for name in packages:
                 importlib.import_module(name)
             return

@@ -75,16 +75,17 @@ def packages_to_import_again(
 ) -> set[str] | None:
     """Return the packages whose preloaded copies must go, or None if that is not safe.
 
-    Native code can't be loaded a second time, and a package that the task has begun to use can't be
-    taken back. `unused` names the preloaded modules that it has not imported.
+    Native code can't be loaded a second time, though a new copy of a package can keep its lone
+    extensions. A package that the task has begun to use can't be taken back. `unused` names the
+    preloaded modules that it has not imported.
     """
     importers: dict[str, set[str]] = defaultdict(set)
-    native, in_use = set(), set()
+    native, in_use = {package_of(record.name) for record in stale if record.binaries}, set()
     for name, record in records.items():
         package = package_of(name)
         for imported in record.imports:
             importers[package_of(imported)].add(package)
-        if record.binaries:
+        if record.binaries and not record.is_lone_extension:
             native.add(package)
         if name not in unused or package not in records:
             in_use.add(package)

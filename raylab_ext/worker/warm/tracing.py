@@ -46,6 +46,12 @@ class Record:
     random_bits: int = 0
     """How many bits it drew from the generator of `random`."""
 
+    @property
+    def is_lone_extension(self) -> bool:
+        """Whether it is a native submodule that imports nothing, and so holds on to no module."""
+        is_extension = "." in self.name and self.binaries == [self.origin]
+        return is_extension and self.imports.keys() <= {self.name}
+
 
 class Tracer:
     """Fills `records` while it is active."""
@@ -125,7 +131,6 @@ class Tracer:
         if spec.name not in self._preloaded:
             record = self.records.setdefault(spec.name, record)
         if parent := spec.name.rpartition(".")[0]:
-            record.imports[parent] = None
             record.is_late_child = all(outer.name != parent for outer in self._stack)
         elif spec.origin:
             record.version = version(spec.origin)
