@@ -26,9 +26,10 @@ def thread_counts():
     import torch
     import lightgbm, os, pyarrow, threadpoolctl, xgboost
     from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
-    pools = threadpoolctl.threadpool_info()
+    # LightGBM takes the libgomp that is loaded already, and the copies' versions may differ.
+    name = lambda pool: os.path.basename(pool["filepath"]).partition(".")[0]
     return {
-        "pools": sorted([os.path.basename(p["filepath"]), p["num_threads"]] for p in pools),
+        "pools": sorted([name(p), p["num_threads"]] for p in threadpoolctl.threadpool_info()),
         "scikit-learn": _openmp_effective_n_threads(),
         "XGBoost": xgboost.core._LIB.omp_get_max_threads(),
         "LightGBM": lightgbm.basic._LIB.omp_get_max_threads(),

@@ -132,6 +132,10 @@ CASES = {
         "os.environ['LAZY_MODE'] = 'on'\nimport eager\nresult = eager.MODE",
         "on",
     ),
+    "a variable set between a lazy import and its use": (
+        "import lazy\nos.environ['LAZY_MODE'] = 'on'\nresult = lazy.MODE",
+        "on",
+    ),
     "what an import sets": (
         "before = os.getenv('SET_ON_IMPORT')\nimport setter\n"
         "result = before, os.getenv('SET_ON_IMPORT')",
@@ -204,7 +208,7 @@ def test_a_change_that_no_import_depends_on_runs_no_code_again(warm, change):
         (add_to_path("own") + "import numpy", "no longer leads to the same numpy"),
         # The preloaded copy has left its value in a module that the task has begun to use.
         ("import helper\nos.environ['SOME_RANK'] = '3'\nimport ranked", "SOME_RANK has changed"),
-        ("import lazy\nos.environ['LAZY_MODE'] = 'on'\nlazy.MODE", "LAZY_MODE has changed"),
+        ("import above\nos.environ['GIVEN'] = 'later'\nimport above.more", "GIVEN has changed"),
         ("os.environ['ONCE_MODE'] = 'on'\nimport once", "ONCE_MODE has changed"),
     ],
 )

@@ -80,8 +80,9 @@ class HiddenModules:
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         """This is also called just to see whether a module exists, so it changes nothing."""
-        is_hidden = name in self.modules and name in self._imports.records
-        if target or not (is_hidden or name in self._discarded):
+        record = self._imports.records.get(name)
+        is_discarded = record and record.size and package_of(name) in self._discarded
+        if target or not record or not (name in self.modules or is_discarded):
             return None
         if spec := self._find(name, path):
             spec.loader = _Loader(self, spec.loader)  # type: ignore[assignment]
@@ -174,7 +175,7 @@ class HiddenModules:
         """The discarded copy may be the cause, by having registered a name with another library."""
         package = package_of(spec.name)
         if self._step_aside and spec.origin == self._imports.records[spec.name].origin:
-            self._step_aside([package], self._discarded[package])
+            self._step_aside([spec.name], self._discarded[package])
 
 
 class _Loader:
@@ -215,7 +216,7 @@ def _forget_lazy_attributes(record: Record) -> None:
     """A lazy module keeps what it has looked up, and would hand that out with no import."""
     module = sys.modules.get(record.name)
     attributes = getattr(module, "__dict__", {})
-    if "__getattr__" in attributes or hasattr(type(module), "__getattr__"):
+    if record.is_lazy:
         for name in list(attributes)[record.size :]:
             if f"{record.name}.{name}" not in sys.modules:
                 value = attributes.pop(name)

@@ -76,8 +76,8 @@ def packages_to_import_again(
     """Return the packages whose preloaded copies must go, or None if that is not safe.
 
     Native code can't be loaded a second time, though a new copy of a package can keep its lone
-    extensions. A package that the task has begun to use can't be taken back. `unused` names the
-    preloaded modules that it has not imported.
+    extensions. A package that the task has begun to use can't be taken back, unless that is only
+    a lazy `__init__`, as huggingface_hub's is. `unused` names the modules that it has not imported.
     """
     importers: dict[str, set[str]] = defaultdict(set)
     native, in_use = {package_of(record.name) for record in stale if record.binaries}, set()
@@ -87,7 +87,8 @@ def packages_to_import_again(
             importers[package_of(imported)].add(package)
         if record.binaries and not record.is_lone_extension:
             native.add(package)
-        if name not in unused or package not in records:
+        is_facade = name == package and record.is_lazy
+        if package not in records or not (name in unused or is_facade):
             in_use.add(package)
 
     def with_importers(package: str) -> set[str]:

@@ -32,6 +32,8 @@ class Record:
     """Whether it is a submodule that was imported only after its package's import had ended."""
     size: int = 0
     """How many attributes the module had when its import ended."""
+    is_lazy: bool = False
+    """Whether the module has a `__getattr__`, which commonly imports submodules on demand."""
     imports: dict[str, None] = field(default_factory=dict)
     """The modules that it imported, in order, whether or not they were loaded already."""
     missing: set[str] = field(default_factory=set)
@@ -139,7 +141,9 @@ class Tracer:
         self._names.add(spec.name)
         try:
             yield
-            record.size = len(getattr(sys.modules.get(spec.name), "__dict__", ()))
+            attributes = getattr(module := sys.modules.get(spec.name), "__dict__", ())
+            record.size = len(attributes)
+            record.is_lazy = "__getattr__" in attributes or hasattr(type(module), "__getattr__")
         finally:
             self._note_effects()
             self._stack.pop()
