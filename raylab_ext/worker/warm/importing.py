@@ -12,7 +12,7 @@ from typing import Any
 from ..generations import is_installed
 from . import binaries
 from .libraries import HARMLESS_DRAWS, READ_UNSEEN, unseen_reads
-from .tracing import Record, Tracer
+from .tracing import Record, Tracer, packed
 
 _WORKER_SCRIPT = "ray._private.workers.default_worker"
 
@@ -50,7 +50,7 @@ class Imports:
         if library == "ray":
             self.rays_changes = dict(self.changes)
         else:
-            self.records.update(records)
+            self.records.update(packed(records))
             self.unseen_reads.update(
                 {name: unseen_reads(name, environ) for name in records.keys() & READ_UNSEEN}
             )

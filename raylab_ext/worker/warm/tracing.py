@@ -8,7 +8,7 @@ import warnings
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -20,7 +20,7 @@ SHARED_LISTS = ((warnings, "filters"), (sys, "meta_path"))
 """Imports add to these lists, which act on all code."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Record:
     """One module's import, without the imports that it set off."""
 
@@ -53,6 +53,20 @@ class Record:
         """Whether it is a native submodule that imports nothing, and so holds on to no module."""
         is_extension = "." in self.name and self.binaries == [self.origin]
         return is_extension and self.imports.keys() <= {self.name}
+
+
+def packed(records: dict[str, Record]) -> dict[str, Record]:
+    """Return copies that lie close together in memory, and share their names and empty fields.
+
+    A worker that reads an object changes its reference count, and so gets its own copy of the page.
+    """
+    blank, copies = Record(""), {}
+    keys = "missing", "reads", "writes", "binaries", "extras", "additions"
+    for record in records.values():
+        shared = {key: getattr(blank, key) for key in keys if not getattr(record, key)}
+        name, imports = sys.intern(record.name), dict.fromkeys(map(sys.intern, record.imports))
+        copies[name] = replace(record, name=name, imports=imports, **shared)
+    return copies
 
 
 class Tracer:
