@@ -11,6 +11,8 @@ NEWEST_RAY := $(VENV)/newest-ray/site-packages
 SHARED := $(VENV)/share/jupyter/labextensions/raylab-ext
 PIP := $(VENV)/bin/python -m pip install --quiet
 GENERATE := RAYLAB_DESCRIBE_RECORDS=1 $(VENV)/bin/python scripts/generate.py
+IS_ROOT := $(filter 0,$(shell id -u))
+MARK := not soak
 OPTIONS := --quiet --durations=10 $(PYTEST_ARGS)
 PYTEST := scripts/isolated $(VENV)/bin/pytest $(OPTIONS)
 # The tests spend much of their time waiting, so two files run at once, each in its own namespace.
@@ -21,7 +23,7 @@ TWO_AT_ONCE := $(VENV)/bin/pytest $(OPTIONS) --dist loadfile --no-loadscope-reor
 	bench wheel lint format generate lock
 
 lab: $(BUNDLE) ## Open the example in JupyterLab
-	$(VENV)/bin/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) \
+	$(VENV)/bin/jupyter lab $(if $(IS_ROOT),--allow-root) \
 		--ServerApp.root_dir=. $(LAB_ARGS) examples/hello_ray.ipynb
 
 check: lint $(BUNDLE) ## Lint, unit tests and one test with a cluster
@@ -39,6 +41,7 @@ soak: $(BUNDLE) $(OLDEST_RAY) wheel ## Races, large counts, the examples, the wh
 	$(PIP) --no-deps --upgrade --target $(NEWEST_RAY) ray
 	$(TWO_AT_ONCE) -m soak
 	PYTHONPATH=$(CURDIR)/$(NEWEST_RAY) $(PYTEST) tests/integration/test_contracts.py
+	$(if $(IS_ROOT),$(MAKE) test-clusters MARK=soak,@echo "The soak of tests/clusters needs root.")
 
 test-clusters: $(BUNDLE) ## Test Slurm, SSH and KubeRay. This needs root
 	scripts/system-tools
@@ -50,10 +53,10 @@ CLUSTER_TESTS := RAYLAB_TEST_OWN_MOUNTS=1 unshare --mount --uts --pid --fork --k
 	--mount-proc bash -c '"$$@"; exit' bash $(PYTEST) tests/clusters
 
 clusters-1:
-	$(CLUSTER_TESTS) -m 'first_half and not soak'
+	$(CLUSTER_TESTS) -m 'first_half and $(MARK)'
 
 clusters-2:
-	$(CLUSTER_TESTS) -m 'not first_half and not soak'
+	$(CLUSTER_TESTS) -m 'not first_half and $(MARK)'
 
 test-gpu: $(BUNDLE) ## Test CUDA, NCCL and advice. This needs an NVIDIA GPU that nothing else uses
 	$(PYTEST) tests/gpu

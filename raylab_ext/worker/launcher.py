@@ -130,8 +130,9 @@ def _start_worker(
     python: str, arguments: list[str], environ: dict[str, str], driver: dict[str, Any]
 ) -> NoReturn:
     with suppress(FileNotFoundError):  # The current directory has been deleted.
-        path = [os.getcwd(), *driver.get("path_first", ())]
-        if start_warm(environ[DIRECTORY_VARIABLE], python, arguments, environ, path=path):
+        path, last = [os.getcwd(), *driver.get("path_first", ())], driver.get("path_last", ())
+        directory = environ[DIRECTORY_VARIABLE]
+        if start_warm(directory, python, arguments, environ, path=path, path_last=last):
             os._exit(0)
     _become(python, [START, "observer", *arguments], environ)
 
