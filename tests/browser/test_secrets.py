@@ -84,3 +84,27 @@ def test_secrets_are_nowhere_and_deleting_removes_the_other_values(lab):
         expect(strip.get_by_role("tabpanel")).to_contain_text(words)
         assert "bob" not in strip.inner_html()
     assert "bob" not in str([server.get(route, run=run["id"]) for route in ("tasks", "errors")])
+
+
+def test_a_paused_nested_task_shows_no_secret_that_only_workers_know(server):
+    write_key(server.root)
+    with server.kernel() as kernel:
+        cell = kernel.run("""%ray_init cpu
+import ray
+@ray.remote(num_cpus=0)
+def inner(label, password):
+    breakpoint()
+    return 1
+@ray.remote(num_cpus=0)
+def outer():
+    text = open("key.txt").read()
+    return ray.get(inner.remote(f"for {text}", text))
+ref = outer.remote()""")
+        (pause,) = until(lambda: cell.shown["pauses"])
+        query = {"kernel_id": kernel.id, "pause": pause["id"]}
+        assert server.request("POST", "prompt", json={**query, "command": "p label, 6 * 7"}).ok
+        until(lambda: "('for ***', 42)" in server.get("prompt", **query)["text"])
+        until(lambda: "label='for ***', password=***" in str(cell.detail("tasks")))
+        own_files = [f for f in server.ray_directory.glob("[jp]*-*") if f.is_file()]
+        assert any(file.name.endswith("-events") for file in own_files)
+        assert [file for file in own_files if SECRET.encode() in file.read_bytes()] == []

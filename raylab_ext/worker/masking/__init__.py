@@ -7,6 +7,7 @@ Mask a text before cutting it, since half a secret is no longer recognised. Kern
 workers all use this package, so it imports only the standard library.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
@@ -19,6 +20,8 @@ from .spans import Span, replace
 from .values import LONGEST_VALUE, LONGEST_WORD, known, learn_named, learn_written
 
 _HOLDERS = frozenset({bytes, bytearray, list, tuple, set, frozenset, dict})
+_MAY_MATCH = re.compile(r"[=:,\s]|[\w-]{15}")
+"""A name needs a separator before its value, and each form has a separator or a long word."""
 _MARGIN = 100
 _SHORTEST_MASKED = len("pw=ab")
 _LONGEST_HELD = 2**20
@@ -59,8 +62,11 @@ def mask_ends(text: str, length: int) -> tuple[str, str]:
             return MASK, ""
         head, tail = text[:stop], text[start:]
         return replace(head, _find(head))[:length], replace(tail, _find(tail))[-length:]
-    # Most arguments are short, hold no secret, and have been seen in earlier calls.
-    if spans := [*_find_in_short(text), *known.find(text)]:
+    # Most arguments are short, and are either plain paths or have been seen in earlier calls.
+    spans = known.find(text)
+    if _MAY_MATCH.search(text):
+        spans += _find_in_short(text)
+    if spans:
         text = replace(text, spans)
     return (text, "") if len(text) <= 2 * length else (text[:length], text[-length:])
 
