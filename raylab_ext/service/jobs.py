@@ -22,6 +22,7 @@ from ..model.errors import RayLabError
 from ..model.feasibility import could_run, why_impossible
 from ..model.jobs import Submission
 from ..model.wire import Job
+from ..model.work import WORKER_RESOURCE
 from ..watching.job_list import CELL_KEY, NAME_KEY, OWNER_KEY, STOPS_KEY, JobList
 from .job_launch import plan_launch
 from .job_log import CellLog, read_end
@@ -86,6 +87,10 @@ class Jobs:
                 "entrypoint_num_gpus": submission.gpus or None,
                 "entrypoint_num_cpus": submission.cpus or None,
             }
+            if self._has_worker_nodes and not submission.demand().resources:
+                # Ray would run it on the head, which is a login machine or a small pod. A CPU would
+                # do too, but the job's own tasks may need all of a node's.
+                body["entrypoint_resources"] = {WORKER_RESOURCE: 0.001}
             job_id = (await self._dashboard.json("/api/jobs/", "POST", json=body))["submission_id"]
             self.sources[job_id] = submission.source
             self.adopt(job_id)
@@ -103,7 +108,7 @@ class Jobs:
                 began, job = time.monotonic(), None
                 try:
                     # The state is read first, so that the log of a job that has ended is whole.
-                    job = self._list.to_job(row := await self._row(job_id))
+                    job = self._list.update(row := await self._row(job_id))
                     if text := await log.read_more(row):
                         await emit(text)
                     if not job.is_active:
@@ -167,6 +172,13 @@ class Jobs:
         metadata = {OWNER_KEY: self._list.user, STOPS_KEY: stopped_id}
         body = {"entrypoint": shlex.join([python, "-c", *arguments]), "metadata": metadata}
         return str((await self._dashboard.json("/api/jobs/", "POST", json=body))["submission_id"])
+
+    @property
+    def _has_worker_nodes(self) -> bool:
+        """Whether the cluster has, or can get, nodes that RayLab has marked as workers."""
+        facts = self._provider.facts
+        nodes = [*facts.nodes, *facts.addable, *facts.spare]
+        return any(WORKER_RESOURCE in node.total for node in nodes)
 
     def _may_pass(self, error: RayLabError, answered_at: float) -> bool:
         """Whether a reading that failed is worth trying again."""

@@ -257,9 +257,11 @@ class KernelConnection:
 
     async def _follow_job(self, message: messages.FollowJob) -> Job:
         jobs = self._manager.get(message.cluster_id).services.jobs
-        return await jobs.follow(
+        job = await jobs.follow(
             message.job_id, lambda text: self.peer.call(messages.JobOutput(text=text))
         )
+        self._overview.changes.announce()
+        return job
 
 
 def _sharing_note(cluster: ManagedCluster) -> str:

@@ -55,6 +55,8 @@ class JobList:
         self._adopted: set[str] = set()
         self._stopped_at: dict[str, float] = {}
         """When each job was stopped that was pending at the time."""
+        self._ended: dict[str, Row] = {}
+        """The last row of each job that a cell has followed to its end. A listing may be older."""
         self._seen_job_ids: set[str] = set()
         self._next_listing = 0.0
         self._submitted_at = self._listed_at = float("-inf")
@@ -74,6 +76,14 @@ class JobList:
         """Show a pending job as stopped from now on, which Ray itself doesn't."""
         self._stopped_at.setdefault(submission_id, time.time())
 
+    def update(self, row: Row) -> Job:
+        """Take in one job's row, which is newer than the list. Returns the job."""
+        job = self.to_job(row)
+        self.jobs = [job if listed.id == job.id else listed for listed in self.jobs]
+        if not job.is_active:
+            self._ended[job.id] = row
+        return job
+
     def expire(self) -> None:
         """Make the next `refresh` read the list."""
         self._next_listing = 0
@@ -90,7 +100,7 @@ class JobList:
         if began < self._next_listing:
             return
         rows = await self._provider.dashboard.json("/api/jobs/")
-        own_rows = [row for row in rows if self.is_own(row)]
+        own_rows = [self._ended.get(row["submission_id"], row) for row in rows if self.is_own(row)]
         for row in own_rows:
             if stopped_id := _metadata(row).get(STOPS_KEY):
                 self._stopped_at.setdefault(stopped_id, row["start_time"] / 1000)

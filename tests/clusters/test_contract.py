@@ -1,5 +1,6 @@
 """What holds for Slurm, SSH and KubeRay alike."""
 
+import re
 import signal
 import sys
 from contextlib import suppress
@@ -82,6 +83,9 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
         "%%ray_job --gpus 1\nimport os; print('GPU', os.environ['CUDA_VISIBLE_DEVICES'])"
     )
     assert "GPU " in job.printed
+    job = kernel.run("%%ray_job\nimport socket; print('on', socket.gethostname())")
+    assert "pending" not in kernel.run("%ray_status").displays()[-1]
+    assert re.search("on n[12]", job.printed)
 
     token = kernel.value("open(os.environ['RAY_AUTH_TOKEN_PATH']).read()")
     assert len(token) == 64

@@ -111,6 +111,9 @@ def test_through_a_login_host_with_rays_autoscaler(slurm, ssh, serve):
     until(lambda: not slurm.held() and states(server) == [])
     whole = "ray.get(raylab.remote(whole_node=True)(lambda: raylab.nodes()).remote())"
     assert kernel.value(f"sum(node['total'].get('CPU', 0) for node in {whole})") >= 16
+    assert scale(server, nodes=0, force=True).ok
+    job = kernel.run("%%ray_job\nimport socket; print('on', socket.gethostname())")
+    assert "on n" in job.printed
 
 
 def test_what_slurm_can_never_supply_is_refused(slurm, serve):
