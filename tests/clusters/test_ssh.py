@@ -2,6 +2,7 @@
 
 from tests.support.environments import borrowing_environment
 from tests.support.waiting import until
+from tests.support.workers import WARM_OR_COLD
 
 from .test_contract import finding
 
@@ -14,9 +15,8 @@ def test_gpus_are_detected_and_workers_are_warm(ssh, serve):
     kernel.run("%ray_init far --size 2xH100\nimport ray, raylab_ext as raylab, sys")
     (node,) = kernel.value("[node for node in raylab.nodes() if node['gpu_model']]")
     assert (node["gpu_model"], node["total"]["GPU"], node["gpu_memory"]) == ("H100", 2, 81559 << 20)
-    kernel.run("def later():\n    import pandas")
-    preloaded = "ray.get(ray.remote(num_gpus=1)(lambda: 'pandas' in sys.modules).remote())"
-    until(lambda: kernel.value(preloaded))
+    kernel.run(WARM_OR_COLD + "def later():\n    import pandas")
+    until(lambda: kernel.value("run(preloaded, 'pandas', num_gpus=1)"))
 
 
 def test_the_time_runs_out_and_the_nodes_are_asked_for_again(ssh, serve):
