@@ -37,13 +37,14 @@ class Frozen(types.ModuleType):
         raise AttributeError(name)
 sys.modules[__name__].__class__ = Frozen
 """,
-    "registry/__init__.py": "import ctypes\nctypes.CDLL('libm.so.6')\nnames = set()",
+    "registry/__init__.py": "import ctypes\nctypes.CDLL('libm.so.6')\nnames = set()\nload = int",
     "once/__init__.py": """
 import os, registry
 MODE = os.getenv("ONCE_MODE")
 assert "once" not in registry.names
 registry.names.add("once")
 """,
+    "borrower/__init__.py": "from registry import load as read\nfrom time import monotonic",
     "drawing/__init__.py": "import random\nNUMBER = random.random()",
     "seeding/__init__.py": "import numpy.random\nnumpy.random.seed(0)",
 }
@@ -56,6 +57,7 @@ PRELOADED = (
     "eager",
     "once",
     "frozen",
+    "borrower",
     "rich.style",
     "numpy",
 )
@@ -162,6 +164,14 @@ CASES = {
         "import types\nsys.modules['helper'] = types.SimpleNamespace(rank='mock')\n"
         "import above\nresult = above.RANK",
         "mock",
+    ),
+    "a library's function that the task has replaced": (
+        "import registry\nregistry.load = str\nimport borrower\nresult = borrower.read(1)",
+        "1",
+    ),
+    "a standard function that the task has replaced": (
+        "import time\ntime.monotonic = lambda: 7\nimport borrower\nresult = borrower.monotonic()",
+        7,
     ),
     "a seed before an import that draws": (
         "import random\nrandom.seed(0)\nimport rich.style\nresult = random.getrandbits(8)",

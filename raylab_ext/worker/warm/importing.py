@@ -11,6 +11,7 @@ from typing import Any
 
 from ..generations import is_installed
 from . import binaries
+from .copies import Copies
 from .libraries import HARMLESS_DRAWS, READ_UNSEEN, unseen_reads
 from .tracing import Record, Tracer, packed
 
@@ -35,6 +36,7 @@ class Imports:
     """The `stamp` of each imported file, and of each directory on `sys.path`."""
     generators: list[random.Random] = field(default_factory=list)
     """The random generators that were made without a seed."""
+    copies: Copies = field(default_factory=Copies)
 
     def add(self, library: str, hidden: Mapping[str, Any]) -> None:
         """Import a library. Raises ImportError if a worker's import could come out otherwise."""
@@ -51,6 +53,7 @@ class Imports:
             self.rays_changes = dict(self.changes)
         else:
             self.records.update(packed(records))
+            self.copies.add(records.values(), {**hidden, **sys.modules})
             self.unseen_reads.update(
                 {name: unseen_reads(name, environ) for name in records.keys() & READ_UNSEEN}
             )

@@ -23,9 +23,11 @@ def find_stale(
     records: Iterable[Record], imports: Imports, hidden: Collection[str], find: FindSpec
 ) -> dict[Record, str]:
     """Return those of the records whose import would now come out otherwise, with the reason."""
-    stale, sought = {}, set[str]()
+    stale, sought, replaced = {}, set[str](), imports.copies.outdated()
     for record in records:
         reason = _changed_variable(record, imports)
+        if record.name in replaced:
+            reason = f"{replaced[record.name]} has been replaced"
         if record.name in hidden:
             reason = reason or _other_copy(record, find)
         if reason := reason or _new_module(record.missing - sought):
