@@ -1,7 +1,7 @@
 """Read the operators of a Ray Data execution. Importing this imports Ray Data."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import ray
@@ -35,6 +35,13 @@ _RENAMINGS = [
 
 class DatasetCancelledError(TaskCancelledError, UserCodeException):  # type: ignore[misc]
     """Ray Data presents an error of any other kind as a fault of its own."""
+
+
+def options_of(dag: Any) -> Iterator[tuple[str, Any]]:
+    """What each step of a plan was given, such as its `fn_kwargs`."""
+    for operator in dag.post_order_iter():
+        for step in operator._logical_operators:
+            yield from vars(step).items()
 
 
 def is_source(op: Any) -> bool:

@@ -13,6 +13,7 @@ from ..compat.patches import Patches, optional
 from ..model.rates import Rate
 from ..model.wire import TaskState
 from ..model.work import PartReport, WorkloadReport
+from ..worker import masking
 from .base import Host, Library
 from .errors import ErrorText, describe
 
@@ -56,12 +57,13 @@ class Data(Library):
             data_progress.silence(patches, lambda: self.host.has_panel)
 
     def _wrap_execute(self, original: Any) -> Any:
-        from ..compat.data_operators import is_source, name_of
+        from ..compat.data_operators import is_source, name_of, options_of
 
         def execute(executor: Any, dag: Any, *args: Any, **kwargs: Any) -> Any:
             execution = None
             with optional(self.feature()):
                 if not is_source(dag):
+                    masking.learn(options_of(dag))
                     execution = _Execution(self.host, executor, name_of(executor, dag))
                     executor._raylab_dataset = execution
             if not execution:

@@ -3,6 +3,7 @@
 This reports only the call that deploys. The service reads the application's status from Ray.
 """
 
+import inspect
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from ray.exceptions import TaskCancelledError
 from ..compat.patches import Patches, optional
 from ..model.wire import TaskState
 from ..model.work import WorkloadReport
+from ..worker import masking
 from .base import Host, Library, TrackedWorkload
 from .errors import ErrorText, describe
 
@@ -54,6 +56,10 @@ class Serve(Library):
         """If `serve.run` is what started Ray, this is the first hook that it meets."""
 
         def deploy(client: Any, applications: Any, *args: Any, **kwargs: Any) -> Any:
+            with optional(self.feature()):
+                for application in applications:
+                    for deployment in application.deployments:
+                        _learn_secrets(deployment)
             with self._showing(applications) as call:
                 call.raise_if_cancelled()
                 try:
@@ -85,6 +91,14 @@ class Serve(Library):
             call.end(None)
         finally:
             _current.reset(token)
+
+
+def _learn_secrets(deployment: Any) -> None:
+    """A replica's errors and logs may repeat what it was given."""
+    names = inspect.signature(deployment.func_or_class).parameters
+    masking.learn(zip(names, deployment.init_args, strict=False))
+    given = deployment.init_kwargs, deployment.user_config, deployment.ray_actor_options
+    masking.learn(enumerate(given))
 
 
 def _wrap_wait(original: Any) -> Any:

@@ -18,6 +18,7 @@ from ..model.series import Point
 from ..model.stuck_ranks import Pace, Peers
 from ..model.wire import Record, TaskState
 from ..model.work import PartReport, WorkloadReport
+from ..worker import masking
 from .base import Host, Library
 from .errors import ErrorText, describe
 
@@ -46,6 +47,7 @@ class Train(Library):
         def run(trainer: Any, **options: Any) -> Any:
             fit = None
             with optional(self.feature()):
+                masking.learn([("config", trainer.train_loop_config)])
                 callbacks = list(options["callbacks"])
                 fit = _Fit(self.host, trainer.run_config.name, self._detached)
                 options["callbacks"] = [*fit.callbacks, *callbacks]

@@ -1,31 +1,9 @@
 """A secret that is passed in many ways is in no answer, no page and no byte of the history."""
 
-import json
-
 from playwright.sync_api import expect
 
-from tests.support.secrets import CALL, DEFINE, JOB, SECRET, stored_bytes, write_key
+from tests.support.secrets import CALL, DEFINE, JOB, SECRET, answers, stored_bytes, write_key
 from tests.support.waiting import until
-
-
-def answers(server):
-    """What each route says of each saved run and of its tasks, and each download."""
-    events = server.socket("raylab/api/events")
-    found = [events.recv(), *map(server.get, ("queue", "clusters", "history"))]
-    events.close()
-    downloads = []
-    for job in server.get("clusters/local/jobs")["jobs"] if server.cluster else ():
-        found += [job, server.get(f"clusters/local/jobs/{job['id']}/log")]
-        downloads += filter(None, [job["log_path"]])
-    for run in server.get("history")["runs"]:
-        found += [server.get(route, run=run["id"]) for route in ("tasks", "timeline", "errors")]
-        for task_id in [None, *(task["id"] for task in found[-3]["tasks"])]:
-            found.append(server.get("errors", run=run["id"], task_id=task_id))
-            log = server.request("GET", "log", params={"run": run["id"], "task_id": task_id})
-            found.append(log.json())
-            downloads += log.json().get("downloads", {}).values()
-    found += [server.http.get(f"{server.url}raylab/dashboard/local/{d}").text for d in downloads]
-    return json.dumps(found)
 
 
 def test_secrets_are_nowhere_and_deleting_removes_the_other_values(lab):

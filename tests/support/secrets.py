@@ -1,5 +1,6 @@
 """What the tests of secrets share."""
 
+import json
 import sqlite3
 import zlib
 from contextlib import closing
@@ -58,6 +59,26 @@ def no_known_secrets():
     known.__init__()
     yield
     known.__init__()
+
+
+def answers(server):
+    """What each route says of each saved run and of its tasks, and each download."""
+    events = server.socket("raylab/api/events")
+    found = [events.recv(), *map(server.get, ("queue", "clusters", "history"))]
+    events.close()
+    downloads = []
+    for job in server.get("clusters/local/jobs")["jobs"] if server.cluster else ():
+        found += [job, server.get(f"clusters/local/jobs/{job['id']}/log")]
+        downloads += filter(None, [job["log_path"]])
+    for run in server.get("history")["runs"]:
+        found += [server.get(route, run=run["id"]) for route in ("tasks", "timeline", "errors")]
+        for task_id in [None, *(task["id"] for task in found[-3]["tasks"])]:
+            found.append(server.get("errors", run=run["id"], task_id=task_id))
+            log = server.request("GET", "log", params={"run": run["id"], "task_id": task_id})
+            found.append(log.json())
+            downloads += log.json().get("downloads", {}).values()
+    found += [server.http.get(f"{server.url}raylab/dashboard/local/{d}").text for d in downloads]
+    return json.dumps(found)
 
 
 def stored_bytes(path):
