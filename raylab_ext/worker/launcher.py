@@ -32,6 +32,7 @@ AGENT_SOCKET = "agent.sock"
 """Exists on a Slurm or SSH node, whose agent fetches what a driver has left on its own machine."""
 GENERATION_VARIABLE = "RAYLAB_GENERATION"
 """In a task's `runtime_env`, it names the driver's state and code that the task must see."""
+_TO_DELETE = "to-delete-"
 _CONTEXT = "--serialized-runtime-env-context="
 
 
@@ -113,17 +114,24 @@ def _enter_directory(driver: dict[str, Any]) -> None:
     """Leave the cluster's private directory, where a task's files would be deleted at Stop.
 
     If the driver's directory has gone, the worker goes where stock Ray's would be: to the one in
-    which the driver attached. If that has gone too, the worker is left in a deleted directory, like
-    its driver, so that relative paths fail.
+    which the driver attached. If that has gone too, the worker starts in a stand-in that it then
+    deletes, so that relative paths fail as they do in its driver.
     """
     home = [os.path.expanduser("~"), os.sep]
     for candidate in filter(None, (driver["cwd"], driver["first_cwd"]) if driver else home):
         with suppress(OSError):
             os.chdir(candidate)
             return
-    os.mkdir(deleted := os.path.join(os.environ[DIRECTORY_VARIABLE], f"deleted-{os.getpid()}"))
-    os.chdir(deleted)
-    os.rmdir(deleted)
+    os.mkdir(path := os.path.join(os.environ[DIRECTORY_VARIABLE], f"{_TO_DELETE}{os.getpid()}"))
+    os.chdir(path)
+
+
+def delete_stand_in_directory() -> None:
+    """Call this before a worker's first task. Ray 2.52 can't start in a deleted directory."""
+    with suppress(FileNotFoundError):
+        parent, name = os.path.split(cwd := os.getcwd())
+        if name.startswith(_TO_DELETE) and os.path.samefile(parent, os.environ[DIRECTORY_VARIABLE]):
+            os.rmdir(cwd)
 
 
 def _start_worker(

@@ -13,7 +13,7 @@ from typing import Any
 
 from . import dependencies, generations
 from .generations import Generation, JobFiles, read_generation
-from .launcher import GENERATION_VARIABLE, driver_file
+from .launcher import GENERATION_VARIABLE, delete_stand_in_directory, driver_file
 
 _IDLE_CHECK_SECONDS = 1
 _BROKER = "_raylab_Broker"
@@ -60,6 +60,7 @@ class Refresher:
         """Call this before Ray loads a task's function or an actor's class."""
         self._started_tasks += 1
         if self._started_tasks == 1:
+            delete_stand_in_directory()
             self._set_path(list(worker.core_worker.get_job_config().py_driver_sys_path))
             note = functools.partial(self._log.note, "variable")
             dependencies.watch_variables(note, self._driver["environ"])
