@@ -15,12 +15,12 @@ IS_ROOT := $(filter 0,$(shell id -u))
 MARK := not soak
 OPTIONS := --quiet --durations=10 $(PYTEST_ARGS)
 PYTEST := scripts/isolated $(VENV)/bin/pytest $(OPTIONS)
-# The tests spend much of their time waiting, so two files run at once, each in its own namespace.
-TWO_AT_ONCE := $(VENV)/bin/pytest $(OPTIONS) --dist loadfile --no-loadscope-reorder \
-	--tx '2*popen//python=scripts/isolated $(CURDIR)/$(VENV)/bin/python'
+# Two processes run the tests, each in namespaces of its own. The argument goes to scripts/isolated.
+in_two = $(VENV)/bin/pytest $(OPTIONS) \
+	--tx '2*popen//python=scripts/isolated $(1) $(CURDIR)/$(VENV)/bin/python'
+TWO_AT_ONCE := $(call in_two) --dist loadgroup --no-loadscope-reorder
 
-.PHONY: lab check test soak test-clusters test-gpu clusters-1 clusters-2 \
-	bench wheel lint format generate lock
+.PHONY: lab check test soak test-clusters test-gpu bench wheel lint format generate lock
 
 lab: $(BUNDLE) ## Open the example in JupyterLab
 	$(VENV)/bin/jupyter lab $(if $(IS_ROOT),--allow-root) \
@@ -28,7 +28,8 @@ lab: $(BUNDLE) ## Open the example in JupyterLab
 
 check: lint $(BUNDLE) ## Lint, unit tests and one test with a cluster
 	$(VENV)/bin/npm test
-	$(PYTEST) tests/unit tests/integration/test_smoke.py
+	$(PYTEST) -m 'not slow and not soak'
+	$(PYTEST) tests/project/test_smoke.py
 
 test: $(BUNDLE) ## Test every feature with real parts
 	scripts/system-tools
@@ -40,23 +41,13 @@ soak: $(BUNDLE) $(OLDEST_RAY) wheel ## Races, large counts, the examples, the wh
 	$(VENV)/bin/python scripts/fetch_model.py
 	$(PIP) --no-deps --upgrade --target $(NEWEST_RAY) ray
 	$(TWO_AT_ONCE) -m soak
-	PYTHONPATH=$(CURDIR)/$(NEWEST_RAY) $(PYTEST) tests/integration/test_contracts.py
-	$(if $(IS_ROOT),$(MAKE) test-clusters MARK=soak,@echo "The soak of tests/clusters needs root.")
+	PYTHONPATH=$(CURDIR)/$(NEWEST_RAY) $(PYTEST) tests/ray_internals/test_contracts.py
+	$(if $(IS_ROOT),$(MAKE) test-clusters MARK=soak,@echo "The soak of tests/clusters/as_root needs root.")
 
 test-clusters: $(BUNDLE) ## Test Slurm, SSH and KubeRay. This needs root
 	scripts/system-tools
 	scripts/cluster-tools
-	$(MAKE) --jobs 2 --keep-going clusters-1 clusters-2
-
-# Every process, mount and host that these tests create ends with the shell that runs them.
-CLUSTER_TESTS := RAYLAB_TEST_OWN_MOUNTS=1 unshare --mount --uts --pid --fork --kill-child \
-	--mount-proc bash -c '"$$@"; exit' bash $(PYTEST) tests/clusters
-
-clusters-1:
-	$(CLUSTER_TESTS) -m 'first_half and $(MARK)'
-
-clusters-2:
-	$(CLUSTER_TESTS) -m 'not first_half and $(MARK)'
+	$(call in_two,--own-host) --dist worksteal -m '$(MARK)' tests/clusters/as_root
 
 test-gpu: $(BUNDLE) ## Test CUDA, NCCL and advice. This needs an NVIDIA GPU that nothing else uses
 	$(PYTEST) tests/gpu

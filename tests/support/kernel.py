@@ -131,7 +131,8 @@ class Kernel:
         self.server = server
         self.messages = defaultdict(list)
         self.received = []
-        (server.root / path).parent.mkdir(parents=True, exist_ok=True)
+        self.directory = (server.root / path).parent
+        self.directory.mkdir(parents=True, exist_ok=True)
         body = {"path": path, "name": path, "type": "notebook", "kernel": {"name": name}}
         session = server.http.post(f"{server.url}api/sessions", json=body).json()
         self.id, self.session_id = session["kernel"]["id"], session["id"]
@@ -163,6 +164,10 @@ class Kernel:
         execution = self.begin(code).wait()
         assert execution.reply["status"] == "error", execution.displays()
         return execution.error
+
+    def open_gate(self, name):
+        """Create a file in the notebook's directory, which lets the tasks that wait for it end."""
+        (self.directory / name).touch()
 
     def receive(self):
         message = json.loads(self._socket.recv())

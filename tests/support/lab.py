@@ -1,16 +1,27 @@
 """JupyterLab in a real browser."""
 
+import shutil
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import nbformat
 from playwright.sync_api import TimeoutError as BrowserTimeoutError
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
 from .waiting import until
 
 SCREENSHOTS = Path(__file__).parents[2] / "test-results"
+
+expect.set_options(timeout=120_000)
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        # With none on the path, Playwright uses its own download.
+        path = shutil.which("chromium") or shutil.which("chromium-browser")
+        yield playwright.chromium.launch(executable_path=path)
 
 
 class Lab:

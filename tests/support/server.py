@@ -19,6 +19,7 @@ from .kernel import Kernel
 from .waiting import until
 
 BASE_URL = "/user/a@b.c/"
+QUICK_TEST = "RAYLAB_TEST_IS_QUICK"
 PARTS = {
     "raylet": lambda process: process.name() == "raylet",
     "GCS": lambda process: process.name() == "gcs_server",
@@ -52,6 +53,7 @@ def free_ports(count):
 
 def own_environment(directory):
     """The environment, with Jupyter's and IPython's per-user files kept to a directory."""
+    assert not os.environ.get(QUICK_TEST), "Mark this test `slow`: it starts Jupyter or Ray."
     names = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
     environ = {**os.environ, **{name: str(directory / name.lower()) for name in names}}
     environ.pop("RAYLAB_LINK", None)
