@@ -116,8 +116,15 @@ def test_the_queue_over_ray_client(kernel, server, outside, driver):
     cell = kernel.begin("refs = [hold.remote() for _ in range(3)]; ray.get(refs[0])")
     cell.until_waiting("busy", "a GPU, held by hold from this cell")
     until(lambda: cell.until_counts(running=1, waiting=2)["gpus"] == ["0"])
-    (gpu,) = server.get("queue")["nodes"][0]["gpus"]
-    assert (gpu["model"], gpu["reserved"], gpu["reading"]["utilization"]) == ("A10", 1, 91)
+
+    def gpu_in_use():
+        (gpu,) = server.get("queue")["nodes"][0]["gpus"]
+        assert gpu["reading"]
+        assert (gpu["model"], gpu["reserved"], gpu["reading"]["utilization"]) == ("A10", 1, 91)
+        assert any(process["holder"] for process in gpu["reading"]["processes"])
+        return gpu
+
+    gpu = until(gpu_in_use)
     assert gpu["reading"]["processes"][0]["holder"]["cell"]["cell_id"] == cell.cell_id
     cell.cancel()
     assert "TaskCancelledError" in cell.error
@@ -186,7 +193,8 @@ ref = count.remote(gate)
 """)
     last = kernel.run("ray.get(gate.open.remote())")
     until(lambda: "(count) counted" in cell.lines)
-    assert (cell.bars, last.lines) == (["(count) step 1499"], [])
+    until(lambda: cell.bars == ["(count) step 1499"])
+    assert last.lines == []
     kernel.run("ray.cancel(ref, force=True); ray.kill(gate)")
 
 
@@ -364,7 +372,7 @@ def test_an_outage_then_a_new_cluster_with_a_new_token(kernel, server, outside):
     cell.until_counts(running=1)
     outside.set_link("down")
     until(lambda: state() == "failed")
-    assert "can't be reached" in cell.shown["partial"]
+    until(lambda: "can't be reached" in (cell.shown["partial"] or ""))
     outside.set_link("up")
     until(lambda: state() == "running" and cell.shown["partial"] is None)
     cell.until_counts(running=1)

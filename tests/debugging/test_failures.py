@@ -129,6 +129,7 @@ refs = [leave.remote(), crash.remote()]
         log = log_of(cell, task, line)
         assert (log["out"], log["note"]) == (line, "")
     assert "Segmentation fault" in log["err"]
+    until(lambda: any("Segmentation fault" in group["cause"] for group in errors(cell)))
     groups = {group["function"]: group for group in errors(cell)}
     assert groups["crash"]["cause"] == "The worker process crashed: Segmentation fault"
     assert (10, "ctypes.string_at(0)") in own_frames(groups["crash"])
@@ -182,7 +183,7 @@ def test_the_timeline_of_a_cancelled_queue_has_the_tasks_that_ran(kernel):
 
     cell.cancel()
     cell.until_counts(cancelled=300)
-    timeline = cell.detail("timeline")
+    timeline = until(lambda: len((shown := cell.detail("timeline"))["tasks"]) >= 2 and shown)
     assert ({t["id"] for t in timeline["tasks"]}, timeline["total"]) == (
         {t["id"] for t in running},
         2,

@@ -117,7 +117,7 @@ ray.get(hold.remote())""")
         assert (job["cell"]["path"], job["cell"]["cell_id"]) == ("folder/other.ipynb", cell.cell_id)
         until(lambda: holders(server) == [("hold", job["cell"])])
         until(lambda: "task here tiny" in server.get(f"{route}/log")["log"])
-        assert "driver here tiny" in server.get(f"{route}/log")["log"]
+        until(lambda: "driver here tiny" in server.get(f"{route}/log")["log"])
         server.request("POST", f"{route}/stop")
         until(lambda: jobs(server)[0]["state"] == "stopped")
 
@@ -154,7 +154,7 @@ def test_an_interrupt_leaves_the_job_which_the_panel_can_stop(kernel, server):
 
     until(lambda: gpus() == [(0, []), (1, [f"job {job['id']}"])])
 
-    assert holders(server) == [(f"job {job['id']}", job["cell"])]
+    until(lambda: holders(server) == [(f"job {job['id']}", job["cell"])])
 
     unwanted = kernel.begin(f"%%ray_job --gpus 2\nopen({str(server.root / 'ran')!r}, 'w')")
     pending = until(lambda: jobs(server)[0]["state"] == "pending" and jobs(server)[0])

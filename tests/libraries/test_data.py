@@ -45,7 +45,11 @@ source = ray.data.from_items([{"id": n} for n in range(80)], override_num_blocks
     note = "2 of 3 actors run, since the cluster has 2 GPUs"
     expected = [("Embed", 20, 80, "slowest", note), ("Write", 20, 80, None, "")]
     fields = ("name", "done", "total", "mark", "note")
-    running = workload(cell, "running", lambda shown: parts(shown, *fields) == expected)
+
+    def is_held_up(shown):
+        return parts(shown, *fields) == expected and len(shown["parts"][0]["gpus"]) == 2
+
+    running = workload(cell, "running", is_held_up)
     assert (running["name"], running["done"], running["total"]) == ("Embed", 20, 80)
     assert running["expected_end"] is None
     assert sorted(running["parts"][0]["gpus"]) == ["0", "1"]

@@ -26,7 +26,7 @@ def applications(server):
 def test_applications_wait_fail_and_are_deleted_one_at_a_time(kernel, server):
     kernel.run(SOURCE)
     cell = kernel.run("serve.run(Model.bind(), name='first app', route_prefix='/first')")
-    shown = workload(cell, "running", lambda shown: shown["parts"][0]["gpus"])
+    shown = workload(cell, "running", lambda shown: any(part["gpus"] for part in shown["parts"]))
     assert (shown["status"], shown["route"]) == (kernel.value("statuses()")["first app"], "/first")
     assert parts(shown, "name", "done", "total") == [("Model", 1, 1)]
     assert (cell.shown["held"], cell.shown["cancellable"]) == ([], False)

@@ -78,7 +78,7 @@ result = fit(loop, "steps", callbacks=[Note()], failure_config=train.FailureConf
     run = until_run(cell, kind="train", name="steps", state="running", done=2, unit="steps")
     assert "Restarted after rank 1 failed" in run["note"]
     until(lambda: "rank 0 waits for it" in of_ranks(cell, "note")[1])
-    assert of_ranks(cell, "mark") == [None, "silent"]
+    until(lambda: of_ranks(cell, "mark") == [None, "silent"])
     until(lambda: of_ranks(cell, "gpus") == [["0"], ["1"]])
     kernel.open_gate("stuck")
     assert not cell.error

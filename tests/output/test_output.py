@@ -53,8 +53,8 @@ def work(style):
         until(lambda cell=cell, style=style: cell.lines[-1:] == [f"(work) result of {style}"])
     assert [len(cells[style].lines) for style in ("leading", "tqdm", "tqdm_ray")] == [1, 1, 1]
     assert len(cells["trailing"].lines) <= 2  # Its first update may arrive before its `\r`.
-    assert cells["leading"].bars == cells["trailing"].bars == ["(work) step 1499"]
-    assert cells["tqdm_ray"].bars == [f"(work) rows: 100%|{'█' * 20}| 1,500/1,500 it"]
+    until(lambda: cells["leading"].bars == cells["trailing"].bars == ["(work) step 1499"])
+    until(lambda: cells["tqdm_ray"].bars == [f"(work) rows: 100%|{'█' * 20}| 1,500/1,500 it"])
     until(lambda: re.fullmatch(r"\(work\) epochs: 100%.* 2/2 .*", "".join(cells["tqdm"].bars)))
     assert (last.lines, last.bars) == ([], [])
 

@@ -109,7 +109,7 @@ actor = Async.remote()
     kernel.open_gate("a")
     until(lambda: nonzero(first.shown["nested"]) == {"finished": 3})
     until(lambda: "leaf a" in first.printed)
-    assert first.shown["partial"] is None
+    until(lambda: first.shown["partial"] is None)
 
 
 def test_a_rerun_starts_a_new_count_and_shows_what_is_left(kernel):
@@ -136,7 +136,7 @@ ray.get(model.wait.remote("."))
     cell.until_counts(finished=2)
     places = "ray.experimental.get_object_locations([big])[big]['node_ids']"
     assert kernel.value(f"{places} == [there]")
-    assert [holder["name"] for holder in cell.shown["held"]] == ["Model"]
+    until(lambda: [holder["name"] for holder in cell.shown["held"]] == ["Model"])
     kernel.run("del big, model")
     references = "ray._private.worker.global_worker.core_worker.get_all_reference_counts()"
     until(lambda: kernel.value(f"len({references})") == 0)
@@ -149,6 +149,7 @@ from raylab_ext.compat import submissions, tasks
 tasks.outcomes = submissions.spec_of = None
 assert ray.get([echo.remote(n) for n in range(3)]) == [0, 1, 2]
 """)
+    until(lambda: "RayLab can't follow tasks" in cell.printed)
     assert cell.printed.count("RayLab can't follow tasks") == 1
 
 

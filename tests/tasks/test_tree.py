@@ -42,6 +42,9 @@ parents = Parents.remote()
 refs = [ray.get(parent.remote()), parents.wait.remote()]
 """)
     until(lambda: nonzero(cell.shown["nested"]) == {"running": 4, "waiting": 1})
+    # A task reads as running just before its code does, and a cancel could still end it then.
+    until(lambda: "child of True" in cell.printed)
+    until(lambda: sum(len(task["gpus"]) for task in cell.detail("tasks")["tasks"]) == 16)
     page = cell.detail("tasks")
     assert [task["is_nested"] for task in page["tasks"]] == [False] * 2 + [True] * 5
     assert cell.detail("tasks", offset=3, limit=2)["tasks"] == page["tasks"][3:5]
@@ -57,7 +60,7 @@ refs = [ray.get(parent.remote()), parents.wait.remote()]
     cell.cancel(force=True)
     until(lambda: nonzero(cell.shown["nested"]) == {"cancelled": 5})
     until(lambda: reserved_gpus(server) == 0)
-    assert (cell.shown["state"], cell.shown["cancellable"]) == ("cancelled", False)
+    until(lambda: (cell.shown["state"], cell.shown["cancellable"]) == ("cancelled", False))
 
 
 def test_a_cancel_spares_an_actor_that_is_starting(kernel):
@@ -144,7 +147,7 @@ ray.get([submitter.submit.remote(), submitter.create.remote()])
     until(lambda: len(cell.shown["waiting"]) == 2 == cell.shown["nested"]["waiting"])
     kernel.run("ray.kill(submitter)")
     until(lambda: nonzero(cell.shown["nested"]) == {"cancelled": 2})
-    assert (cell.shown["waiting"], cell.shown["cancellable"]) == ([], False)
+    until(lambda: (cell.shown["waiting"], cell.shown["cancellable"]) == ([], False))
 
 
 def test_failures_anywhere_fail_the_cell(kernel):
@@ -166,8 +169,10 @@ ray.get(parent.remote())
     until(
         lambda: [t["attempt"] for t in nested.detail("tasks", state="failed")["tasks"]] == [1] * 3
     )
-    assert nested.detail("log", task_id=group["task_id"], attempt=0)["out"].endswith("False")
-    assert nested.detail("log", task_id=group["task_id"])["out"].endswith("True")
+    until(
+        lambda: nested.detail("log", task_id=group["task_id"], attempt=0)["out"].endswith("False")
+    )
+    until(lambda: nested.detail("log", task_id=group["task_id"])["out"].endswith("True"))
 
     constructor = kernel.run("""
 @ray.remote
@@ -180,7 +185,7 @@ broken = Broken.remote()
     until(lambda: constructor.shown["state"] == "failed")
     (group,) = constructor.detail("errors")["errors"]
     assert group["cause"] == "The actor's constructor failed: OSError: no weights"
-    assert "loading" in constructor.detail("log", task_id=group["task_id"])["out"]
+    until(lambda: "loading" in constructor.detail("log", task_id=group["task_id"])["out"])
 
     streams = kernel.run("""
 @ray.remote(num_cpus=8)
@@ -243,7 +248,9 @@ def late(name):
     cell = kernel.run("new = gated.remote('two')", "c")
     cell.until_counts(running=1)
     kernel.open_gate("one")
-    (earlier,) = until(lambda: [r for r in cell.shown["earlier_runs"] if r["state"] == "failed"])
+    (earlier,) = until(
+        lambda: [r for r in cell.shown["earlier_runs"] if r["state"] == "failed" and r["waiting"]]
+    )
     (waiting,) = earlier["waiting"]
     assert (waiting["reason"], cell.shown["state"]) == ("infeasible", "running")
     assert server.get("errors", run=earlier["id"])["errors"][0]["cause"] == "ValueError: one"
@@ -308,11 +315,11 @@ process = subprocess.Popen([sys.executable, "script.py"], stdin=subprocess.PIPE)
         shown = program(running=1, waiting=1, finished=1, failed=1)
         assert shown["waiting"]
         assert "Keeper from this program" in shown["waiting"][0]["message"]
+        assert [holder["label"] for holder in shown["held"]] == ["Keeper"]
         return shown
 
     shown = until(explained)
     assert shown["path"].endswith("script.py")
-    assert [holder["label"] for holder in shown["held"]] == ["Keeper"]
     assert server.get("errors", run=shown["id"])["errors"][0]["cause"].startswith("ZeroDivision")
     assert server.get("tasks", run=shown["id"])["total"] == 4
     post(server, "cancel", run=shown["id"])

@@ -49,7 +49,8 @@ def train(workers, tasks=0):
     waiting = never.until_waiting("infeasible", "need 24 GPUs together, and the cluster has 16")
     assert (waiting["name"], waiting["count"]) == ("nested placement group of 3", 0)
     never.cancel(force=True)
-    (left,) = never.until_counts(cancelled=1)["held"]  # A group outlives the task that made it.
+    # A group outlives the task that made it.
+    (left,) = until(lambda: never.until_counts(cancelled=1)["held"])
     release(server, left)
     until(lambda: never.shown["waiting"] == [])
 
@@ -98,13 +99,16 @@ def test_an_idle_actor_is_named_and_released_only_on_request(kernel, server):
     cell = kernel.run("ref = echo.options(num_gpus=1, num_cpus=1).remote(5)")
     waiting = cell.until_waiting("busy", "held by 2 idle Model actors from cell [2].")
     assert waiting["holders"][0]["cell"]["cell_id"] == owner.cell_id
-    assert all(gpu["holders"] for node in server.get("queue")["nodes"] for gpu in node["gpus"])
+    until(
+        lambda: all(gpu["holders"] for node in server.get("queue")["nodes"] for gpu in node["gpus"])
+    )
 
     calls = kernel.run("calls = [models[1].wait.remote('go') for _ in range(2)]")
     calls.until_counts(running=1, waiting=1)
     assert calls.until_waiting("actor", "Queued on the actor Model. To run more")["count"] == 1
     kernel.run("after = echo.options(num_cpus=0).remote(ref)").until_waiting("dependency")
 
+    until(lambda: [h["idle"] for h in cell.until_waiting("busy")["holders"]] == [True, False])
     idle = cell.until_waiting("busy")["holders"][0]
     release(server, idle)
     assert kernel.value("ray.get(after)") == 5
