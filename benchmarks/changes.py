@@ -10,7 +10,7 @@ from .common import Row, medians
 _MODULES = 200
 _DEFINE = f"""
 import importlib, statistics, time, ray, torch
-from raylab_ext.compat import refreshing
+from raylab_ext.ray_internals import refreshing
 ray.init()
 def load():
     for number in range({_MODULES}):

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 from aiohttp import web
 
-from raylab_ext.model.packing import can_place
+from raylab_ext.waiting.packing import can_place
 from tests.support.server import Server, free_ports
 from tests.support.waiting import until
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from .compat.progress.reporter import report
-    from .compat.slots import assigned
     from .kernel.api import ray_init, ray_scale, ray_shutdown, ray_status
-    from .model.errors import RayLabError
+    from .progress.worker.reporter import report
+    from .ray_internals.slots import assigned
+    from .records.errors import RayLabError
     from .scheduling.cluster import nodes, on_every_node
     from .scheduling.distributed import distributed
     from .scheduling.remote import remote
@@ -31,13 +31,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "RayLabError": ".model.errors",
-    "assigned": ".compat.slots",
+    "RayLabError": ".records.errors",
+    "assigned": ".ray_internals.slots",
     "distributed": ".scheduling.distributed",
     "nodes": ".scheduling.cluster",
     "on_every_node": ".scheduling.cluster",
     "remote": ".scheduling.remote",
-    "report": ".compat.progress.reporter",
+    "report": ".progress.worker.reporter",
     "ray_init": ".kernel.api",
     "ray_scale": ".kernel.api",
     "ray_shutdown": ".kernel.api",

@@ -5,7 +5,7 @@ import asyncio
 import sys
 from collections.abc import Sequence
 
-from .model.errors import unsupported_platform
+from .records.errors import unsupported_platform
 from .service.configuration import stored_options
 from .service.doctor import run_checks
 

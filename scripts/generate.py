@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from raylab_ext.model import wire
+from raylab_ext.records import wire
 
 ROOT = Path(__file__).parent.parent
-NOTICE = "Generated from raylab_ext/model/wire.py by `make generate`."
+NOTICE = "Generated from raylab_ext/records/wire.py by `make generate`."
 
 if "RAYLAB_DESCRIBE_RECORDS" not in os.environ:
     sys.exit("Run this with `make generate`, or the records will have no descriptions.")

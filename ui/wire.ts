@@ -1,4 +1,4 @@
-// Generated from raylab_ext/model/wire.py by `make generate`.
+// Generated from raylab_ext/records/wire.py by `make generate`.
 
 export type WireRecord =
   | Problem

@@ -7,9 +7,9 @@ import ssl
 from collections.abc import Mapping
 from contextlib import closing
 
-from ..model.address import Address, wrong_address
-from ..model.environ import uses_tls
-from ..model.errors import RayLabError
+from ..records.address import Address, wrong_address
+from ..records.environ import uses_tls
+from ..records.errors import RayLabError
 
 TIMEOUT = 4
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(3) + b"\x04" + bytes(5)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from ..model.errors import RayLabError
-from ..worker.masking import mask
+from ..masking import mask
+from ..records.errors import RayLabError
 from .connectivity import describe
 
 Row = dict[str, Any]

@@ -4,14 +4,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from ..hardware.machine import model_name
 from ..hardware.nvml import Sample
-from ..model.blockers import merge_holders
-from ..model.diagnosis import ClusterSnapshot
-from ..model.feasibility import sum_amounts
-from ..model.machine import model_name
-from ..model.turns import in_turns
-from ..model.wire import GpuProcess, GpuUsage, NodeUsage
-from ..model.work import ACCELERATOR_PREFIX, Holding, Node, is_shown
+from ..records.turns import in_turns
+from ..records.wire import GpuProcess, GpuUsage, NodeUsage
+from ..records.work import ACCELERATOR_PREFIX, Holding, Node, is_shown
+from ..waiting.blockers import merge_holders
+from ..waiting.diagnosis import ClusterSnapshot
+from ..waiting.feasibility import sum_amounts
 from .dashboard import Dashboard, Row
 from .usage import HISTORY_LENGTH, Usage, reading, reservation
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..model.errors import RayLabError
+from ..records.errors import RayLabError
 
 # A socket's path may have 103 bytes on macOS and 107 on Linux. Ray adds up to 72 to its
 # directory's, and the directory's own name and its subdirectory's take 18.

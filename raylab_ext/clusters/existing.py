@@ -7,14 +7,14 @@ from contextlib import AsyncExitStack, suppress
 from importlib import metadata
 from typing import Self
 
+from ..hardware.machine import Machine
 from ..link.messages import ConnectionInfo
-from ..model.address import parse_address
-from ..model.errors import RayLabError
-from ..model.machine import Machine
-from ..model.policy import Policy
-from ..model.versions import Versions, check_versions
-from ..model.wire import Finding, Profile
-from ..model.work import ADDABLE_PREFIX, NODE_GROUP_LABEL, Node
+from ..profiles.policy import Policy
+from ..records.address import parse_address
+from ..records.errors import RayLabError
+from ..records.versions import Versions, check_versions
+from ..records.wire import Finding, Profile
+from ..records.work import ADDABLE_PREFIX, NODE_GROUP_LABEL, Node
 from . import connectivity
 from .dashboard import Dashboard
 from .dashboard_usage import DashboardUsage

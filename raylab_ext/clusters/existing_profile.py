@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from ..model.address import DASHBOARD_PORT, parse_address
-from ..model.environ import kubernetes_token_file
-from ..model.errors import RayLabError
-from ..model.profiles import NodeConfig, Strict, find_configured, parse_record
-from ..model.sizes import kind_of_node
-from ..model.work import Node
+from ..profiles.config import NodeConfig, Strict, find_configured, parse_record
+from ..profiles.sizes import kind_of_node
+from ..records.address import DASHBOARD_PORT, parse_address
+from ..records.environ import kubernetes_token_file
+from ..records.errors import RayLabError
+from ..records.work import Node
 from .connectivity import describe
 
 

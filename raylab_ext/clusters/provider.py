@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
+from ..hardware.machine import Machine
 from ..link.messages import ConnectionInfo, Interpreter
-from ..model.errors import RayLabError
-from ..model.machine import Machine
-from ..model.plan import Settings
-from ..model.policy import Policy
-from ..model.wire import ClusterNode, Finding, Profile
-from ..model.work import Node
+from ..profiles.plan import Settings
+from ..profiles.policy import Policy
+from ..records.errors import RayLabError
+from ..records.wire import ClusterNode, Finding, Profile
+from ..records.work import Node
 from .dashboard import Dashboard, Row
 from .usage import Usage
 

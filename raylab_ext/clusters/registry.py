@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ..model.address import parse_address
-from ..model.errors import RayLabError
-from ..model.policy import INHERITED_PROFILE
-from ..model.profiles import find_configured
+from ..profiles.config import find_configured
+from ..profiles.policy import INHERITED_PROFILE
+from ..records.address import parse_address
+from ..records.errors import RayLabError
 from .existing import ExistingProvider
 from .existing_profile import inherited_profile, is_existing, parse_existing
 from .kuberay.provider import KubeRayProvider

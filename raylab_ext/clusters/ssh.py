@@ -10,18 +10,18 @@ from typing import Literal
 
 from pydantic import Field
 
-from ..model.errors import RayLabError
-from ..model.machine import model_name
-from ..model.profiles import NodeConfig
-from ..model.sizes import name_of, parse_size, too_many
-from ..model.units import plural
-from .created import commands
-from .created.commands import CommandError, Host
-from .created.head_here import HeadHereConfig, HeadHereProvider
-from .created.members import Member
-from .created.node_script import check_node_versions, hint_for, python_script
-from .created.profile import MOST_NODES, as_worker
+from ..hardware.machine import model_name
+from ..profiles.config import NodeConfig
+from ..profiles.sizes import name_of, parse_size, too_many
+from ..records.errors import RayLabError
+from ..records.units import plural
 from .provider import ClusterRequest
+from .provisioned import commands
+from .provisioned.commands import CommandError, Host
+from .provisioned.head_here import HeadHereConfig, HeadHereProvider
+from .provisioned.members import Member
+from .provisioned.node_script import check_node_versions, hint_for, python_script
+from .provisioned.profile import MOST_NODES, as_worker
 
 _EXIT_TIMEOUT = 6
 _LOGINS_AT_ONCE = 5

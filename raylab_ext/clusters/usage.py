@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from ..hardware.nvml import Sample
-from ..model.diagnosis import ClusterSnapshot
-from ..model.feasibility import EPSILON
-from ..model.wire import GpuProcess, GpuReading, NodeUsage
-from ..model.work import Holding
+from ..records.wire import GpuProcess, GpuReading, NodeUsage
+from ..records.work import Holding
+from ..waiting.diagnosis import ClusterSnapshot
+from ..waiting.feasibility import EPSILON
 
 HISTORY_LENGTH = 30
 """How many readings of each GPU are kept."""

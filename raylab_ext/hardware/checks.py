@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from ..model.machine import Machine
-from ..model.units import GB, format_size, plural
-from ..model.wire import Finding
+from ..records.units import GB, format_size, plural
+from ..records.wire import Finding
 from . import nvml
+from .machine import Machine
 
 _MIN_MEMORY = 2 * GB
 _MIN_OPEN_FILES = 4096

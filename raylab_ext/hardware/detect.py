@@ -7,9 +7,8 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..model.gpu_use import LEAST_MEMORY
-from ..model.machine import Gpu, Machine, visible_gpus
 from . import cuda_order, limits, nvml
+from .machine import LEAST_MEMORY, Gpu, Machine, visible_gpus
 
 _MOST_OF_AN_UNUSED_CARD = 2**30  # Old drivers count what they reserve for themselves as used.
 

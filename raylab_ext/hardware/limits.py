@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from ..model.machine import Limit
-from ..model.units import parse_size
+from ..records.units import parse_size
+from .machine import Limit
 
 _ROOT = Path("/")
 

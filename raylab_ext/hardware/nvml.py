@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from ..model.machine import Gpu, model_name
+from .machine import Gpu, model_name
 
 
 @dataclass(frozen=True)

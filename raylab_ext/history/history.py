@@ -17,10 +17,10 @@ from cachetools import LRUCache
 from jupyter_core.paths import jupyter_data_dir
 from pydantic import BaseModel
 
-from ..model.errors import RayLabError, to_problem
-from ..model.history import RunDetails, as_cut_off
-from ..model.user_text import learn_from, masked
-from ..model.wire import HistoryPage, Problem, SavedRun
+from ..records.errors import RayLabError, to_problem
+from ..records.user_text import learn_from, masked
+from ..records.wire import HistoryPage, Problem, SavedRun
+from .saved_runs import RunDetails, as_cut_off
 from .store import Query, Row, Store
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..model.errors import RayLabError
+from ..records.errors import RayLabError
 
 FORMAT_VERSION = 1
 MAX_BYTES = 256 * 2**20

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from ..model.errors import RayLabError, unsupported_platform
-from ..model.wire import Cell, Cluster, Update
+from ..records.errors import RayLabError, unsupported_platform
+from ..records.wire import Cell, Cluster, Update
+from ..summary import display
+from ..tasks.kernel.executions import cell_number
 from .connection.options import sort_options
-from .output import display
 from .session import Session
-from .tracking.executions import cell_number
 
 _sessions: dict[int, Session] = {}
 """By process id, because a forked child can't use its parent's link."""

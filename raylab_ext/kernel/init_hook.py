@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from ..compat import init_hook
+from ..ray_internals import init_hook
 
 
 def install() -> None:

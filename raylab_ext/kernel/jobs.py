@@ -9,16 +9,16 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from ..compat import setup_hook
-from ..model.errors import RayLabError
-from ..model.jobs import ARGUMENT_PREFIX, KernelPython, Submission
-from ..model.wire import CellRef, Cluster, Job
-from ..worker import masking
-from . import packaging
-from .output import display
+from .. import masking
+from ..jobs import working_directory as packaging
+from ..ray_internals import setup_hook
+from ..records.errors import RayLabError
+from ..records.jobs import ARGUMENT_PREFIX, KernelPython, Submission
+from ..records.wire import CellRef, Cluster, Job
+from ..summary import display
+from ..tasks.kernel.executions import cell_source, shown_source
 from .secret_variables import secret_variables
 from .session import Session
-from .tracking.executions import cell_source, shown_source
 
 _CELL_FILE = "raylab_cell.py"
 _HOOK_MODULE = "_raylab_setup_hook"

@@ -4,7 +4,7 @@ import argparse
 import shlex
 from typing import Any, NoReturn
 
-from ..model.errors import RayLabError, closest
+from ..records.errors import RayLabError, closest
 
 
 class MagicParser(argparse.ArgumentParser):

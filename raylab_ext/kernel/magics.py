@@ -9,13 +9,13 @@ from typing import Any
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import display
 
-from ..model.sizes import TIME_PART
-from ..model.wire import CellRef
+from ..profiles.sizes import TIME_PART
+from ..records.wire import CellRef
+from ..summary.history import history_bundle
+from ..tasks.kernel.executions import cell_number
 from . import api, jobs
 from .connection.identity import identity
 from .magic_parser import MagicParser
-from .output.history import history_bundle
-from .tracking.executions import cell_number
 
 Magic = Callable[..., None]
 

@@ -1,8 +1,8 @@
-"""Choose the variables that must stay out of Ray's records. `compat/setup_hook.py` carries them."""
+"""Choose the variables that must stay out of Ray's records. A setup hook carries them."""
 
 from collections.abc import Mapping
 
-from ..worker import masking
+from .. import masking
 
 _OF_INSTALLERS = ("PIP_", "UV_", "CONDA_")
 

@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 
 import ray
 
-from ..compat import init_hook
 from ..link.messages import RayInitCall
-from ..model.address import DASHBOARD_PORT, parse_address
-from ..model.errors import RayLabError
+from ..ray_internals import init_hook
+from ..records.address import DASHBOARD_PORT, parse_address
+from ..records.errors import RayLabError
+from ..summary.display import UpdatingOutput
 from .api import current_session
 from .connection.options import InitOptions, sort_options
-from .output.display import UpdatingOutput
 from .session import Joined
 
 _LOOPBACK = (None, "127.0.0.1", "localhost")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import ClassVar, Protocol
 
-from ..compat.patches import Patches
-from ..model.work import WorkloadReport
+from ..ray_internals.patches import Patches
+from ..records.work import WorkloadReport
 
 
 class TrackedWorkload(Protocol):

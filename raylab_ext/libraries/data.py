@@ -9,16 +9,16 @@ from collections import defaultdict
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from ..compat.patches import Patches, optional
-from ..model.rates import Rate
-from ..model.wire import TaskState
-from ..model.work import PartReport, WorkloadReport
-from ..worker import masking
+from .. import masking
+from ..progress.rates import Rate
+from ..ray_internals.patches import Patches, optional
+from ..records.wire import TaskState
+from ..records.work import PartReport, WorkloadReport
 from .base import Host, Library
 from .errors import ErrorText, describe
 
 if TYPE_CHECKING:
-    from ..compat.data_operators import Operator
+    from ..ray_internals.data_operators import Operator
 
 _INTERVAL = 0.25
 _MIN_DELAY = 1.0
@@ -38,7 +38,7 @@ class Data(Library):
         from ray.data._internal.execution.streaming_executor_state import OpState
         from ray.data._internal.planner import plan_read_op
 
-        from ..compat import data_operators
+        from ..ray_internals import data_operators
 
         def is_news(_: logging.LogRecord) -> bool:
             return not isinstance(sys.exception(), data_operators.DatasetCancelledError)
@@ -52,12 +52,12 @@ class Data(Library):
         logger.addFilter(is_news)
         patches.on_undo(lambda: logger.removeFilter(is_news))
         with optional("replace Ray Data's progress lines"):
-            from ..compat import data_progress
+            from ..ray_internals import data_progress
 
             data_progress.silence(patches, lambda: self.host.has_panel)
 
     def _wrap_execute(self, original: Any) -> Any:
-        from ..compat.data_operators import is_source, name_of, options_of
+        from ..ray_internals.data_operators import is_source, name_of, options_of
 
         def execute(executor: Any, dag: Any, *args: Any, **kwargs: Any) -> Any:
             execution = None
@@ -194,7 +194,7 @@ class _Execution:
             self.workload.update(report.model_copy(update=changes))
 
     def _cancel(self) -> None:
-        from ..compat.data_operators import DatasetCancelledError, abort
+        from ..ray_internals.data_operators import DatasetCancelledError, abort
 
         with self._lock:
             if self._has_ended:
@@ -205,7 +205,7 @@ class _Execution:
             abort(executor, DatasetCancelledError(error_message="The dataset was cancelled."))
 
     def _read_operators(self) -> "list[Operator]":
-        from ..compat.data_operators import read_topology
+        from ..ray_internals.data_operators import read_topology
 
         executor = self._executor()
         if not self.operators and executor and executor._has_op_completed:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ray import exceptions
 
-from ..model.failures import Failure
-from ..worker.masking import mask
+from ..failures.causes import Failure
+from ..masking import mask
 
 # Ray Data raises an error of its own from the user's, and that one says nothing more.
 _CHAINED = "\nThe above exception was the direct cause"

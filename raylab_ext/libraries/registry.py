@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from ..compat.patches import Patches, optional
+from ..ray_internals.patches import Patches, optional
 from .base import Host, Library
 from .data import Data
 from .serve import Serve

@@ -12,10 +12,10 @@ from typing import Any
 
 from ray.exceptions import TaskCancelledError
 
-from ..compat.patches import Patches, optional
-from ..model.wire import TaskState
-from ..model.work import WorkloadReport
-from ..worker import masking
+from .. import masking
+from ..ray_internals.patches import Patches, optional
+from ..records.wire import TaskState
+from ..records.work import WorkloadReport
 from .base import Host, Library, TrackedWorkload
 from .errors import ErrorText, describe
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import ray
 
-from ..compat import core_calls, driver
-from ..compat.client import in_driver
-from ..compat.patches import Patches, optional
-from ..compat.progress.mailbox import close_channel, collect, open_channel
-from ..model.curves import curve
-from ..model.failures import Failure
-from ..model.series import Point
-from ..model.stuck_ranks import Pace, Peers
-from ..model.wire import Record, TaskState
-from ..model.work import PartReport, WorkloadReport
-from ..worker import masking
+from .. import masking
+from ..failures.causes import Failure
+from ..progress.curves import curve
+from ..progress.series import Point
+from ..progress.stuck_ranks import Pace, Peers
+from ..progress.worker.mailbox import close_channel, collect, open_channel
+from ..ray_internals import core_calls, driver
+from ..ray_internals.client import in_driver
+from ..ray_internals.patches import Patches, optional
+from ..records.wire import Record, TaskState
+from ..records.work import PartReport, WorkloadReport
 from .base import Host, Library
 from .errors import ErrorText, describe
 
@@ -36,7 +36,7 @@ class Train(Library):
     def install(self, patches: Patches) -> None:
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-        from ..compat.progress import train  # noqa: F401 - this checks the hooks
+        from ..progress.worker import train  # noqa: F401 - this checks the hooks
 
         self._detached = threading.Event()
         patches.on_undo(self._detached.set)
@@ -78,7 +78,7 @@ class _RankFacts(Record):
 
 
 class _RunFacts(Record):
-    """The controller's record, as `compat/progress/train.py` sends it."""
+    """The controller's record, as `progress/worker/train.py` sends it."""
 
     actor_id: str | None = None
     attempt: int = 0
@@ -94,7 +94,7 @@ class _Fit:
     """Follows one run, from a thread of its own."""
 
     def __init__(self, host: Host, name: str, detached: threading.Event) -> None:
-        from ..compat.progress.train import ControllerReporter, WorkerReporter
+        from ..progress.worker.train import ControllerReporter, WorkerReporter
 
         self.is_cancelled = False
         self._name, self._detached = name, detached
@@ -156,7 +156,7 @@ class _Fit:
         return None
 
     def _read(self) -> None:
-        from ..compat.progress.train import CONTROLLER
+        from ..progress.worker.train import CONTROLLER
 
         records = dict(self._call_cluster(collect, self._job_id, self._channel) or ())
         if CONTROLLER in records:

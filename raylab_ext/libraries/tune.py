@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from ..compat.patches import Patches, optional
+from ..ray_internals.patches import Patches, optional
 from .base import Host, Library
 from .tune_experiment import Experiment
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
-from ..compat.patches import optional
-from ..model.curves import MAX_POINTS, History, as_number
-from ..model.wire import Curve, TaskState
-from ..model.work import PartReport, WorkloadReport
-from ..worker import masking
+from .. import masking
+from ..progress.curves import MAX_POINTS, History, as_number
+from ..ray_internals.patches import optional
+from ..records.wire import Curve, TaskState
+from ..records.work import PartReport, WorkloadReport
 from .base import Host, TrackedWorkload
 from .errors import ErrorText, describe, describe_text
 

@@ -6,12 +6,12 @@ of RayLab, so a change to a released message needs a new `link.VERSION`.
 
 from typing import Any, Generic, Literal, TypeVar
 
-from ..model.endings import Endings
-from ..model.failures import Capture, Failure
-from ..model.jobs import Submission
-from ..model.plan import Settings
-from ..model.tracebacks import CellSource
-from ..model.wire import (
+from ..failures.causes import Capture, Failure
+from ..failures.tracebacks import CellSource
+from ..profiles.plan import Settings
+from ..records.endings import Endings
+from ..records.jobs import Submission
+from ..records.wire import (
     CancelResult,
     Cell,
     Cluster,
@@ -24,7 +24,7 @@ from ..model.wire import (
     TaskState,
     Update,
 )
-from ..model.work import Node, Owner, Report
+from ..records.work import Node, Owner, Report
 
 Reply = TypeVar("Reply")
 

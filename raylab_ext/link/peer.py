@@ -18,9 +18,9 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 
-from ..model.errors import RayLabError, from_problem, to_problem
-from ..model.versions import release_mismatch
-from ..model.wire import Problem
+from ..records.errors import RayLabError, from_problem, to_problem
+from ..records.versions import release_mismatch
+from ..records.wire import Problem
 from . import VERSION
 from .messages import Message, Reply
 

@@ -6,9 +6,9 @@ from typing import Any, TypedDict
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ..compat.cluster_state import read_nodes
-from ..model.cards import card_memory
-from ..model.work import ACCELERATOR_LABEL, is_shown
+from ..ray_internals.cluster_state import read_nodes
+from ..records.work import ACCELERATOR_LABEL, is_shown
+from .cards import card_memory
 
 
 class NodeInfo(TypedDict):

@@ -12,10 +12,10 @@ from weakref import WeakKeyDictionary
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ..compat import brokered, client
-from ..compat.cluster_state import addable_nodes, read_nodes
-from ..model.work import Node, Spec
-from ..worker.short_form import describe_arguments
+from ..masking.short_form import describe_arguments
+from ..ray_internals import brokered, client
+from ..ray_internals.cluster_state import addable_nodes, read_nodes
+from ..records.work import Node, Spec
 from .shipped.broker import Broker
 from .shipped.serialization import Call
 

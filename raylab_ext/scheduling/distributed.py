@@ -10,13 +10,13 @@ from typing import Any
 
 import ray
 
-from ..compat.brokered import current_job
-from ..compat.refreshing import for_broker
-from ..compat.submissions import spec_of
-from ..model import wording
-from ..model.errors import RayLabError
-from ..model.feasibility import why_gang_impossible
-from ..model.work import Spec
+from ..ray_internals.brokered import current_job
+from ..ray_internals.refreshing import for_broker
+from ..ray_internals.submissions import spec_of
+from ..records.errors import RayLabError
+from ..records.work import Spec
+from ..waiting import wording
+from ..waiting.feasibility import why_gang_impossible
 from .connection import Connection, arguments_of, connection
 from .options import Nodes, Options, decide_with_nodes, take_retries, unsupported
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..compat.submissions import spec_of
-from ..model import wording
-from ..model.errors import RayLabError
-from ..model.feasibility import could_run, why_impossible
-from ..model.units import to_bytes
-from ..model.work import GPU_MEMORY_LABEL, Node
+from ..ray_internals.submissions import spec_of
+from ..records.errors import RayLabError
+from ..records.units import to_bytes
+from ..records.work import GPU_MEMORY_LABEL, Node
+from ..waiting import wording
+from ..waiting.feasibility import could_run, why_impossible
 from .connection import connection
 from .shipped.broker import Retries
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import ray
 
-from ..compat.brokered import actor_state
-from ..compat.refreshing import for_broker
-from ..compat.submissions import spec_of
-from ..model.cards import shares
-from ..model.feasibility import EPSILON, could_run
-from ..model.units import to_bytes
-from ..model.work import GPU_MEMORY_LABEL, NODE_ID_LABEL, Kind, Spec
+from ..ray_internals.brokered import actor_state
+from ..ray_internals.refreshing import for_broker
+from ..ray_internals.submissions import spec_of
+from ..records.units import to_bytes
+from ..records.work import GPU_MEMORY_LABEL, NODE_ID_LABEL, Kind, Spec
+from ..waiting.feasibility import EPSILON, could_run
+from .cards import shares
 from .connection import arguments_of, connection
 from .options import (
     RAYLAB_OPTIONS,

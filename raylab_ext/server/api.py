@@ -8,10 +8,10 @@ from tornado.web import authenticated
 
 from ..clusters.registry import provider_for
 from ..hardware.detect import detect
-from ..model.history import run_id_of
-from ..model.plan import Settings
-from ..model.user_text import DELETED
-from ..model.wire import CancelRequest, InitRequest, ReleaseRequest, ScaleRequest, Selection
+from ..history.saved_runs import run_id_of
+from ..profiles.plan import Settings
+from ..records.user_text import DELETED
+from ..records.wire import CancelRequest, InitRequest, ReleaseRequest, ScaleRequest, Selection
 from ..service.catalog import list_profiles
 from ..service.doctor import run_checks
 from ..service.overview import record_with_work

@@ -11,9 +11,9 @@ from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
 
 from ..history.history import History, default_store
-from ..model.environ import LINK_VARIABLE, SERVE_VARIABLE
-from ..model.errors import RayLabError
-from ..model.plan import Settings
+from ..profiles.plan import Settings
+from ..records.environ import LINK_VARIABLE, SERVE_VARIABLE
+from ..records.errors import RayLabError
 from ..service.cluster_services import ServiceOptions
 from ..service.configuration import Options
 from ..service.doctor import check_config

@@ -7,9 +7,9 @@ from jupyter_server.base.handlers import APIHandler, JupyterHandler
 from pydantic import BaseModel, ValidationError
 from tornado import web
 
-from ..model.errors import RayLabError, explain, to_problem
-from ..model.wire import Problem
-from ..service.jobs import Jobs
+from ..jobs.service import Jobs
+from ..records.errors import RayLabError, explain, to_problem
+from ..records.wire import Problem
 from ..service.service import Service
 from .encoding import encode_json
 

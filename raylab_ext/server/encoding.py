@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from ..model.turns import in_turns
+from ..records.turns import in_turns
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

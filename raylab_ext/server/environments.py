@@ -17,9 +17,9 @@ from jupyter_core.utils import ensure_async
 
 from ..link import VERSION
 from ..link.messages import Interpreter
-from ..model.errors import RayLabError
-from ..model.versions import release_mismatch
-from ..model.wire import Environment
+from ..records.errors import RayLabError
+from ..records.versions import release_mismatch
+from ..records.wire import Environment
 from ..service.manager import own_interpreter
 
 _PROBE = """

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from ..model.errors import RayLabError
+from ..records.errors import RayLabError
 from .encoding import valid_text
 
 

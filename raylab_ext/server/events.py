@@ -8,7 +8,7 @@ from jupyter_server.auth.decorator import authorized, ws_authenticated
 from jupyter_server.base.websocket import WebSocketMixin
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
-from ..model.wire import CellRef, Update
+from ..records.wire import CellRef, Update
 from .base import RayLabHandler
 from .encoding import encode_in_turns
 

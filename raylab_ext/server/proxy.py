@@ -20,9 +20,9 @@ from yarl import URL
 
 from ..clusters.dashboard import Dashboard
 from ..clusters.registry import provider_for
-from ..model.errors import RayLabError
-from ..model.log_text import MASKED
-from ..worker.masking import MaskedStream
+from ..masking import MaskedStream
+from ..records.errors import RayLabError
+from ..records.log_text import MASKED
 from . import forwarding
 from .base import RayLabHandler, status_of
 from .error_page import error_page

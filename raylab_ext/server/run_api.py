@@ -6,17 +6,17 @@ from jupyter_server.auth.decorator import authorized
 from pydantic import BaseModel, Field
 from tornado.web import authenticated
 
+from ..debugging.service.logs import read_log
+from ..debugging.service.stacks import read_profile, read_stack
+from ..history.saved_runs import RunDetails
 from ..history.store import Query
 from ..link.messages import EnterCommand, ReadPrompt
-from ..model.errors import RayLabError
-from ..model.history import RunDetails
-from ..model.user_text import DELETED, masked, without_values
-from ..model.wire import PromptRequest, TaskState
+from ..queue.details import PAGE_LIMIT
+from ..records.errors import RayLabError
+from ..records.user_text import DELETED, masked, without_values
+from ..records.wire import PromptRequest, TaskState
 from ..service.cluster_services import ClusterServices
-from ..watching.details import PAGE_LIMIT
-from ..watching.logs import read_log
-from ..watching.scope import Scope
-from ..watching.stacks import read_profile, read_stack
+from ..tasks.service.scope import Scope
 from .base import JsonHandler
 
 _TASK_ID = "^[0-9a-f]{48}$"

@@ -1,10 +1,10 @@
 """The profiles that the panel offers on a machine."""
 
 from ..clusters.registry import provider_for
-from ..model.machine import Machine
-from ..model.policy import Policy
-from ..model.profiles import find_configured, name_key
-from ..model.wire import Profile
+from ..hardware.machine import Machine
+from ..profiles.config import find_configured, name_key
+from ..profiles.policy import Policy
+from ..records.wire import Profile
 
 _COMMON = ("1xT4", "1xA10", "4xA10", "1xA100", "8xA100", "1xH100", "8xH100", "2x8xH100")
 

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..clusters.provider import Provider
+from ..debugging.service.errors import Errors
 from ..history.history import History
-from ..model.units import format_duration
-from ..model.wire import Problem
-from ..watching.details import Details
-from ..watching.errors import Errors
-from ..watching.kernel import AttachedKernel
-from ..watching.poller import Poll, Poller
-from ..watching.reader import ClusterReader
-from ..watching.scope import Scope
+from ..history.recorder import Recorder
+from ..history.run_details import RunDetailsReader
+from ..jobs.service import JobAction, Jobs
+from ..queue.details import Details
+from ..queue.poller import Poll, Poller
+from ..queue.reader import ClusterReader
+from ..records.units import format_duration
+from ..records.wire import Problem
+from ..tasks.service.kernel import AttachedKernel
+from ..tasks.service.scope import Scope
 from .ending import Ending
 from .gpu_sampler import GpuSampler
 from .idle_stop import IdleStop
-from .jobs import JobAction, Jobs
-from .recorder import Recorder
-from .run_details import RunDetailsReader
 
 
 @dataclass(frozen=True)

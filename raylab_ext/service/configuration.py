@@ -11,8 +11,8 @@ from traitlets import Bool, Dict, Float, List, TraitError, Unicode, validate
 from traitlets.config import Application, Config, Configurable
 
 from ..clusters.registry import implicit_profiles, provider_for
-from ..model.errors import closest
-from ..model.policy import Policy
+from ..profiles.policy import Policy
+from ..records.errors import closest
 
 _FILES = ("jupyter_config", "jupyter_server_config", "jupyter_lab_config", "jupyter_raylab_config")
 _AFTER_A_MISTAKE: dict[str, tuple[object, str]] = {

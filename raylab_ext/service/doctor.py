@@ -14,11 +14,11 @@ from ..clusters.provider import ClusterRequest
 from ..clusters.registry import provider_for
 from ..hardware.checks import check_machine, finding
 from ..hardware.detect import detect
-from ..model.errors import RayLabError
-from ..model.plan import Settings
-from ..model.policy import Policy
-from ..model.profiles import RESERVED_NAMES, name_key
-from ..model.wire import Finding
+from ..profiles.config import RESERVED_NAMES, name_key
+from ..profiles.plan import Settings
+from ..profiles.policy import Policy
+from ..records.errors import RayLabError
+from ..records.wire import Finding
 from .configuration import Options
 from .manager import own_interpreter
 

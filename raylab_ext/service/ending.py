@@ -8,17 +8,17 @@ from typing import Any
 
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
+from ..jobs.service import Jobs
+from ..libraries.workloads import UNFINISHED
 from ..link.messages import CancelTasks, EndWork, Release
-from ..model.endings import Endings, TaskEnding
-from ..model.errors import RayLabError
-from ..model.wire import CancelResult
-from ..model.work import actor_created_by
-from ..model.workloads import UNFINISHED
-from ..watching.job_tasks import JobTasks, is_constructor
-from ..watching.kernel import AttachedKernel
-from ..watching.reader import ClusterReader
-from ..watching.scope import Scope
-from .jobs import Jobs
+from ..queue.reader import ClusterReader
+from ..records.endings import Endings, TaskEnding
+from ..records.errors import RayLabError
+from ..records.wire import CancelResult
+from ..records.work import actor_created_by
+from ..tasks.service.job_tasks import JobTasks, is_constructor
+from ..tasks.service.kernel import AttachedKernel
+from ..tasks.service.scope import Scope
 
 _TIMEOUT = 120
 _STALE_AFTER, _SCAN_TIMEOUT = 2, 1

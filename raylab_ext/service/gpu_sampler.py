@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
-from ..watching.gpu_meter import SAMPLING_INTERVAL
-from ..watching.poller import Poller
-from ..watching.reader import ClusterReader
+from ..queue.poller import Poller
+from ..queue.reader import ClusterReader
+from ..usage.gpu_meter import SAMPLING_INTERVAL
 
 
 class GpuSampler:

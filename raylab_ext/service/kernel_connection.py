@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager, suppress
 
+from .. import masking
 from ..history.store import Query
 from ..link import messages
 from ..link.peer import Peer
-from ..model.cells import build_runs
-from ..model.errors import RayLabError
-from ..model.kernel_work import KernelWork
-from ..model.plan import Settings
-from ..model.user_text import masked
-from ..model.wire import Cell, Cluster, ErrorGroup, HistoryPage, Job, Update
-from ..watching.kernel import AttachedKernel
-from ..worker import masking
+from ..profiles.plan import Settings
+from ..queue.cells import build_runs
+from ..records.errors import RayLabError
+from ..records.user_text import masked
+from ..records.wire import Cell, Cluster, ErrorGroup, HistoryPage, Job, Update
+from ..tasks.service.kernel import AttachedKernel
+from ..tasks.service.kernel_work import KernelWork
 from .cluster_services import ClusterServices
 from .managed_cluster import ManagedCluster
 from .manager import ClusterManager

@@ -12,12 +12,12 @@ from urllib.parse import quote
 
 from ..clusters.provider import ClusterCallbacks, Health, Provider
 from ..link.messages import Detach, TokenChanged
-from ..model.errors import RayLabError, to_problem
-from ..model.feasibility import sum_amounts
-from ..model.kernel_work import KernelWork
-from ..model.wire import Cluster
-from ..model.work import is_shown
-from ..watching.kernel import AttachedKernel
+from ..records.errors import RayLabError, to_problem
+from ..records.wire import Cluster
+from ..records.work import is_shown
+from ..tasks.service.kernel import AttachedKernel
+from ..tasks.service.kernel_work import KernelWork
+from ..waiting.feasibility import sum_amounts
 from .cluster_services import ClusterServices, ServiceOptions
 
 Requester = Literal["user", "job", "ray.init"]

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from ..clusters.provider import ClusterRequest, Provider
 from ..clusters.registry import provider_for
 from ..link.messages import Interpreter
-from ..model.errors import RayLabError, unsupported_platform
-from ..model.plan import Settings
-from ..model.policy import Policy
-from ..model.profiles import Overrides, find_configured
-from ..model.wire import Selection
+from ..profiles.config import Overrides, find_configured
+from ..profiles.plan import Settings
+from ..profiles.policy import Policy
+from ..records.errors import RayLabError, unsupported_platform
+from ..records.wire import Selection
 from .managed_cluster import ClusterContext, ManagedCluster, Requester, not_running
 
 

@@ -8,15 +8,15 @@ from contextlib import contextmanager, suppress
 from cachetools import LRUCache
 
 from ..history.history import History
+from ..history.saved_runs import run_id_of
 from ..link.messages import KernelIdentity, PanelChanged
-from ..model.blockers import merge_holders
-from ..model.cells import build_cells
-from ..model.diagnosis import ClusterSnapshot
-from ..model.history import run_id_of
-from ..model.kernel_work import KernelWork
-from ..model.user_text import without_values
-from ..model.wire import Cell, Cluster, Job, NodeUsage, Update
-from ..watching.kernel import AttachedKernel
+from ..queue.cells import build_cells
+from ..records.user_text import without_values
+from ..records.wire import Cell, Cluster, Job, NodeUsage, Update
+from ..tasks.service.kernel import AttachedKernel
+from ..tasks.service.kernel_work import KernelWork
+from ..waiting.blockers import merge_holders
+from ..waiting.diagnosis import ClusterSnapshot
 from .changes import Changes
 from .managed_cluster import ManagedCluster
 from .manager import ClusterManager

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ..clusters.provider import ClusterRequest, Provider
 from ..clusters.registry import profile_for_driver, provider_for
 from ..link.messages import Interpreter, RayInitCall
-from ..model.errors import RayLabError
-from ..model.plan import Settings
-from ..model.profiles import Overrides
+from ..profiles.config import Overrides
+from ..profiles.plan import Settings
+from ..records.errors import RayLabError
 from .managed_cluster import ManagedCluster
 from .manager import ClusterManager, join
 

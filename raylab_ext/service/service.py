@@ -9,14 +9,14 @@ from cachetools import LRUCache
 
 from ..clusters.directories import PrivateDirectory
 from ..history.history import History, default_store
+from ..history.saved_runs import run_id_of
 from ..link.messages import Interpreter
 from ..link.peer import MAX_MESSAGE, Peer
-from ..model.errors import RayLabError
-from ..model.history import run_id_of
-from ..model.policy import Policy
-from ..model.wire import CancelRequest, CancelResult, ReleaseRequest, Selection
-from ..watching.kernel import AttachedKernel
-from ..watching.scope import Scope
+from ..profiles.policy import Policy
+from ..records.errors import RayLabError
+from ..records.wire import CancelRequest, CancelResult, ReleaseRequest, Selection
+from ..tasks.service.kernel import AttachedKernel
+from ..tasks.service.scope import Scope
 from .cluster_services import ClusterServices, ServiceOptions
 from .kernel_connection import KernelConnection
 from .managed_cluster import ClusterContext, ManagedCluster

@@ -8,8 +8,8 @@ from aiohttp.test_utils import RawTestServer
 
 from raylab_ext import RayLabError
 from raylab_ext.clusters.dashboard import Dashboard
-from raylab_ext.model.plan import Settings
-from raylab_ext.watching import poller
+from raylab_ext.profiles.plan import Settings
+from raylab_ext.queue import poller
 from tests.support.provider import eventually
 
 pytestmark = pytest.mark.anyio

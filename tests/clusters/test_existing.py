@@ -283,7 +283,7 @@ def test_a_client_that_waits_is_told_the_cause_and_moving_ends_nothing_else(serv
         mover.run(f"""
 import ray, raylab_ext
 from concurrent.futures import ThreadPoolExecutor
-from raylab_ext.compat.cluster_state import read_placement_groups
+from raylab_ext.ray_internals.cluster_state import read_placement_groups
 raylab_ext.ray_init({profile!r})
 never = ray.remote(num_gpus=9)(lambda: None).remote()
 group = ray.util.placement_group([{{"GPU": 9}}])

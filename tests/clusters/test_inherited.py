@@ -11,9 +11,9 @@ from raylab_ext import RayLabError
 from raylab_ext.clusters import existing_profile
 from raylab_ext.clusters.connectivity import check_address
 from raylab_ext.clusters.existing_profile import ExistingConfig, inherited_profile
-from raylab_ext.compat.client import is_client_server
-from raylab_ext.model.address import Address
-from raylab_ext.model.environ import kubernetes_token_file, remote_variables, with_changes
+from raylab_ext.ray_internals.client import is_client_server
+from raylab_ext.records.address import Address
+from raylab_ext.records.environ import kubernetes_token_file, remote_variables, with_changes
 
 KUBERNETES = {"RAY_ENABLE_K8S_TOKEN_AUTH": "True"}
 

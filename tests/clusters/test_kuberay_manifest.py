@@ -5,8 +5,8 @@ import pytest
 from raylab_ext.clusters.kuberay import manifest
 from raylab_ext.clusters.kuberay.merging import quantity
 from raylab_ext.clusters.kuberay.provider import KubeRayProvider
-from raylab_ext.model.errors import RayLabError
-from raylab_ext.model.policy import Policy
+from raylab_ext.profiles.policy import Policy
+from raylab_ext.records.errors import RayLabError
 
 NODE = {"cpus": 16, "gpus": 8, "memory": "1GiB"}
 OWN = {"cpu": "16", "memory": "1024Mi", "nvidia.com/gpu": "8"}

@@ -6,8 +6,8 @@ from raylab_ext.clusters.kuberay import reasons, sizing
 from raylab_ext.clusters.kuberay.head import Head
 from raylab_ext.clusters.kuberay.ray_cluster import Reading
 from raylab_ext.clusters.kuberay.workers import Workers, new_member
-from raylab_ext.model.errors import RayLabError
-from raylab_ext.model.profiles import NodeConfig
+from raylab_ext.profiles.config import NodeConfig
+from raylab_ext.records.errors import RayLabError
 
 KIND = NodeConfig()
 READY = [{"type": "Ready", "status": "True"}]

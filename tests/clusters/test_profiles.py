@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raylab_ext import RayLabError
+from raylab_ext.hardware.machine import Gpu, Limit, Machine, model_name
 from raylab_ext.kernel.connection.options import sort_options
-from raylab_ext.model.cards import shares
-from raylab_ext.model.machine import Gpu, Limit, Machine, model_name
-from raylab_ext.model.plan import Settings, make_plan
-from raylab_ext.model.policy import Policy
-from raylab_ext.model.profiles import Overrides
-from raylab_ext.model.units import GB, parse_size
-from raylab_ext.model.work import Node
+from raylab_ext.profiles.config import Overrides
+from raylab_ext.profiles.plan import Settings, make_plan
+from raylab_ext.profiles.policy import Policy
+from raylab_ext.records.units import GB, parse_size
+from raylab_ext.records.work import Node
+from raylab_ext.scheduling.cards import shares
 from raylab_ext.service.catalog import list_profiles
 
 RENDER = {

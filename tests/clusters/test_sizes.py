@@ -5,12 +5,12 @@ from raylab_ext.clusters.slurm import reasons
 from raylab_ext.clusters.slurm.config import SlurmConfig
 from raylab_ext.kernel import api
 from raylab_ext.kernel.magics import RayMagics
-from raylab_ext.model import wording
-from raylab_ext.model.diagnosis import ClusterSnapshot, Diagnosis
-from raylab_ext.model.errors import RayLabError
-from raylab_ext.model.feasibility import could_run
-from raylab_ext.model.sizes import name_of, parse_time
-from raylab_ext.model.work import Demand, Node, PlacementGroup
+from raylab_ext.profiles.sizes import name_of, parse_time
+from raylab_ext.records.errors import RayLabError
+from raylab_ext.records.work import Demand, Node, PlacementGroup
+from raylab_ext.waiting import wording
+from raylab_ext.waiting.diagnosis import ClusterSnapshot, Diagnosis
+from raylab_ext.waiting.feasibility import could_run
 
 MIXED = SlurmConfig(
     kind="slurm",

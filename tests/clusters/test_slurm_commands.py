@@ -14,8 +14,8 @@ from raylab_ext.clusters.slurm.client import Slurm
 from raylab_ext.clusters.slurm.config import SlurmConfig
 from raylab_ext.clusters.slurm.gpu_types import choose_type
 from raylab_ext.link.messages import Interpreter
-from raylab_ext.model.plan import Settings
-from raylab_ext.model.policy import Policy
+from raylab_ext.profiles.plan import Settings
+from raylab_ext.profiles.policy import Policy
 from tests.support.provider import eventually
 from tests.support.scripted_slurm import ScriptedSlurm
 

@@ -2,10 +2,10 @@
 
 import traceback
 
-from raylab_ext.model.error_groups import ErrorGroups
-from raylab_ext.model.failures import Failure
-from raylab_ext.model.tracebacks import CellSource, parse_traceback, place_in_cells
-from raylab_ext.model.wire import CellRef, Task
+from raylab_ext.failures.causes import Failure
+from raylab_ext.failures.groups import ErrorGroups
+from raylab_ext.failures.tracebacks import CellSource, parse_traceback, place_in_cells
+from raylab_ext.records.wire import CellRef, Task
 
 
 def grouped(messages):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from raylab_ext.worker.short_form import describe_arguments, is_internal, short
+from raylab_ext.masking.short_form import describe_arguments, is_internal, short
 
 
 class Hostile:

@@ -9,7 +9,7 @@ from tests.support.namespaces import needs_namespace
 
 EDIT = """
 import pathlib, sys
-from raylab_ext.kernel.freshness.files import WatchedFiles
+from raylab_ext.fresh_code.files import WatchedFiles
 module = pathlib.Path(sys.argv[1], "module.py")
 module.write_text("VALUE = 1")
 files = WatchedFiles()

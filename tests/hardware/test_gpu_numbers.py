@@ -9,11 +9,11 @@ from raylab_ext.clusters.local.gpu_numbers import read_gpu_numbers
 from raylab_ext.clusters.local.provider import LocalProvider
 from raylab_ext.clusters.local.usage import LocalUsage
 from raylab_ext.hardware import detect, nvml
-from raylab_ext.model.diagnosis import ClusterSnapshot
-from raylab_ext.model.machine import Gpu
-from raylab_ext.model.plan import Settings, make_plan
-from raylab_ext.model.policy import Policy
-from raylab_ext.model.work import POSITION_LABEL, Node
+from raylab_ext.hardware.machine import Gpu
+from raylab_ext.profiles.plan import Settings, make_plan
+from raylab_ext.profiles.policy import Policy
+from raylab_ext.records.work import POSITION_LABEL, Node
+from raylab_ext.waiting.diagnosis import ClusterSnapshot
 
 
 def cards(*models):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raylab_ext.hardware.limits import cpu_limit, memory_limit
-from raylab_ext.model.machine import Gpu, Limit, visible_gpus
+from raylab_ext.hardware.machine import Gpu, Limit, visible_gpus
 from tests.support.driver import A10, DENIED, GONE, H100, LOST, SLICED_A100, T4, uuid
 
 EIGHT = [Gpu(n, uuid(n), uuid(n), "H100", None) for n in range(8)]

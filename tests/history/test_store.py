@@ -18,10 +18,10 @@ import pytest
 from raylab_ext.history import history as history_module
 from raylab_ext.history import store as store_module
 from raylab_ext.history.history import History
+from raylab_ext.history.saved_runs import RunDetails
 from raylab_ext.history.store import Query, Store
-from raylab_ext.model.errors import RayLabError
-from raylab_ext.model.history import RunDetails
-from raylab_ext.model.wire import Task, TaskLog
+from raylab_ext.records.errors import RayLabError
+from raylab_ext.records.wire import Task, TaskLog
 from tests.support.history import saved_run
 
 pytestmark = pytest.mark.anyio

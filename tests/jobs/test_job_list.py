@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from raylab_ext.watching.job_list import JobList
+from raylab_ext.jobs.job_list import JobList
 from tests.jobs.test_jobs_api import job_row, new_provider
 from tests.support.provider import OwnProvider, StandInDashboard
 

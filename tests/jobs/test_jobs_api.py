@@ -10,15 +10,15 @@ from aiohttp.test_utils import TestServer as WebServer
 from raylab_ext import RayLabError
 from raylab_ext.clusters.dashboard import Dashboard
 from raylab_ext.clusters.provider import ClusterFacts, ClusterRequest
+from raylab_ext.jobs import service as jobs_module
+from raylab_ext.jobs.job_list import CELL_KEY, OWNER_KEY, JobList, current_user
+from raylab_ext.jobs.launch import plan_launch
+from raylab_ext.jobs.service import Jobs
 from raylab_ext.link.messages import Interpreter
-from raylab_ext.model.jobs import KernelPython, Submission
-from raylab_ext.model.plan import Settings
-from raylab_ext.model.policy import Policy
-from raylab_ext.model.wire import CellRef
-from raylab_ext.service import jobs as jobs_module
-from raylab_ext.service.job_launch import plan_launch
-from raylab_ext.service.jobs import Jobs
-from raylab_ext.watching.job_list import CELL_KEY, OWNER_KEY, JobList, current_user
+from raylab_ext.profiles.plan import Settings
+from raylab_ext.profiles.policy import Policy
+from raylab_ext.records.jobs import KernelPython, Submission
+from raylab_ext.records.wire import CellRef
 from tests.support.provider import OwnProvider, TheirProvider, actor_row, eventually, group_row
 
 pytestmark = pytest.mark.anyio

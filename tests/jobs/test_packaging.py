@@ -6,8 +6,8 @@ import zipfile
 import pytest
 
 from raylab_ext import RayLabError
-from raylab_ext.compat.jobs import EXCLUDES_VARIABLE, SKIP_GITIGNORE_VARIABLE
-from raylab_ext.kernel import packaging
+from raylab_ext.jobs import working_directory as packaging
+from raylab_ext.ray_internals.jobs import EXCLUDES_VARIABLE, SKIP_GITIGNORE_VARIABLE
 
 
 def test_the_limit_is_on_the_zipped_size(tmp_path):

@@ -1,6 +1,6 @@
 import psutil
 
-from raylab_ext.kernel.tracking.memory import Trimmer
+from raylab_ext.tasks.kernel.memory import Trimmer
 from tests.support.waiting import until
 
 

@@ -12,13 +12,13 @@ import ray
 from ray.job_config import JobConfig
 from ray.runtime_env import RuntimeEnv
 
-from raylab_ext.compat.nodes import LocalNodes, _LateDashboardNode
+from raylab_ext.hardware.machine import Limit, Machine
 from raylab_ext.kernel.connection import options
 from raylab_ext.kernel.connection.options import copy_options, is_same_option, sort_options
-from raylab_ext.model.machine import Limit, Machine
-from raylab_ext.model.plan import make_plan
-from raylab_ext.model.profiles import Overrides
-from raylab_ext.model.units import GB
+from raylab_ext.profiles.config import Overrides
+from raylab_ext.profiles.plan import make_plan
+from raylab_ext.ray_internals.nodes import LocalNodes, _LateDashboardNode
+from raylab_ext.records.units import GB
 
 # Ray applies these, or refuses them, when it connects to a running cluster too.
 JOB_OPTIONS = {

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from raylab_ext.compat import patches as patching
 from raylab_ext.libraries import registry
 from raylab_ext.libraries.base import Library
+from raylab_ext.ray_internals import patches as patching
 
 
 @pytest.fixture

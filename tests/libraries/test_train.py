@@ -52,7 +52,7 @@ def until_gpus_and_groups_are_released(kernel):
 
 
 def test_a_run_that_starts_ray_is_restarted_has_a_stuck_rank_and_finishes(kernel):
-    kernel.run("from raylab_ext.model import stuck_ranks; stuck_ranks.THRESHOLD = 4")
+    kernel.run("from raylab_ext.progress import stuck_ranks; stuck_ranks.THRESHOLD = 4")
     cell = kernel.begin("""
 class Note(train.UserCallback):
     def after_report(self, run_context, metrics, checkpoint):

@@ -9,7 +9,7 @@ import raylab_ext
 from raylab_ext import RayLabError
 from raylab_ext.link import VERSION, messages
 from raylab_ext.link.peer import Peer
-from raylab_ext.model.work import Owner
+from raylab_ext.records.work import Owner
 
 UNDECODABLE = b"caf\xe9".decode(errors="surrogateescape")
 

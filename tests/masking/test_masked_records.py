@@ -10,21 +10,21 @@ from pathlib import Path
 
 import pytest
 
-from raylab_ext.compat import setup_hook
+from raylab_ext.failures.causes import Failure
 from raylab_ext.history.history import History
+from raylab_ext.history.saved_runs import RunDetails
 from raylab_ext.history.store import Query, Row, Store
 from raylab_ext.kernel import jobs
 from raylab_ext.kernel.connection.shipping import add_to_runtime_env, withhold_secrets
-from raylab_ext.kernel.output.run_text import error_text
-from raylab_ext.kernel.tracking.executions import CellExecution
-from raylab_ext.kernel.tracking.ledger import Ledger
-from raylab_ext.kernel.tracking.listing import TaskListing
 from raylab_ext.libraries import errors, tune_experiment
-from raylab_ext.model.failures import Failure
-from raylab_ext.model.history import RunDetails
-from raylab_ext.model.user_text import without_values
-from raylab_ext.model.wire import ErrorGroup, Part, Task, TaskLog, Workload
-from raylab_ext.model.work import Spec
+from raylab_ext.ray_internals import setup_hook
+from raylab_ext.records.user_text import without_values
+from raylab_ext.records.wire import ErrorGroup, Part, Task, TaskLog, Workload
+from raylab_ext.records.work import Spec
+from raylab_ext.summary.run_text import error_text
+from raylab_ext.tasks.kernel.executions import CellExecution
+from raylab_ext.tasks.kernel.ledger import Ledger
+from raylab_ext.tasks.kernel.listing import TaskListing
 from tests.support.history import saved_run
 from tests.support.secrets import no_known_secrets, stored_bytes  # noqa: F401
 

@@ -11,11 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raylab_ext.model.failures import Failure
-from raylab_ext.watching.job_tasks import failure_of
-from raylab_ext.worker import masking, secret_pipe
-from raylab_ext.worker.masking import MaskedStream, mask, mask_code
-from raylab_ext.worker.short_form import describe_arguments, short
+from raylab_ext import masking
+from raylab_ext.channel import secret_pipe
+from raylab_ext.failures.causes import Failure
+from raylab_ext.masking import MaskedStream, mask, mask_code
+from raylab_ext.masking.short_form import describe_arguments, short
+from raylab_ext.tasks.service.job_tasks import failure_of
 from tests.support.secrets import no_known_secrets  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("no_known_secrets")

@@ -9,19 +9,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raylab_ext.compat.prints import Batch
-from raylab_ext.kernel.output import outbox
-from raylab_ext.kernel.output.prints import Prints
-from raylab_ext.kernel.output.sources import execution_by_name
-from raylab_ext.kernel.output.terminal import Terminal
-from raylab_ext.kernel.tracking import early_starts, task_events
-from raylab_ext.kernel.tracking.executions import CellExecution
-from raylab_ext.kernel.tracking.ledger import Ledger
-from raylab_ext.kernel.tracking.pauses import Pauses
-from raylab_ext.kernel.tracking.task_events import EventFile, TaskEvents
-from raylab_ext.model.work import Actor, Demand, Spec
-from raylab_ext.worker import log_monitor
-from raylab_ext.worker.log_monitor import UNFINISHED, Log, without_markers
+from raylab_ext.debugging.kernel.pauses import Pauses
+from raylab_ext.output import outbox
+from raylab_ext.output.prints import Prints
+from raylab_ext.output.sources import execution_by_name
+from raylab_ext.output.terminal import Terminal
+from raylab_ext.ray_internals import log_monitor
+from raylab_ext.ray_internals.log_monitor import UNFINISHED, Log, without_markers
+from raylab_ext.ray_internals.prints import Batch
+from raylab_ext.records.work import Actor, Demand, Spec
+from raylab_ext.tasks.kernel import early_starts, task_events
+from raylab_ext.tasks.kernel.executions import CellExecution
+from raylab_ext.tasks.kernel.ledger import Ledger
+from raylab_ext.tasks.kernel.task_events import EventFile, TaskEvents
 
 MARKER = f":task_name:f #{'0' * 48}\n"
 

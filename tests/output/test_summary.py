@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from raylab_ext.kernel.output import summary
-from raylab_ext.model.wire import Counts, Holder, Waiting
+from raylab_ext.records.wire import Counts, Holder, Waiting
+from raylab_ext.summary import summaries as summary
 
 
 def test_a_reason_is_printed_once_and_again_when_its_holders_are_known(monkeypatch, capsys):

@@ -48,9 +48,7 @@ def test_papermill_keeps_the_final_state_and_a_failure_that_nobody_read(tmp_path
 
 def test_a_summary_gives_the_reason_and_a_script_is_told_despite_an_open_panel(server):
     with server.kernel() as kernel:
-        kernel.run(
-            DEFINE + "from raylab_ext.kernel.output import summary\nsummary._LASTING_WAIT = 0"
-        )
+        kernel.run(DEFINE + "from raylab_ext.summary import summaries\nsummaries._LASTING_WAIT = 0")
         first = kernel.run("held = parse.remote(1)")
         second = kernel.begin("ray.get(parse.remote(2))")
         until(lambda: "parse: 1 running" in (first.summary or ""))

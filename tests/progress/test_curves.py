@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from raylab_ext.model.curves import MAX_NAMES, MAX_POINTS, History
+from raylab_ext.progress.curves import MAX_NAMES, MAX_POINTS, History
 
 
 @pytest.mark.parametrize("count", [1, 2, 99, 100, 101, 199, 200, 12_345])

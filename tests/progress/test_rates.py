@@ -1,6 +1,6 @@
 import pytest
 
-from raylab_ext.model.rates import Rate
+from raylab_ext.progress.rates import Rate
 
 
 def steady(batches):

@@ -7,14 +7,14 @@ import pytest
 import ray
 
 from raylab_ext import report
-from raylab_ext.compat.progress import mailbox
-from raylab_ext.compat.progress.reporter import Reporter, TaskRecord
-from raylab_ext.kernel.output.run_text import progress_text
-from raylab_ext.kernel.tracking.executions import CellExecution
-from raylab_ext.kernel.tracking.progress import RunProgress, TaskReport
-from raylab_ext.kernel.tracking.runs import FINISHED, Run
-from raylab_ext.model.wire import Progress
-from raylab_ext.model.work import Spec
+from raylab_ext.progress.kernel.run_progress import RunProgress, TaskReport
+from raylab_ext.progress.worker import mailbox
+from raylab_ext.progress.worker.reporter import Reporter, TaskRecord
+from raylab_ext.records.wire import Progress
+from raylab_ext.records.work import Spec
+from raylab_ext.summary.run_text import progress_text
+from raylab_ext.tasks.kernel.executions import CellExecution
+from raylab_ext.tasks.kernel.runs import FINISHED, Run
 
 
 def sent(*reports, record=None):

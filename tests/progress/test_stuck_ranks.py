@@ -1,7 +1,7 @@
 import pytest
 
-from raylab_ext.model.stuck_ranks import THRESHOLD, Pace, Peers
-from raylab_ext.model.work import PartReport
+from raylab_ext.progress.stuck_ranks import THRESHOLD, Pace, Peers
+from raylab_ext.records.work import PartReport
 
 WORLD = "all:world"
 

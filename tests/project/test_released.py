@@ -11,7 +11,7 @@ import raylab_ext
 from raylab_ext import cli
 from raylab_ext.kernel import api, jobs
 from raylab_ext.kernel.magics import RayMagics
-from raylab_ext.model.wire import Cluster
+from raylab_ext.records.wire import Cluster
 from tests.support.interface import describe, losses
 
 RELEASES = sorted((Path(__file__).parents[1] / "released").glob("*.json"))

@@ -1,4 +1,4 @@
-"""What `raylab_ext.compat` relies on in Ray's private parts. Run this first on a new Ray.
+"""What `raylab_ext.ray_internals` relies on in Ray's private parts. Run this first on a new Ray.
 
 Those of Ray Client are in `test_existing.py`, which has a cluster to be a client of. Those of
 `forced_shutdown` are in `test_losing_work.py`.
@@ -11,7 +11,7 @@ from tests.support.waiting import until
 PRELUDE = """
 import json, os, time, ray, raylab_ext
 from pathlib import Path
-from raylab_ext.compat import brokered, cluster_state, core_calls, forced_shutdown, tasks
+from raylab_ext.ray_internals import brokered, cluster_state, core_calls, forced_shutdown, tasks
 node = {"cpus": 2, "gpus": 2, "gpu_type": "T4", "unit_resources": {"panel": 2}}
 context = raylab_ext.ray_init({"simulate": True, "nodes": [node]})
 
@@ -174,7 +174,7 @@ ray.get(raylab_ext.remote(whole_node=True)(lambda: 1).remote())
 before = patched()
 ray.shutdown()
 after = patched()
-hook = sys.modules["raylab_ext.compat.init_hook"]
+hook = sys.modules["raylab_ext.ray_internals.init_hook"]
 hook.patches.undo()
 {"cancel", "_remote", "disconnect", "profile", "start"} <= set(before), after, patched()
 """) == (True, ["init"], [])

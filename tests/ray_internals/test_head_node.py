@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from raylab_ext.compat.nodes import _LateDashboardNode
+from raylab_ext.ray_internals.nodes import _LateDashboardNode
 
 
 def process(poll):

@@ -3,7 +3,7 @@
 from ray._private import ray_constants
 from ray.dashboard.modules.job import common, job_supervisor
 
-from raylab_ext.compat import jobs
+from raylab_ext.ray_internals import jobs
 
 
 def test_the_names_of_a_jobs_supervisor_and_log():

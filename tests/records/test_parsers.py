@@ -14,13 +14,13 @@ from pydantic import ValidationError
 
 from raylab_ext import RayLabError
 from raylab_ext.clusters.existing_profile import parse_existing, parse_token
+from raylab_ext.jobs.working_directory import list_files
 from raylab_ext.kernel.magics import INIT, JOB, SHUTDOWN, SUBMIT
-from raylab_ext.kernel.packaging import list_files
 from raylab_ext.link import VERSION
 from raylab_ext.link.messages import GetStatus
 from raylab_ext.link.peer import Peer
-from raylab_ext.model.address import parse_address
-from raylab_ext.model.units import parse_size, to_bytes
+from raylab_ext.records.address import parse_address
+from raylab_ext.records.units import parse_size, to_bytes
 from raylab_ext.server import forwarding
 
 WORDS = st.sampled_from(["--gpus", "--env", "--pip", "--restart", "--", "1", "a=b", "nan", "x.py"])

@@ -109,7 +109,7 @@ finally:
 
 def test_prints_find_their_cell_when_the_brokers_word_comes_late(kernel):
     kernel.run("""
-from raylab_ext.compat import tasks
+from raylab_ext.ray_internals import tasks
 def late(ref, news=tasks.news, seen={}):
     if (value := news(ref)) is not None:
         return value if time.time() > seen.setdefault(ref.hex(), time.time()) + 0.7 else None

@@ -71,7 +71,7 @@ model = Model.remote()
 
 
 def test_the_rank_that_others_wait_for_is_found_and_so_is_the_one_that_fails(kernel):
-    kernel.run("from raylab_ext.model import stuck_ranks; stuck_ranks.THRESHOLD = 4")
+    kernel.run("from raylab_ext.progress import stuck_ranks; stuck_ranks.THRESHOLD = 4")
     cell = kernel.run("""
 @raylab.distributed(cpus=3)
 def train():

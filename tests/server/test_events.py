@@ -10,8 +10,8 @@ from jupyter_server.auth import AllowAllAuthorizer, IdentityProvider
 from tornado.httpserver import HTTPServer
 from tornado.web import Application
 
-from raylab_ext.model.errors import RayLabError
-from raylab_ext.model.wire import Holder, Update
+from raylab_ext.records.errors import RayLabError
+from raylab_ext.records.wire import Holder, Update
 from raylab_ext.server.encoding import encode_json
 from raylab_ext.server.events import difference
 from raylab_ext.server.routes import ROUTES

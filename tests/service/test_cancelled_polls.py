@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from raylab_ext.model.plan import Settings
-from raylab_ext.model.policy import Policy
+from raylab_ext.profiles.plan import Settings
+from raylab_ext.profiles.policy import Policy
 from raylab_ext.service.service import Service
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]

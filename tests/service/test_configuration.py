@@ -5,7 +5,7 @@ import math
 import pytest
 from traitlets.config import Config
 
-from raylab_ext.model.errors import RayLabError
+from raylab_ext.records.errors import RayLabError
 from raylab_ext.service.configuration import Options, stored_options
 
 

@@ -7,9 +7,9 @@ import pytest
 from raylab_ext import RayLabError
 from raylab_ext.clusters.provider import Health
 from raylab_ext.link.messages import ReportWork
-from raylab_ext.model.plan import Settings
-from raylab_ext.model.wire import Counts, Selection
-from raylab_ext.model.work import Demand, GroupReport, Report, RunReport
+from raylab_ext.profiles.plan import Settings
+from raylab_ext.records.wire import Counts, Selection
+from raylab_ext.records.work import Demand, GroupReport, Report, RunReport
 from raylab_ext.service import managed_cluster
 from tests.support.provider import OwnProvider, StandInKernel, actor_row, eventually
 

@@ -6,7 +6,7 @@ import pytest
 
 from raylab_ext import RayLabError
 from raylab_ext.link.messages import ListPlacementGroups
-from raylab_ext.model.plan import Settings
+from raylab_ext.profiles.plan import Settings
 from raylab_ext.service.cluster_services import ServiceOptions
 from raylab_ext.service.idle_stop import IdleStop
 from tests.support.provider import (

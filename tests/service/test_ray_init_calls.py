@@ -3,12 +3,12 @@
 import pytest
 
 from raylab_ext import RayLabError
+from raylab_ext.hardware.machine import Gpu, Limit, Machine
 from raylab_ext.kernel.served_init import dashboard_candidates
-from raylab_ext.model.environ import cluster_settings_that_differ
-from raylab_ext.model.machine import Gpu, Limit, Machine
-from raylab_ext.model.plan import Settings, make_plan
-from raylab_ext.model.profiles import Overrides
-from raylab_ext.model.wire import Selection
+from raylab_ext.profiles.config import Overrides
+from raylab_ext.profiles.plan import Settings, make_plan
+from raylab_ext.records.environ import cluster_settings_that_differ
+from raylab_ext.records.wire import Selection
 from tests.support.provider import actor_row, eventually
 
 pytestmark = pytest.mark.anyio

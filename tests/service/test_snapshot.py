@@ -1,6 +1,6 @@
 import pytest
 
-from raylab_ext.watching.snapshot import commands_to_end_detached
+from raylab_ext.queue.snapshot import commands_to_end_detached
 
 ACTOR = {"actor_id": "a", "job_id": "01", "name": "", "ray_namespace": "n", "is_detached": True}
 GROUP = {"placement_group_id": "a", "creator_job_id": "01", "name": "g", "is_detached": True}

@@ -12,10 +12,10 @@ import traceback
 from contextlib import contextmanager
 from functools import partial
 
-from raylab_ext.worker.warm import adoption
-from raylab_ext.worker.warm.hiding import HiddenModules
-from raylab_ext.worker.warm.importing import Imports
-from raylab_ext.worker.warm.threads import SINGLE_THREADED, ThreadPools
+from raylab_ext.workers.warm import adoption
+from raylab_ext.workers.warm.hiding import HiddenModules
+from raylab_ext.workers.warm.importing import Imports
+from raylab_ext.workers.warm.threads import SINGLE_THREADED, ThreadPools
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Saved runs for the history's tests and benchmark."""
 
-from raylab_ext.model.wire import Counts, FunctionProgress, SavedRun
+from raylab_ext.records.wire import Counts, FunctionProgress, SavedRun
 
 
 def saved_run(id_, *, cell_id="c", started_at=1000.0, is_live=False, **more):

@@ -17,9 +17,9 @@ from raylab_ext.clusters.kuberay.profile import KubeRayConfig
 from raylab_ext.clusters.slurm.provider import SlurmConfig
 from raylab_ext.clusters.ssh import SshConfig
 from raylab_ext.kernel.magics import RayMagics
-from raylab_ext.model import wire
-from raylab_ext.model.errors import RayLabError
-from raylab_ext.model.profiles import Overrides, ProfileConfig
+from raylab_ext.profiles.config import Overrides, ProfileConfig
+from raylab_ext.records import wire
+from raylab_ext.records.errors import RayLabError
 from raylab_ext.server import run_api
 from raylab_ext.server.base import _STATUS
 from raylab_ext.server.routes import ROUTES

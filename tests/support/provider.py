@@ -10,12 +10,12 @@ from raylab_ext.clusters.provider import ClusterFacts, Health, Provider
 from raylab_ext.clusters.usage import Usage
 from raylab_ext.link import messages
 from raylab_ext.link.peer import Peer
-from raylab_ext.model.errors import RayLabError
-from raylab_ext.model.plan import Settings
-from raylab_ext.model.policy import Policy
-from raylab_ext.model.profiles import Overrides
-from raylab_ext.model.wire import Profile
-from raylab_ext.model.work import Node
+from raylab_ext.profiles.config import Overrides
+from raylab_ext.profiles.plan import Settings
+from raylab_ext.profiles.policy import Policy
+from raylab_ext.records.errors import RayLabError
+from raylab_ext.records.wire import Profile
+from raylab_ext.records.work import Node
 from raylab_ext.service.service import Service
 
 PROFILES = {

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from raylab_ext.worker.masking.values import known
+from raylab_ext.masking.values import known
 
 SECRET = "Zq7madeUp"
 """Each way of passing a secret has a value of its own, which begins like this."""

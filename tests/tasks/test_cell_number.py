@@ -1,12 +1,12 @@
 import subprocess
 import sys
 
-from raylab_ext.kernel.tracking.executions import cell_number
+from raylab_ext.tasks.kernel.executions import cell_number
 
 SESSION = """
 from IPython import InteractiveShell
-from raylab_ext.compat.patches import Patches
-from raylab_ext.kernel.tracking.executions import CellExecutions, cell_number
+from raylab_ext.ray_internals.patches import Patches
+from raylab_ext.tasks.kernel.executions import CellExecutions, cell_number
 
 shell = InteractiveShell.instance(user_ns=globals())
 for cell in ("cells = CellExecutions(Patches(), id)", "pass"):

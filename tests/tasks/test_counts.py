@@ -145,7 +145,7 @@ ray.get(model.wait.remote("."))
 
 def test_a_fault_in_raylab_does_not_reach_the_users_code(kernel):
     cell = kernel.run("""
-from raylab_ext.compat import submissions, tasks
+from raylab_ext.ray_internals import submissions, tasks
 tasks.outcomes = submissions.spec_of = None
 assert ray.get([echo.remote(n) for n in range(3)]) == [0, 1, 2]
 """)

@@ -5,11 +5,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from raylab_ext.kernel.tracking.executions import CellExecution
-from raylab_ext.kernel.tracking.ledger import Ledger
-from raylab_ext.kernel.tracking.retention import MAX_RUNS
-from raylab_ext.model.failures import Failure
-from raylab_ext.model.work import Spec
+from raylab_ext.failures.causes import Failure
+from raylab_ext.records.work import Spec
+from raylab_ext.tasks.kernel.executions import CellExecution
+from raylab_ext.tasks.kernel.ledger import Ledger
+from raylab_ext.tasks.kernel.retention import MAX_RUNS
 
 FAILURE = Failure("TASK_EXECUTION_EXCEPTION", "ray::f()\nValueError: no")
 OUTCOMES = {

@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from raylab_ext.model.diagnosis import ClusterSnapshot
-from raylab_ext.model.wire import Counts
-from raylab_ext.model.work import Demand, GroupReport, Node
+from raylab_ext.queue.programs import RUN_ID, Program
+from raylab_ext.records.wire import Counts
+from raylab_ext.records.work import Demand, GroupReport, Node
 from raylab_ext.service import ending
-from raylab_ext.watching.programs import RUN_ID, Program
-from raylab_ext.watching.scope import Scope
+from raylab_ext.tasks.service.scope import Scope
+from raylab_ext.waiting.diagnosis import ClusterSnapshot
 from tests.support.provider import StandInDashboard
 
 pytestmark = pytest.mark.anyio

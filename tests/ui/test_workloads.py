@@ -62,7 +62,7 @@ ds = ds.map_batches(Embed, batch_size=16, num_gpus=1, num_cpus=0, compute=three)
 DATA = "embedded = ds.materialize()"
 
 TRAIN_SETUP = """from ray import train
-from raylab_ext.model import stuck_ranks
+from raylab_ext.progress import stuck_ranks
 stuck_ranks.THRESHOLD = 4
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 def loop():

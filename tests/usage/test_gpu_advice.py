@@ -37,7 +37,7 @@ class Model:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, driver):
-    constants = {"model.gpu_use.IDLE_SECONDS": IDLE_SECONDS}
+    constants = {"usage.gpu_use.IDLE_SECONDS": IDLE_SECONDS}
     with Server(tmp_path_factory.mktemp("server"), env=driver.env, constants=constants) as server:
         yield server
 

@@ -2,12 +2,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from raylab_ext.model import gpu_wording
-from raylab_ext.model.holders import make_holder
-from raylab_ext.model.kernel_work import KernelWork
-from raylab_ext.model.wire import Counts, GpuProcess, GpuReading, GpuUsage, NodeUsage
-from raylab_ext.model.work import Demand, GroupReport, Holding, RunReport
-from raylab_ext.watching.gpu_meter import GpuMeter
+from raylab_ext.records.wire import Counts, GpuProcess, GpuReading, GpuUsage, NodeUsage
+from raylab_ext.records.work import Demand, GroupReport, Holding, RunReport
+from raylab_ext.tasks.service.kernel_work import KernelWork
+from raylab_ext.usage import gpu_wording
+from raylab_ext.usage.gpu_meter import GpuMeter
+from raylab_ext.waiting.holders import make_holder
 
 pytestmark = pytest.mark.anyio
 GB = 2**30

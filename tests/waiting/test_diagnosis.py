@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raylab_ext.model import wording
-from raylab_ext.model.cells import build_cells
-from raylab_ext.model.diagnosis import ClusterSnapshot, Diagnosis
-from raylab_ext.model.failures import Failure
-from raylab_ext.model.feasibility import why_group_impossible, why_impossible
-from raylab_ext.model.holders import make_holder
-from raylab_ext.model.kernel_work import KernelWork
-from raylab_ext.model.wire import CellRef, Counts
-from raylab_ext.model.work import Actor, Demand, GroupReport, Holding, Node, RunReport
+from raylab_ext.failures.causes import Failure
+from raylab_ext.queue.cells import build_cells
+from raylab_ext.records.wire import CellRef, Counts
+from raylab_ext.records.work import Actor, Demand, GroupReport, Holding, Node, RunReport
+from raylab_ext.tasks.service.kernel_work import KernelWork
+from raylab_ext.waiting import wording
+from raylab_ext.waiting.diagnosis import ClusterSnapshot, Diagnosis
+from raylab_ext.waiting.feasibility import why_group_impossible, why_impossible
+from raylab_ext.waiting.holders import make_holder
 
 amounts = st.dictionaries(st.sampled_from(["CPU", "GPU", "disk"]), st.integers(1, 4), max_size=3)
 totals = st.lists(amounts, min_size=1, max_size=3)

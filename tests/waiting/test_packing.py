@@ -3,8 +3,8 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raylab_ext.model.feasibility import fits, sum_amounts
-from raylab_ext.model.packing import can_place
+from raylab_ext.waiting.feasibility import fits, sum_amounts
+from raylab_ext.waiting.packing import can_place
 
 AMOUNTS = st.fixed_dictionaries({"GPU": st.integers(0, 4), "CPU": st.sampled_from([0.5, 1, 3, 4])})
 

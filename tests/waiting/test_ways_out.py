@@ -2,13 +2,13 @@
 
 import pytest
 
-from raylab_ext.compat.submissions import spec_of
-from raylab_ext.model import wording
-from raylab_ext.model.diagnosis import ClusterSnapshot, Diagnosis
-from raylab_ext.model.holders import make_holder
-from raylab_ext.model.wire import Counts
-from raylab_ext.model.work import Demand, GroupReport, Holding, Node, PartReport
-from raylab_ext.model.workloads import build_parts
+from raylab_ext.libraries.workloads import build_parts
+from raylab_ext.ray_internals.submissions import spec_of
+from raylab_ext.records.wire import Counts
+from raylab_ext.records.work import Demand, GroupReport, Holding, Node, PartReport
+from raylab_ext.waiting import wording
+from raylab_ext.waiting.diagnosis import ClusterSnapshot, Diagnosis
+from raylab_ext.waiting.holders import make_holder
 
 
 def message(demand, snapshot, ancestors=()):

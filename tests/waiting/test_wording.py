@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raylab_ext.model.blockers import merge_holders
-from raylab_ext.model.cells import build_cells
-from raylab_ext.model.diagnosis import ClusterSnapshot
-from raylab_ext.model.failures import Failure
-from raylab_ext.model.holders import make_holder
-from raylab_ext.model.kernel_work import KernelWork, NestedWork
-from raylab_ext.model.units import GB, round_size
-from raylab_ext.model.wire import Counts
-from raylab_ext.model.work import Actor, Demand, GroupReport, Holding, Node, RunReport
+from raylab_ext.failures.causes import Failure
+from raylab_ext.queue.cells import build_cells
+from raylab_ext.records.units import GB, round_size
+from raylab_ext.records.wire import Counts
+from raylab_ext.records.work import Actor, Demand, GroupReport, Holding, Node, RunReport
+from raylab_ext.tasks.service.kernel_work import KernelWork, NestedWork
+from raylab_ext.waiting.blockers import merge_holders
+from raylab_ext.waiting.diagnosis import ClusterSnapshot
+from raylab_ext.waiting.holders import make_holder
 
 GPU = {"GPU": 1}
 

@@ -3,7 +3,7 @@
 import pytest
 from ray._private.accelerators import AMDGPUAcceleratorManager
 
-from raylab_ext.worker.node import allocation
+from raylab_ext.workers.node import allocation
 
 MB = 2**20
 FOR_EVERY_VENDOR = dict.fromkeys(

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from raylab_ext.worker.generations import Generation
-from raylab_ext.worker.launcher import driver_file
-from raylab_ext.worker.node.drivers import install
+from raylab_ext.workers.generations import Generation
+from raylab_ext.workers.launcher import driver_file
+from raylab_ext.workers.node.drivers import install
 
 
 @pytest.mark.parametrize(

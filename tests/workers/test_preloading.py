@@ -1,6 +1,6 @@
 import pytest
 
-from raylab_ext.kernel.freshness.preloading import imported_libraries, variables_set_in_functions
+from raylab_ext.fresh_code.preloading import imported_libraries, variables_set_in_functions
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
-from ...model.errors import RayLabError
+from ...records.errors import RayLabError
 
 Resource = dict[str, Any]
 

@@ -5,11 +5,11 @@ import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-from ...model.address import CLIENT_PORT, DASHBOARD_PORT
-from ...model.errors import RayLabError
-from ...model.plan import Settings
-from ...model.policy import Policy
-from ...model.versions import Versions, check_versions
+from ...profiles.plan import Settings
+from ...profiles.policy import Policy
+from ...records.address import CLIENT_PORT, DASHBOARD_PORT
+from ...records.errors import RayLabError
+from ...records.versions import Versions, check_versions
 from ..existing import ExistingProvider
 from ..provider import ClusterCallbacks, ClusterRequest
 from . import pods, reasons

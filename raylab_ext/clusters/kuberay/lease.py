@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...model.errors import RayLabError
-from ...model.units import format_duration
+from ...records.errors import RayLabError
+from ...records.units import format_duration
 from . import kueue, ownership, pods
 from .api import Kubernetes, Resource
 

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from ...model.profiles import NodeConfig
-from ...model.sizes import kind_of_node, parse_time
-from ...model.work import ACCELERATOR_PREFIX
+from ...profiles.config import NodeConfig
+from ...profiles.sizes import kind_of_node, parse_time
+from ...records.work import ACCELERATOR_PREFIX
 from .api import Resource
 from .merging import is_device, merge, merge_resources
 from .profile import KubeRayConfig

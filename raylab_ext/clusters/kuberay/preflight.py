@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from ...model.errors import RayLabError
+from ...records.errors import RayLabError
 from .api import ROLE_HINT, Kubernetes, Resource
 
 _PERMISSIONS = {

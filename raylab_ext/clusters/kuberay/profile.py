@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from ...model.sizes import kind_of_node, parse_time
-from ..created.profile import SizedConfig
+from ...profiles.sizes import kind_of_node, parse_time
+from ..provisioned.profile import SizedConfig
 from . import kueue
 from .api import Resource
 from .merging import merge, quantity

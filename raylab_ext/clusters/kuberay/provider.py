@@ -7,15 +7,15 @@ from contextlib import suppress
 from typing import Self
 
 from ...link.messages import ConnectionInfo
-from ...model.errors import RayLabError
-from ...model.profiles import NodeConfig
-from ...model.units import plural
-from ...model.work import Node
-from ..created.members import Member
-from ..created.profile import RemoteNode
-from ..created.provider import CreatedProvider
+from ...profiles.config import NodeConfig
+from ...records.errors import RayLabError
+from ...records.units import plural
+from ...records.work import Node
 from ..existing import ExistingProvider
 from ..provider import ClusterRequest, Health
+from ..provisioned.members import Member
+from ..provisioned.profile import RemoteNode
+from ..provisioned.provider import CreatedProvider
 from . import kueue, manifest, ownership, preflight, reasons
 from .api import Kubernetes, Resource
 from .head import Head

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ...model.errors import RayLabError
-from ...model.sizes import parse_time
+from ...profiles.sizes import parse_time
+from ...records.errors import RayLabError
 from . import kueue, ownership, pods, sizing
 from .api import Kubernetes, Resource
 from .lease import Lease

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from ...model.profiles import NodeConfig
-from ..created.members import Member
+from ...profiles.config import NodeConfig
+from ..provisioned.members import Member
 from . import pods, reasons, sizing
 from .api import Resource
 from .ray_cluster import Reading

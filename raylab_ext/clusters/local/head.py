@@ -19,7 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from ...worker.warm import supervisor
+from ...workers.warm import supervisor
 from . import processes
 
 
@@ -58,8 +58,8 @@ class Head:
 
         import ray
 
-        from ...compat.nodes import LocalNodes
-        from ...model.plan import Plan
+        from ...profiles.plan import Plan
+        from ...ray_internals.nodes import LocalNodes
 
         plan = Plan.model_validate_json(self._requests.get())
         nodes = LocalNodes(plan, self._directory)

@@ -13,7 +13,8 @@ from typing import Any, Literal
 import psutil
 
 from ...link.messages import Interpreter
-from ...model.environ import (
+from ...profiles.plan import Plan
+from ...records.environ import (
     ACTOR_LOGS,
     NO_PRESTART,
     OUTLIVE_THE_GCS,
@@ -21,10 +22,9 @@ from ...model.environ import (
     network_variables,
     with_changes,
 )
-from ...model.errors import RayLabError
-from ...model.plan import Plan
-from ...model.work import Node
-from ...worker.launcher import DIRECTORY_VARIABLE, INHERITED_FILE, STOPPING_FILE
+from ...records.errors import RayLabError
+from ...records.work import Node
+from ...workers.launcher import DIRECTORY_VARIABLE, INHERITED_FILE, STOPPING_FILE
 from ..dashboard import Row
 from ..directories import PrivateDirectory
 from . import processes

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from ...model.errors import RayLabError
-from ...model.units import format_size
+from ...records.errors import RayLabError
+from ...records.units import format_size
 
 _LEAST_SPACE = 2**23
 _RESTART = "Restart the cluster from the Ray panel, or with %ray_init --restart."

@@ -10,15 +10,15 @@ import psutil
 
 from ...hardware.checks import shared_memory_fix
 from ...hardware.detect import detect
+from ...hardware.machine import Limit, Machine
 from ...link.messages import ConnectionInfo, Interpreter
-from ...model.environ import cluster_settings_that_differ
-from ...model.errors import RayLabError
-from ...model.machine import Limit, Machine
-from ...model.plan import Plan, Settings, make_plan
-from ...model.policy import Policy
-from ...model.units import format_size
-from ...model.wire import Profile
-from ...model.work import ACCELERATOR_PREFIX, Node
+from ...profiles.plan import Plan, Settings, make_plan
+from ...profiles.policy import Policy
+from ...records.environ import cluster_settings_that_differ
+from ...records.errors import RayLabError
+from ...records.units import format_size
+from ...records.wire import Profile
+from ...records.work import ACCELERATOR_PREFIX, Node
 from ..dashboard import Dashboard, Row
 from ..provider import ClusterCallbacks, ClusterFacts, ClusterRequest, Health, Provider
 from . import health

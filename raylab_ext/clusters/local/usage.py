@@ -9,11 +9,11 @@ from contextlib import suppress
 import psutil
 
 from ...hardware import nvml
-from ...model.blockers import merge_holders
-from ...model.diagnosis import ClusterSnapshot
-from ...model.plan import Plan
-from ...model.wire import GpuProcess, GpuUsage, NodeUsage, UnitUsage
-from ...model.work import POSITION_LABEL, Holding, Node, is_shown
+from ...profiles.plan import Plan
+from ...records.wire import GpuProcess, GpuUsage, NodeUsage, UnitUsage
+from ...records.work import POSITION_LABEL, Holding, Node, is_shown
+from ...waiting.blockers import merge_holders
+from ...waiting.diagnosis import ClusterSnapshot
 from ..usage import HISTORY_LENGTH, Usage, reading, reservation
 from .gpu_assignments import GpuAssignments
 from .gpu_numbers import GpuNumber

@@ -7,9 +7,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...model.errors import RayLabError
-from ..created import commands
-from ..created.commands import CommandError
+from ...records.errors import RayLabError
+from ..provisioned import commands
+from ..provisioned.commands import CommandError
 
 _GPUS = re.compile(r"\bgpu:(?:([^:,(]+):)?(\d+)")
 _DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")

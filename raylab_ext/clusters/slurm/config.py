@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from ..created.commands import Host
-from ..created.head_here import HeadHereConfig
-from ..created.profile import SizedConfig
+from ..provisioned.commands import Host
+from ..provisioned.head_here import HeadHereConfig
+from ..provisioned.profile import SizedConfig
 
 
 class SlurmConfig(HeadHereConfig, SizedConfig):

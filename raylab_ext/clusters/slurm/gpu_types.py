@@ -3,7 +3,7 @@
 import re
 from collections.abc import Set
 
-from ...model.errors import RayLabError
+from ...records.errors import RayLabError
 
 # For example nvidia_a100_3g.20gb, a100_1g or a100-mig. A card has at most seven compute slices.
 _SLICE_WORD = re.compile(r"mig|(\dc\.)?[1-7]g(\.?\d+gb.*)?")

@@ -9,15 +9,15 @@ import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import suppress
 
-from ...model.errors import RayLabError
-from ...model.profiles import NodeConfig
-from ...model.sizes import name_of
-from ...model.units import format_duration, plural
-from ..created.commands import CommandError
-from ..created.head_here import HeadHereProvider
-from ..created.members import Member
-from ..created.node_script import check_node_versions, hint_for, python_script
+from ...profiles.config import NodeConfig
+from ...profiles.sizes import name_of
+from ...records.errors import RayLabError
+from ...records.units import format_duration, plural
 from ..provider import ClusterRequest
+from ..provisioned.commands import CommandError
+from ..provisioned.head_here import HeadHereProvider
+from ..provisioned.members import Member
+from ..provisioned.node_script import check_node_versions, hint_for, python_script
 from . import reasons
 from .client import Job, JobId, Machine, Slurm
 from .config import SlurmConfig

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ...link.messages import Detached, Message
-from ...model.errors import RayLabError
+from ...records.errors import RayLabError
 
 
 class Driver(Protocol):

@@ -13,7 +13,18 @@ from typing import Any
 
 import ray
 
-from ...compat import (
+from ... import masking
+from ...channel.secret_pipe import SecretPipe, pipe_path
+from ...channel.task_events import events_file
+from ...debugging.kernel.pauses import Pauses
+from ...fresh_code.guard import OldCodeGuard
+from ...libraries.host import WorkloadHost
+from ...libraries.registry import follow_libraries
+from ...link.messages import Attached, JoinReply, ReportWork, SaveRuns
+from ...output.infeasible import InfeasibleWarner
+from ...output.prints import Prints
+from ...progress.kernel.reports import ReportReader
+from ...ray_internals import (
     client,
     cluster_state,
     driver,
@@ -23,26 +34,15 @@ from ...compat import (
     refreshing,
     submissions,
 )
-from ...compat.patches import Patches, optional
-from ...libraries.registry import follow_libraries
-from ...link.messages import Attached, JoinReply, ReportWork, SaveRuns
-from ...model.address import Address
-from ...model.errors import RayLabError
-from ...model.work import Report
-from ...worker import masking
-from ...worker.secret_pipe import SecretPipe, pipe_path
-from ...worker.task_events import events_file
-from ..freshness.guard import OldCodeGuard
-from ..output.infeasible import InfeasibleWarner
-from ..output.prints import Prints
-from ..output.summary import Summaries
-from ..tracking.controls import Controls
-from ..tracking.executions import CellExecution, ipython
-from ..tracking.pauses import Pauses
-from ..tracking.reports import ReportReader
-from ..tracking.task_events import EventFile, TaskEvents
-from ..tracking.tracker import Tracker
-from ..tracking.workloads import WorkloadHost
+from ...ray_internals.patches import Patches, optional
+from ...records.address import Address
+from ...records.errors import RayLabError
+from ...records.work import Report
+from ...summary.summaries import Summaries
+from ...tasks.kernel.executions import CellExecution, ipython
+from ...tasks.kernel.task_events import EventFile, TaskEvents
+from ...tasks.kernel.tracker import Tracker
+from .controls import Controls
 from .identity import identity
 from .link_client import LinkClient
 from .options import copy_options

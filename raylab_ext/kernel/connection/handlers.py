@@ -5,14 +5,14 @@ import queue
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ...debugging.kernel.cell_sources import cell_sources
 from ...link import messages
 from ...link.peer import Peer, Received
-from ...model.errors import RayLabError
-from ..tracking.cell_sources import cell_sources
+from ...records.errors import RayLabError
 from .attachment import Attachment
 
 if TYPE_CHECKING:
-    from ..tracking.controls import Controls
+    from .controls import Controls
     from .driver import RayDriver
 
 
@@ -76,7 +76,7 @@ class Handlers:
 
     async def _token_changed(self, _: messages.TokenChanged) -> None:
         if self._attachment.driver:
-            from ...compat.driver import forget_token
+            from ...ray_internals.driver import forget_token
 
             forget_token()
 

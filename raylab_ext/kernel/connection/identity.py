@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ...link.messages import Interpreter, KernelIdentity
-from ..tracking.executions import ipython
+from ...tasks.kernel.executions import ipython
 
 
 def identity() -> KernelIdentity:

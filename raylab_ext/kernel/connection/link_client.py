@@ -12,12 +12,12 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ... import masking
 from ...link.messages import AddSecret, Message, Reply
 from ...link.peer import MAX_MESSAGE, Peer
-from ...model.environ import LINK_VARIABLE
-from ...model.errors import RayLabError
-from ...model.policy import Policy
-from ...worker import masking
+from ...profiles.policy import Policy
+from ...records.environ import LINK_VARIABLE
+from ...records.errors import RayLabError
 
 if TYPE_CHECKING:
     from ...service.service import Service

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from ...model.errors import RayLabError, explain
-from ...model.plan import Settings
-from ...model.profiles import Overrides
+from ...profiles.config import Overrides
+from ...profiles.plan import Settings
+from ...records.errors import RayLabError, explain
 
 
 class _Fixed(NamedTuple):

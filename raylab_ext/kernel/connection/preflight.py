@@ -9,14 +9,14 @@ from typing import NamedTuple
 import psutil
 import ray
 
-from ...compat.client import is_client_server
 from ...link.messages import ConnectionInfo
-from ...model.address import CLIENT_PORT, Address, parse_address, wrong_address
-from ...model.environ import loopback_variables, remote_variables
-from ...model.errors import RayLabError
-from ...model.versions import Versions, check_versions
-from ...model.wire import Cluster
-from ...model.work import Node
+from ...ray_internals.client import is_client_server
+from ...records.address import CLIENT_PORT, Address, parse_address, wrong_address
+from ...records.environ import loopback_variables, remote_variables
+from ...records.errors import RayLabError
+from ...records.versions import Versions, check_versions
+from ...records.wire import Cluster
+from ...records.work import Node
 
 
 class ConnectionPlan(NamedTuple):

@@ -9,11 +9,11 @@ from typing import Any
 
 from ray import cloudpickle
 
-from ...compat import setup_hook
-from ...compat.client import in_driver
-from ...model.units import plural
-from ...worker.modules import modules_to_send
-from ..freshness.variables import changed_since_start
+from ...fresh_code.variables import changed_since_start
+from ...ray_internals import setup_hook
+from ...ray_internals.client import in_driver
+from ...records.units import plural
+from ...workers.modules import modules_to_send
 from ..secret_variables import secret_variables
 
 cloudpickle.register_pickle_by_value(setup_hook)

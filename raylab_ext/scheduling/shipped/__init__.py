@@ -1,7 +1,7 @@
 """The code that runs in workers, which may not have RayLab installed.
 
-It is pickled by value, so it may use only Ray, the standard library, `compat/core_calls`,
-`compat/progress` and its own modules. It must import names from those modules, never the modules
+It is pickled by value, so it may use only Ray, the standard library, `ray_internals/core_calls`,
+`progress/worker` and its own modules. It must import names from those modules, never the modules
 themselves. The names of the functions and classes that Ray schedules start with `_raylab`, which is
 how RayLab knows to hide them from users.
 

@@ -12,7 +12,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from ...compat.progress.pace import LOST_PEER
+from ...progress.worker.pace import LOST_PEER
 from .race import Options, Reporter
 from .ranks import RankLocation, rank_actor, rank_environments, rank_task
 from .removals import PlacementGroupRemover

@@ -11,7 +11,7 @@ from typing import Any
 
 import ray
 
-from ...compat.core_calls import cancel_soon
+from ...ray_internals.core_calls import cancel_soon
 from .serialization import Call, fill_arguments, serialize
 
 Options = dict[str, Any]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import ray
 
-from ...compat.progress.pace import PaceSampler, name_output
-from ...compat.progress.reporter import process_reporter
+from ...progress.worker.pace import PaceSampler, name_output
+from ...progress.worker.reporter import process_reporter
 from .devices import select_device, show_devices
 from .race import call_broker
 from .serialization import Call, fill_arguments, serialize

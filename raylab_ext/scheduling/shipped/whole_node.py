@@ -21,7 +21,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...compat.core_calls import cancel_soon
+from ...ray_internals.core_calls import cancel_soon
 from .race import Options, Race, call_broker
 
 _DRAIN_DELAY = 1

@@ -10,7 +10,7 @@ from raylab_ext.clusters.kuberay import api, lease, manifest, ownership
 from raylab_ext.clusters.kuberay.api import Kubernetes
 from raylab_ext.clusters.kuberay.profile import KubeRayConfig
 from raylab_ext.clusters.kuberay.ray_cluster import RayCluster
-from raylab_ext.model.errors import RayLabError
+from raylab_ext.records.errors import RayLabError
 from tests.support.waiting import until
 
 from .sites.kueue import QUEUE

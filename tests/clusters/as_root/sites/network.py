@@ -71,7 +71,7 @@ class Host:
         return found
 
     def ray_processes(self):
-        return self.processes("/ray/", "ray::", "raylab_ext/worker", "python -")
+        return self.processes("/ray/", "ray::", "/raylab_ext/workers/", "python -")
 
     def stop(self):
         self._init.kill()

@@ -1,0 +1,1 @@
+"""Errors with their variables, logs, stacks and the debugger."""

@@ -1,0 +1,1 @@
+"""Read errors, logs and stacks for the service's routes."""

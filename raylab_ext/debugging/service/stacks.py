@@ -1,0 +1,49 @@
+"""See what a running task is doing, through the py-spy on its node."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ...clusters.dashboard import Dashboard
+from ...failures.tracebacks import parse_dump, parse_samples, place_in_cells
+from ...link.messages import GetCellSources
+from ...records.errors import RayLabError
+from ...records.wire import Frame, Sample, ThreadStack
+from ...tasks.service.job_tasks import is_constructor
+from ...tasks.service.scope import Scope
+
+PROFILE_SECONDS = 5
+
+
+async def read_stack(dashboard: Dashboard, scope: Scope, task_id: str) -> list[ThreadStack]:
+    worker = await _worker_of(dashboard, task_id)
+    threads = parse_dump(await dashboard.text("/worker/traceback", **worker))
+    await link_to_cells(scope, [frame for thread in threads for frame in thread.frames])
+    return threads
+
+
+async def read_profile(dashboard: Dashboard, scope: Scope, task_id: str) -> list[Sample]:
+    """Time spent waiting counts too, since a task mostly waits for its GPU or its data."""
+    worker = await _worker_of(dashboard, task_id)
+    worker |= {"duration": PROFILE_SECONDS, "format": "raw", "idle": 1, "native": 0}
+    samples = parse_samples(await dashboard.text("/worker/cpu_profile", **worker))
+    await link_to_cells(scope, [frame for sample in samples for frame in sample.frames])
+    return samples
+
+
+async def link_to_cells(scope: Scope, frames: Sequence[Frame]) -> None:
+    files = {frame.file for frame in frames if not frame.is_internal}
+    if scope.kernel and files:
+        work = scope.kernel.work
+        with suppress(RayLabError):  # The frames are of use without their source.
+            sources = await scope.kernel.ask(GetCellSources(files=list(files)))
+            for source in sources.values():
+                source.cell.kernel_id, source.cell.path = work.kernel_id, work.path
+            place_in_cells(frames, sources)
+
+
+async def _worker_of(dashboard: Dashboard, task_id: str) -> dict[str, str | int]:
+    """An actor's constructor stands for the actor. An ended task's worker may run another now."""
+    row = await dashboard.task(task_id)
+    if not (row and row["worker_pid"] and (row["state"] == "RUNNING" or is_constructor(row))):
+        raise RayLabError("not_found", "That task is not running.")
+    return {"pid": row["worker_pid"], "node_id": row["node_id"], "subprocesses": 0}

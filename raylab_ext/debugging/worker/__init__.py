@@ -1,0 +1,1 @@
+"""Capture failures and run the debugger, in a worker."""

@@ -1,0 +1,193 @@
+"""Check for changes before and after each cell, and before each submission."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..ray_internals import driver, refreshing
+from ..ray_internals.patches import Patches, optional
+from ..records.old_code import Changes, OldCode
+from ..tasks.kernel.executions import ipython
+from ..tasks.kernel.ledger import Ledger
+from ..tasks.kernel.runs import RUNNING, WAITING
+from ..tasks.kernel.tracker import Tracker
+from ..workers.generations import Generation, JobFiles
+from ..workers.modules import modules_to_send
+from .advice import Adviser
+from .definitions import Definitions
+from .files import WatchedFiles
+from .out_of_reach import ForeignWorkers, Uploads
+from .preloading import Preloading
+from .state import ProcessState, StateReader
+from .variables import changed_since_start, worker_variables
+from .workers import Workers
+
+_FIRST = Generation()
+
+
+class OldCodeGuard:
+    """Keeps tasks from old code where it can, and gives advice where it can't.
+
+    Args:
+        runtime_env: The job's, as it was before Ray replaced its paths with those of uploads.
+        worker_directory: Where the launcher looks, or None if workers don't start through it.
+    """
+
+    def __init__(
+        self,
+        patches: Patches,
+        tracker: Tracker,
+        *,
+        runtime_env: Mapping[str, Any],
+        worker_directory: str | None,
+        has_remote_workers: bool,
+        marks_output: bool,
+        has_panel: Callable[[], bool],
+    ) -> None:
+        self._tracker = tracker
+        self._adviser = Adviser(tracker.executions, has_panel)
+        self._lock = threading.RLock()
+        self._reader = StateReader()
+        self._state = self._reader.read()
+        self._files = files = WatchedFiles()
+        patches.on_undo(files.close)
+        self._definitions = Definitions(files)
+        self._uploads = uploads = Uploads(runtime_env, files, is_local=bool(worker_directory))
+        self._first_directory = self._state.directory
+        self._out_of_reach: list[OldCode] = []
+        self._old_actors: dict[str, Changes] = {}
+        self._workers: Workers | None = None
+        self._foreign: ForeignWorkers | None = None
+        self._has_remote_workers = has_remote_workers
+        self._sent_modules: list[str] = []
+        self._preloading: Preloading | None = None
+        shell = ipython()
+        if worker_directory:
+
+            def describe(number: int, state: ProcessState) -> None:
+                # An uploaded directory must not be hidden by its original.
+                first = [] if uploads.has_working_dir else state.path_first
+                last = state.path if uploads.has_working_dir else state.path_last
+                driver.describe_to_workers(
+                    worker_directory,
+                    cwd=state.directory,
+                    first_cwd=self._first_directory,
+                    environ=worker_variables(),
+                    marks_output=marks_output,
+                    number=number,
+                    path=(first, last),
+                    changed=changed_since_start() if has_remote_workers else None,
+                )
+
+            job = JobFiles(worker_directory, job_id := driver.job_id())
+            self._workers = Workers(job, files, self._state, describe)
+            self._preloading = Preloading(
+                worker_directory, job_id, is_origin=not runtime_env, is_remote=has_remote_workers
+            )
+            self._list_sent_modules()
+            self._workers.assume_imported(self._sent_modules)
+            for source in shell.user_ns.get("_ih", ()) if shell else ():
+                self._preloading.read_cell(source)
+            self._preloading.announce_news(self._state.path_first)
+        else:
+            self._foreign = ForeignWorkers(files, self._state, uploads)
+        refreshing.watch(patches)
+        patches.set(refreshing, "current", self)
+        tracker.inspectors.append(self._inspect)
+        if shell:
+            for event in ("pre_run_cell", "post_run_cell"):
+                shell.events.register(event, self.check_between_cells)
+            patches.on_undo(lambda: self._unregister(shell))
+
+    def before_submission(self, target: Any) -> Generation | None:
+        with self._lock:
+            has_news = self._check(must_scan=False)
+            generation = self._workers.generation if self._workers else _FIRST
+            if self._foreign:
+                self._foreign.note_submission()
+            for fact in self._out_of_reach:
+                has_news |= self._adviser.note_submission(fact)
+            if definition := self._definitions.find(target, self._state.directory):
+                has_news |= self._adviser.note_submission(definition)
+        if has_news:
+            self._tracker.sweep()
+        return None if generation == _FIRST else generation
+
+    def check_between_cells(self, info: object = None) -> None:
+        with optional(refreshing.FEATURE):
+            with self._lock:
+                if self._preloading:
+                    self._preloading.read_cell(getattr(info, "raw_cell", None) or "")
+                has_news = self._check(must_scan=True)
+            if has_news:
+                self._tracker.sweep()
+
+    def _check(self, *, must_scan: bool) -> bool:
+        """Returns whether anything has changed."""
+        state = self._reader.read()
+        has_new_state = state is not self._state
+        if has_new_state and self._workers:
+            self._workers.set_state(state)
+        self._state = state
+        if self._workers and self._preloading and self._preloading.announce_news(state.path_first):
+            self._workers.replace()
+        if must_scan or has_new_state:
+            self._list_sent_modules()
+        has_news = (self._files.is_scan_due() or must_scan) and self._scan()
+        if has_new_state and not has_news:
+            self._find_old_code()
+        return has_new_state or has_news
+
+    def _list_sent_modules(self) -> None:
+        if self._has_remote_workers:
+            roots = (Path(self._state.directory, entry) for entry in ["", *self._state.path])
+            self._sent_modules = [str(path) for r in roots for path in modules_to_send(str(r))]
+
+    def _scan(self) -> bool:
+        has_news = self._files.scan()
+        if workers := self._workers:
+            before = workers.generation
+            has_news |= workers.check_code(files_have_changed=has_news)
+            workers.assume_imported(self._sent_modules)
+            has_news |= workers.generation != before
+        if has_news:
+            self._find_old_code()
+        return has_news
+
+    def _find_old_code(self) -> None:
+        state = self._state
+        self._out_of_reach = self._uploads.find(state)
+        if self._foreign:
+            self._out_of_reach += self._foreign.find(state)
+        if self._workers:
+            self._old_actors = self._workers.old_actors(state)
+            if self._uploads.has_working_dir and state.directory != self._first_directory:
+                self._out_of_reach.append(OldCode("upload", Changes(directory=True)))
+
+    def _inspect(self, ledger: Ledger) -> None:
+        """The tracker calls this under its own lock, which is never taken under this one."""
+        with optional(refreshing.FEATURE), self._lock:
+            if self._files.is_scan_due():
+                self._scan()
+            if self._workers:
+                self._workers.retire(_oldest_unfinished(ledger))
+            self._adviser.update(ledger, self._old_actors)
+
+    def _unregister(self, shell: Any) -> None:
+        for event in ("pre_run_cell", "post_run_cell"):
+            shell.events.unregister(event, self.check_between_cells)
+
+
+def _oldest_unfinished(ledger: Ledger) -> float:
+    """Return when the oldest run began that has a task which may yet need a worker."""
+    return min(
+        (
+            run.started_at
+            for run in ledger.busy_runs
+            for group in run.groups
+            if not group.spec.actor_id and (group.counts[WAITING] or group.counts[RUNNING])
+        ),
+        default=math.inf,
+    )

@@ -1,0 +1,1 @@
+"""A worker's part in keeping tasks from old code."""

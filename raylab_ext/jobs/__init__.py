@@ -1,0 +1,1 @@
+"""Submit cells and scripts as Ray jobs, and follow them."""

@@ -1,1 +1,0 @@
-"""Notice changes to code and environment, refresh the workers, and say what stays old."""

@@ -1,1 +1,0 @@
-"""Count the tasks that each cell submitted, and cancel them."""

@@ -1,0 +1,147 @@
+"""Describe values in a few words, quickly, with secrets masked and none of their code run.
+
+Both drivers and workers use this, so it imports only the standard library.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
+from inspect import Parameter
+from itertools import chain, islice, repeat
+from pathlib import PurePath
+from types import BuiltinFunctionType, FrameType, FunctionType
+from typing import Any
+
+from .. import masking
+
+_MAX_TEXT = 80
+_MAX_ITEMS = 4
+_MAX_ARGUMENTS = 10
+_MAX_LEARNED = 50
+_MAX_CALL = 400
+_MAX_BITS = 128
+_BYTES_READ = 256
+_BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", dict: "{}"}
+_SMALL_TYPES = frozenset({float, bool, complex, range, type(None)})
+_SMALL_MODULES = ("datetime", "decimal", "fractions", "uuid")
+_ARRAY_MODULES = ("numpy", "torch", "pandas", "jax", "jaxlib", "cupy", "scipy", "polars", "pyarrow")
+_NAMED = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+# A home directory may be called "ray" too. py-spy gives paths from the top package on.
+_INTERNAL = re.compile(
+    r"(?:^|-packages/|python/)ray/|(?:^|/)raylab_ext/|^<frozen runpy>|^default_worker\.py"
+)
+
+
+def is_internal(file: str) -> bool:
+    """Whether a source file is Ray's or RayLab's."""
+    return bool(_INTERNAL.search(file))
+
+
+def short(value: Any, depth: int = 2) -> str:
+    """`depth` is how many levels of containers are shown."""
+    kind = type(value)
+    if kind is int:
+        return repr(value) if value.bit_length() <= _MAX_BITS else "<int>"
+    if kind is str:
+        # The end of a long path or address is what tells it from others.
+        head, tail = masking.mask_ends(value, _MAX_TEXT // 2)
+        return f"{head!r}…{tail!r}" if tail else repr(head)
+    if kind is bytes:
+        ends = (
+            value if len(value) <= 2 * _BYTES_READ else value[:_BYTES_READ] + value[-_BYTES_READ:]
+        )
+        parts = masking.mask_ends(ends.decode("latin-1"), _MAX_TEXT // 2)
+        return "…".join(repr(part.encode("latin-1")) for part in parts if part) or "b''"
+    if kind in _SMALL_TYPES:
+        return repr(value)
+    try:
+        return _container(value, depth) if kind in _BRACKETS else _object(value)
+    except Exception:  # noqa: BLE001 - another thread may be changing it, for one
+        return f"<{kind.__name__}>"
+
+
+def short_named(name: Any, value: Any, depth: int = 2) -> str:
+    """Describe the value of a parameter, a variable or a key. Call `masking.learn` first."""
+    is_secret = type(name) is str and masking.is_secret(name, value)
+    return masking.MASK if is_secret else short(value, depth)
+
+
+def learn_variables(frames: Iterable[FrameType]) -> None:
+    """Remember the secrets that these frames hold, since an error or a prompt may repeat them."""
+    for frame in frames:
+        if not is_internal(frame.f_code.co_filename):
+            # A notebook's function brings along the notebook's variables that it uses.
+            used = (name for name in frame.f_code.co_names if name in frame.f_globals)
+            masking.learn([*frame.f_locals.items(), *((n, frame.f_globals[n]) for n in used)])
+
+
+def describe_arguments(
+    parameters: Iterable[Parameter], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> str:
+    """Returns text such as `path='data/09.csv', rows=100`."""
+    names = [parameter.name for parameter in parameters if parameter.kind in _NAMED] if args else []
+    named = list(zip(chain(names, repeat(None)), args[:_MAX_LEARNED], strict=False))
+    masking.learn(chain(named, kwargs.items()))
+    shown = chain(named[:_MAX_ARGUMENTS], islice(kwargs.items(), _MAX_ARGUMENTS))
+    parts = [f"{name}={short_named(name, one)}" if name else short(one) for name, one in shown]
+    if len(parts) < len(args) + len(kwargs):
+        parts.append("…")
+    text = ", ".join(parts)
+    return text if len(text) <= _MAX_CALL else f"{text[:_MAX_CALL]}…"
+
+
+def describe_submission(target: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> str:
+    """The arguments in a call of `_remote` or of `ActorHandle._actor_method_call`."""
+    if runtime_env := options.get("runtime_env"):
+        masking.learn([("runtime_env", runtime_env)])
+    args, kwargs = options.get("args") or (), options.get("kwargs") or {}
+    if not (args or kwargs):
+        return ""
+    # An actor's handle makes up a method for any attribute that is asked of it.
+    attributes = vars(target)
+    parameters = attributes.get("_function_signature") or ()
+    if methods := attributes.get("_ray_method_signatures"):
+        parameters = methods.get(positional[0] if positional else options["method_name"], ())
+    elif actor_class := attributes.get("__ray_metadata__"):
+        parameters = actor_class.method_meta.signatures.get("__init__", ())
+    return describe_arguments(parameters, args, kwargs)
+
+
+def _container(value: Any, depth: int) -> str:
+    kind = type(value)
+    if not value:
+        return repr(value)
+    if not depth:
+        return f"<{kind.__name__} of {len(value):,}>"
+    if kind is dict:
+        pairs = islice(value.items(), _MAX_ITEMS)
+        items = [f"{short(key, 0)}: {short_named(key, item, depth - 1)}" for key, item in pairs]
+    else:
+        items = [short(item, depth - 1) for item in islice(value, _MAX_ITEMS)]
+    if len(value) > _MAX_ITEMS:
+        items.append(f"… {len(value):,} in all")
+    opening, closing = _BRACKETS[kind][0], _BRACKETS[kind][1]
+    return f"{opening}{', '.join(items)}{',' if kind is tuple and len(value) == 1 else ''}{closing}"
+
+
+def _object(value: Any) -> str:
+    kind = type(value)
+    module = kind.__module__.partition(".")[0]
+    if module in _ARRAY_MODULES and hasattr(kind, "shape"):
+        if module == "numpy" and value.shape == () and value.dtype.kind in "biufSU":
+            return short(value.item())
+        facts = [f"shape={tuple(value.shape)}"]
+        if hasattr(kind, "dtype"):
+            facts.append(f"dtype={value.dtype}")
+        if module == "torch":
+            facts.append(f"device={value.device}")
+        return f"<{kind.__name__} {' '.join(facts)}>"
+    if module in _SMALL_MODULES:
+        return str(value)[:_MAX_TEXT]
+    if module == "pathlib" and issubclass(kind, PurePath):
+        return f"Path({short(str(value))})"
+    if issubclass(kind, Enum):
+        return f"{kind.__name__}.{value._name_}"
+    if kind in (FunctionType, BuiltinFunctionType, type):
+        return str(value.__name__)
+    return f"<{kind.__name__}>"

@@ -1,1 +1,0 @@
-"""Records and pure functions. Nothing in this package does I/O."""

@@ -1,0 +1,1 @@
+"""Show what tasks print under the cells that they belong to."""

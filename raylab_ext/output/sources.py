@@ -1,0 +1,111 @@
+"""Find the cell, the name and the rank of whatever printed some lines."""
+
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from ..ray_internals.prints import Batch
+from ..records.errors import RayLabError
+from ..records.work import Spec, is_own
+from ..tasks.kernel.executions import CellExecution
+from ..tasks.kernel.ledger import Ledger
+from ..tasks.kernel.runs import RUNNING, WAITING
+from ..tasks.kernel.task_events import TaskEvents
+from ..tasks.kernel.tracker import Tracker
+
+_DELIVERY_SECONDS = 5
+"""Lines can arrive this long after their task has ended."""
+_SUBMITTER_TIMEOUT = 0.5
+_SUBMITTER_REST = 10
+_REMEMBERED = 4096
+
+
+class Source(NamedTuple):
+    name: str
+    execution: CellExecution | None = None
+    task_id: str | None = None
+
+
+class Sources:
+    """Only the thread in which Ray delivers output uses this. It never waits for the service."""
+
+    def __init__(self, tracker: Tracker, events: TaskEvents | None) -> None:
+        self._tracker, self._events = tracker, events
+        self._executions: LRUCache[str, CellExecution | None] = LRUCache(_REMEMBERED)
+        self._next_wait = 0.0
+
+    def find(self, batch: Batch) -> Source:
+        # For RayLab's own actors, the task has the name of the user's method.
+        actor_name = "" if is_own(batch.actor_name) else batch.actor_name
+        name = actor_name or batch.task_name
+        with suppress(RayLabError):  # The kernel is leaving the cluster.
+            if batch.marker and self._events:
+                with self._tracker.open() as ledger:
+                    self._events.read(ledger)
+                    task_id, task = self._events.printer(batch.pid, batch.marker, batch.task_name)
+                execution = self._execution(self._events, task_id)
+                with self._tracker.open() as ledger:
+                    rank = ledger.rank_of(task_id)
+                name = actor_name or task
+                return Source(name if rank is None else f"{name} rank={rank}", execution, task_id)
+            with self._tracker.open() as ledger:
+                return Source(name, execution_by_name(ledger, name, time.time()))
+        return Source(name)
+
+    def _execution(self, events: TaskEvents, task_id: str) -> CellExecution | None:
+        if execution := self._executions.get(task_id):
+            return execution
+        execution, is_nested = self._look_up(events, task_id)
+        if not execution and task_id not in self._executions:
+            if self._tracker.catch_up():
+                execution, is_nested = self._look_up(events, task_id)
+            # A task can print before its submitter has noted it. Waiting in vain is kept rare.
+            now = time.monotonic()
+            deadline = now + _SUBMITTER_TIMEOUT if now > self._next_wait else now
+            while not (execution or is_nested) and time.monotonic() < deadline:
+                time.sleep(0.01)
+                execution, is_nested = self._look_up(events, task_id)
+            if not (execution or is_nested) and deadline > now:
+                self._next_wait = deadline + _SUBMITTER_REST
+        self._executions[task_id] = execution
+        return execution
+
+    def _look_up(self, events: TaskEvents, task_id: str) -> tuple[CellExecution | None, bool]:
+        with self._tracker.open() as ledger:
+            events.read(ledger)
+            run = events.run_of(ledger, id_ := bytes.fromhex(task_id))
+            return run.execution.root if run else None, events.is_nested(ledger, id_)
+
+
+def execution_by_name(ledger: Ledger, name: str, now: float) -> CellExecution | None:
+    """Return the one execution whose function or actor of this name can have printed just now."""
+    recent = [r for r in ledger.runs.values() if r.pending or r.last_end > now - _DELIVERY_SECONDS]
+    callers: dict[CellExecution, bool] = {}
+    for run in recent:
+        root = run.execution.root
+        for group in run.groups:
+            is_unfinished = bool(group.counts[WAITING] or group.counts[RUNNING])
+            is_recent = is_unfinished or run.last_end > now - _DELIVERY_SECONDS
+            if is_recent and _is_named(group.spec, name):
+                callers[root] = callers.get(root, False) or is_unfinished
+    if not callers:
+        creators = {
+            run.execution.root
+            for run in ledger.runs.values()
+            if any(actor.name == name for actor in run.actors.values())
+        }
+        callers = dict.fromkeys(creators, False)
+    if len(callers) != 1:
+        return None
+    ((execution, is_unfinished),) = callers.items()
+    # Otherwise a later cell's tasks may have submitted that function, or called that actor.
+    is_last = all(run.execution.root.serial <= execution.serial for run in recent if run.size)
+    return execution if is_unfinished or is_last else None
+
+
+def _is_named(spec: Spec, name: str) -> bool:
+    if spec.actor_id:
+        return spec.function.rpartition(".")[0] == name
+    return spec.name in (name, name.rpartition("<locals>.")[2])

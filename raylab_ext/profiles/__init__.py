@@ -1,0 +1,1 @@
+"""Profiles: what a cluster is called, how it is configured, and which nodes it gets."""

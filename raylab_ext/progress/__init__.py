@@ -1,0 +1,1 @@
+"""`raylab.report`, its curves, and the ranks that others wait for."""

@@ -1,0 +1,1 @@
+"""Collect what tasks report, in the kernel."""

@@ -1,0 +1,177 @@
+"""Put what tasks give to `report`, and what ranks say of their pace, in the ledger."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from cachetools import FIFOCache
+
+from ...ray_internals.client import in_driver
+from ...ray_internals.patches import optional
+from ...records.errors import RayLabError
+from ...records.work import actor_created_by, creation_task_id
+from ...tasks.kernel.ledger import Ledger
+from ...tasks.kernel.runs import Run
+from ...tasks.kernel.tracker import Tracker
+from ..worker.mailbox import collect, open_channel
+from ..worker.reporter import CHANNEL
+from .gangs import GangViews
+from .run_progress import RunProgress, TaskReport
+
+_MIN_PAUSE = 0.4
+_PAUSE_FACTOR = 10
+"""The pause after a reading is at least this many times the CPU time that it took."""
+_LINGER = 3
+"""Reading goes on for this many seconds after the last sign of work."""
+_PATIENCE = 40
+"""Seconds for which another report is expected after one, or the run of a report's task."""
+_MAX_UNPLACED = 20_000
+
+
+class _Place(NamedTuple):
+    run: Run
+    call_id: bytes
+    function: str | None = None
+    rank: int = 0
+
+
+class ReportReader:
+    """Reads on a thread of its own, outside the tracker's lock, and only while work may report."""
+
+    FEATURE = "show what tasks report"
+
+    def __init__(self, tracker: Tracker, job_id: str) -> None:
+        self._tracker, self._job_id = tracker, job_id
+        self._progress: WeakKeyDictionary[Run, RunProgress] = WeakKeyDictionary()
+        self._gangs = GangViews()
+        self._unplaced: FIFOCache[str, tuple[TaskReport, float]] = FIFOCache(_MAX_UNPLACED)
+        self._submissions = 0
+        self._read_until = 0.0
+        self._reading = threading.Lock()
+        self._wake, self._stopped = threading.Event(), threading.Event()
+        in_driver(open_channel, job_id, CHANNEL)
+        tracker.inspectors.append(self._inspect)
+        tracker.on_work = self.wake
+        threading.Thread(target=self._run, name="raylab-reports", daemon=True).start()
+
+    def wake(self, seconds: float = _LINGER) -> None:
+        """Read for a while. Any thread may call this."""
+        self._read_until = max(self._read_until, time.monotonic() + seconds)
+        self._wake.set()
+
+    def flush(self) -> None:
+        """Read now, unless nothing can have been reported."""
+        if time.monotonic() < self._read_until:
+            self._read()
+
+    def stop(self) -> None:
+        """The GCS deletes the channel when the job ends. No call is made, since it may be dead."""
+        self._stopped.set()
+        self._wake.set()
+        if self._reading.acquire(timeout=1):
+            self._reading.release()
+
+    def _inspect(self, ledger: Ledger) -> None:
+        if ledger.submissions != self._submissions or ledger.busy_runs:
+            self._submissions = ledger.submissions
+            self.wake()
+        self._gangs.refresh(ledger, self._progress)
+
+    def _run(self) -> None:
+        pause = _MIN_PAUSE
+        while self._wake.wait() and not self._stopped.wait(pause):
+            self._wake.clear()
+            is_last, began = time.monotonic() > self._read_until, time.thread_time()
+            self._read()
+            pause = max(_MIN_PAUSE, _PAUSE_FACTOR * (time.thread_time() - began))
+            if not is_last:
+                self._wake.set()
+
+    def _read(self) -> None:
+        with self._reading, optional(self.FEATURE), suppress(RayLabError):
+            if self._stopped.is_set():
+                return
+            records = []
+            with suppress(Exception):  # The user learns in other ways of a cluster that is failing.
+                records = in_driver(collect, self._job_id, CHANNEL)
+            reports = {task_id: TaskReport(**record) for task_id, record in records}
+            with self._tracker.open() as ledger:
+                self._apply(ledger, reports)
+                self._gangs.refresh(ledger, self._progress)
+                if reports or any(map(_may_report, ledger.runs.values())):
+                    self.wake(_PATIENCE if reports else _LINGER)
+
+    def _apply(self, ledger: Ledger, reports: dict[str, TaskReport]) -> None:
+        now, actors = time.monotonic(), _workloads_actors(ledger)
+        for task_id, (report, deadline) in list(self._unplaced.items()):
+            # `run_of` searches every run, so after a second only what is quick to check is tried.
+            may_be_known = (
+                now < deadline - _PATIENCE + 1
+                or bytes.fromhex(task_id) in ledger.nested
+                or task_id in actors
+                or ledger.broker_tasks.call(task_id) != task_id
+            )
+            if task_id in reports or now > deadline:
+                del self._unplaced[task_id]
+            elif may_be_known and _place(ledger, actors, task_id, report):
+                del self._unplaced[task_id]
+                reports[task_id] = report
+        for task_id, report in sorted(reports.items(), key=lambda item: item[1].reported_at):
+            place = _place(ledger, actors, task_id, report)
+            if not place:
+                self._unplaced[task_id] = report, now + _PATIENCE
+                continue
+            if report.pace:
+                self._gangs.note_pace(ledger, task_id, report.pace)
+            if report.reported_at:
+                progress = self._progress.setdefault(place.run, RunProgress())
+                progress.add(place.call_id, place.function, place.rank, report)
+        for run, progress in list(self._progress.items()):
+            if progress.is_outdated(run) and (summary := progress.summary(run)) != run.progress:
+                run.progress = summary
+                ledger.note_change(run)
+
+
+def _may_report(run: Run) -> bool:
+    """An application is never finished, and must not keep an idle kernel reading."""
+    return bool(run.pending) or (run.is_unfinished and run.execution.library != "serve")
+
+
+def _place(
+    ledger: Ledger, actors: dict[str, Run], task_id: str, report: TaskReport
+) -> _Place | None:
+    """Return where a task's report belongs, or None if that is not known yet."""
+    broker_tasks = ledger.broker_tasks
+    if broker_tasks.is_support(task_id):
+        return None
+    run = actors.get(task_id) or ledger.run_of(bytes.fromhex(task_id))
+    if not run:
+        return None
+    root = ledger.runs[run.execution.root.serial]
+    if report.train_rank:
+        train_run, rank = report.train_rank
+        # If a task or a trial started the run, more runs may follow, so the total is unknown.
+        function = "" if run.execution.library == "train" else None
+        return _Place(root, train_run.encode(), function, rank)
+    call_id = bytes.fromhex(broker_tasks.call(task_id))
+    if run.execution.parent:
+        return _Place(root, call_id)
+    if actor_id := actor_created_by(task_id):
+        return _Place(run, call_id, "" if ledger.holder_of(actor_id) else None)
+    index = None if call_id in ledger.nested else run.index(call_id)
+    function = None if index is None else run.group(index).spec.function
+    return _Place(run, call_id, function, broker_tasks.rank_of(task_id) or 0)
+
+
+def _workloads_actors(ledger: Ledger) -> dict[str, Run]:
+    """Return the runs of the libraries' ranks, by the id under which their threads report."""
+    return {
+        creation_task_id(actor_id): run
+        for run in ledger.runs.values()
+        if run.workload
+        for part in run.workload.parts
+        if part.rank is not None
+        for actor_id in part.actor_ids
+    }

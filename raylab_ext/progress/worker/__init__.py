@@ -1,0 +1,15 @@
+"""How workers tell a kernel how far they have come.
+
+Workers may not have RayLab, so this package is pickled by value. It may use only Ray, the standard
+library, `progress/series.py` and its own modules, and must import names from those of RayLab, never
+the modules themselves. Each unpickling gives a function new globals, so they can hold no state.
+"""
+
+import sys
+
+from ray import cloudpickle
+
+from .. import series
+
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
+cloudpickle.register_pickle_by_value(series)

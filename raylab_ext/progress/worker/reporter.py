@@ -1,0 +1,239 @@
+"""`raylab.report`, and the part of a worker that sends what its tasks report."""
+
+import atexit
+import math
+import multiprocessing
+import os
+import sys
+import threading
+import time
+import uuid
+from contextlib import suppress
+from typing import Any, SupportsFloat
+
+import ray
+
+from ..series import MAX_NAMES, Series, as_number
+from .mailbox import Outbox
+
+CHANNEL = "reports-1"
+"""The number changes with the form of a record, since a worker may have another RayLab."""
+_ATTRIBUTE = f"_raylab_{CHANNEL}"
+_INTERVAL = 0.25
+_MAX_SENDS_AT_ENDS = 5
+"""In one interval, this many tasks may wait for their last values to be sent."""
+_MAX_RECORDS = 10_000
+
+
+def report(**numbers: SupportsFloat | None) -> None:
+    """Show numbers under the cell that this task, actor or rank works for.
+
+    `done` and `total` are this call's progress, and every other number gets a curve. It is cheap
+    enough for a tight loop, and does nothing outside a task. A value of None is left out.
+
+    Raises:
+        TypeError: If a value is not a number, or a tensor or an array with one element.
+        ValueError: If `done` or `total` is negative or not finite.
+    """
+    values = {name: _checked(name, value) for name, value in numbers.items() if value is not None}
+    if values and ray._private.worker.global_worker.mode == ray.WORKER_MODE:
+        process_reporter().add(values)
+
+
+def _checked(name: str, value: Any) -> float:
+    number = value if type(value) is float else as_number(value)
+    if number is None:
+        shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
+        raise TypeError(f"report takes numbers, but {name} is a {type(value).__name__}{shape}.")
+    if name in ("done", "total") and not 0 <= number < math.inf:
+        raise ValueError(f"report's {name} must be a finite number of at least 0, not {value}.")
+    return number
+
+
+def process_reporter() -> "Reporter":
+    state = vars(ray._private.worker.global_worker)
+    return state.get(_ATTRIBUTE) or state.setdefault(_ATTRIBUTE, Reporter())  # type: ignore[no-any-return]
+
+
+def _train_rank() -> tuple[str, int] | None:
+    """If this process is a worker of Ray Train, return the id of its run and its rank."""
+    with suppress(Exception):
+        context = sys.modules["ray.train.v2._internal.execution.context"].get_train_context()
+        return context.train_run_context.run_id, context.get_world_rank()
+    return None
+
+
+class TaskRecord:
+    """What one attempt at one task has reported."""
+
+    def __init__(self, task_id: str | None) -> None:
+        self.task_id = task_id
+        self.pace: Any = None
+        """For a rank, its latest sample. See `pace.py`."""
+        self._attempt = uuid.uuid4().hex[:8]
+        self._train_rank = _train_rank()
+        self._progress: dict[str, float] = {}
+        self._series: dict[str, Series] = {}
+        self._reported_at = 0.0
+
+    def add(self, values: dict[str, float]) -> None:
+        self._reported_at = time.time()
+        for name, value in values.items():
+            if series := self._series.get(name):
+                series.add(series.count + 1, value)
+            elif name in ("done", "total"):
+                self._progress[name] = value
+            elif len(self._series) < MAX_NAMES:
+                series = self._series[name] = Series()
+                series.add(1, value)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "attempt": self._attempt,
+            "reported_at": self._reported_at,
+            **self._progress,
+            "metrics": {name: series.latest for name, series in self._series.items()},
+            "points": {name: series.points for name, series in self._series.items()},
+            "pace": self.pace,
+            "train_rank": self._train_rank,
+        }
+
+
+class Reporter:
+    """Keeps a record for each task, and sends the changed ones from a thread of its own."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self._worker = ray._private.worker.global_worker
+        self._records: dict[Any, TaskRecord] = {}
+        self._changed: set[TaskRecord] = set()
+        self._main_task: Any = None
+        """The task that gets the reports of threads which Ray did not start."""
+        self._lock = threading.Lock()
+        self._sending = threading.Lock()
+        self._wake = threading.Event()
+        self._outbox: Outbox | None = None
+        self._sends_at_ends = 0
+        # A forked process, such as a data loader's, must not use its parent's connections.
+        self._is_forked = multiprocessing.parent_process() is not None
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_forked", True))
+
+    def add(self, values: dict[str, float]) -> None:
+        if self._is_forked:
+            return
+        task = self._worker.core_worker.get_current_task_id()
+        with self._lock:
+            record = self._records.get(task) or self._record(self._resolve(task))
+            record.add(values)
+            self._changed.add(record)
+            self.calls += 1
+        if not self._wake.is_set():
+            self._wake.set()
+
+    def begin_rank(self) -> None:
+        """Until the current task ends, it gets the reports of all this process's threads."""
+        with self._lock:
+            self._start()
+            self._main_task = self._worker.core_worker.get_current_task_id()
+
+    def set_pace(self, pace: Any) -> None:
+        with self._lock:
+            record = self._record(self._main_task)
+            record.pace = pace
+            self._changed.add(record)
+        self._wake.set()
+
+    def flush(self) -> None:
+        if self._is_forked or not self._outbox:
+            return
+        with self._sending:
+            with self._lock:
+                changed, self._changed = self._changed, set()
+                records = {record.task_id: record.to_json() for record in changed if record.task_id}
+            try:
+                if records:
+                    self._outbox.send(records)
+            except Exception:  # noqa: BLE001 - the thread tries again, and the task is not disturbed
+                with self._lock:
+                    self._changed |= changed
+                self._wake.set()
+
+    def _resolve(self, task: Any) -> Any:
+        """Return the task that a report belongs to, or None if that is not known yet.
+
+        In a thread that a task has started, Ray makes up an id, and gives no name.
+        """
+        is_actor = not self._worker.actor_id.is_nil()
+        if self._worker.core_worker.get_current_task_name():
+            if not is_actor:
+                self._main_task = task
+                self._adopt(task)
+            return task
+        if self._main_task is None and is_actor:
+            return ray.TaskID(b"\xff" * 8 + self._worker.actor_id.binary())  # Its constructor.
+        return self._main_task
+
+    def _record(self, task: Any) -> TaskRecord:
+        if task not in self._records:
+            self._start()
+            if len(self._records) >= _MAX_RECORDS:  # A coroutine can report after its task's end.
+                del self._records[next(iter(self._records))]
+            self._records[task] = TaskRecord(None if task is None else task.hex())
+        return self._records[task]
+
+    def _adopt(self, task: Any) -> None:
+        """Give a task what its threads reported before it was known."""
+        if record := self._records.pop(None, None):
+            record.task_id = task.hex()
+            self._records[task] = record
+            self._changed.add(record)
+
+    def _start(self) -> None:
+        if self._outbox:
+            return
+        self._outbox = Outbox(CHANNEL)
+        threading.Thread(target=self._send_changes, name="raylab-report", daemon=True).start()
+        atexit.register(self.flush)
+        # Ray calls these two around the user's code, and so before the result can be read.
+        self._call_before("record_task_log_start", self._on_start)
+        self._call_before("record_task_log_end", self._on_end)
+
+    def _call_before(self, name: str, callback: Any) -> None:
+        worker = self._worker
+        own = vars(worker).get(name)
+
+        def wrapper(task: Any, *args: Any, **kwargs: Any) -> Any:
+            with suppress(Exception):
+                callback(task)
+            original = own or getattr(type(worker), name).__get__(worker)
+            return original(task, *args, **kwargs)
+
+        setattr(worker, name, wrapper)
+
+    def _on_start(self, task: Any) -> None:
+        if self._worker.actor_id.is_nil():
+            with self._lock:
+                self._records.pop(None, None)
+                self._main_task = task
+
+    def _on_end(self, task: Any) -> None:
+        """Send a task's last values now, since its worker may exit or be killed next.
+
+        Very short tasks leave that to the thread, so that they are not slowed down.
+        """
+        with self._lock:
+            self._adopt(task)
+            self._main_task = None
+            if self._records.pop(task, None) is None:
+                return
+            self._sends_at_ends += 1
+        if self._sends_at_ends <= _MAX_SENDS_AT_ENDS:
+            self.flush()
+        self._wake.set()
+
+    def _send_changes(self) -> None:
+        while self._wake.wait():
+            self._wake.clear()
+            self._sends_at_ends = 0
+            self.flush()
+            time.sleep(_INTERVAL)

@@ -1,0 +1,183 @@
+"""Callbacks that send the facts of a Ray Train run from its controller and its workers.
+
+Importing this imports Ray Train, and fails if that lacks one of the hooks.
+"""
+
+import math
+import time
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.train.v2._internal.execution.callback import (
+    ControllerCallback,
+    WorkerCallback,
+    WorkerGroupCallback,
+)
+from ray.train.v2._internal.execution.context import get_train_context
+
+from ..series import MAX_NAMES, Series, as_number
+from .mailbox import Outbox
+from .pace import LOST_PEER, Barrier, PaceSampler, is_running, name_output
+from .reporter import process_reporter
+
+CONTROLLER = "controller"
+"""The name of the controller's record. A worker's is its actor's id."""
+_CAUSE_TIMEOUT = 3
+
+
+class ControllerReporter(ControllerCallback, WorkerGroupCallback):  # type: ignore[misc]
+    """A fault in a hook would fail the user's run, so each hook suppresses its own."""
+
+    def __init__(self, channel: str) -> None:
+        self._channel = channel
+        self._outbox: Outbox | None = None
+        self._workers: list[Any] = []
+        self._ranks: list[dict[str, Any]] = []
+        self._series: dict[str, Series] = {}
+        self._steps = 0
+        self._attempt = 0
+        self._is_training = False
+        self._earlier_failure: tuple[int, tuple[str, str]] | None = None
+
+    def after_controller_start(self, *_: Any) -> None:
+        with suppress(Exception):
+            self._send()
+
+    def before_worker_group_start(self, *_: Any) -> None:
+        with suppress(Exception):
+            failures = [(n, rank["error"]) for n, rank in enumerate(self._ranks) if rank["error"]]
+            self._earlier_failure = failures[0] if failures else self._earlier_failure
+            self._workers, self._ranks, self._is_training = [], [], False
+            self._send()
+
+    def after_worker_group_start(self, worker_group: Any) -> None:
+        with suppress(Exception):
+            self._attempt += 1
+            self._workers, self._is_training = worker_group.get_workers(), True
+            self._ranks = [
+                {
+                    "actor_id": worker.actor._actor_id.hex(),
+                    "done": self._steps,
+                    "metrics": {},
+                    "is_running": True,
+                    "error": None,
+                }
+                for worker in self._workers
+            ]
+            self._send()
+
+    def after_worker_group_poll_status(self, status: Any) -> None:
+        with suppress(Exception):
+            statuses = status.worker_statuses
+            for number, own in statuses.items():
+                self._ranks[number]["is_running"] = own.running or bool(own.error)
+                if own.training_report:
+                    self._add_report(number, own.training_report.metrics)
+            self._steps = self._ranks[0]["done"]
+            if errors := {n: _describe(own.error) for n, own in statuses.items() if own.error}:
+                for number, error in (_causes(errors) or self._late_causes() or errors).items():
+                    self._ranks[number]["error"] = error
+            self._send()
+
+    def _add_report(self, number: int, metrics: dict[Any, Any]) -> None:
+        rank = self._ranks[number]
+        rank["done"] += 1
+        for key, value in metrics.items():
+            name, value = str(key), as_number(value)
+            if value is None or (name not in rank["metrics"] and len(rank["metrics"]) >= MAX_NAMES):
+                continue
+            rank["metrics"][name] = value if math.isfinite(value) else None
+            # Train's own result has the metrics of rank 0.
+            if number == 0 and (name in self._series or len(self._series) < MAX_NAMES):
+                self._series.setdefault(name, Series()).add(rank["done"], value)
+
+    def _late_causes(self) -> dict[int, tuple[str, str]]:
+        """Ask the workers again, since a rank can lose its peer before that one's end is known."""
+        deadline = time.monotonic() + _CAUSE_TIMEOUT
+        while not (causes := _causes(self._ask_for_errors())) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        return causes
+
+    def _ask_for_errors(self) -> dict[int, tuple[str, str]]:
+        refs = [worker.execute_async(_raylab_error) for worker in self._workers]
+        ready, _ = ray.wait(refs, num_returns=len(refs), timeout=_CAUSE_TIMEOUT)
+        errors = {}
+        for number, ref in enumerate(refs):
+            try:
+                error = ray.get(ref) if ref in ready else None
+            except ray.exceptions.RayActorError as death:
+                error = death
+            if error:
+                errors[number] = _describe(error)
+        return errors
+
+    def _send(self) -> None:
+        self._outbox = self._outbox or Outbox(self._channel)
+        record = {
+            "actor_id": ray.get_runtime_context().get_actor_id(),
+            "attempt": self._attempt,
+            "is_training": self._is_training,
+            "steps": self._steps,
+            "ranks": self._ranks,
+            "earlier_failure": self._earlier_failure,
+            "metrics": {name: series.latest for name, series in self._series.items()},
+            "points": {name: series.points for name, series in self._series.items()},
+        }
+        self._outbox.send({CONTROLLER: record})
+
+
+class WorkerReporter(WorkerCallback):  # type: ignore[misc]
+    def __init__(self, channel: str) -> None:
+        self._channel = channel
+
+    def after_init_train_context(self) -> None:
+        with suppress(Exception):
+            context, outbox = get_train_context(), Outbox(self._channel)
+            actor_id = ray.get_runtime_context().get_actor_id()
+            name_output(f"Train rank={context.get_world_rank()}")
+            PaceSampler(lambda pace: outbox.send({actor_id: pace}), lambda: [_barrier(context)])
+
+    def before_worker_shutdown(self) -> None:
+        with suppress(Exception):
+            process_reporter().flush()
+
+
+def _barrier(context: Any) -> Barrier:
+    """`ray.train.report` and `ray.train.collective` share one barrier, and one count."""
+    is_there = is_running("_sync_checkpoint_dir_name_across_ranks", "context.py") or any(
+        is_running(name, "collective_impl.py") for name in ("barrier", "broadcast_from_rank_zero")
+    )
+    return "all:train", context.collective_seq, is_there
+
+
+def _raylab_error() -> Any:
+    return get_train_context().execution_context.training_thread_runner.get_error()
+
+
+def _describe(error: Exception) -> tuple[str, str]:
+    """Return the name of Ray's `ErrorType` for a rank's error, and its text."""
+    cause = getattr(error, "health_check_failure", error)
+    if isinstance(cause, ray.exceptions.OutOfMemoryError):
+        return "OUT_OF_MEMORY", str(cause)
+    if isinstance(cause, ray.exceptions.RayActorError):
+        return "WORKER_DIED", str(cause)
+    if hasattr(error, "_traceback_str"):
+        return "TASK_EXECUTION_EXCEPTION", str(error)
+    return "TASK_EXECUTION_EXCEPTION", f"Ray Train says:\n{type(error).__name__}: {error}"
+
+
+def _causes(errors: dict[int, tuple[str, str]]) -> dict[int, tuple[str, str]]:
+    """Leave out the errors of ranks that merely lost a peer."""
+    return {
+        number: (kind, text)
+        for number, (kind, text) in errors.items()
+        if kind != "TASK_EXECUTION_EXCEPTION"
+        or not LOST_PEER.search(text.rpartition('\n  File "')[2])
+    }
+
+
+for _own in (ControllerReporter, WorkerReporter):
+    for _hook in vars(_own):
+        if not _hook.startswith("_") and not any(hasattr(base, _hook) for base in _own.__bases__):
+            raise ImportError(f"Ray Train has no hook {_hook}")

@@ -1,0 +1,269 @@
+"""Read the operators of a Ray Data execution. Importing this imports Ray Data."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import ray
+from ray.data._internal.execution.operators.input_data_buffer import InputDataBuffer
+from ray.data._internal.execution.operators.limit_operator import LimitOperator
+from ray.data._internal.execution.operators.map_operator import MapOperator
+from ray.exceptions import RayError, TaskCancelledError, UserCodeException
+
+from ..records.work import Demand
+from .submissions import spec_of
+
+# These are names of Ray Data's logical operators, several of which may be fused into one operator.
+_SINKS = {"Write", "Count"}
+_READS = {"Read", "ReadFiles"}
+_CHANGE_ROWS = {"Filter", "FlatMap"}
+_KEEP_ROWS = {"RandomShuffle", "RandomizeBlocks", "Repartition", "Sort"}
+
+_LISTING_TIMEOUT = 1
+_NAMED_FUNCTION = re.compile(r"\bMap(?:Batches)?\(([\w.]+)\)")
+_RENAMINGS = [
+    (r"->SplitBlocks\(\d+\)", ""),
+    (r"\((?:key_columns|partitions|num_partitions)=.*\)$", ""),
+    (r"^(Union|Zip|Mix)Operator\(.*", r"\1"),
+    (r"^ReadFiles(\w+?)V2\b", r"Read\1"),
+    (r"^limit=(\d+)$", r"Limit(\1)"),
+    (r"^AggregateNumRows$", "Count"),
+    (_NAMED_FUNCTION.pattern, r"\1"),
+    ("->", " → "),
+]
+
+
+class DatasetCancelledError(TaskCancelledError, UserCodeException):  # type: ignore[misc]
+    """Ray Data presents an error of any other kind as a fault of its own."""
+
+
+def options_of(dag: Any) -> Iterator[tuple[str, Any]]:
+    """What each step of a plan was given, such as its `fn_kwargs`."""
+    for operator in dag.post_order_iter():
+        for step in operator._logical_operators:
+            yield from vars(step).items()
+
+
+def is_source(op: Any) -> bool:
+    """Whether it only hands on blocks that exist already, or the tasks of a read."""
+    return isinstance(op, InputDataBuffer)
+
+
+def name_of(executor: Any, last_op: Any) -> str:
+    """The name that the user gave the dataset, or else its last function or its first operator."""
+    given = executor._dataset_id.rsplit("_", 2)[0]  # An id and the number of the run follow it.
+    if given != "dataset":
+        return str(given)
+    names = [op.name for op in last_op.post_order_iter() if not is_source(op)]
+    functions = _NAMED_FUNCTION.findall(" ".join(names))
+    if functions:
+        return str(functions[-1])
+    return readable(next((name for name in names if name != "ListFiles"), "").partition("->")[0])
+
+
+def readable(name: str) -> str:
+    """Turns `ReadRange->MapBatches(prepare)` into `ReadRange → prepare`."""
+    for pattern, replacement in _RENAMINGS:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def read_topology(executor: Any, rows_by_read: Mapping[Any, int | None]) -> list["Operator"]:
+    """The operators that do work, each after those that feed it."""
+    operators: dict[Any, Operator] = {}
+    for op, state in executor._topology.items():
+        if not is_source(op):
+            upstream = operators.get(op.input_dependencies[0])
+            operators[op] = Operator(state, upstream, executor._has_op_completed, rows_by_read)
+    return list(operators.values())
+
+
+def abort(executor: Any, error: Exception) -> None:
+    """Make the consumer raise, and end the execution's tasks and actors.
+
+    Without the error, the consumer would take the rows so far for the whole result. Without the
+    lock, it would shut the executor down first, and leave busy actors alive.
+    """
+    with executor._shutdown_lock:
+        executor._output_node[1].mark_finished(error)
+        executor.shutdown(force=True, exception=error)
+
+
+class Operator:
+    """One operator, read between two steps of the executor, or after its end."""
+
+    def __init__(
+        self,
+        state: Any,
+        upstream: "Operator | None",
+        completed: Mapping[Any, bool],
+        rows_by_read: Mapping[Any, int | None],
+    ) -> None:
+        """`rows_by_read` has the ref of each read task, and its rows if the source knows them."""
+        self._state, self._op, self._upstream = state, state.op, upstream
+        self._metrics, self._completed = self._op.metrics, completed
+        self._pool = next(iter(self._op.get_autoscaling_actor_pools()), None)
+        self._steps = {type(step).__name__ for step in self._op._logical_operators}
+        self._is_map = isinstance(self._op, MapOperator)
+        self.is_sink = bool(self._steps & _SINKS)
+        self.name = readable(self._op.name)
+        self._reads = _Reads() if self._steps & _READS else None
+        self._source_rows: int | None = None
+        self._is_listing = "ListFiles" in self._steps
+        if upstream:
+            upstream._reads_downstream = self._reads
+        elif self._reads:
+            for bundle in self._op.input_dependencies[0]._input_data:
+                for ref in bundle.block_refs:
+                    self._reads.add(ref, rows_by_read.get(ref))
+        elif not self._is_listing:
+            rows = [bundle.num_rows() for bundle in self._op.input_dependencies[0]._input_data]
+            self._source_rows = None if None in rows else sum(rows)
+        self._reads_downstream: _Reads | None = None
+
+    def note_output(self, state: Any, bundle: Any) -> None:
+        """A listing of Parquet files has the number of rows in each piece that is to be read."""
+        if state is self._state and (reads := self._reads_downstream):
+            for ref in bundle.block_refs:
+                if reads.total is not None:
+                    reads.add(ref, _listed_rows(ref))
+
+    @property
+    def done(self) -> int | None:
+        """The rows that it has put out. For a write or a count, those that it has taken in."""
+        if self.is_sink:
+            return self._rows_processed if self._is_map else self._metrics.num_row_inputs_received
+        return None if self._is_listing else int(self._metrics.row_outputs_taken)
+
+    @property
+    def total(self) -> int | None:
+        """What `done` comes to if every row of its input passes, as each one has so far.
+
+        Ray Data's own total is an estimate from the sizes of the first blocks, so it is not used.
+        """
+        done, total = self.done, self._expected_rows()
+        if done is not None and total is not None and done <= total:
+            return total
+        return done if self.has_finished else None
+
+    @property
+    def has_finished(self) -> bool:
+        return self._completed[self._op]  # Asking the operator itself may make it submit tasks.
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self._metrics.num_tasks_submitted or self.done or self._is_at_work)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._metrics.num_tasks_running or self._is_at_work)
+
+    @property
+    def has_queued_input(self) -> bool:
+        if pool := self._pool:  # Each actor has a queue of its own too.
+            capacity = pool.num_running_actors() * pool.max_actor_concurrency()
+            if pool.num_tasks_in_flight() > capacity:
+                return True
+        return bool(self._state.has_pending_bundles())
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self._metrics.num_outputs_taken)
+
+    @property
+    def has_queued_output(self) -> bool:
+        return bool(len(self._state.output_queue))
+
+    @property
+    def failures(self) -> int:
+        deaths = getattr(self._op, "_consecutive_actor_init_deaths", 0)
+        return int(self._metrics.num_tasks_failed + deaths)
+
+    @property
+    def actor_ids(self) -> list[str]:
+        if self._pool is None:
+            return []
+        handles = [*self._pool._running_actors, *self._pool._pending_actors.values()]
+        return [handle._actor_id.hex() for handle in handles]
+
+    @property
+    def actors_wanted(self) -> int | None:
+        """A pool gives up actors as its input runs out, and those are no longer wanted."""
+        return min(self._pool.min_size(), self._pool.current_size()) if self._pool else None
+
+    @property
+    def unmet_demand(self) -> Demand | None:
+        """What a task or an actor needs, if there is work for one and no sign that any runs."""
+        if not self._is_map or self.has_queued_output:
+            return None
+        if self._pool:
+            is_unmet = self._pool.num_pending_actors() and not self._pool.num_running_actors()
+        elif self._metrics.num_tasks_running:  # This counts tasks that Ray has yet to start.
+            is_unmet = not self._metrics.num_task_outputs_generated
+        else:
+            is_unmet = self.has_queued_input
+        return spec_of("", "", self._op._ray_remote_args).demand() if is_unmet else None
+
+    @property
+    def _is_at_work(self) -> bool:
+        """For shuffles and the like, whose metrics don't count their tasks."""
+        return not self._is_map and bool(self._op.num_active_tasks())
+
+    @property
+    def _rows_processed(self) -> int | None:
+        """The rows that its ended tasks took in."""
+        running = [task.inputs for task in list(self._metrics._running_tasks.values())]
+        if self._reads:
+            refs = [ref for bundle in running for ref in bundle.block_refs]
+            return self._reads.rows_ended(self._metrics.num_task_inputs_processed, refs)
+        submitted: int = self._metrics.rows_inputs_of_submitted_tasks
+        return submitted - sum(bundle.num_rows() or 0 for bundle in running)
+
+    def _expected_rows(self) -> int | None:
+        if self._reads:
+            is_listed = not self._upstream or self._upstream.has_finished
+            rows = self._reads.total if is_listed else None
+        else:
+            rows = self._upstream.total if self._upstream else self._source_rows
+        if rows is None or self.is_sink:
+            return rows
+        if isinstance(self._op, LimitOperator):
+            return int(min(rows, self._op._limit))
+        if not self._is_map:
+            return rows if self._steps <= _KEEP_ROWS else None
+        has_kept_rows = self._metrics.rows_outputs_of_finished_tasks == self._rows_processed
+        return rows if has_kept_rows and not self._steps & _CHANGE_ROWS else None
+
+
+class _Reads:
+    """The rows of a reading operator's inputs, which describe what to read and hold no rows."""
+
+    def __init__(self) -> None:
+        self.total: int | None = 0
+        """None as soon as the rows of one input are not known."""
+        self._by_ref: dict[Any, int] = {}
+        self._sums = [0]
+
+    def add(self, ref: Any, rows: int | None) -> None:
+        if rows is None or self.total is None:
+            self.total = None
+            return
+        self._by_ref[ref.binary()] = rows  # The ref itself would keep its object alive.
+        self.total += rows
+        self._sums.append(self.total)
+
+    def rows_ended(self, ended: int, running: Sequence[Any]) -> int | None:
+        """Inputs start in order, so the ended and the running ones together are the first ones."""
+        if self.total is None:
+            return None
+        started = self._sums[ended + len(running)]
+        return started - sum(self._by_ref[ref.binary()] for ref in running)
+
+
+def _listed_rows(ref: Any) -> int | None:
+    try:
+        pieces = ray.get(ref, timeout=_LISTING_TIMEOUT)["__file_chunk_metadata"].to_pylist()
+        is_exact = all(piece and piece["fully_matched"] for piece in pieces)
+        return sum(piece["num_rows"] for piece in pieces) if is_exact else None
+    except (RayError, AttributeError, KeyError):
+        return None

@@ -1,0 +1,191 @@
+"""Intercept what workers print, on its way to the driver's output, and mask its secrets."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TextIO
+
+import ray
+
+from ..masking import mask_printed
+from . import client, log_monitor
+from .log_monitor import TASK_SEPARATOR, UNFINISHED
+from .patches import Patches, optional
+
+FEATURE = "put what tasks print under their own cell"
+_MARKED_NAME = re.compile(f"(.*){TASK_SEPARATOR}([0-9a-f]{{48}})")
+_PREFIX = re.compile(r"(?:\x1b\[\d+m)?\((?:(.*?) )??pid=(\d+)(?:, ip=([^)]*))?\)(?:\x1b\[0m)? ")
+_BAR_START = '{"__magic_token__": "__ray_tqdm_magic_token__"'
+
+
+class Batch(NamedTuple):
+    """Lines that one worker printed to one stream."""
+
+    host: str
+    pid: int
+    stream: str
+    """`stdout` or `stderr`."""
+    task_name: str
+    """Over `ray://` this may be an actor's name."""
+    actor_name: str
+    marker: str | None
+    """The task id that the worker added, if any. Only then is each unfinished line flagged."""
+    lines: list[str]
+    prefix: Callable[[str], str | None]
+    """From a name to what Ray puts before each line, or None while Ray shows no output."""
+
+
+class Router(Protocol):
+    @property
+    def takes_lines(self) -> bool:
+        """Whether `route` shows lines itself."""
+
+    def route(self, batch: Batch) -> tuple[str, list[str]]:
+        """Return the name to print with, and the lines that are left for Ray to print."""
+
+
+class BarState(NamedTuple):
+    """One update of a bar of `ray.experimental.tqdm_ray`."""
+
+    id: str
+    description: str
+    done: float
+    total: float | None
+    unit: str
+    is_closed: bool
+    is_of_ray_data: bool
+
+
+def split_bar(line: str) -> tuple[str, BarState | None]:
+    """Return a line's text, and the update of a bar that follows it, if any."""
+    text, found, rest = line.partition(_BAR_START)
+    if not found:
+        return line, None
+    try:
+        state = json.loads(found + rest)
+        unit = str(state["unit"])
+        return text, BarState(
+            id=str(state["uuid"]),
+            description=str(state["desc"]),
+            done=float(state["x"]),
+            total=float(state["total"]) if state["total"] else None,
+            unit=unit.strip(),
+            is_closed=bool(state["closed"]),
+            is_of_ray_data=unit.startswith(" "),  # Ray Data puts a space before each of its units.
+        )
+    except (ValueError, KeyError, TypeError):
+        return line, None
+
+
+def keep_line_endings(patches: Patches) -> None:
+    """Have a log monitor that is started next run through `log_monitor.py`."""
+
+    def make(original: Any) -> Any:
+        def start(command: list[str], *args: Any, **kwargs: Any) -> Any:
+            script = next((n for n, part in enumerate(command) if part.endswith(".py")), None)
+            if script is not None:
+                command = [*command[:script], log_monitor.__file__, *command[script:]]
+            return original(command, *args, **kwargs)
+
+        return start
+
+    with optional("tell progress bars from other lines"):
+        patches.wrap(ray._private.services, "start_ray_process", make)
+
+
+def reroute(patches: Patches, router: Router, is_explained: Callable[[], bool]) -> bool:
+    """Send workers' lines to the router. Returns whether workers may now mark them with task ids.
+
+    Ray reports an impossible request in whichever cell ran last. That line is dropped if
+    `is_explained` says that RayLab has reported the request itself.
+    """
+
+    def make(original: Any) -> Any:
+        def print_worker_logs(data: dict[str, Any], file: TextIO, *args: Any, **more: Any) -> None:
+            def prefix(name: str) -> str | None:
+                original({**_named(data, name), "lines": [""]}, out := io.StringIO(), *args, **more)
+                return out.getvalue()[:-1] if out.getvalue() else None
+
+            with optional(FEATURE):
+                if data.get("pid") == "autoscaler" and is_explained():
+                    return
+                if _is_of_worker(data):
+                    name, lines = router.route(_batch(data, prefix))
+                    if not lines:
+                        return
+                    finished = [line.replace(UNFINISHED, "").rstrip("\r") for line in lines]
+                    data = {**_named(data, name), "lines": finished}
+            original(data, file, *args, **more)
+            file.flush()
+
+        return print_worker_logs
+
+    def keep_lines(original: Any) -> Any:
+        """Ray holds back lines that differ only in numbers, and drops them when a cell ends."""
+
+        def deduplicate(self: object, batch: dict[str, Any]) -> Any:
+            with optional(FEATURE):
+                if _is_of_worker(batch) and router.takes_lines:
+                    return [batch]
+            return original(self, batch)
+
+        return deduplicate
+
+    if client.connection():
+        with optional(FEATURE):
+            _reroute_client(patches, router)
+        return False
+    if not any(name.startswith("RAY_DEDUP_LOGS") for name in os.environ):
+        with optional("show each of tasks' similar lines"):
+            patches.wrap(ray._private.ray_logging.LogDeduplicator, "deduplicate", keep_lines)
+    with optional(FEATURE):
+        patches.wrap(ray._private.worker, "print_worker_logs", make)
+        return True
+    return False
+
+
+def _reroute_client(patches: Patches, router: Router) -> None:
+    """Over `ray://`, each batch arrives as the text that Ray would print."""
+    from ray.util.client.logsclient import LogstreamClient
+
+    def make(original: Any) -> Any:
+        def stdstream(self: object, level: int, msg: str) -> None:
+            with optional(FEATURE):
+                msg = mask_printed(msg)
+                if router.takes_lines and (found := _PREFIX.match(msg)):
+                    prefix, name, pid, host = found[0], *found.groups("")
+                    lines = [line.removeprefix(prefix) for line in msg.split("\n")[:-1]]
+                    stream = "stderr" if level == -2 else "stdout"
+                    batch = Batch(host, int(pid), stream, name, "", None, lines, lambda _: prefix)
+                    msg = "".join(f"{prefix}{line}\n" for line in router.route(batch)[1])
+            if msg:
+                original(self, level, msg)
+
+        return stdstream
+
+    patches.wrap(LogstreamClient, "stdstream", make)
+
+
+def _is_of_worker(data: dict[str, Any]) -> bool:
+    return str(data.get("pid")).isdigit()
+
+
+def _named(data: dict[str, Any], name: str) -> dict[str, Any]:
+    return {**data, "task_name": mask_printed(name), "actor_name": None}
+
+
+def _batch(data: dict[str, Any], prefix: Callable[[str], str | None]) -> Batch:
+    name = data.get("task_name") or ""
+    marked = _MARKED_NAME.fullmatch(name)
+    return Batch(
+        host=data.get("ip") or "",
+        pid=int(data["pid"]),
+        stream="stderr" if data["is_err"] else "stdout",
+        task_name=marked[1] if marked else name,
+        actor_name=data.get("actor_name") or "",
+        marker=marked[2] if marked else None,
+        lines=mask_printed("\n".join(data["lines"])).split("\n") if data["lines"] else [],
+        prefix=prefix,
+    )

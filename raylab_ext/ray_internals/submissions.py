@@ -1,0 +1,190 @@
+"""Tell a listener of each task, actor call, actor and placement group that this driver submits."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, get_args
+
+import ray
+from ray.actor import ActorClass, ActorHandle
+from ray.remote_function import RemoteFunction
+from ray.util.placement_group import PlacementGroup
+
+from ..masking import mask
+from ..masking.short_form import describe_submission
+from ..records.wire import WorkloadKind
+from ..records.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Packages, Spec, is_helper
+from .patches import Patches, optional, warn_once
+
+FEATURE = "follow tasks"
+_PACKAGE = re.compile(r"(\w[\w.-]*)\s*(?:$|[<>=!~\[@;])")
+_TASK_ID_SIZE = 24  # An object's id begins with the id of the task that returns it.
+_LIBRARIES: dict[str, WorkloadKind] = {kind: kind for kind in get_args(WorkloadKind)}
+
+
+class Listener(Protocol):
+    """These methods are called in the thread that submits, so each must be quick."""
+
+    def execution(self) -> Any:
+        """Return the cell execution that the calling code belongs to."""
+
+    def task(
+        self,
+        execution: Any,
+        spec: Spec,
+        task_id: bytes,
+        ref: Any,
+        dependencies: Sequence[bytes],
+        is_stream: bool,
+        arguments: str,
+    ) -> None: ...
+    def actor(self, execution: Any, spec: Spec, actor_id: str) -> None: ...
+    def placement_group(self, execution: Any, group_id: str) -> None: ...
+    def broker(self, handle: Any) -> None: ...
+
+
+current: Listener | None = None
+"""The listener while this process is attached to a cluster, and otherwise None."""
+job_packages: Packages | None = None
+"""What the `runtime_env` of the job that is being watched installs."""
+
+
+def watch(patches: Patches, listener: Listener) -> None:
+    def wrap_submit(describe: Callable[..., Spec]) -> Callable[[Any], Any]:
+        def wrap(original: Any) -> Any:
+            def submit(self: Any, *positional: Any, **options: Any) -> Any:
+                # Without a ref there is no way to learn that the task ended.
+                returns_nothing = options.get("num_returns") == 0
+                if returns_nothing:
+                    options["num_returns"] = 1
+                result = original(self, *positional, **options)
+                try:
+                    spec = describe(self, positional, options)
+                    if not is_helper(spec.function):
+                        text = (
+                            "" if spec.library else describe_submission(self, positional, options)
+                        )
+                        if spec.name != spec.function:  # It may be made of the arguments.
+                            spec = spec._replace(name=mask(spec.name))
+                        ref = result[0] if type(result) is list else result
+                        is_stream = type(ref) is not ray.ObjectRef
+                        if is_stream:
+                            ref = ref.completed()
+                        listener.task(
+                            listener.execution(),
+                            spec,
+                            task_id(ref),
+                            ref,
+                            _dependencies(options),
+                            is_stream,
+                            text,
+                        )
+                except Exception as error:  # noqa: BLE001 - `optional` is too slow for this path
+                    warn_once(FEATURE, error)
+                return None if returns_nothing else result
+
+            return submit
+
+        return wrap
+
+    def wrap_create_actor(original: Any) -> Any:
+        def create(self: Any, *positional: Any, **options: Any) -> Any:
+            handle = original(self, *positional, **options)
+            with optional(FEATURE):
+                name = self.__ray_metadata__.class_name
+                if not is_helper(name):
+                    # A constructor's arguments are not kept, but its errors may repeat them.
+                    describe_submission(self, positional, options)
+                    module = handle._ray_actor_creation_function_descriptor.module_name
+                    spec = spec_of(name, name, options, library_of(module))
+                    listener.actor(listener.execution(), spec, handle._actor_id.hex())
+            return handle
+
+        return create
+
+    def wrap_placement_group(original: Any) -> Any:
+        def init(self: Any, *positional: Any, **options: Any) -> None:
+            original(self, *positional, **options)
+            with optional(FEATURE):
+                if not self.is_empty:
+                    listener.placement_group(listener.execution(), self.id.hex())
+
+        return init
+
+    with optional(FEATURE):
+        patches.wrap(RemoteFunction, "_remote", wrap_submit(_task_spec))
+        patches.wrap(ActorHandle, "_actor_method_call", wrap_submit(_call_spec))
+        patches.wrap(ActorClass, "_remote", wrap_create_actor)
+        patches.wrap(PlacementGroup, "__init__", wrap_placement_group)
+
+
+def task_id(ref: Any) -> bytes:
+    return ref.binary()[:_TASK_ID_SIZE]  # type: ignore[no-any-return]
+
+
+def _dependencies(options: Mapping[str, Any]) -> Sequence[bytes]:
+    arguments = (*(options.get("args") or ()), *(options.get("kwargs") or {}).values())
+    return tuple(task_id(value) for value in arguments if type(value) is ray.ObjectRef)
+
+
+def library_of(module: str) -> WorkloadKind | None:
+    return _LIBRARIES.get(module.split(".", 2)[1]) if module.startswith("ray.") else None
+
+
+def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> Spec:
+    module, _, name = function._function_name.rpartition(".")
+    return spec_of(options.get("name") or name, name, options, library_of(module))
+
+
+def _call_spec(handle: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> Spec:
+    descriptor = handle._ray_actor_creation_function_descriptor
+    actor = descriptor.class_name.rpartition("<locals>.")[2]
+    name = f"{actor}.{positional[0] if positional else options['method_name']}"
+    return Spec(
+        options.get("name") or name,
+        name,
+        actor_id=handle._actor_id.hex(),
+        library=library_of(descriptor.module_name),
+    )
+
+
+def packages_of(runtime_env: Mapping[str, Any] | None) -> Packages | None:
+    for tool in ("pip", "uv", "conda") if runtime_env else ():
+        if wanted := (runtime_env or {}).get(tool):
+            listed = wanted.get("packages") if isinstance(wanted, dict) else wanted
+            # Only names are kept, since a requirement's URL or option may hold a password.
+            names = [_PACKAGE.match(item) for item in listed] if isinstance(listed, list) else []
+            return Packages(tool, tuple(name[1] for name in names if name))
+    return None
+
+
+def spec_of(
+    name: str, function: str, options: Mapping[str, Any], library: WorkloadKind | None = None
+) -> Spec:
+    cpus = options.get("num_cpus")
+    resources = {
+        "GPU": options.get("num_gpus"),
+        "CPU": 1 if cpus is None else cpus,
+        "memory": options.get("memory"),
+        **(options.get("resources") or {}),
+    }
+    if accelerator := options.get("accelerator_type"):
+        resources[ACCELERATOR_PREFIX + accelerator] = 0.001
+    selectors = [options.get("label_selector") or {}]
+    if fallbacks := options.get("fallback_strategy"):
+        selectors += [fallback.get("label_selector") or {} for fallback in fallbacks]
+    strategy: Any = options.get("scheduling_strategy")
+    group: Any = getattr(strategy, "placement_group", None) or options.get("placement_group")
+    in_group = isinstance(group, PlacementGroup) and not group.is_empty
+    bundle_index = options.get("placement_group_bundle_index", -1)
+    if getattr(strategy, "soft", None) is False:  # The task must run on one particular node.
+        selectors = [{**selector, NODE_ID_LABEL: strategy.node_id} for selector in selectors]
+    return Spec(
+        name,
+        function,
+        tuple(item for item in resources.items() if item[1]),
+        tuple(tuple(selector.items()) for selector in selectors) if all(selectors) else (),
+        group.id.hex() if in_group else None,
+        getattr(strategy, "placement_group_bundle_index", bundle_index),
+        environment=packages_of(options.get("runtime_env")) or job_packages,
+        library=library,
+    )

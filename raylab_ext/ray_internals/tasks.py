@@ -1,0 +1,73 @@
+"""Read how tasks ended without fetching their results, and end tasks, actors and groups."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..failures.causes import Failure, Outcome
+from ..records.endings import Endings
+from ..records.work import PlacementGroup
+from . import core_calls
+from .brokered import send_cancels
+from .client import in_driver
+
+_NO_ACTOR = "f" * 24  # The actor id of an ordinary task begins with this.
+
+
+def outcomes(refs: Sequence[Any]) -> dict[int, Outcome]:
+    """Return the outcome of each task that has ended, keyed by the position of its ref."""
+    endings = in_driver(core_calls.endings, refs)
+    return {position: _outcome(*ending) for position, ending in endings.items()}
+
+
+def _outcome(kind: Any, text: str) -> Outcome:
+    if kind in ("finished", "unverified"):
+        return kind  # type: ignore[no-any-return]
+    failure = Failure(kind, text)
+    return "cancelled" if failure.is_cancellation else failure
+
+
+def cancel(refs: Sequence[Any], *, force: bool) -> None:
+    """Cancel the tasks in the order given.
+
+    Ray can't cancel a call on an actor by force, since killing the worker would lose the actor's
+    state. Such a call is cancelled normally. If it is a call on the broker, the broker is also
+    asked to cancel it, and applies the force.
+    """
+    if refs:
+        in_driver(core_calls.cancel, [(ref, force and not _is_actor_call(ref)) for ref in refs])
+        send_cancels(refs, force=force)
+
+
+def _is_actor_call(ref: Any) -> bool:
+    return not ref.task_id().actor_id().hex().startswith(_NO_ACTOR)
+
+
+def news(ref: Any) -> list[tuple[str, str, Any]] | None:
+    """Return the result of a call of the broker's `news` method, or None if it is not ready."""
+    return in_driver(core_calls.value_if_ready, ref)  # type: ignore[no-any-return]
+
+
+def end(work: Endings) -> None:
+    from . import endings  # It loads gRPC, which a kernel otherwise does without.
+
+    in_driver(endings.end, work.model_dump())
+
+
+def kill_actor(actor_id: str) -> None:
+    in_driver(core_calls.kill_actor, actor_id)
+
+
+def remove_placement_group(group_id: str) -> None:
+    in_driver(core_calls.remove_placement_group, group_id)
+
+
+def placement_group(group_id: str) -> PlacementGroup | None:
+    table = in_driver(core_calls.placement_group, group_id)
+    if not table or table["state"] == "REMOVED":
+        return None
+    return PlacementGroup(
+        id=group_id,
+        label=table["name"],
+        bundles=[bundle for _, bundle in sorted(table["bundles"].items())],
+        strategy=table["strategy"],
+    )

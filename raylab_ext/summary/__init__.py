@@ -1,0 +1,1 @@
+"""Clusters, runs and their history as text and HTML, for front ends that show no strips."""

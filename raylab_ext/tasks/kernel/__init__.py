@@ -1,0 +1,1 @@
+"""Follow a driver's own work, in its process."""

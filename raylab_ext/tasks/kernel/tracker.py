@@ -1,0 +1,262 @@
+"""Keep the ledger up to date, from a thread of its own."""
+
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from cachetools import TTLCache, cached
+
+from ...ray_internals import brokered, client, client_submissions, cluster_state, submissions, tasks
+from ...ray_internals.patches import Patches, optional
+from ...records.errors import RayLabError
+from ...records.work import Actor, Report, Spec, WorkloadReport
+from .executions import CellExecution, CellExecutions
+from .ledger import Ledger
+from .memory import Trimmer
+from .runs import Pending, Run
+
+_MIN_PAUSE = 0.1
+_NODES_MAX_AGE = 10
+_STOP_TIMEOUT = 4
+_CATCH_UP_TIMEOUT = 10
+_SMALL_BATCH = 100
+_LARGE_BATCH = 1000
+"""A sweep checks refs in batches, since checking all of a long queue would take quadratic time."""
+_PAUSE_FACTOR = 20
+"""The pause after a sweep is this many times the CPU time that the sweep took."""
+
+
+class Tracker:
+    """Records submissions and their outcomes in the ledger.
+
+    Threads that submit tasks only append to a queue. The ledger itself is changed under a lock,
+    by the tracker's thread or by a caller of `open`.
+    """
+
+    def __init__(
+        self,
+        patches: Patches,
+        publish: Callable[[Report], None],
+        inspect: Callable[[Ledger], None],
+    ) -> None:
+        self._publish = publish
+        self.inspectors = [inspect]
+        """Each is called with the ledger at the end of every sweep."""
+        self.on_work: Callable[[], None] = lambda: None
+        """Called when the service sees running tasks, which may be nested ones."""
+        self._ledger = Ledger(
+            capacities=cached(TTLCache(1, _NODES_MAX_AGE))(cluster_state.capacities)
+        )
+        self._queue: deque[Callable[[], None]] = deque()
+        self._unchecked: dict[Run, list[Pending]] = {}
+        self._trimmer = Trimmer()
+        self._broker: Any = None
+        self._updates: tuple[Any, Any] | None = None
+        """A broker, and the ref of its next updates."""
+        self._awaited_echoes: set[str] = set()
+        self._lock = threading.RLock()
+        self._wake = threading.Event()
+        self._stopped = threading.Event()
+        self.executions = CellExecutions(
+            patches, lambda execution: self._enqueue(self._ledger.begin, execution)
+        )
+        self.execution = self.executions.current
+        submissions.current = self
+        if client.connection():
+            client_submissions.watch(patches, self)
+        else:
+            submissions.watch(patches, self)
+        threading.Thread(
+            target=self._sweep_until_stopped, name="raylab-tracker", daemon=True
+        ).start()
+
+    def stop(self) -> None:
+        """Stop tracking. After this returns, the tracker makes no call to Ray and holds no ref."""
+        self.executions.close()
+        submissions.current = None
+        # If the cluster is unreachable, a call to it may hold the lock until Ray has shut down.
+        if has_lock := self._lock.acquire(timeout=_STOP_TIMEOUT):
+            self.sweep()
+        self._stopped.set()
+        self._wake.set()
+        self._ledger, self._unchecked = Ledger(), {}
+        self._queue.clear()
+        self._broker = self._updates = None
+        if has_lock:
+            self._lock.release()
+
+    @contextmanager
+    def open(self) -> Iterator[Ledger]:
+        """Lock the ledger, add all queued submissions and yield it. Then publish its changes."""
+        with self._lock:
+            if self._stopped.is_set():
+                raise RayLabError("not_found", "The kernel has left the cluster.")
+            self._apply_queued()
+            self._read_broker_updates()
+            yield self._ledger
+            if report := self._ledger.take_report():
+                self._publish(report)
+            if self._ledger.busy_runs:
+                self._wake.set()
+
+    def catch_up(self) -> bool:
+        """Wait until the broker has reported everything that it has created so far.
+
+        Returns False if there is no broker.
+        """
+        with self.open():
+            if self._broker is None:
+                return False
+            self._broker.echo.remote(token := uuid.uuid4().hex)
+            self._awaited_echoes.add(token)
+        deadline = time.monotonic() + _CATCH_UP_TIMEOUT
+        while (
+            token in self._awaited_echoes
+            and self._broker is not None
+            and time.monotonic() < deadline
+        ):
+            time.sleep(0.005)
+            with self._lock:
+                self._read_broker_updates()
+        return True
+
+    def sweep(self) -> None:
+        """Ask Ray which tasks have ended, and record them."""
+        with optional("follow tasks"), suppress(RayLabError), self.open() as ledger:
+            self._unchecked = {run: self._unchecked.get(run, []) for run in ledger.busy_runs}
+            for run, unchecked in self._unchecked.items():
+                # Tasks mostly end in order, so every sweep checks the oldest ones. It also checks
+                # one batch of the others, continuing where the previous sweep stopped.
+                are_ending = False
+                while self.settle(islice(run.pending.values(), _SMALL_BATCH)) > _SMALL_BATCH // 2:
+                    are_ending = True
+                if len(run.pending) > _SMALL_BATCH // 2:
+                    count = _SMALL_BATCH if are_ending else _LARGE_BATCH
+                    if not unchecked:
+                        unchecked.extend(run.pending.values())
+                    self.settle(unchecked[-count:])
+                    del unchecked[-count:]
+            self.settle(ledger.running)
+            for inspect in self.inspectors:
+                inspect(ledger)
+            self._trimmer.note_unfinished(sum(len(run.pending) for run in ledger.busy_runs))
+
+    def sweep_unless_stuck(self) -> bool:
+        """Returns False if a call to an unreachable cluster keeps the ledger locked."""
+        if has_lock := self._lock.acquire(timeout=_STOP_TIMEOUT):
+            try:
+                self.sweep()
+            finally:
+                self._lock.release()
+        return has_lock
+
+    def settle(self, entries: Iterable[Pending]) -> int:
+        """Record which of these tasks have ended, and return how many. Call it inside `open`."""
+        unfinished = [entry for entry in entries if entry.ref is not None]
+        outcomes = tasks.outcomes([entry.ref for entry in unfinished]) if unfinished else {}
+        for position, outcome in outcomes.items():
+            self._ledger.settle(unfinished[position], outcome)
+        self._trimmer.note_ended(len(outcomes))
+        return len(outcomes)
+
+    def task(
+        self,
+        execution: CellExecution,
+        spec: Spec,
+        task_id: bytes,
+        ref: Any,
+        dependencies: Sequence[bytes],
+        is_stream: bool,
+        arguments: str,
+    ) -> None:
+        submit = self._ledger.submit
+        self._enqueue(submit, execution, spec, task_id, ref, dependencies, is_stream, arguments)
+
+    def actor(self, execution: CellExecution, spec: Spec, actor_id: str) -> None:
+        actor = Actor(id=actor_id, name=spec.name, demand=spec.demand())
+        self._enqueue(self._ledger.add_actor, execution.for_library(spec.library), actor)
+
+    def placement_group(self, execution: CellExecution, group_id: str) -> None:
+        self._enqueue(self._add_placement_group, execution, group_id)
+
+    def workload(
+        self, execution: CellExecution, workload: WorkloadReport, cancel: Callable[[], None]
+    ) -> None:
+        self._enqueue(self._ledger.set_workload, execution, workload, cancel)
+
+    def broker(self, handle: Any) -> None:
+        self._broker = handle
+
+    def _read_broker_updates(self) -> None:
+        """Record which tasks and placement groups the broker has created for which call."""
+        with optional("follow whole-node, any-of and distributed tasks"), suppress(RayLabError):
+            while self._broker is not None:
+                broker, ref = self._updates = self._updates or _ask_for_news(self._broker)
+                try:
+                    updates = tasks.news(ref)
+                except Exception:  # noqa: BLE001 - what matters is whether it has died
+                    self._updates = None
+                    if not brokered.has_died(broker):
+                        return  # It is out of reach for now, and the next sweep asks again.
+                    if self._broker is broker:  # Otherwise its successor has been announced.
+                        self._broker = None
+                    self._ledger.broker_tasks.note_broker_death()
+                    brokered.clean_up_after(broker)
+                    continue
+                if updates is None:
+                    return
+                self._updates = None
+                self._apply_queued()  # The updates may be about calls that are still queued.
+                for task_id, role, created_id in updates:
+                    if role == "echo":
+                        self._awaited_echoes.discard(created_id)
+                        continue
+                    location = self._ledger.locate(bytes.fromhex(task_id))
+                    if location is None:
+                        continue
+                    run, index = location
+                    if role == "group":
+                        name = run.group(index).spec.function.partition(".")[0]
+                        self._add_placement_group(run.execution, created_id, name)
+                    else:
+                        self._ledger.broker_tasks.record(task_id, role, created_id)
+
+    def _apply_queued(self) -> None:
+        remaining = len(self._queue)
+        # Entering `optional` for each entry would be slow, so it is entered again only on a fault.
+        while remaining:
+            with optional("follow tasks"):
+                while remaining:
+                    remaining -= 1
+                    self._queue.popleft()()
+
+    def _add_placement_group(self, execution: CellExecution, group_id: str, name: str = "") -> None:
+        if not self._ledger.holder_of(group_id) and (group := tasks.placement_group(group_id)):
+            if name:
+                group.form, group.label = "actor_group", name
+            self._ledger.add_placement_group(execution, group)
+
+    def _enqueue(self, function: Callable[..., None], *args: object) -> None:
+        if not self._stopped.is_set():
+            self._queue.append(partial(function, *args))
+            if not self._wake.is_set():
+                self._wake.set()
+
+    def _sweep_until_stopped(self) -> None:
+        while self._wake.wait() and not self._stopped.is_set():
+            self._wake.clear()
+            began = time.thread_time()
+            self.sweep()
+            self._stopped.wait(
+                min(1, max(_MIN_PAUSE, _PAUSE_FACTOR * (time.thread_time() - began)))
+            )
+
+
+def _ask_for_news(broker: Any) -> tuple[Any, Any]:
+    return broker, broker.news.remote()

@@ -1,0 +1,1 @@
+"""Follow a driver's work through Ray's State API, in the service."""

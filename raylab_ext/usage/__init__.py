@@ -1,0 +1,1 @@
+"""How much of their GPUs runs use, and the advice that follows from it."""

@@ -1,0 +1,1 @@
+"""Why work waits or can never start, and the wording of that. Nothing here does I/O."""

@@ -1,0 +1,373 @@
+"""Why work waits, can never start or has failed, as facts that `wording` turns into sentences.
+
+Two equal facts are shown as one line. A fact therefore holds only what users are told: a field such
+as an actor's id would give each actor of a pool a line of its own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..records.units import round_amount
+from ..records.wire import Holder, HolderForm, Reason
+from ..records.work import Kind
+
+
+@dataclass(frozen=True)
+class Amount:
+    """An amount of one of Ray's resources."""
+
+    resource: str
+    value: float
+
+    @classmethod
+    def rounded(cls, resource: str, value: float) -> "Amount":
+        """Rounds to the precision that is shown, so that near-equal requests share one line."""
+        return cls(resource, round_amount(resource, value))
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A function, actor, job or placement group, as users know it."""
+
+    form: HolderForm
+    label: str
+
+
+# Why a request can never be placed
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the cluster has in place of a name that it doesn't have."""
+
+    guess: str | None = None
+    """The name that was probably meant."""
+    known: tuple[str, ...] = ()
+    """All the names that the cluster has. It is empty if there is a guess."""
+
+
+@dataclass(frozen=True)
+class MissingNode:
+    node_id: str
+
+
+@dataclass(frozen=True)
+class MissingLabel:
+    key: str
+    value: str
+    choices: Choices
+
+
+@dataclass(frozen=True)
+class LabelsOnDifferentNodes:
+    labels: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class MissingGpuType:
+    gpu_type: str
+    is_narrowed: bool
+    """Whether the request's label selector ruled out some of the nodes."""
+    choices: Choices
+
+
+@dataclass(frozen=True)
+class MissingResource:
+    need: Amount
+    is_narrowed: bool
+    choices: Choices = Choices()
+    meant_option: Literal["num_cpus", "num_gpus"] | None = None
+    """The option that was probably meant by a custom resource with a name such as `gpus`."""
+
+
+@dataclass(frozen=True)
+class NodesTooSmall:
+    need: Amount
+    largest: float
+    is_narrowed: bool
+    can_span_nodes: bool
+    """Whether the need is for CPUs or GPUs, and the nodes have enough of them together."""
+
+
+@dataclass(frozen=True)
+class ResourcesOnDifferentNodes:
+    needs: tuple[Amount, ...]
+
+
+@dataclass(frozen=True)
+class TooManyRanks:
+    ranks: int
+    needs: tuple[Amount, ...]
+    """What each rank needs."""
+    room: int
+
+
+@dataclass(frozen=True)
+class TooManyBundles:
+    need: Amount
+    """What the bundles need together of a resource that the cluster has too little of."""
+    in_cluster: float
+
+
+@dataclass(frozen=True)
+class CannotPack:
+    """No node fits all the bundles of a STRICT_PACK group, which together have these needs."""
+
+    needs: tuple[Amount, ...]
+
+
+@dataclass(frozen=True)
+class CannotSpread:
+    """There is no separate node for each bundle of a STRICT_SPREAD group."""
+
+    bundles: int
+    nodes: int
+
+
+@dataclass(frozen=True)
+class CannotDivide:
+    """Each bundle fits a node and their sum fits the cluster, but no assignment fits them all."""
+
+
+NodeObstacle = (
+    MissingNode
+    | MissingLabel
+    | LabelsOnDifferentNodes
+    | MissingGpuType
+    | MissingResource
+    | NodesTooSmall
+    | ResourcesOnDifferentNodes
+)
+"""Why no single node can run something."""
+GroupObstacle = TooManyRanks | TooManyBundles | CannotPack | CannotSpread | CannotDivide
+"""Why the cluster can't run all ranks or bundles at once, although it could run each of them."""
+RequestPart = Literal[
+    "task_or_actor",
+    "rank",
+    "gang",
+    "bundle",
+    "placement_group",
+    "operator",
+    "worker",
+    "trial",
+    "replica",
+]
+
+
+@dataclass(frozen=True)
+class Impossible:
+    """A request that the cluster could not place even if it were idle."""
+
+    part: RequestPart
+    """The part of the request that the obstacle applies to."""
+    obstacle: NodeObstacle | GroupObstacle
+
+
+# Why work waits
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a holder was submitted, relative to the cell that waits for it."""
+
+    kind: Literal["this_cell", "this_program", "other_cell", "notebook", "other_job", "unknown"]
+    """It is `notebook` if the holder's cell is unknown or has no execution count."""
+    execution_count: int | None = None
+    path: str | None = None
+    """The notebook's path. It is None for another cell of the waiting cell's own notebook."""
+
+
+@dataclass(frozen=True)
+class HolderGroup:
+    """Holders that users can't tell apart, such as the idle actors of one class and cell."""
+
+    subject: Subject
+    is_idle: bool
+    origin: Origin
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Release:
+    """The way out is to release holders."""
+
+    which: Literal["any", "all", "some", "unknown"]
+    """It is `unknown` if other work must end too, or if there are too many holders to tell."""
+    count: int
+    gpu_actor_holds_cpu: bool
+    """Whether the work lacks a CPU, and an actor that has a GPU holds one."""
+    names: tuple[str, ...] = ()
+    """If only some will do, their names."""
+    is_on_one_gpu: bool = False
+
+
+@dataclass(frozen=True)
+class DeleteApplication:
+    name: str
+
+
+@dataclass(frozen=True)
+class Deadlock:
+    """All of the resource is held by tasks or actors that the waiting work descends from."""
+
+    resource: str
+    holder: str
+
+
+@dataclass(frozen=True)
+class EndDetached:
+    """The way out is to run the command that ends a detached holder."""
+
+    is_only_holder: bool
+    command: str
+
+
+@dataclass(frozen=True)
+class WaitOrCancel:
+    """The way out is to wait for the work of another cell or job, or to cancel it."""
+
+
+WayOut = Release | DeleteApplication | Deadlock | EndDetached | WaitOrCancel
+
+
+@dataclass(frozen=True)
+class Busy:
+    """The resources exist, but other work holds them."""
+
+    kind: Kind
+    lacks: tuple[Amount, ...]
+    """The scarcest resource of each alternative. It is empty if a whole node is needed."""
+    held_by: tuple[HolderGroup, ...]
+    """The first few groups of holders. It is empty if they are starting, or not listed yet."""
+    more_holders: int
+    way_out: WayOut | None
+    may_scale: bool = False
+    """Whether an autoscaler could also add a node that fits."""
+
+
+@dataclass(frozen=True)
+class ActorStarting:
+    """An actor has its resources, and its process or its constructor is starting."""
+
+    actor_class: str
+
+
+@dataclass(frozen=True)
+class CallQueued:
+    """A call waits for its actor, or for its group of actors."""
+
+    actor_class: str
+    actor_state: Literal["starting", "restarting", "alive", "busy", "group"]
+
+
+@dataclass(frozen=True)
+class NewEnvironment:
+    """A worker is starting in a `runtime_env` whose packages Ray may have to install first."""
+
+    tool: str
+    packages: tuple[str, ...]
+
+
+Step = Literal[
+    "arguments", "new_worker", "group_reservation", "new_node", "any_node", "more_nodes", "unknown"
+]
+"""A cause that needs no further facts to explain it."""
+WaitCause = Impossible | Busy | ActorStarting | NewEnvironment | CallQueued | Step
+
+_STEP_REASONS: dict[Step, Reason] = {
+    "arguments": "dependency",
+    "new_worker": "starting",
+    "group_reservation": "starting",
+    "new_node": "scaling",
+    "any_node": "scaling",
+    "more_nodes": "infeasible",
+    "unknown": "unknown",
+}
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Work that waits. The waits of a cell that have equal causes are merged."""
+
+    cause: WaitCause
+    count: int = 0
+    """How many tasks and calls wait. It is 0 for an actor, a placement group or nested work."""
+    holders: Sequence[Holder] = ()
+    subject: Subject = Subject("task", "")
+    is_nested: bool = False
+    can_add_node: bool = False
+
+    @property
+    def is_deadlock(self) -> bool:
+        return isinstance(self.cause, Busy) and isinstance(self.cause.way_out, Deadlock)
+
+    @property
+    def reason(self) -> Reason:
+        match self.cause:
+            case Impossible():
+                return "infeasible"
+            case Busy(may_scale=may_scale):
+                return "scaling" if may_scale else "busy"
+            case ActorStarting() | NewEnvironment():
+                return "starting"
+            case CallQueued():
+                return "actor"
+            case step:
+                return _STEP_REASONS[step]
+
+
+# What holds a library's work back
+
+
+@dataclass(frozen=True)
+class ShortPool:
+    """Fewer actors or replicas run than were asked for."""
+
+    running: int
+    wanted: int
+    limit: Amount | None
+    """The cluster's total of a resource, if that is too little for them all."""
+
+
+@dataclass(frozen=True)
+class BlockedOperator:
+    name: str
+    is_behind_own_actors: bool
+    """If not, no node could run it."""
+
+
+@dataclass(frozen=True)
+class SilentRank:
+    rank: int
+    seconds: float
+    waiting: tuple[int, ...]
+    """The ranks that wait for it."""
+
+
+# Why a task failed
+
+FailureEvent = Literal[
+    "raised",
+    "constructor_raised",
+    "actor_exited",
+    "actor_killed",
+    "actor_died",
+    "out_of_memory",
+    "worker_died",
+    "node_died",
+    "other",
+]
+GpuProblem = Literal[
+    "memory_unreserved", "memory_shared", "memory_full", "device_unreserved", "device_simulated"
+]
+"""Whether CUDA lacked memory or a device, and what about the task's reservation explains that."""
+
+
+@dataclass(frozen=True)
+class FailureCause:
+    event: FailureEvent
+    error_type: str
+    """The name of Ray's `ErrorType`."""
+    exception: str = ""
+    """The line of the traceback that names the exception, if the user's code raised one."""

@@ -1,1 +1,0 @@
-"""Programs that run in Ray's worker processes. They import nothing else of RayLab."""
