@@ -1,4 +1,4 @@
-"""Derive `ui/wire.ts` and `docs/records.md` from the wire types. With `--check`, only compare."""
+"""Derive `ui/wire.ts` and the records page from the wire types. With `--check`, only compare."""
 
 import json
 import os
@@ -54,7 +54,7 @@ def markdown(records: dict[str, Schema]) -> str:
         lines += ["| Field | Type | Meaning |", "|---|---|---|"]
         for key, field in record["properties"].items():
             lines.append(f"| `{key}` | {type_name(field)} | {field.get('description', '')} |")
-    return run(["prettier", "--stdin-filepath", "docs/records.md"], "\n".join(lines))
+    return run(["prettier", "--stdin-filepath", "docs/reference/records.md"], "\n".join(lines))
 
 
 def type_name(field: Schema) -> str:
@@ -79,7 +79,7 @@ def run(command: list[str], text: str) -> str:
 
 
 def main() -> None:
-    for name, render in (("ui/wire.ts", typescript), ("docs/records.md", markdown)):
+    for name, render in (("ui/wire.ts", typescript), ("docs/reference/records.md", markdown)):
         path, text = ROOT / name, render(definitions())
         if "--check" not in sys.argv:
             path.write_text(text)

@@ -1,6 +1,6 @@
 """The records of the HTTP API and the events socket.
 
-This is their one definition: `make generate` derives `ui/wire.ts` and `docs/records.md` from it.
+This is their one definition: `make generate` derives `ui/wire.ts` and the records page from it.
 """
 
 import os

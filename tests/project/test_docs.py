@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MESSAGES = re.findall(r"^> (.+)", (ROOT / "docs" / "troubleshooting.md").read_text(), re.MULTILINE)
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+MESSAGES = re.findall(r"^> (.+)", (DOCS / "how-to/troubleshooting.md").read_text(), re.MULTILINE)
 
 
 def python_strings(path):
@@ -59,7 +60,7 @@ def test_every_quoted_message_is_in_the_source():
     assert [message for message in MESSAGES if not is_in_source(message)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_relative_link_resolves(page):
     assert [link for link in relative_links(page) if not resolves(page, link)] == []
 
@@ -72,4 +73,4 @@ def test_the_readme_links_to_every_page():
 def test_the_checks_notice_a_mistake():
     assert not is_in_source("There is no profile called …")
     assert not resolves(PAGES[0], "docs/missing.md")
-    assert not resolves(PAGES[0], "docs/using.md#missing")
+    assert not resolves(PAGES[0], "docs/reference/api.md#missing")

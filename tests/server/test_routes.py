@@ -81,7 +81,7 @@ class NoRay(Authorizer):
 
 
 def test_the_reference_lists_every_route():
-    reference = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    reference = (Path(__file__).parents[2] / "docs" / "reference" / "api.md").read_text()
     reference = re.sub(r"\{\w+\}", "{}", reference)
     for pattern, _ in ROUTES:
         assert pattern.replace("([^/]+)", "{}").replace("(/.*)?", "/...") in reference

@@ -27,7 +27,7 @@ from .network import LOGIN, run
 from .operator import CLUSTERS, JOBS, NAMESPACE, PODS, Operator
 
 PROGRAMS = Path(sys.prefix, "kubernetes")
-MANUAL = Path(__file__).parents[4] / "docs" / "kuberay.md"
+MANUAL = Path(__file__).parents[4] / "docs" / "how-to" / "kuberay.md"
 URL = f"https://{LOGIN}:6443"
 KUBELET_PORT = 10250
 WORKER_MACHINE = {"cpu": "16", "nvidia.com/gpu": "8"}
