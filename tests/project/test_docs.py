@@ -65,9 +65,18 @@ def test_every_relative_link_resolves(page):
     assert [link for link in relative_links(page) if not resolves(page, link)] == []
 
 
-def test_the_readme_links_to_every_page():
-    linked = {ROOT / link.partition("#")[0] for link in relative_links(PAGES[0])}
-    assert set(PAGES[1:]) <= linked
+def test_the_readme_lists_every_page_under_its_kind():
+    folders = {
+        "Tutorial": "tutorial",
+        "How-to guides": "how-to",
+        "Reference": "reference",
+        "Explanation": "explanation",
+    }
+    listed = set()
+    for section in prose(PAGES[0]).split("\n### ")[1:]:
+        folder = folders[section.partition("\n")[0]]
+        listed.update(ROOT / link for link in re.findall(rf"\((docs/{folder}/[^)]+)\)", section))
+    assert listed == set(DOCS.rglob("*.md"))
 
 
 def test_the_checks_notice_a_mistake():
