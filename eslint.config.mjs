@@ -2,6 +2,9 @@ import js from '@eslint/js';
 import hooks from 'eslint-plugin-react-hooks';
 import typescript from 'typescript-eslint';
 
+// A folder of ui/ may import only from the folders after it, so that no cycle can form.
+const UI_LAYERS = ['panel', 'history', 'strip', 'details', 'libraries', 'common', 'records'];
+
 export default typescript.config(
   { ignores: ['.venv', 'lib', 'raylab_ext', 'dist', 'test-results'] },
   js.configs.recommended,
@@ -15,14 +18,26 @@ export default typescript.config(
     rules: { '@typescript-eslint/no-floating-promises': 'error' }
   },
   {
+    files: ['src/*.{ts,tsx}'],
+    rules: { 'no-restricted-imports': ['error', { patterns: ['./plugins/*'] }] }
+  },
+  UI_LAYERS.map((folder, index) => ({
     // Views take props and call back. Requests and the application belong to src/.
-    files: ['ui/**/*.{ts,tsx}'],
+    files: [`ui/${folder}/**/*.{ts,tsx}`],
     rules: {
       'no-restricted-globals': ['error', 'fetch', 'WebSocket'],
       'no-restricted-imports': [
         'error',
-        { patterns: ['**/src/*', '@jupyterlab/*', '!@jupyterlab/ui-components'] }
+        {
+          patterns: [
+            { group: ['**/src/*', '@jupyterlab/*', '!@jupyterlab/ui-components'] },
+            {
+              regex: `^\\.\\./(?!(${UI_LAYERS.slice(index + 1).join('|')})/)`,
+              message: 'Import only from the folders that follow this one in UI_LAYERS.'
+            }
+          ]
+        }
       ]
     }
-  }
+  }))
 );

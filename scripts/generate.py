@@ -1,4 +1,4 @@
-"""Derive `ui/wire.ts` and the records page from the wire types. With `--check`, only compare."""
+"""Derive TypeScript types and a docs page from the wire records. With `--check`, only compare."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from pydantic.json_schema import models_json_schema
 from raylab_ext.records import wire
 
 ROOT = Path(__file__).parent.parent
+TYPES, PAGE = "ui/records/wire.ts", "docs/reference/records.md"
 NOTICE = "Generated from raylab_ext/records/wire.py by `make generate`."
 
 if "RAYLAB_DESCRIBE_RECORDS" not in os.environ:
@@ -44,7 +45,7 @@ def typescript(records: dict[str, Schema]) -> str:
         ["json2ts", "--no-additionalProperties", "--bannerComment", f"// {NOTICE}"],
         json.dumps({**schema, "$defs": records}),
     )
-    return run(["prettier", "--stdin-filepath", "ui/wire.ts"], source)
+    return run(["prettier", "--stdin-filepath", TYPES], source)
 
 
 def markdown(records: dict[str, Schema]) -> str:
@@ -54,7 +55,7 @@ def markdown(records: dict[str, Schema]) -> str:
         lines += ["| Field | Type | Meaning |", "|---|---|---|"]
         for key, field in record["properties"].items():
             lines.append(f"| `{key}` | {type_name(field)} | {field.get('description', '')} |")
-    return run(["prettier", "--stdin-filepath", "docs/reference/records.md"], "\n".join(lines))
+    return run(["prettier", "--stdin-filepath", PAGE], "\n".join(lines))
 
 
 def type_name(field: Schema) -> str:
@@ -79,7 +80,10 @@ def run(command: list[str], text: str) -> str:
 
 
 def main() -> None:
-    for name, render in (("ui/wire.ts", typescript), ("docs/reference/records.md", markdown)):
+    for name, render in (
+        (TYPES, typescript),
+        (PAGE, markdown),
+    ):
         path, text = ROOT / name, render(definitions())
         if "--check" not in sys.argv:
             path.write_text(text)

@@ -1,9 +1,9 @@
 import { URLExt } from '@jupyterlab/coreutils';
 import { ServerConnection } from '@jupyterlab/services';
 
-import type { DetailSource } from '../ui/details/source';
-import { RequestError } from '../ui/errors';
-import type * as wire from '../ui/wire';
+import type { DetailSource } from '../ui/common/detail-source';
+import { RequestError } from '../ui/common/errors';
+import type * as wire from '../ui/records/wire';
 
 type Query = Record<string, string | number | boolean | undefined>;
 

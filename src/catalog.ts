@@ -1,6 +1,6 @@
 import { Signal } from '@lumino/signaling';
 
-import type { Environment, Profile } from '../ui/wire';
+import type { Environment, Profile } from '../ui/records/wire';
 import type { Api } from './api';
 
 /** The options in the panel's pickers. Each list is empty until it has been loaded. */

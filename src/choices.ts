@@ -1,9 +1,9 @@
 import { Signal } from '@lumino/signaling';
 
-import { toProblem } from '../ui/errors';
-import { INLINE_PROFILE, isSelected, wantedNodes, type Selected } from '../ui/records';
-import type { Cluster, InitRequest, Problem, Selection } from '../ui/wire';
-import { clusterName } from '../ui/wording';
+import { toProblem } from '../ui/common/errors';
+import { INLINE_PROFILE, isSelected, wantedNodes, type Selected } from '../ui/records/facts';
+import type { Cluster, InitRequest, Problem, Selection } from '../ui/records/wire';
+import { clusterName } from '../ui/records/wording';
 import type { Api } from './api';
 import type { Catalog } from './catalog';
 import type { CurrentNotebook } from './current-notebook';

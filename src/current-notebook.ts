@@ -1,7 +1,7 @@
 import type { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
 import { Signal } from '@lumino/signaling';
 
-import type { NotebookFacts } from '../ui/records';
+import type { NotebookFacts } from '../ui/records/facts';
 
 /** Follows the notebook that last had the focus: its path and its kernel. */
 export class CurrentNotebook {

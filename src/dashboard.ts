@@ -1,8 +1,8 @@
 import { MainAreaWidget, type IThemeManager } from '@jupyterlab/apputils';
 import { IFrame, ToolbarButton, launchIcon, refreshIcon } from '@jupyterlab/ui-components';
 
-import { rayIcon } from '../ui/icons';
-import { clusterName } from '../ui/wording';
+import { rayIcon } from '../ui/common/icons';
+import { clusterName } from '../ui/records/wording';
 import type { RayModel, State } from './model';
 
 /**

@@ -1,5 +1,5 @@
-import { isRunningOut, isTimeUp } from '../ui/records';
-import type { Cluster } from '../ui/wire';
+import { isRunningOut, isTimeUp } from '../ui/records/facts';
+import type { Cluster } from '../ui/records/wire';
 
 /** The part of JupyterLab's `Notification` that is needed here. */
 interface Notifier {

@@ -3,8 +3,8 @@ import type { IDisposable } from '@lumino/disposable';
 import { Poll } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
 
-import { cellKey } from '../ui/records';
-import type { Cell, Cluster, Job, NodeUsage, Selection, Update } from '../ui/wire';
+import { cellKey } from '../ui/records/facts';
+import type { Cell, Cluster, Job, NodeUsage, Selection, Update } from '../ui/records/wire';
 
 /** The server's latest state. Each field stays the same object until its content changes. */
 export interface State {

@@ -2,7 +2,7 @@ import { Notification } from '@jupyterlab/apputils';
 import type { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
 import type { CommandRegistry } from '@lumino/commands';
 
-import type { CellRef } from '../ui/wire';
+import type { CellRef } from '../ui/records/wire';
 
 /** Open a cell's notebook and scroll to the cell. If a line is given, select it. */
 export async function revealCell(

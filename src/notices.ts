@@ -1,8 +1,8 @@
-import { duration } from '../ui/format';
-import { isWorking, total } from '../ui/records';
-import { runInWords } from '../ui/summary';
-import type { Cell } from '../ui/wire';
-import { cellName } from '../ui/wording';
+import { isWorking, total } from '../ui/records/facts';
+import { duration } from '../ui/records/format';
+import type { Cell } from '../ui/records/wire';
+import { cellName } from '../ui/records/wording';
+import { runInWords } from '../ui/strip/summary';
 
 export interface Notice {
   readonly cell: Cell;

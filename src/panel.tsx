@@ -1,10 +1,10 @@
 import { ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
+import { rayIcon } from '../ui/common/icons';
 import type { HistoryProps } from '../ui/history/History';
-import { rayIcon } from '../ui/icons';
-import { Panel } from '../ui/Panel';
-import type { Finding } from '../ui/wire';
+import { Panel } from '../ui/panel/Panel';
+import type { Finding } from '../ui/records/wire';
 import type { Actions } from './actions';
 import type { Catalog } from './catalog';
 import type { Choices } from './choices';

@@ -7,13 +7,13 @@ import { Signal } from '@lumino/signaling';
 import type { Widget } from '@lumino/widgets';
 import * as React from 'react';
 
-import type { CellActions, HistoryActions } from '../ui/actions';
+import type { CellActions, HistoryActions } from '../ui/common/actions';
+import { rayIcon } from '../ui/common/icons';
+import { SmallButton } from '../ui/common/parts';
 import { PastRun } from '../ui/history/PastRun';
 import { dateInWords } from '../ui/history/wording';
-import { rayIcon } from '../ui/icons';
-import { SmallButton } from '../ui/parts';
-import type { SavedRun } from '../ui/wire';
-import { cellName } from '../ui/wording';
+import type { SavedRun } from '../ui/records/wire';
+import { cellName } from '../ui/records/wording';
 import type { Api } from './api';
 import type { RayModel } from './model';
 

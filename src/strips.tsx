@@ -5,11 +5,11 @@ import { Signal } from '@lumino/signaling';
 import type { PanelLayout } from '@lumino/widgets';
 import * as React from 'react';
 
-import type { CellActions } from '../ui/actions';
+import type { CellActions } from '../ui/common/actions';
 import { PastRun } from '../ui/history/PastRun';
-import { cellKey } from '../ui/records';
-import { Strip } from '../ui/Strip';
-import type { Cell, SavedRun } from '../ui/wire';
+import { cellKey } from '../ui/records/facts';
+import type { Cell, SavedRun } from '../ui/records/wire';
+import { Strip } from '../ui/strip/Strip';
 import type { Api } from './api';
 import type { RayModel } from './model';
 import { PastRuns } from './past-runs';

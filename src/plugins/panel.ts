@@ -3,7 +3,7 @@ import { ICommandPalette, Notification } from '@jupyterlab/apputils';
 import { ILauncher } from '@jupyterlab/launcher';
 import { INotebookTracker } from '@jupyterlab/notebook';
 
-import { rayIcon } from '../../ui/icons';
+import { rayIcon } from '../../ui/common/icons';
 import { ExpiryNotices } from '../expiry';
 import { insertCode } from '../notebooks';
 import { PanelWidget } from '../panel';

@@ -3,7 +3,7 @@ import { IStatusBar } from '@jupyterlab/statusbar';
 import { ReactWidget, UseSignal } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import { StatusItem } from '../../ui/StatusItem';
+import { StatusItem } from '../../ui/panel/StatusItem';
 import { Commands, IRayLab } from '../tokens';
 
 const ID = 'raylab-ext:status';

@@ -4,8 +4,8 @@ import { expect, test, vi } from 'vitest';
 
 import { Catalog } from '../../src/catalog';
 import { Choices } from '../../src/choices';
-import { RequestError } from '../../ui/errors';
-import type { NotebookFacts } from '../../ui/records';
+import { RequestError } from '../../ui/common/errors';
+import type { NotebookFacts } from '../../ui/records/facts';
 import { cluster, environment, profile } from './records';
 import { connect } from './socket';
 

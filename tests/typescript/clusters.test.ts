@@ -2,10 +2,10 @@ import { createElement, type ReactElement } from 'react';
 import { renderToStaticMarkup } from 'react-dom/server';
 import { expect, test, vi } from 'vitest';
 
-import { Controls } from '../../ui/Controls';
-import { Queue } from '../../ui/Queue';
-import { StatusItem } from '../../ui/StatusItem';
-import type { Cluster } from '../../ui/wire';
+import { Controls } from '../../ui/panel/Controls';
+import { Queue } from '../../ui/panel/Queue';
+import { StatusItem } from '../../ui/panel/StatusItem';
+import type { Cluster } from '../../ui/records/wire';
 import { cell, cluster, counts, profile } from './records';
 
 // JupyterLab's components need a browser.

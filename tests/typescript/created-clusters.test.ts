@@ -1,9 +1,9 @@
 import { expect, test, vi } from 'vitest';
 
 import { ExpiryNotices } from '../../src/expiry';
-import type { Cluster, ClusterNode } from '../../ui/wire';
-import { clusterStatus } from '../../ui/wording';
-import { sizesToOffer } from '../../ui/WorkerNodes';
+import { sizesToOffer } from '../../ui/panel/WorkerNodes';
+import type { Cluster, ClusterNode } from '../../ui/records/wire';
+import { clusterStatus } from '../../ui/records/wording';
 import { cluster } from './records';
 
 // JupyterLab's components need a browser.

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 
-import { environmentView, type EnvironmentFacts } from '../../ui/environment';
+import { environmentView, type EnvironmentFacts } from '../../ui/panel/environment';
 import { environment } from './records';
 
 function view(some: Partial<EnvironmentFacts>) {

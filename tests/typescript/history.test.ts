@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 
 import { mergeStacks } from '../../ui/details/flame';
 import { dateInWords, savedLine } from '../../ui/history/wording';
-import type { Frame, Job, SavedRun } from '../../ui/wire';
+import type { Frame, Job, SavedRun } from '../../ui/records/wire';
 import { cell, counts } from './records';
 
 const at = (day: number, hour: number, minute = 0) =>

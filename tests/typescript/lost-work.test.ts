@@ -2,8 +2,8 @@ import { createElement, type ComponentProps } from 'react';
 import { renderToStaticMarkup } from 'react-dom/server';
 import { expect, test } from 'vitest';
 
-import { LostWork } from '../../ui/LostWork';
-import type { Job, OtherWork } from '../../ui/wire';
+import { LostWork } from '../../ui/panel/LostWork';
+import type { Job, OtherWork } from '../../ui/records/wire';
 import { actor, cell, cluster, counts } from './records';
 
 const LOST = 'This work will be lost:';

@@ -1,7 +1,7 @@
 import { Poll } from '@lumino/polling';
 import { afterEach, expect, test, vi } from 'vitest';
 
-import type { Cluster } from '../../ui/wire';
+import type { Cluster } from '../../ui/records/wire';
 import { cell } from './records';
 import { connect, type FakeSocket } from './socket';
 

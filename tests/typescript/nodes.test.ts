@@ -3,9 +3,9 @@ import { renderToStaticMarkup } from 'react-dom/server';
 import { expect, test, vi } from 'vitest';
 
 import { initMagic } from '../../src/magic';
-import { groupNodes } from '../../ui/node-groups';
-import type { Cluster, NodeUsage } from '../../ui/wire';
-import { WorkerNodes } from '../../ui/WorkerNodes';
+import { groupNodes } from '../../ui/panel/node-groups';
+import { WorkerNodes } from '../../ui/panel/WorkerNodes';
+import type { Cluster, NodeUsage } from '../../ui/records/wire';
 import { cluster } from './records';
 import { connect } from './socket';
 

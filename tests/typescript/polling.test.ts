@@ -1,7 +1,7 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 
-import { RequestError } from '../../ui/errors';
-import { pollLoad } from '../../ui/polling';
+import { RequestError } from '../../ui/common/errors';
+import { pollLoad } from '../../ui/common/polling';
 
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());

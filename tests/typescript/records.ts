@@ -7,7 +7,7 @@ import type {
   Part,
   Profile,
   Workload
-} from '../../ui/wire';
+} from '../../ui/records/wire';
 
 export function counts(some: Partial<Counts> = {}): Counts {
   return { waiting: 0, running: 0, finished: 0, failed: 0, cancelled: 0, ...some };

@@ -1,7 +1,7 @@
 import { vi } from 'vitest';
 
 import { RayModel } from '../../src/model';
-import type { Update } from '../../ui/wire';
+import type { Update } from '../../ui/records/wire';
 
 export class FakeSocket {
   onmessage?: (event: { data: string }) => void;

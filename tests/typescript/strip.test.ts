@@ -2,10 +2,10 @@ import { createElement, type ReactElement } from 'react';
 import { renderToStaticMarkup } from 'react-dom/server';
 import { expect, test, vi } from 'vitest';
 
-import type { CellActions } from '../../ui/actions';
-import { Queue } from '../../ui/Queue';
-import { Strip } from '../../ui/Strip';
-import type { Cell, Waiting } from '../../ui/wire';
+import type { CellActions } from '../../ui/common/actions';
+import { Queue } from '../../ui/panel/Queue';
+import type { Cell, Waiting } from '../../ui/records/wire';
+import { Strip } from '../../ui/strip/Strip';
 import { actor, cell, cluster, counts, part, workload } from './records';
 
 // JupyterLab's components need a browser even to be imported.

@@ -2,10 +2,10 @@ import { expect, test } from 'vitest';
 
 import { Notices } from '../../src/notices';
 import { layOut } from '../../ui/details/lanes';
-import { duration, exactDuration, size } from '../../ui/format';
-import { groupHolders } from '../../ui/records';
-import type { Cell, GpuUsage, Task } from '../../ui/wire';
-import { cellTitle, gpuName, holderName, profileLabel } from '../../ui/wording';
+import { groupHolders } from '../../ui/records/facts';
+import { duration, exactDuration, size } from '../../ui/records/format';
+import type { Cell, GpuUsage, Task } from '../../ui/records/wire';
+import { cellTitle, gpuName, holderName, profileLabel } from '../../ui/records/wording';
 import { actor, cell, counts, profile } from './records';
 
 function task(start: number | null, end: number | null, gpus: string[] = []): Task {

@@ -1,11 +1,11 @@
 import { expect, test } from 'vitest';
 
 import { Notices } from '../../src/notices';
-import { metric, rate } from '../../ui/format';
-import { nearestPoint, plot } from '../../ui/plot';
-import { headline } from '../../ui/summary';
-import type { Cell } from '../../ui/wire';
-import { columnsOf, notableFirst, sortTrials, type Column } from '../../ui/workloads/table';
+import { nearestPoint, plot } from '../../ui/common/plot';
+import { columnsOf, notableFirst, sortTrials, type Column } from '../../ui/libraries/table';
+import { metric, rate } from '../../ui/records/format';
+import type { Cell } from '../../ui/records/wire';
+import { headline } from '../../ui/strip/summary';
 import { cell, counts, part, workload } from './records';
 
 const TRIALS = [

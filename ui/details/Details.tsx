@@ -1,8 +1,8 @@
 import * as React from 'react';
 
-import { number } from '../format';
-import { failureCount, hasTaskList, isSavedJob } from '../records';
-import type { Run, TabName } from '../run';
+import type { Run, TabName } from '../common/run';
+import { failureCount, hasTaskList, isSavedJob } from '../records/facts';
+import { number } from '../records/format';
 import { Errors } from './Errors';
 import { Logs } from './Logs';
 import { Stack } from './Stack';

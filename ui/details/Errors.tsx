@@ -1,14 +1,14 @@
 import * as React from 'react';
 
-import { number, plural } from '../format';
-import { useLoad } from '../hooks';
-import { LinkButton, useLimit } from '../parts';
-import { actorIdOf } from '../records';
-import type { Run } from '../run';
-import type { ErrorGroup, ErrorMessage } from '../wire';
-import { taskCall, taskLog, taskName } from '../wording';
+import { useLoad } from '../common/hooks';
+import { Loading } from '../common/Loading';
+import { LinkButton, useLimit } from '../common/parts';
+import { taskLog, type Run } from '../common/run';
+import { actorIdOf } from '../records/facts';
+import { number, plural } from '../records/format';
+import type { ErrorGroup, ErrorMessage } from '../records/wire';
+import { taskCall, taskName } from '../records/wording';
 import { Frames } from './Frames';
-import { Loading } from './Loading';
 
 const MAX_MESSAGES = 5;
 

@@ -1,10 +1,10 @@
 import * as React from 'react';
 
-import type { CellActions } from '../actions';
-import { plural } from '../format';
-import { LinkButton } from '../parts';
-import type { Frame } from '../wire';
-import { framePlace } from '../wording';
+import type { CellActions } from '../common/actions';
+import { LinkButton } from '../common/parts';
+import { plural } from '../records/format';
+import type { Frame } from '../records/wire';
+import { framePlace } from '../records/wording';
 
 /** Where a frame's code is. If that is a cell, this leads to the line. */
 export function Place(props: { frame: Frame; actions: CellActions }): React.JSX.Element {

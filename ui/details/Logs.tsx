@@ -1,11 +1,10 @@
 import { HTMLSelect } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import { useLoad } from '../hooks';
-import { actorIdOf, isSavedJob } from '../records';
-import type { LogTarget, Run } from '../run';
-import { taskLog } from '../wording';
-import { Loading } from './Loading';
+import { useLoad } from '../common/hooks';
+import { Loading } from '../common/Loading';
+import { taskLog, type LogTarget, type Run } from '../common/run';
+import { actorIdOf, isSavedJob } from '../records/facts';
 import { Terminal } from './Terminal';
 
 const STREAMS = [

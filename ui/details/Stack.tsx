@@ -1,13 +1,13 @@
 import * as React from 'react';
 
-import type { CellActions } from '../actions';
-import { useLoadOnce } from '../hooks';
-import { SmallButton } from '../parts';
-import type { Run } from '../run';
-import { framePlace } from '../wording';
+import type { CellActions } from '../common/actions';
+import { useLoadOnce } from '../common/hooks';
+import { Loading } from '../common/Loading';
+import { SmallButton } from '../common/parts';
+import type { Run } from '../common/run';
+import { framePlace } from '../records/wording';
 import { mergeStacks, type FlameNode } from './flame';
 import { Frames } from './Frames';
-import { Loading } from './Loading';
 
 /** A line with less than this share of the samples would be too narrow to point at. */
 const SMALLEST_SHARE = 0.005;

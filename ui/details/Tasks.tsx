@@ -1,14 +1,14 @@
 import * as React from 'react';
 
-import { duration, exactDuration, joinWithDots, number } from '../format';
-import { useLoad } from '../hooks';
-import { CancelButton, DashboardLink, LinkButton, StateName } from '../parts';
-import { actorIdOf, isUnfinished, listedCounts, total, type TaskState } from '../records';
-import type { Run } from '../run';
-import type { Task } from '../wire';
-import { taskCall, taskLog } from '../wording';
-import { Loading } from './Loading';
-import { PAGE_SIZE, Paging, lastPageOf } from './Paging';
+import { useLoad } from '../common/hooks';
+import { Loading } from '../common/Loading';
+import { PAGE_SIZE, Paging, lastPageOf } from '../common/Paging';
+import { CancelButton, DashboardLink, LinkButton, StateName } from '../common/parts';
+import { taskLog, type Run } from '../common/run';
+import { actorIdOf, isUnfinished, listedCounts, total, type TaskState } from '../records/facts';
+import { duration, exactDuration, joinWithDots, number } from '../records/format';
+import type { Task } from '../records/wire';
+import { taskCall } from '../records/wording';
 
 export function Tasks({ run }: { run: Run }): React.JSX.Element {
   const { cell, source, isLive } = run;

@@ -1,12 +1,12 @@
 import * as React from 'react';
 
-import { exactDuration, number } from '../format';
-import { useLoad } from '../hooks';
-import type { Run } from '../run';
-import type { Curve, TaskPage } from '../wire';
-import { taskLog, taskName } from '../wording';
+import { useLoad } from '../common/hooks';
+import { Loading } from '../common/Loading';
+import { taskLog, type Run } from '../common/run';
+import { exactDuration, number } from '../records/format';
+import type { Curve, TaskPage } from '../records/wire';
+import { taskName } from '../records/wording';
 import { layOut } from './lanes';
-import { Loading } from './Loading';
 
 export function Timeline({ run }: { run: Run }): React.JSX.Element {
   const loaded = useLoad(run.source.timeline, run.isLive);

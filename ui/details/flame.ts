@@ -1,4 +1,4 @@
-import type { Frame, Sample } from '../wire';
+import type { Frame, Sample } from '../records/wire';
 
 export interface FlameNode {
   readonly frame: Frame;

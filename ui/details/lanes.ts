@@ -1,4 +1,4 @@
-import type { Task } from '../wire';
+import type { Task } from '../records/wire';
 
 export interface Span {
   readonly task: Task;

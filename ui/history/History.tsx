@@ -1,13 +1,13 @@
 import * as React from 'react';
 
-import type { CellActions, HistoryActions } from '../actions';
-import { Loading } from '../details/Loading';
-import { metric } from '../format';
-import { useLoadOnce } from '../hooks';
-import { LinkButton, ProblemView, SmallButton, useLimit } from '../parts';
-import { ownMetrics } from '../records';
-import type { HistoryPage, SavedRun } from '../wire';
-import { fileName } from '../wording';
+import type { CellActions, HistoryActions } from '../common/actions';
+import { useLoadOnce } from '../common/hooks';
+import { Loading } from '../common/Loading';
+import { LinkButton, ProblemView, SmallButton, useLimit } from '../common/parts';
+import { ownMetrics } from '../records/facts';
+import { metric } from '../records/format';
+import type { HistoryPage, SavedRun } from '../records/wire';
+import { fileName } from '../records/wording';
 import { dateInWords, savedDuration, savedOutcome, savedState, savedTitle } from './wording';
 
 const PAGE_SIZE = 100;

@@ -1,11 +1,11 @@
 import * as React from 'react';
 
-import type { CellActions } from '../actions';
+import type { CellActions } from '../common/actions';
+import { Phrases, Toggle } from '../common/parts';
+import { useRun } from '../common/run';
 import { Details } from '../details/Details';
-import { Phrases, Toggle } from '../parts';
-import { useRun } from '../run';
-import { AdviceLines, ErrorsLink, RunBody } from '../RunBody';
-import type { SavedRun } from '../wire';
+import type { SavedRun } from '../records/wire';
+import { AdviceLines, ErrorsLink, RunBody } from '../strip/RunBody';
 import { savedLine, savedTitle } from './wording';
 
 interface Props {

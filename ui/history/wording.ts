@@ -1,7 +1,7 @@
-import { duration, exactDuration, joinWithDots } from '../format';
-import { gpuUseInWords, runInWords } from '../summary';
-import type { SavedRun } from '../wire';
-import { cellTitle } from '../wording';
+import { duration, exactDuration, joinWithDots } from '../records/format';
+import type { SavedRun } from '../records/wire';
+import { cellTitle } from '../records/wording';
+import { gpuUseInWords, runInWords } from '../strip/summary';
 
 const DAY_MS = 24 * 3600 * 1000;
 

@@ -1,0 +1,34 @@
+// What the views can ask the application to do.
+
+import type { HolderGroup } from '../records/facts';
+import type { Cell, CellRef, Job, SavedRun } from '../records/wire';
+import type { DetailSource } from './detail-source';
+
+export interface CellActions {
+  /** Cancel all of a cell's runs. */
+  cancel(cell: Cell, force: boolean): void;
+  /** Cancel one run or program, or one of its tasks. */
+  cancelRun(run: Cell, force: boolean, taskId?: string): void;
+  release(clusterId: string, holders: HolderGroup): void;
+  addNode(clusterId: string): void;
+  deleteApplication(clusterId: string, name: string): void;
+  /** Go to a cell and, if one is given, to a line of it. */
+  reveal(cell: CellRef, line?: number): void;
+  readPrompt(kernelId: string, pauseId: string): Promise<string>;
+  enterCommand(kernelId: string, pauseId: string, command: string): void;
+  detailSource(clusterId: string, runId: string): DetailSource;
+}
+
+export interface HistoryActions {
+  deleteRun(run: SavedRun): void;
+  /** Calls back once the run has left the history. Returns what stops the watching. */
+  whenDeleted(run: SavedRun, callback: () => void): () => void;
+  deleteHistory(): void;
+}
+
+export interface JobActions {
+  loadLog(job: Job): Promise<string>;
+  /** The address from which a job's whole log can be downloaded. */
+  logUrl(job: Job): string;
+  stopJob(job: Job): void;
+}

@@ -1,0 +1,141 @@
+import * as React from 'react';
+
+import { Metrics } from '../common/Curve';
+import { Bar, LinkButton, Message, Phrases, ProgressBar, useLimit } from '../common/parts';
+import type { Run } from '../common/run';
+import { FirstFailure, Ranks, SilentRanks } from '../libraries/Parts';
+import { amountInWords } from '../libraries/wording';
+import { Workloads } from '../libraries/Workloads';
+import { STATES, hasLeftovers, isWorking, total, unfinished } from '../records/facts';
+import { number } from '../records/format';
+import type { Cell } from '../records/wire';
+import { countsInWords, gpuList } from '../records/wording';
+import { Pauses } from './Pauses';
+import { Reasons } from './Reasons';
+import { failedActorsInWords, gpuUseInWords } from './summary';
+
+const MAX_FUNCTIONS = 6;
+
+/**
+ * What is shown below a run's first line, apart from its tabs.
+ *
+ * A run that has ended, or one with `isBrief`, shows only what needs attention until it is opened.
+ */
+export function RunBody(props: { run: Run; isBrief?: boolean }): React.JSX.Element {
+  const { run, isBrief = false } = props;
+  const { cell, isOpen } = run;
+  // Once a run's own tasks have ended, its first line has these counts.
+  const hasOwnTasks = unfinished(cell.counts) > 0;
+  const isExpanded = isOpen || (isWorking(cell) && !isBrief);
+  return (
+    <>
+      {hasOwnTasks && !isBrief && <Legend cell={cell} />}
+      {hasOwnTasks && !isBrief && total(cell.nested) > 0 && (
+        <p className={cell.nested.failed ? 'raylab-Failed' : undefined}>
+          Nested tasks: {countsInWords(cell.nested)}
+        </p>
+      )}
+      {hasOwnTasks && !isBrief && cell.failed_actors > 0 && (
+        <p className="raylab-Failed">{failedActorsInWords(cell)}</p>
+      )}
+      {isExpanded && cell.functions.length > 1 && <Functions cell={cell} />}
+      {!run.isStale && <Pauses cell={cell} actions={run.actions} />}
+      <FirstFailure parts={cell.ranks} run={run} />
+      <SilentRanks ranks={cell.ranks} run={run} />
+      {isExpanded && <Reported cell={cell} />}
+      {isExpanded && <Ranks ranks={cell.ranks} kind={null} run={run} />}
+      <Workloads run={run} isBrief={isBrief} />
+      {isWorking(cell) && !isBrief && cell.gpu_use && (
+        <p className="raylab-Quiet">
+          <Phrases text={gpuUseInWords(cell.gpu_use)} />
+        </p>
+      )}
+      {!run.isStale && <Reasons run={run} />}
+      {!run.isStale && hasLeftovers(cell) && <p>Some of its workers still hold resources.</p>}
+      {cell.partial && <p className="raylab-Quiet">{cell.partial}</p>}
+    </>
+  );
+}
+
+export function AdviceLines({ cell }: { cell: Cell }): React.ReactNode {
+  return cell.advice.map(({ code, message }) => (
+    <p
+      key={code === 'old_code' ? message : code}
+      className="raylab-Advice raylab-Callout raylab-mod-warn"
+      data-code={code}
+      // The figures in advice about GPUs change with each reading, so it is not read out.
+      role={code === 'old_code' ? 'status' : undefined}
+    >
+      <Message text={message} />
+    </p>
+  ));
+}
+
+export function ErrorsLink({ run }: { run: Run }): React.ReactNode {
+  return (
+    run.cell.state === 'failed' &&
+    run.isReachable && (
+      <LinkButton title="Open the Errors tab" onClick={() => run.showErrors()}>
+        Errors
+      </LinkButton>
+    )
+  );
+}
+
+function Legend({ cell }: { cell: Cell }): React.JSX.Element {
+  return (
+    <p className="raylab-Legend">
+      {STATES.filter(state => cell.counts[state]).map(state => (
+        <span key={state}>
+          <span className={`raylab-Swatch raylab-Fill raylab-mod-${state}`} />
+          {number(cell.counts[state])} {state}
+          {state === 'running' && cell.gpus.length > 0 && ` on ${gpuList(cell.gpus)}`}{' '}
+        </span>
+      ))}
+    </p>
+  );
+}
+
+function Functions({ cell }: { cell: Cell }): React.JSX.Element {
+  const unfinishedFirst = [...cell.functions].sort(
+    (a, b) => Number(unfinished(b.counts) > 0) - Number(unfinished(a.counts) > 0)
+  );
+  const [shown, more] = useLimit(unfinishedFirst, MAX_FUNCTIONS);
+  return (
+    <>
+      <ul className="raylab-Parts raylab-Functions" aria-label="Functions">
+        {shown.map(({ name, counts }) => (
+          <li key={name}>
+            <span className="raylab-Clipped" title={name}>
+              {name}
+            </span>
+            <Bar counts={counts} label={name} />
+            <span className="raylab-Parts-facts">
+              {number(total(counts) - unfinished(counts))} of {number(total(counts))}
+            </span>
+          </li>
+        ))}
+      </ul>
+      {more}
+    </>
+  );
+}
+
+/** Shows what a run's tasks gave to `raylab.report`. */
+function Reported({ cell }: { cell: Cell }): React.JSX.Element {
+  const state = isWorking(cell) ? 'running' : cell.state;
+  return (
+    <>
+      {cell.done !== null && (
+        <ul className="raylab-Parts">
+          <li>
+            <span>Progress</span>
+            <ProgressBar of={{ ...cell, state }} label="Reported progress" />
+            <span className="raylab-Parts-facts raylab-Quiet">{amountInWords(cell)}</span>
+          </li>
+        </ul>
+      )}
+      <Metrics of={cell} />
+    </>
+  );
+}
