@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import Any
 
 from .assignments import by_name, python_part, source_lines
+from .fields import fields_of as fields_of
 from .forms import by_form
 from .names import RANDOM, Level, level_of
 from .spans import MASK as MASK
@@ -81,7 +82,9 @@ def is_secret(name: str, value: object) -> bool:
         return bool(text) and (level > Level.IF_RANDOM or bool(RANDOM.fullmatch(text)))
     if kind is int:
         return level is Level.CERTAIN
-    return level > Level.IF_RANDOM and kind in _HOLDERS and bool(value)
+    if kind in _HOLDERS:
+        return level > Level.IF_RANDOM and bool(value)
+    return level > Level.IF_RANDOM and (issubclass(kind, dict) or bool(fields_of(value)))
 
 
 def has_secret(name: str, value: str) -> bool:

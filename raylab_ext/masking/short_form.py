@@ -6,6 +6,7 @@ Both drivers and workers use this, so it imports only the standard library.
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
+from functools import lru_cache
 from inspect import Parameter
 from itertools import chain, islice, repeat
 from pathlib import PurePath
@@ -16,6 +17,8 @@ from .. import masking
 
 _MAX_TEXT = 80
 _MAX_ITEMS = 4
+_MAX_FIELDS, _FEW_FIELDS = 150, 16
+_MAX_FIELDS_TEXT = 180
 _MAX_ARGUMENTS = 10
 _MAX_LEARNED = 50
 _MAX_CALL = 400
@@ -55,7 +58,7 @@ def short(value: Any, depth: int = 2) -> str:
     if kind in _SMALL_TYPES:
         return repr(value)
     try:
-        return _container(value, depth) if kind in _BRACKETS else _object(value)
+        return _container(value, depth) if kind in _BRACKETS else _object(value, depth)
     except Exception:  # noqa: BLE001 - another thread may be changing it, for one
         return f"<{kind.__name__}>"
 
@@ -113,6 +116,8 @@ def _container(value: Any, depth: int) -> str:
         return repr(value)
     if not depth:
         return f"<{kind.__name__} of {len(value):,}>"
+    if kind is dict and _are_settings(value, depth):
+        return f"{{{_settings(value, depth, is_dict=True)}}}"
     if kind is dict:
         pairs = islice(value.items(), _MAX_ITEMS)
         items = [f"{short(key, 0)}: {short_named(key, item, depth - 1)}" for key, item in pairs]
@@ -124,7 +129,39 @@ def _container(value: Any, depth: int) -> str:
     return f"{opening}{', '.join(items)}{',' if kind is tuple and len(value) == 1 else ''}{closing}"
 
 
-def _object(value: Any) -> str:
+def _are_settings(fields: dict[Any, Any], depth: int) -> bool:
+    """Whether there are few enough named values to describe them all in the time of a call."""
+    most = _MAX_FIELDS if depth > 1 else _FEW_FIELDS
+    return len(fields) <= most and all(type(name) is str for name in fields)
+
+
+def _settings(fields: dict[str, Any], depth: int, *, is_dict: bool = False) -> str:
+    """If not all fields fit, those that have differed between calls are kept, and then floats."""
+    depth = depth - 1 if len(fields) <= _FEW_FIELDS else 0
+    texts = {
+        name: (f"{short(name)}: " if is_dict else f"{name}=") + short_named(name, value, depth)
+        for name, value in fields.items()
+    }
+    if len(whole := ", ".join(texts.values())) <= _MAX_FIELDS_TEXT:
+        return whole
+    first, varying = _earlier_settings(tuple(texts))
+    varying.update(n for n, text in texts.items() if first.setdefault(n, hash(text)) != hash(text))
+    kept, room = set(), _MAX_FIELDS_TEXT
+    for name in sorted(texts, key=lambda n: (n not in varying, type(fields[n]) is not float)):
+        if room > 0:
+            kept.add(name)
+            room -= len(texts[name]) + len(", ")
+    shown = [text for name, text in texts.items() if name in kept]
+    return ", ".join([*shown, f"… {len(texts)} in all"] if len(kept) < len(texts) else shown)
+
+
+@lru_cache(64)
+def _earlier_settings(names: tuple[str, ...]) -> tuple[dict[str, int], set[str]]:
+    """For one set of fields: a hash of each one's first text, and which have since differed."""
+    return {}, set()
+
+
+def _object(value: Any, depth: int) -> str:
     kind = type(value)
     module = kind.__module__.partition(".")[0]
     if module in _ARRAY_MODULES and hasattr(kind, "shape"):
@@ -144,4 +181,11 @@ def _object(value: Any) -> str:
         return f"{kind.__name__}.{value._name_}"
     if kind in (FunctionType, BuiltinFunctionType, type):
         return str(value.__name__)
+    if depth and not masking.is_secret(kind.__name__, value):
+        if issubclass(kind, dict) and dict.__len__(value) <= _MAX_FIELDS:
+            return _container(dict(dict.items(value)), depth)
+        if fields := masking.fields_of(value, with_hidden=False):
+            first = dict(islice(fields.items(), _MAX_FIELDS if depth > 1 else _FEW_FIELDS))
+            more = ", …" if len(first) < len(fields) else ""
+            return f"{kind.__name__}({_settings(first, depth)}{more})"
     return f"<{kind.__name__}>"

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 from .assignments import SCHEME, by_name
+from .fields import fields_of
 from .forms import by_form
 from .names import DESCRIPTIONS, RANDOM, Level, level_of
 from .spans import MASK, Span, end_of
@@ -31,7 +32,7 @@ _PLAIN_WORD = re.compile(r"\W*+[^\W\d_][^\W\dA-Z_]{0,14}\W*+|\d{1,7}")
 _OF_IPYTHON = re.compile(r"_.*|In|Out")
 _MAX_VALUES, _FEW_VALUES = 10_000, 100
 _MAX_DEPTH, _MAX_ITEMS, _MAX_IN_LIST = 5, 200, 8
-_CONTAINERS, _NONE = (dict, list, tuple), Level.NONE
+_SEQUENCES, _NONE = (list, tuple), Level.NONE
 
 
 class _KnownValues:
@@ -133,7 +134,7 @@ def learn_named(items: Iterable[tuple[Any, Any]]) -> None:
             elif kind is bytes:
                 if level > Level.IF_RANDOM and len(value) < LONGEST_VALUE:
                     _learn_value(value.decode(errors="replace"), level)
-            elif issubclass(kind, _CONTAINERS) and depth < _MAX_DEPTH and (budget > 0 or not depth):
+            elif depth < _MAX_DEPTH and (budget > 0 or not depth):
                 inner = _named_items(value, budget if depth else _MAX_ITEMS)
                 budget -= len(inner) if depth else 0
                 groups.append((inner, level, depth + 1))
@@ -144,10 +145,14 @@ def _describes(name: object) -> bool:
 
 
 def _named_items(container: Any, limit: int) -> list[tuple[Any, Any]]:
-    """A container's first items. This runs no method that a subclass has overridden."""
+    """A container's first items or fields. This runs no method that a subclass has overridden."""
     kind = type(container)
     if issubclass(kind, dict):
         return list(islice(dict.items(container), limit))
+    if kind not in _SEQUENCES and (fields := fields_of(container)):
+        return list(islice(fields.items(), limit))
+    if not issubclass(kind, _SEQUENCES):
+        return []
     base: Any = list if issubclass(kind, list) else tuple
     items = base.__getitem__(container, slice(_MAX_IN_LIST))
     # An item is named by the one before it in ("Authorization", value) and in ["--token", value].

@@ -9,6 +9,7 @@ import { actorIdOf, isUnfinished, listedCounts, total, type TaskState } from '..
 import { duration, exactDuration, joinWithDots, number } from '../records/format';
 import type { Task } from '../records/wire';
 import { taskCall } from '../records/wording';
+import { distinctCalls } from './calls';
 
 export function Tasks({ run }: { run: Run }): React.JSX.Element {
   const { cell, source, isLive } = run;
@@ -50,9 +51,10 @@ export function Tasks({ run }: { run: Run }): React.JSX.Element {
                 </tr>
               </thead>
               <tbody>
-                {tasks.map(task => (
-                  <Row key={`${task.id}/${task.rank}`} task={task} run={run} />
-                ))}
+                {distinctCalls(tasks).map((call, index) => {
+                  const task = tasks[index]!;
+                  return <Row key={`${task.id}/${task.rank}`} task={task} call={call} run={run} />;
+                })}
               </tbody>
             </table>
             <Gaps tasks={tasks} isCut={matching < listed} run={run} />
@@ -79,7 +81,7 @@ function Gaps(props: { tasks: readonly Task[]; isCut: boolean; run: Run }): Reac
   return <p className="raylab-Quiet">{sentences.filter(Boolean).join(' ')}</p>;
 }
 
-function Row({ task, run }: { task: Task; run: Run }): React.JSX.Element {
+function Row({ task, call, run }: { task: Task; call: string; run: Run }): React.JSX.Element {
   const { started_at, ended_at, state, rank } = task;
   const { dashboardUrl } = run.source;
   // A training run's rank is an actor, which can't be cancelled apart from the others.
@@ -97,7 +99,7 @@ function Row({ task, run }: { task: Task; run: Run }): React.JSX.Element {
       <td className="raylab-Tasks-name">
         <div className="raylab-Row">
           <span className="raylab-Clipped" title={taskCall(task)}>
-            {taskCall(task)}
+            {call}
           </span>
           {remarks && <span className="raylab-Quiet"> {remarks}</span>}
         </div>
