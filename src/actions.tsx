@@ -9,7 +9,7 @@ import { toProblem } from '../ui/common/errors';
 import { KernelRefusal, KernelSwitch } from '../ui/panel/EnvironmentPicker';
 import { LostWork } from '../ui/panel/LostWork';
 import { groupHolders, wantedNodes, type HolderGroup } from '../ui/records/facts';
-import type { CancelRequest, Cell, CellRef, Job, SavedRun } from '../ui/records/wire';
+import type { CancelRequest, Cell, CellRef, Frame, Job, SavedRun } from '../ui/records/wire';
 import { cellName, clusterName, holderName } from '../ui/records/wording';
 import type { Api } from './api';
 import type { Choices } from './choices';
@@ -21,7 +21,7 @@ export class Actions implements CellActions, HistoryActions, JobActions {
     private readonly _api: Api,
     private readonly _model: RayModel,
     private readonly _choices: Choices,
-    readonly reveal: (cell: CellRef, line?: number) => void
+    readonly reveal: (cell: CellRef, frame?: Frame) => void
   ) {}
 
   start(): Promise<boolean> {
@@ -133,22 +133,6 @@ export class Actions implements CellActions, HistoryActions, JobActions {
 
   deleteRun(run: SavedRun): void {
     this._api.deleteHistory(run.id).catch(notifyOfError);
-  }
-
-  whenDeleted(run: SavedRun, callback: () => void): () => void {
-    let version = this._model.state.historyVersion;
-    const check = async () => {
-      if (version !== this._model.state.historyVersion) {
-        version = this._model.state.historyVersion;
-        const page = await this._api.history({ run: run.id, limit: 1 }).catch(() => undefined);
-        if (page && !page.runs.length && !page.problem) {
-          callback();
-        }
-      }
-    };
-    const slot = () => void check();
-    this._model.changed.connect(slot);
-    return () => void this._model.changed.disconnect(slot);
   }
 
   deleteHistory(): void {

@@ -1,14 +1,15 @@
 import { Notification } from '@jupyterlab/apputils';
-import type { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
+import type { INotebookTracker, Notebook, NotebookPanel } from '@jupyterlab/notebook';
 import type { CommandRegistry } from '@lumino/commands';
 
-import type { CellRef } from '../ui/records/wire';
+import { findLine } from '../ui/records/lines';
+import type { CellRef, Frame } from '../ui/records/wire';
 
-/** Open a cell's notebook and scroll to the cell. If a line is given, select it. */
+/** Open a cell's notebook and scroll to the cell. If a frame is given, select its line. */
 export async function revealCell(
   commands: CommandRegistry,
   cell: CellRef,
-  line?: number
+  frame?: Frame
 ): Promise<void> {
   if (!cell.path.endsWith('.ipynb')) {
     Notification.info(`This work comes from ${cell.path}, not a notebook.`, { autoClose: 5000 });
@@ -37,16 +38,28 @@ export async function revealCell(
   await notebook.widgets[index]?.ready;
   if (notebook.activeCellIndex === index) {
     await notebook.scrollToItem(index, 'center');
-    const editor = notebook.activeCell?.editor;
-    const text = line ? editor?.getLine(line - 1) : undefined;
-    if (editor && line && text !== undefined) {
-      const [start, end] = [0, text.length].map(column => ({ line: line - 1, column }));
-      notebook.mode = 'edit';
-      editor.setSelection({ start: start!, end: end! });
-      editor.revealPosition(start!);
-      editor.focus();
+    if (frame) {
+      selectLine(notebook, frame);
     }
   }
+}
+
+function selectLine(notebook: Notebook, frame: Frame): void {
+  const editor = notebook.activeCell?.editor;
+  if (!editor) {
+    return;
+  }
+  const number = findLine(frame, editor.model.sharedModel.getSource());
+  if (number === null) {
+    Notification.info("That line can't be found in the cell's present code.", { autoClose: 5000 });
+    return;
+  }
+  const line = number - 1;
+  const start = { line, column: 0 };
+  notebook.mode = 'edit';
+  editor.setSelection({ start, end: { line, column: editor.getLine(line)?.length ?? 0 } });
+  editor.revealPosition(start);
+  editor.focus();
 }
 
 /** Put code above the active cell, in a new notebook if none is open. */

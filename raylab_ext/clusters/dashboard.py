@@ -100,6 +100,11 @@ class Dashboard:
         attempts = [row for row in rows if attempt in (None, row["attempt_number"])]
         return max(attempts, key=lambda row: row["attempt_number"], default=None)
 
+    async def log_names(self, node_id: str, pattern: str) -> list[str]:
+        query = {"node_id": node_id, "glob": pattern}
+        by_kind = (await self.json("/api/v0/logs", params=query))["data"]["result"]
+        return sorted(name for names in by_kind.values() for name in names)
+
     async def log(self, **query: str | int) -> tuple[str, bool]:
         """The end of a log, and whether that was cut further to the lines in its last 2 MB."""
         async with self.request("GET", "/api/v0/logs/file", params=query) as response:

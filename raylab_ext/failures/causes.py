@@ -6,8 +6,8 @@ from typing import Literal
 
 from ..masking import mask
 from ..records.wire import Record
-from ..waiting import wording
-from ..waiting.facts import FailureCause, FailureEvent, GpuProblem
+from . import wording
+from .facts import FailureCause, FailureEvent, GpuProblem
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*m")
 _EXCEPTION_LINE = re.compile(r"^[A-Za-z_][\w.]*(?::(?!:).*)?$", re.MULTILINE)

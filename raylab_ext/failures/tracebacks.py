@@ -75,8 +75,10 @@ def place_in_cells(frames: Iterable[Frame], sources: Mapping[str, CellSource]) -
     """Give each frame of a notebook's code its cell, its line there, and that line's text."""
     for frame in frames:
         if (source := sources.get(frame.file)) and not frame.cell:
-            if 0 < frame.line <= len(source.lines):
-                frame.source = source.lines[frame.line - 1].strip()
+            texts = dict(enumerate(map(str.strip, source.lines), 1))
+            frame.source = texts.get(frame.line, frame.source)
+            equal = [n + source.blank_lines for n, text in texts.items() if text == frame.source]
+            frame.equal_lines = equal if len(equal) > 1 else []
             frame.cell = source.cell
             frame.line += source.blank_lines
 

@@ -21,7 +21,9 @@ def as_workloads_waits(waits: Iterable[Wait], subject: Subject) -> list[Wait]:
         cause = wait.cause
         if isinstance(cause, facts.Impossible):
             cause = facts.Impossible(_part_of(subject), cause.obstacle)
-        elif wait.reason not in ("busy", "scaling") and not isinstance(cause, facts.NewEnvironment):
+        elif wait.reason not in ("busy", "scaling", "no_worker") and not isinstance(
+            cause, facts.NewEnvironment
+        ):
             continue
         kept.append(Wait(cause, holders=wait.holders, subject=subject))
     return kept

@@ -26,6 +26,7 @@ from .nested_actors import NestedActors
 from .other_work import find_other_work, job_id_of
 from .programs import Program
 from .snapshot import build_snapshot
+from .start_failures import StartFailures
 
 _REGISTRATION_TIME = 3
 """Seconds after which an actor or a placement group that Ray has never listed is taken for gone."""
@@ -60,6 +61,7 @@ class ClusterReader:
         self._cluster_id = cluster_id
         self._kernels = kernels
         self._gpu_meter = GpuMeter()
+        self._start_failures = StartFailures(provider)
         self._live_work = LiveWorkReader(provider)
         self._nested_tasks: dict[AttachedKernel, NestedTasks] = {}
         self._nested_actors: dict[AttachedKernel, NestedActors] = {}
@@ -139,6 +141,7 @@ class ClusterReader:
         provider.usage.refresh_assignments()
         self.applications.refresh(live.actors)
         await self._read_refusals()
+        await self._start_failures.update(self.snapshot.nodes)
         self.live, self.has_read_all = live, not live.is_cut
         self.snapshot = await build_snapshot(
             provider,
@@ -150,6 +153,7 @@ class ClusterReader:
             applications=self.applications.by_name,
             notebook_job_ids=self.notebook_job_ids,
             refused=self._refused,
+            slow_starts=self._start_failures.starts,
         )
 
     async def describe_nodes(self) -> None:

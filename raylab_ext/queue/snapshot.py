@@ -28,6 +28,7 @@ from ..tasks.service.kernel import AttachedKernel
 from ..tasks.service.kernel_work import KernelWork
 from ..waiting.diagnosis import ClusterSnapshot
 from ..waiting.holders import make_holder
+from ..waiting.slow_starts import SlowStarts
 from .live_work import LiveWork
 from .other_work import is_of_serve, job_id_of, serve_application
 
@@ -45,6 +46,7 @@ async def build_snapshot(
     applications: Mapping[str, Application],
     notebook_job_ids: Collection[str],
     refused: Sequence[Amounts] = (),
+    slow_starts: SlowStarts | None = None,
 ) -> ClusterSnapshot:
     """`owners` gives the cell and the user's call behind each running task and broker's part.
 
@@ -69,6 +71,7 @@ async def build_snapshot(
         time.time(),
         provider.facts.spare,
         refused,
+        slow_starts=slow_starts or SlowStarts(),
     )
     async for node in in_turns(nodes):
         snapshot.pool(node)  # It is kept, so that no later diagnosis has to build them all at once.

@@ -1,6 +1,6 @@
 """The records of the HTTP API and the events socket.
 
-This is their one definition: `make generate` derives `ui/wire.ts` and the records page from it.
+This is their one definition: `make generate` derives TypeScript types and a docs page from it.
 """
 
 import os
@@ -13,7 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field
 _HAS_DESCRIPTIONS = "RAYLAB_DESCRIBE_RECORDS" in os.environ
 
 TaskState = Literal["waiting", "running", "finished", "failed", "cancelled"]
-Reason = Literal["busy", "infeasible", "dependency", "actor", "starting", "scaling", "unknown"]
+Reason = Literal[
+    "busy", "infeasible", "dependency", "actor", "starting", "no_worker", "scaling", "unknown"
+]
 WorkloadKind = Literal["data", "train", "tune", "serve"]
 HolderForm = Literal["task", "actor", "job", "placement_group", "actor_group", WorkloadKind]
 
@@ -373,6 +375,8 @@ class Frame(Record):
     """If the code is a cell's, the line in that cell."""
     source: str = ""
     """That line's text, if it is known."""
+    equal_lines: list[int] = []
+    """If several of the cell's lines had that text, their numbers, including `line`."""
     cell: CellRef | None = None
     """The cell that has the code."""
     is_internal: bool = False

@@ -108,7 +108,7 @@ class Blockers:
                 return facts.DeleteApplication(holder.label)
         if all(is_from_cell(holder, self.cell) for holder in holders):
             return None
-        return facts.WaitOrCancel()
+        return facts.WaitOrCancel(are_tasks=all(holder.form == "task" for holder in holders))
 
     def _release(self, releasable: Sequence[Holder], holders: list[Holder]) -> facts.Release:
         """Finds how many must be released, and moves those to the front of `holders`."""

@@ -1,6 +1,6 @@
 """Find out why work waits, from its demand, the cluster's nodes, and who holds what."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -30,6 +30,7 @@ from .feasibility import (
 )
 from .packing import can_place
 from .pools import Pool
+from .slow_starts import SlowStarts
 
 _MOST_MIXES = 50
 """With more ways than this to mix the kinds of new node, each kind is given all of the room."""
@@ -57,6 +58,8 @@ class ClusterSnapshot:
     """Whether Ray has listed the work. A new cluster takes work before its dashboard can."""
     unlisted: Sequence[GroupReport] = ()
     """Running tasks that are not among the holdings, since a later listing found them."""
+    slow_starts: SlowStarts = field(default_factory=SlowStarts, compare=False)
+    """This lasts from one snapshot of a cluster to the next."""
     _held_pools: dict[str, Pool] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
@@ -121,6 +124,9 @@ class Diagnosis:
         elif ready:
             diagnosis = self._without_own_reservations(group, cell)
             waits += diagnosis._place(group.demand, ready, cell, set(group.ancestors))
+        if not group.actor_id:
+            started = group.counts.total - group.counts.waiting
+            waits = [self._unless_overdue(wait, _key(cell, group), started) for wait in waits]
         return [replace(wait, subject=subject) for wait in waits]
 
     def actor(self, actor: Actor, cell: CellRef | None = None) -> Wait:
@@ -133,9 +139,10 @@ class Diagnosis:
             if wait.reason != "starting":
                 return replace(wait, count=0, subject=subject)
             self._starting_actors.add(actor.id)
-        if actor.demand.environment:
-            return Wait(_new_worker(actor.demand), subject=subject)
-        return Wait(facts.ActorStarting(actor.name), subject=subject)
+        demand = actor.demand
+        cause = _new_worker(demand) if demand.environment else facts.ActorStarting(actor.name)
+        wait = Wait(cause, subject=subject)
+        return wait if actor.is_busy else self._unless_overdue(wait, actor.id, 0)
 
     def placement_group(self, group: PlacementGroup, cell: CellRef | None = None) -> Wait:
         pools, snapshot = self._node_pools, self._snapshot
@@ -157,6 +164,15 @@ class Diagnosis:
             wait = Blockers([lack], cell, fits_without, snapshot.detached).wait()
             wait = replace(wait, can_add_node=bool(snapshot.spare))
         return replace(wait, subject=Subject(group.form, group.label))
+
+    def _unless_overdue(self, wait: Wait, work: Hashable, started: int) -> Wait:
+        """Packages and an actor's arguments may rightly take long, so only a failure is told."""
+        if wait.reason != "starting" or not self._snapshot.has_listing:
+            return wait
+        cause = self._snapshot.slow_starts.explain(work, started, self._snapshot.taken_at)
+        if isinstance(cause, facts.WorkersFail) or (cause and wait.cause == "new_worker"):
+            return replace(wait, cause=cause)
+        return wait
 
     def _without_own_reservations(self, group: GroupReport, cell: CellRef | None) -> "Diagnosis":
         """Leaves out what the broker reserved for the cell's tasks, since it doesn't block them."""
@@ -295,6 +311,10 @@ class Diagnosis:
             pool = next((pool for pool in choices if fits(held, pool.free)), choices[0])
             pool.hold(holding.holder)
         return pools
+
+
+def _key(cell: CellRef | None, group: GroupReport) -> Hashable:
+    return cell and (cell.kernel_id, cell.path, cell.execution_count), group.name
 
 
 def _could_run_on_any(demand: Demand, nodes: Sequence[Node]) -> bool:

@@ -1,4 +1,4 @@
-"""Why work waits, can never start or has failed, as facts that `wording` turns into sentences.
+"""Why work waits or can never start, as facts that `wording` turns into sentences.
 
 Two equal facts are shown as one line. A fact therefore holds only what users are told: a field such
 as an actor's id would give each actor of a pool a line of its own.
@@ -77,8 +77,19 @@ class MissingResource:
     need: Amount
     is_narrowed: bool
     choices: Choices = Choices()
-    meant_option: Literal["num_cpus", "num_gpus"] | None = None
-    """The option that was probably meant by a custom resource with a name such as `gpus`."""
+
+
+@dataclass(frozen=True)
+class MistakenResource:
+    """A custom resource such as `num_gpus` or `H100`, which stands for CPUs or GPUs."""
+
+    need: Amount
+    meant: Literal["CPU", "GPU"] | None
+    """The resource to ask for instead. It is None if the request has its GPUs already."""
+    gpu_type: str | None = None
+    """The type of GPU that the name stands for, if the cluster has that type."""
+    other_types: tuple[str, ...] = ()
+    """The cluster's types of GPU, if the name stands for another."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +147,7 @@ NodeObstacle = (
     | LabelsOnDifferentNodes
     | MissingGpuType
     | MissingResource
+    | MistakenResource
     | NodesTooSmall
     | ResourcesOnDifferentNodes
 )
@@ -227,6 +239,9 @@ class EndDetached:
 class WaitOrCancel:
     """The way out is to wait for the work of another cell or job, or to cancel it."""
 
+    are_tasks: bool
+    """Whether tasks hold it all. Ray hands on what each one frees, even if more are queued."""
+
 
 WayOut = Release | DeleteApplication | Deadlock | EndDetached | WaitOrCancel
 
@@ -269,11 +284,29 @@ class NewEnvironment:
     packages: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class WorkersFail:
+    """Work has its resources, but the workers that Ray starts for it die or can't connect."""
+
+    kind: Literal["memory", "open_files", "error"]
+    detail: str
+    """The node's use of memory, or the error."""
+
+
+@dataclass(frozen=True)
+class SlowStart:
+    """A worker is long overdue, and nothing shows that workers fail."""
+
+    last_logged: str = ""
+
+
 Step = Literal[
     "arguments", "new_worker", "group_reservation", "new_node", "any_node", "more_nodes", "unknown"
 ]
 """A cause that needs no further facts to explain it."""
-WaitCause = Impossible | Busy | ActorStarting | NewEnvironment | CallQueued | Step
+WaitCause = (
+    Impossible | Busy | ActorStarting | NewEnvironment | SlowStart | WorkersFail | CallQueued | Step
+)
 
 _STEP_REASONS: dict[Step, Reason] = {
     "arguments": "dependency",
@@ -309,8 +342,10 @@ class Wait:
                 return "infeasible"
             case Busy(may_scale=may_scale):
                 return "scaling" if may_scale else "busy"
-            case ActorStarting() | NewEnvironment():
+            case ActorStarting() | NewEnvironment() | SlowStart():
                 return "starting"
+            case WorkersFail():
+                return "no_worker"
             case CallQueued():
                 return "actor"
             case step:
@@ -343,31 +378,3 @@ class SilentRank:
     seconds: float
     waiting: tuple[int, ...]
     """The ranks that wait for it."""
-
-
-# Why a task failed
-
-FailureEvent = Literal[
-    "raised",
-    "constructor_raised",
-    "actor_exited",
-    "actor_killed",
-    "actor_died",
-    "out_of_memory",
-    "worker_died",
-    "node_died",
-    "other",
-]
-GpuProblem = Literal[
-    "memory_unreserved", "memory_shared", "memory_full", "device_unreserved", "device_simulated"
-]
-"""Whether CUDA lacked memory or a device, and what about the task's reservation explains that."""
-
-
-@dataclass(frozen=True)
-class FailureCause:
-    event: FailureEvent
-    error_type: str
-    """The name of Ray's `ErrorType`."""
-    exception: str = ""
-    """The line of the traceback that names the exception, if the user's code raised one."""

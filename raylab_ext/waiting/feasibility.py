@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from ..profiles.config import KNOWN_MODELS, model_key
 from ..records.errors import closest
 from ..records.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Amounts, Demand, Node, is_shown
 from . import facts
@@ -10,6 +11,7 @@ from .facts import Amount, Impossible
 from .packing import can_place
 
 EPSILON = 1e-6
+_COUNT_OF_DEVICES = re.compile(r"(?:n(?:um)?_?)?([cg])pus?", re.IGNORECASE)
 
 
 def fits(need: Amounts, supply: Amounts) -> bool:
@@ -128,26 +130,30 @@ def _obstacle(demand: Demand, nodes: Sequence[Node]) -> facts.NodeObstacle:
             continue
         need = Amount.rounded(name, amount)
         if not largest:
-            return _missing_resource(need, selected, is_narrowed)
+            return _missing_resource(need, demand, selected, is_narrowed)
         can_span_nodes = name in ("GPU", "CPU") and amount <= sum(supplies)
         return facts.NodesTooSmall(need, largest, is_narrowed, can_span_nodes)
     return facts.ResourcesOnDifferentNodes(_needs(demand.resources))
 
 
-def _missing_resource(need: Amount, nodes: Sequence[Node], is_narrowed: bool) -> facts.NodeObstacle:
+def _missing_resource(
+    need: Amount, demand: Demand, nodes: Sequence[Node], is_narrowed: bool
+) -> facts.NodeObstacle:
     name = need.resource
     known = {resource for node in nodes for resource in node.total}
+    types = {r.partition(":")[2] for r in known if r.startswith(ACCELERATOR_PREFIX)}
     if name.startswith(ACCELERATOR_PREFIX):
         wanted = name.removeprefix(ACCELERATOR_PREFIX)
-        types = {r.partition(":")[2] for r in known if r.startswith(ACCELERATOR_PREFIX)}
         return facts.MissingGpuType(wanted, is_narrowed, _choices(wanted, types))
-    if name == "GPU":
+    if name in ("CPU", "GPU"):
         return facts.MissingResource(need, is_narrowed)
-    resembled = name.upper().rstrip("S")
-    if resembled == "GPU":
-        return facts.MissingResource(need, is_narrowed, meant_option="num_gpus")
-    if resembled == "CPU" and name != "CPU":
-        return facts.MissingResource(need, is_narrowed, meant_option="num_cpus")
+    if devices := _COUNT_OF_DEVICES.fullmatch(name):
+        return facts.MistakenResource(need, "CPU" if devices[1] in "cC" else "GPU")
+    gpu_type = next((one for one in sorted(types) if model_key(one) == model_key(name)), None)
+    if gpu_type or name.upper() in KNOWN_MODELS:
+        others = () if gpu_type else tuple(sorted(types))
+        has_gpus = demand.resources.get("GPU")
+        return facts.MistakenResource(need, None if has_gpus else "GPU", gpu_type, others)
     custom = {r for r in known if is_shown(r)} - {"CPU", "GPU", "memory", "object_store_memory"}
     return facts.MissingResource(need, is_narrowed, _choices(name, custom))
 

@@ -1,4 +1,4 @@
-"""The sentences that users read about waiting, impossible and failed work.
+"""The sentences that users read about waiting and impossible work.
 
 This is the last step. Callers compare, merge and count the records in `facts`, never this text.
 """
@@ -76,6 +76,20 @@ _STEPS: dict[facts.Step, str] = {
     "more_nodes": "It needs more nodes than the cluster has. Add them with `%ray_scale`.",
     "unknown": "The reason is unknown, because this cell makes too many different requests.",
 }
+_FAILING_WORKERS = {
+    "memory": (
+        "Ray keeps killing workers, because the node's use of memory ({}) is over its threshold. "
+        "Use less, or raise RAY_memory_usage_threshold and restart the cluster."
+    ),
+    "open_files": (
+        "No worker can start: {}. Release actors that you no longer need, or raise `ulimit -n` "
+        "where Ray runs and restart it."
+    ),
+    "error": (
+        "Workers die as they start: {}. Check the environment variables, the runtime_env and the "
+        "packages that they start with."
+    ),
+}
 _NAMED_PACKAGES = 3
 _QUEUED_CALLS = {
     "starting": "Waiting for the actor {} to start.",
@@ -108,6 +122,11 @@ def _wait_cause(cause: facts.WaitCause) -> str:
             return f"The actor {actor_class} is starting."
         case facts.NewEnvironment(tool, packages):
             return _new_environment(tool, packages)
+        case facts.WorkersFail(kind, detail):
+            return _FAILING_WORKERS[kind].format(detail.rstrip("."))
+        case facts.SlowStart(last_logged):
+            logged = last_logged and f" A node last logged: {last_logged}"
+            return f"Starting a worker, which is taking unusually long.{logged}"
         case facts.CallQueued(actor_class, actor_state):
             return _QUEUED_CALLS[actor_state].format(actor_class)
         case step:
@@ -170,6 +189,8 @@ def _way_out(way_out: facts.WayOut) -> str:
         case facts.EndDetached(is_only_holder, command):
             which = "It" if is_only_holder else "One"
             return f"{which} is detached, so it stays until you run {command}."
+        case facts.WaitOrCancel(are_tasks=True):
+            return "It starts by itself in its turn, as running tasks end."
         case facts.WaitOrCancel():
             return "Let that end, or cancel it."
 
@@ -211,10 +232,34 @@ def impossible(verdict: facts.Impossible) -> str:
         if isinstance(verdict.obstacle, facts.GroupObstacle):
             return f"Can never start: {_too_many(verdict.part, verdict.obstacle)}"
         if isinstance(verdict.obstacle, facts.NodesTooSmall):
-            return f"{opening} {_node_obstacle(replace(verdict.obstacle, can_span_nodes=False))}"
+            obstacle = replace(verdict.obstacle, can_span_nodes=False)
+            return f"{opening} {_node_obstacle(obstacle, verdict.part)}"
     if isinstance(verdict.obstacle, facts.GroupObstacle):
         return f"{opening} {_group_obstacle(verdict.obstacle)}"
-    return f"{opening} {_node_obstacle(verdict.obstacle)}"
+    return f"{opening} {_node_obstacle(verdict.obstacle, verdict.part)}"
+
+
+def _mistaken_resource(part: facts.RequestPart, mistake: facts.MistakenResource) -> str:
+    """The advice is in the form that this part of the request is written in."""
+    name, amount = mistake.need.resource, format_number(mistake.need.value)
+    meant, gpu_type = mistake.meant, mistake.gpu_type
+    sentences = [f"needs {_amount(mistake.need)}, and no node has any."]
+    if mistake.other_types:
+        sentences.append(f"The cluster's GPUs are of type {_listed(mistake.other_types)}.")
+    if part == "rank" and meant == "GPU":
+        sentences.append("A rank has a GPU if distributed is given gpus.")
+        meant = None
+    if part in ("bundle", "worker", "trial"):
+        settings = {meant: amount, gpu_type and ACCELERATOR_PREFIX + gpu_type: "0.001"}
+    else:
+        settings = {
+            meant and f"num_{meant.lower()}s": amount,
+            gpu_type and "accelerator_type": f'"{gpu_type}"',
+        }
+    form = "{}={}" if part in ("task_or_actor", "rank", "operator") else '"{}": {}'
+    code = ", ".join(form.format(key, value) for key, value in settings.items() if key)
+    instead = f", and set `{code}`" if code else ""
+    return " ".join([*sentences, f'Take "{name}" out of its resources{instead}.'])
 
 
 def _too_many(part: facts.RequestPart, obstacle: facts.GroupObstacle) -> str:
@@ -227,7 +272,7 @@ def _too_many(part: facts.RequestPart, obstacle: facts.GroupObstacle) -> str:
     return _group_obstacle(obstacle)
 
 
-def _node_obstacle(obstacle: facts.NodeObstacle) -> str:
+def _node_obstacle(obstacle: facts.NodeObstacle, part: facts.RequestPart) -> str:
     match obstacle:
         case facts.MissingNode(node_id):
             return f"needs the node {node_id}, which is not in the cluster. See ray.nodes()."
@@ -241,16 +286,16 @@ def _node_obstacle(obstacle: facts.NodeObstacle) -> str:
             nodes = _among("no node", is_narrowed)
             way_out = _choices(choices, "Leave accelerator_type out.")
             return f"needs a GPU of type {gpu_type}, and {nodes} has one. {way_out}"
-        case facts.MissingResource(need, is_narrowed, choices, meant_option):
+        case facts.MissingResource(need, is_narrowed, choices):
             if need.resource == "GPU":
                 way_out = (
                     "Restart with a GPU profile, such as %ray_init 1xA10 --simulate --restart."
                 )
-            elif meant_option:
-                way_out = f"Did you mean {meant_option}?"
             else:
                 way_out = _choices(choices, "Declare it in the profile.")
             return f"needs {_amount(need)}, and {_among('no node', is_narrowed)} has any. {way_out}"
+        case facts.MistakenResource():
+            return _mistaken_resource(part, obstacle)
         case facts.NodesTooSmall(need, largest, is_narrowed, can_span_nodes):
             way_out = "Ask for less, or restart with a larger profile."
             if can_span_nodes:
@@ -325,62 +370,3 @@ NESTED_IS_PARTIAL = "Ray lists only some of the nested tasks, so there may be mo
 def frozen_worker(holding: Holding) -> str:
     holder = name(facts.Subject(holding.holder.form, holding.holder.label))
     return f"The worker of {holder} is frozen (process {holding.pid}). Force it to stop."
-
-
-# Failed tasks
-
-_FAILURE_CAUSES: dict[facts.FailureEvent, str] = {
-    "actor_exited": "The actor exited",
-    "actor_killed": "The actor was killed or released",
-    "actor_died": "The actor died",
-    "out_of_memory": "Killed because the node ran out of memory",
-    "worker_died": "The worker process died",
-    "node_died": "The node died",
-}
-_FAILURE_HINTS: dict[facts.FailureEvent | facts.GpuProblem, str] = {
-    "constructor_raised": "Fix that, and create it again.",
-    # Ray doesn't restart an actor that was ended on purpose, so max_restarts would not help.
-    "actor_exited": "Create it again.",
-    "actor_killed": "Create it again.",
-    "actor_died": "Create it again, or give it max_restarts.",
-    "out_of_memory": "Run fewer at once: reserve with @ray.remote(memory=...), or raise num_cpus.",
-    "worker_died": "Its log has what it printed last.",
-    "memory_unreserved": "It reserved no GPU, so it shared one with other work. Add num_gpus=1.",
-    "memory_shared": "Tasks with a fraction of a GPU share its memory. Raise num_gpus.",
-    "memory_full": "The GPU's memory ran out. Use a smaller batch or model, or lower precision.",
-    "device_unreserved": "It uses CUDA but reserved no GPU. Add num_gpus=1 to @ray.remote.",
-    "device_simulated": (
-        "This cluster's GPUs are simulated: Ray schedules them, CUDA can't use them."
-    ),
-}
-
-
-def failure_cause(cause: facts.FailureCause) -> str:
-    exception = cause.exception or "The task raised an exception"
-    if cause.event == "raised":
-        return exception
-    if cause.event == "constructor_raised":
-        return f"The actor's constructor failed: {exception}"
-    if cause.event == "other":
-        return cause.error_type.replace("_", " ").capitalize()
-    return _FAILURE_CAUSES[cause.event]
-
-
-def crash(reason: str) -> tuple[str, str]:
-    """Returns the cause and the hint for a worker whose log has Python's report of a crash."""
-    return f"The worker process crashed: {reason}", "The fault is in native code that it called."
-
-
-def first_crashed(reason: str) -> str:
-    return f"The first of them crashed in native code: {reason}."
-
-
-NO_CRASH_REPORT = (
-    "The log reports no crash. Either the task's code ended the process, as os._exit does, or "
-    "something killed it, as the system does when memory runs out."
-)
-
-
-def failure_hint(problem: facts.FailureEvent | facts.GpuProblem) -> str:
-    """Returns what to try, or an empty string if there is no advice."""
-    return _FAILURE_HINTS.get(problem, "")

@@ -26,7 +26,7 @@ export const corePlugin: JupyterFrontEndPlugin<IRayLab> = {
       api,
       model,
       choices,
-      (cell, line) => void revealCell(app.commands, cell, line)
+      (cell, frame) => void revealCell(app.commands, cell, frame)
     );
     return { api, model, catalog, notebook, choices, actions };
   }

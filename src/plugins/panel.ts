@@ -7,7 +7,7 @@ import { rayIcon } from '../../ui/common/icons';
 import { ExpiryNotices } from '../expiry';
 import { insertCode } from '../notebooks';
 import { PanelWidget } from '../panel';
-import { openPastRun } from '../past-runs';
+import { openRunPage } from '../run-page';
 import { Commands, IRayLab } from '../tokens';
 
 const EXPIRY_CHECK_MS = 5000;
@@ -34,7 +34,7 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
       actions,
       runChecks: api.doctor,
       loadHistory: api.history,
-      openRun: run => openPastRun(shell, run, actions, model.now),
+      openRun: run => openRunPage(shell, run, { api, model, actions }),
       openDashboard: () => void commands.execute(Commands.openDashboard),
       insertMagic: () => void commands.execute(Commands.insertInit)
     });

@@ -109,31 +109,48 @@ refs = [parent.remote(), reader.read.remote("a"), stream.remote(2), alone.remote
     }
 
 
-def test_a_crash_keeps_its_prints(kernel):
+def test_each_way_to_die_has_its_cause_and_keeps_its_prints(kernel):
     cell = kernel.run("""
 import ctypes
 @ray.remote(num_cpus=8, max_retries=0)
-def leave():
-    print("before the exit")
-    os._exit(1)
-@ray.remote(num_cpus=8, max_retries=0)
-def crash():
-    print("before the crash")
-    ctypes.string_at(0)
+def die(how):
+    print("before the", how)
+    if how == "crash":
+        ctypes.string_at(0)
+    exec(how, {"os": os})
+    gate("never")
 ray.get(ray.remote(num_cpus=8)(lambda: print("an earlier task")).remote())
-refs = [leave.remote(), crash.remote()]
+ways = ["os._exit(7)", "crash", "os.abort()", "import sys; sys.exit(3)", "os._exit(7)"]
+refs = [die.remote(how) for how in [*ways, "os.kill(os.getpid(), 9)", "os.kill(os.getpid(), 15)"]]
 """)
-    cell.until_counts(finished=1, failed=2)
-    _, left, crashed = cell.detail("tasks")["tasks"]
-    for task, line in ((left, "before the exit"), (crashed, "before the crash")):
+    cell.until_counts(finished=1, failed=7)
+    _, left, crashed, *_ = cell.detail("tasks")["tasks"]
+    for task, line in ((left, "before the os._exit(7)"), (crashed, "before the crash")):
         log = log_of(cell, task, line)
         assert (log["out"], log["note"]) == (line, "")
     assert "Segmentation fault" in log["err"]
-    until(lambda: any("Segmentation fault" in group["cause"] for group in errors(cell)))
-    groups = {group["function"]: group for group in errors(cell)}
-    assert groups["crash"]["cause"] == "The worker process crashed: Segmentation fault"
-    assert (10, "ctypes.string_at(0)") in own_frames(groups["crash"])
-    assert "as os._exit does" in groups["leave"]["hint"]
+
+    def by_cause():
+        groups = {g["cause"].removeprefix("The worker process "): g for g in errors(cell)}
+        assert {
+            cause: [task["arguments"] for task in group["messages"][0]["tasks"]]
+            for cause, group in groups.items()
+        } == {
+            "exited with status 7": ["how='os._exit(7)'"] * 2,
+            "crashed: Segmentation fault": ["how='crash'"],
+            "crashed: Aborted": ["how='os.abort()'"],
+            "ended with sys.exit(3)": ["how='import sys; sys.exit(3)'"],
+            "was killed by SIGKILL": ["how='os.kill(os.getpid(), 9)'"],
+            "was killed by SIGTERM": ["how='os.kill(os.getpid(), 15)'"],
+        }
+        return groups
+
+    groups = until(by_cause)
+    assert (7, "ctypes.string_at(0)") in own_frames(groups["crashed: Segmentation fault"])
+    assert "memory" in groups["was killed by SIGKILL"]["hint"]
+    assert [g["cause"] for g in errors(cell, task_id=left["id"])] == [
+        "The worker process exited with status 7"
+    ]
 
 
 def test_logs_say_what_they_show(kernel, server):

@@ -27,6 +27,12 @@ def scale(lr):
     lr = lr * 10
     return lr
 ray.get(scale.remote(0.5))"""
+WAIT = """@ray.remote(num_gpus=1)
+def wait(config):
+    while True:
+        time.sleep(0.05)
+config = {"model": "resnet50", "epochs": 10, "batch_size": 32, "optimizer": "adam"}
+waiting = [wait.remote({**config, "lr": lr}) for lr in (0.1, 0.01)]"""
 SPIN = """def load():
     time.sleep(0.03)
 def step():
@@ -44,7 +50,8 @@ spinning = train.remote()"""
 def lab(browser, tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server"), env={"CUDA_VISIBLE_DEVICES": ""}) as server:
         lab = Lab(browser, server)
-        lab.open_new("debug.ipynb", define=DEFINE, init=INIT, parse=PARSE, pause=PAUSE, spin=SPIN)
+        cells = {"parse": PARSE, "pause": PAUSE, "wait": WAIT, "spin": SPIN}
+        lab.open_new("debug.ipynb", define=DEFINE, init=INIT, **cells)
         lab.run("define", "init")
         yield lab
         lab.screenshot("debugging-end")
@@ -67,7 +74,14 @@ def test_a_failed_row_leads_to_its_cells_line(lab):
     expect(traceback.get_by_text("_raylet.pyx").first).to_be_hidden()
     expect(strip.get_by_role("row", name="batch")).to_contain_text("shape=(32, 128) dtype=float32")
     lab.screenshot("debugging-error", strip)
-    traceback.get_by_role("button", name="cell [1], line 7").click()
+    link = traceback.get_by_role("button", name="cell [1], line 7")
+    lab.edit("define", DEFINE.replace('return row["price"]', "return row"))
+    link.click()
+    expect(lab.page.locator(".Toastify__toast")).to_contain_text("That line can't be found")
+    assert lab.page.evaluate("getSelection().toString()") == ""
+    lab.edit("define", f"# Two more\n# lines\n{DEFINE}")
+    lab.select("parse")
+    link.click()
     lab.page.wait_for_function("getSelection().toString().trim() === 'return row[\"price\"]'")
 
     lab.select("parse")
@@ -95,6 +109,30 @@ def test_stepping_through_a_paused_task(lab):
     strip.get_by_role("button", name="Continue").click()
     expect(lab.output("def scale")).to_contain_text("40")
     expect(strip).not_to_contain_text("paused")
+
+
+def test_a_live_runs_page_follows_it_to_its_end(lab):
+    lab.run("wait")
+    strip = lab.strip_of("def wait")
+    expect(strip).to_contain_text("1 running")
+    (live,) = until(
+        lambda: [r for r in lab.server.get("history")["runs"] if r["cell_id"] == "wait"]
+    )
+    lab.show_panel()
+    lab.panel.get_by_text("History").click()
+    lab.panel.get_by_role("region", name="Runs of wait").get_by_title("Open this run").click()
+    page = lab.page.locator(".raylab-RunPage")
+    expect(page).to_contain_text(re.compile(r"Started .* 1 running, 1 waiting"))
+    expect(page.get_by_role("row")).to_contain_text(
+        ["Task", "…, 'lr': 0.1)running", "0.01)waiting"]
+    )
+    lab.screenshot("history-live")
+    assert lab.server.request("POST", "cancel", json={"run": live["id"]}).ok
+    expect(page).to_contain_text(re.compile(r"Ran .* 2 cancelled"))
+    expect(page.get_by_role("row")).to_contain_text(["Task", "cancelled", "cancelled"])
+    lab.page.get_by_role("button", name="Delete this run").click()
+    expect(page).to_have_count(0)
+    lab.panel.get_by_text("History").click()
 
 
 def test_a_running_task_and_then_the_history_of_a_killed_server(lab):

@@ -118,6 +118,13 @@ class Lab:
             cell_id,
         )
 
+    def edit(self, cell_id, source):
+        self.page.evaluate(
+            """([id, source]) => jupyterapp.shell.currentWidget.content.widgets
+                .find(cell => cell.model.id === id).model.sharedModel.setSource(source)""",
+            [cell_id, source],
+        )
+
     def run(self, *cell_ids):
         for cell_id in cell_ids:
             self.select(cell_id)

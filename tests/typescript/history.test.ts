@@ -1,8 +1,10 @@
 import { expect, test } from 'vitest';
 
+import { distinctCalls } from '../../ui/details/calls';
 import { mergeStacks } from '../../ui/details/flame';
 import { dateInWords, savedLine } from '../../ui/history/wording';
-import type { Frame, Job, SavedRun } from '../../ui/records/wire';
+import { findLine } from '../../ui/records/lines';
+import type { Frame, Job, SavedRun, Task } from '../../ui/records/wire';
 import { cell, counts } from './records';
 
 const at = (day: number, hour: number, minute = 0) =>
@@ -56,4 +58,27 @@ test('a flame graph merges stacks that begin alike, the largest first', () => {
     [3, 4],
     [2, 3]
   ]);
+});
+
+test.each<[string, Partial<Frame>, string, number | null]>([
+  ['is where it was', {}, 'def f(x):\n    return x[0]', 2],
+  ['has moved down', {}, '# Two\n# more\ndef f(x):\n    return x[0]', 4],
+  ['was changed', {}, 'def f(x):\n    return x[1]', null],
+  ['was copied', {}, 'if x:\n    return x[0]\nreturn x[0]', null],
+  ['is the second of two', { equal_lines: [1, 2] }, '\nreturn x[0]\nreturn x[0]', 3],
+  ['was one of two', { equal_lines: [1, 2] }, 'return x[1]\nreturn x[0]', null],
+  ['has a secret', { source: 'f(token="***")' }, '\n\nf(token="abc")', 3],
+  ['has no known text', { source: '' }, 'x = 1\n', null]
+])("a traceback's line that %s", (_, some, code, expected) => {
+  const frame = { line: 2, source: 'return x[0]', equal_lines: [], ...some } as Frame;
+  expect(findLine(frame, code)).toBe(expected);
+});
+
+test('long calls show what tells them apart', () => {
+  const calls = (...texts: (string | null)[]) =>
+    distinctCalls(texts.map(text => ({ name: 'fit', arguments: text }) as Task));
+  const long = (lr: number) => `cfg=Cfg(model='resnet50', epochs=10, lr=${lr}), verbose=True`;
+  expect(calls(long(1), long(2), null)).toEqual(['fit(…, lr=1, …)', 'fit(…, lr=2, …)', 'fit']);
+  expect(calls(long(1), long(1))).toEqual([`fit(${long(1)})`, `fit(${long(1)})`]);
+  expect(calls('a=1, b=2', 'a=1, b=3')).toEqual(['fit(a=1, b=2)', 'fit(a=1, b=3)']);
 });

@@ -77,7 +77,12 @@ def test_requests_that_can_never_start(kernel, server):
 
     panel = server.socket("raylab/api/events")
     assert json.loads(panel.recv())["type"] == "snapshot"
-    refusal("echo.options(resources={'gpu': 1}).remote()", "Did you mean num_gpus?")
+    for name, options in (
+        ("num_gpus", "num_gpus=1"),
+        ("h100", 'num_gpus=1, accelerator_type="H100"'),
+    ):
+        refusal(f"echo.options(resources={{{name!r}: 1}}).remote()", f"set `{options}`.")
+    assert kernel.value(f"ray.get(echo.options({options}).remote(5))") == 5
     refusal("echo.options(accelerator_type='H10').remote()", 'Did you mean "H100"?')
     refusal("echo.options(label_selector={'zone': 'x'}).remote()", "labelled zone=x")
     refusal("Model.options(num_gpus=9).remote()", "needs 9 GPUs on one node")

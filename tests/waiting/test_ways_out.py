@@ -8,6 +8,7 @@ from raylab_ext.records.wire import Counts
 from raylab_ext.records.work import Demand, GroupReport, Holding, Node, PartReport
 from raylab_ext.waiting import wording
 from raylab_ext.waiting.diagnosis import ClusterSnapshot, Diagnosis
+from raylab_ext.waiting.feasibility import why_group_impossible
 from raylab_ext.waiting.holders import make_holder
 
 
@@ -56,6 +57,35 @@ def node_with(gpus, *holders):
 )
 def test_following_the_advice_frees_enough(gpus, holders, need, way_out):
     assert message(Demand(resources={"GPU": need}), node_with(gpus, *holders)).endswith(way_out)
+
+
+def test_work_behind_another_cells_tasks_is_told_that_its_turn_comes():
+    text = message(Demand(resources={"GPU": 1}), node_with(2, ("f", 1, 0), ("g", 1, 1)))
+    assert text.endswith("It starts by itself in its turn, as running tasks end.")
+
+
+@pytest.mark.parametrize(
+    ("need", "as_options", "as_bundle"),
+    [
+        ({"num_gpus": 0.5}, "`num_gpus=0.5`.", '`"GPU": 0.5`.'),
+        ({"cpus": 2}, "`num_cpus=2`.", '`"CPU": 2`.'),
+        (
+            {"a10g": 2},
+            '`num_gpus=2, accelerator_type="A10G"`.',
+            '`"GPU": 2, "accelerator_type:A10G": 0.001`.',
+        ),
+        ({"GPU": 1, "A10G": 1}, '`accelerator_type="A10G"`.', '`"accelerator_type:A10G": 0.001`.'),
+        (
+            {"H100": 1},
+            'of type A10G. Take "H100" out of its resources, and set `num_gpus=1`.',
+            '`"GPU": 1`.',
+        ),
+    ],
+)
+def test_a_custom_resource_that_stands_for_an_option(need, as_options, as_bundle):
+    nodes = [Node(id="n", total={"CPU": 2, "GPU": 2, "accelerator_type:A10G": 1})]
+    assert message(Demand(resources=need), ClusterSnapshot(nodes)).endswith(as_options)
+    assert wording.impossible(why_group_impossible([need], "PACK", nodes)).endswith(as_bundle)
 
 
 @pytest.mark.parametrize(("ancestors", "is_deadlock"), [(["0", "1"], True), (["0"], False)])

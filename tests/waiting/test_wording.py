@@ -42,7 +42,7 @@ def full_node(*subjects, resources=GPU, **fields):
 
 def held_by(snapshot):
     ((_, _, message),) = lines([tasks("f", resources=GPU)], snapshot)
-    return message.removeprefix("Waiting for a GPU, held by ").partition(". Let that end")[0]
+    return message.removeprefix("Waiting for a GPU, held by ").partition(". ")[0]
 
 
 @pytest.mark.parametrize(

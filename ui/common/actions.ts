@@ -1,7 +1,7 @@
 // What the views can ask the application to do.
 
 import type { HolderGroup } from '../records/facts';
-import type { Cell, CellRef, Job, SavedRun } from '../records/wire';
+import type { Cell, CellRef, Frame, Job, SavedRun } from '../records/wire';
 import type { DetailSource } from './detail-source';
 
 export interface CellActions {
@@ -12,8 +12,8 @@ export interface CellActions {
   release(clusterId: string, holders: HolderGroup): void;
   addNode(clusterId: string): void;
   deleteApplication(clusterId: string, name: string): void;
-  /** Go to a cell and, if one is given, to a line of it. */
-  reveal(cell: CellRef, line?: number): void;
+  /** Go to a cell and, if one is given, select a frame's line in it. */
+  reveal(cell: CellRef, frame?: Frame): void;
   readPrompt(kernelId: string, pauseId: string): Promise<string>;
   enterCommand(kernelId: string, pauseId: string, command: string): void;
   detailSource(clusterId: string, runId: string): DetailSource;
@@ -21,8 +21,6 @@ export interface CellActions {
 
 export interface HistoryActions {
   deleteRun(run: SavedRun): void;
-  /** Calls back once the run has left the history. Returns what stops the watching. */
-  whenDeleted(run: SavedRun, callback: () => void): () => void;
   deleteHistory(): void;
 }
 

@@ -14,7 +14,7 @@ export function Place(props: { frame: Frame; actions: CellActions }): React.JSX.
     return <span title={frame.file}>{framePlace(frame)}</span>;
   }
   return (
-    <LinkButton title="Go to this line" onClick={() => actions.reveal(cell, frame.line)}>
+    <LinkButton title="Go to this line" onClick={() => actions.reveal(cell, frame)}>
       {framePlace(frame)}
     </LinkButton>
   );

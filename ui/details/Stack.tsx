@@ -96,7 +96,7 @@ function Calls(props: {
       {nodes
         .filter(({ count }) => count / total >= SMALLEST_SHARE)
         .map(({ frame, count, children }, index) => {
-          const { cell, line, source } = frame;
+          const { cell, source } = frame;
           const text = `${frame.function} · ${framePlace(frame)} · ${Math.round((100 * count) / total)} %`;
           return (
             <div key={index} style={{ width: `${(100 * count) / whole}%` }}>
@@ -105,7 +105,7 @@ function Calls(props: {
                 className={`raylab-Clipped ${cell ? 'raylab-mod-own' : ''}`}
                 title={source ? `${text}\n${source}` : text}
                 aria-disabled={!cell?.cell_id}
-                onClick={() => cell?.cell_id && actions.reveal(cell, line)}
+                onClick={() => cell?.cell_id && actions.reveal(cell, frame)}
               >
                 {text}
               </button>

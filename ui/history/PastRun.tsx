@@ -4,26 +4,31 @@ import type { CellActions } from '../common/actions';
 import { Phrases, Toggle } from '../common/parts';
 import { useRun } from '../common/run';
 import { Details } from '../details/Details';
-import type { SavedRun } from '../records/wire';
+import { countStates, isWorking } from '../records/facts';
+import type { Cell, SavedRun } from '../records/wire';
 import { AdviceLines, ErrorsLink, RunBody } from '../strip/RunBody';
 import { savedLine, savedTitle } from './wording';
 
 interface Props {
   saved: SavedRun;
+  /** The run's present record, if it goes on under this server. */
+  live?: Cell;
   actions: CellActions;
   clock: () => number;
   startsOpen?: boolean;
 }
 
 /** A run from the history: one dated line, which opens to the tabs that it had. */
-export function PastRun({ saved, actions, clock, startsOpen = false }: Props): React.JSX.Element {
+export function PastRun(props: Props): React.JSX.Element {
+  const { live, actions, clock, startsOpen = false } = props;
+  const saved = live ? withPresent(props.saved, live, clock()) : props.saved;
   const [isOpen, setIsOpen] = React.useState(startsOpen);
   const run = useRun({
     cell: saved,
     actions,
     clock,
     isStale: false,
-    isSaved: true,
+    isSaved: !live,
     isOpen,
     setIsOpen
   });
@@ -66,4 +71,10 @@ export function PastRun({ saved, actions, clock, startsOpen = false }: Props): R
       )}
     </div>
   );
+}
+
+/** A cell's record also covers its earlier runs, each of which is saved by itself. */
+function withPresent(saved: SavedRun, live: Cell, now: number): SavedRun {
+  const alone = { earlier_runs: [], earlier: countStates([]), cancellable: isWorking(live) };
+  return { ...saved, ...live, ...alone, saved_at: now };
 }

@@ -21,6 +21,7 @@ import {
   hasProcesses,
   isUnfinished,
   mainWorkload,
+  needsUser,
   unfinished
 } from '../records/facts';
 import { number } from '../records/format';
@@ -130,12 +131,12 @@ function Notebook({ cells, clusters, actions }: Omit<Props, 'clock'>): React.JSX
 
 function CellEntry({ cell, actions }: { cell: Cell; actions: CellActions }): React.JSX.Element {
   const runs = [cell, ...cell.earlier_runs];
-  const infeasible = runs.flatMap(run => run.waiting).find(({ reason }) => reason === 'infeasible');
+  const stuck = runs.flatMap(run => run.waiting).find(needsUser);
   const silent = [...cell.ranks, ...cell.workloads.flatMap(({ parts }) => parts)].find(
     ({ mark }) => mark === 'silent'
   );
   const blocked = cell.workloads.find(w => w.kind === 'data' && isUnfinished(w) && w.note);
-  const warning = infeasible?.message ?? silent?.note ?? blocked?.note;
+  const warning = stuck?.message ?? silent?.note ?? blocked?.note;
   const name =
     (cell.execution_count === null ? '' : `[${cell.execution_count}] `) + cellTitle(cell);
   return (

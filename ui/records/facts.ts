@@ -10,6 +10,7 @@ import type {
   Profile,
   Progress,
   SavedRun,
+  Waiting,
   Workload
 } from './wire';
 
@@ -93,6 +94,11 @@ export function isAdvancing(workload: Workload): boolean {
 
 export function hasFailure({ state, parts }: Workload): boolean {
   return state === 'failed' || parts.some(part => part.state === 'failed');
+}
+
+/** Whether work waits for something that won't come by itself. */
+export function needsUser({ reason }: Waiting): boolean {
+  return reason === 'infeasible' || reason === 'no_worker';
 }
 
 export function hasTasks(cell: Cell): boolean {

@@ -549,7 +549,15 @@ export interface FunctionProgress {
  * Work that waits for one reason.
  */
 export interface Waiting {
-  reason: 'busy' | 'infeasible' | 'dependency' | 'actor' | 'starting' | 'scaling' | 'unknown';
+  reason:
+    | 'busy'
+    | 'infeasible'
+    | 'dependency'
+    | 'actor'
+    | 'starting'
+    | 'no_worker'
+    | 'scaling'
+    | 'unknown';
   /**
    * Tasks and calls; 0 if what waits is an actor, a placement group or a nested task.
    */
@@ -702,6 +710,10 @@ export interface Frame {
    * That line's text, if it is known.
    */
   source: string;
+  /**
+   * If several of the cell's lines had that text, their numbers, including `line`.
+   */
+  equal_lines: number[];
   /**
    * The cell that has the code.
    */

@@ -9,7 +9,7 @@ import {
   useLimit
 } from '../common/parts';
 import type { Run } from '../common/run';
-import { groupHolders, mainWorkload, originKey } from '../records/facts';
+import { groupHolders, mainWorkload, needsUser, originKey } from '../records/facts';
 import type { CellRef, Waiting } from '../records/wire';
 import { cellTitle } from '../records/wording';
 
@@ -34,7 +34,7 @@ export function Reasons({ run }: { run: Run }): React.JSX.Element {
 
 function Reason({ waiting, run }: { waiting: Waiting; run: Run }): React.JSX.Element {
   const { cell, actions } = run;
-  const isInfeasible = waiting.reason === 'infeasible';
+  const isWarning = needsUser(waiting);
   const otherCells = new Map<string, CellRef>();
   for (const holder of waiting.holders) {
     if (holder.cell?.kernel_id && originKey(holder.cell) !== originKey(cell)) {
@@ -49,9 +49,9 @@ function Reason({ waiting, run }: { waiting: Waiting; run: Run }): React.JSX.Ele
   );
   return (
     <p
-      className={`raylab-Reason ${isInfeasible ? 'raylab-Callout raylab-mod-warn' : ''}`}
+      className={`raylab-Reason ${isWarning ? 'raylab-Callout raylab-mod-warn' : ''}`}
       data-reason={waiting.reason}
-      role={isInfeasible ? 'alert' : undefined}
+      role={isWarning ? 'alert' : undefined}
     >
       <span>
         {needsName && `${waiting.name}: `}

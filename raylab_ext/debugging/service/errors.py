@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import click
-from cachetools import LRUCache
 
 from ...clusters.dashboard import Row
 from ...clusters.provider import Provider
 from ...failures.causes import Failure
 from ...failures.groups import ErrorGroups
-from ...failures.tracebacks import parse_crash, parse_traceback
+from ...failures.tracebacks import parse_traceback
 from ...link.messages import GetCaptures, ListErrors
 from ...records.errors import RayLabError
 from ...records.wire import ErrorGroup, Workload
@@ -24,20 +23,17 @@ from ...records.work import (
 from ...tasks.service.job_tasks import failure_of
 from ...tasks.service.other_tasks import add_arguments, listed_tasks
 from ...tasks.service.scope import Scope
-from ...waiting import wording
-from .logs import read_log
+from .deaths import Deaths
 from .stacks import link_to_cells
 
 _MAX_CAUSES = 50
-_DEATHS = {Failure(kind, "").cause for kind in ("WORKER_DIED", "ACTOR_DIED")}
-_CRASH_LINES = 300
 
 
 class Errors:
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._dashboard = provider.dashboard
-        self._last_words = LRUCache[str, str](_MAX_CAUSES)
+        self._deaths = Deaths(provider.dashboard)
 
     async def of_run(
         self, scope: Scope, applications: Sequence[Workload], *, asks_ray: bool = True
@@ -133,24 +129,7 @@ class Errors:
                 group.traceback = click.unstyle(capture.traceback).strip()
                 group.variables, group.variables_of = capture.variables, capture.function
             group.frames = parse_traceback(group.traceback)
-            if asks_ray and group.cause in _DEATHS and group.task_id:
-                with suppress(RayLabError):
-                    await self._explain_death(group)
+        if asks_ray:
+            groups = [part for group in groups for part in await self._deaths.split(group)]
         await link_to_cells(scope, [frame for group in groups for frame in group.frames])
         return groups
-
-    async def _explain_death(self, group: ErrorGroup) -> None:
-        """Ray knows only that a worker has gone. Python writes the reason to its log."""
-        if group.task_id not in self._last_words:
-            log = await read_log(self._dashboard, group.task_id, lines=_CRASH_LINES)
-            if not log.downloads:
-                return  # Ray has yet to list the death.
-            self._last_words[group.task_id] = log.err
-        if crash := parse_crash(self._last_words[group.task_id]):
-            reason, group.frames = crash
-            cause, group.hint = wording.crash(reason)
-            # Only the first task's log was read, and the others may have died in another way.
-            group.cause = cause if group.count == 1 else group.cause
-            group.hint = group.hint if group.count == 1 else wording.first_crashed(reason)
-        elif group.cause == Failure("WORKER_DIED", "").cause:
-            group.hint = wording.NO_CRASH_REPORT

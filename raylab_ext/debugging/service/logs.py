@@ -57,12 +57,12 @@ def _both(**query: Any) -> Queries:
 
 
 async def _worker_files(dashboard: Dashboard, row: Row) -> Queries:
-    query = {"node_id": row["node_id"], "glob": f"worker-{row['worker_id']}*"}
-    found = (await dashboard.json("/api/v0/logs", params=query))["data"]["result"]
+    names = await dashboard.log_names(row["node_id"], f"worker-{row['worker_id']}*")
     return {
-        suffix: {"node_id": row["node_id"], "filename": names[0]}
+        suffix: {"node_id": row["node_id"], "filename": name}
         for suffix in _SUFFIXES
-        if (names := found.get(f"worker_{suffix}"))
+        for name in names
+        if name.endswith(suffix)
     }
 
 

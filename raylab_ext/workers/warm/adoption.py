@@ -27,8 +27,8 @@ def copy_process_settings(launcher: int) -> None:
     status = dict(
         line.split(":", 1) for line in Path(f"/proc/{launcher}/status").read_text().splitlines()
     )
-    if signal.SIGCHLD not in _signals(status["SigIgn"]):
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    is_ignored = signal.SIGCHLD in _signals(status["SigIgn"])
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, _signals(status["SigBlk"]))
 
 

@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 from ...probe import observer
+from ..exits import reap_children
 from ..generations import is_top_of_package
 from ..launcher import DIRECTORY_VARIABLE
 from . import adoption, channel, client, older_ray, safety
@@ -59,6 +60,7 @@ class ForkServer:
         self._hidden = HiddenModules(self._imports, pools)
         gc.freeze()  # Collecting would copy the pages that the workers share.
         channel.send(self._control, report)
+        reap_children()
 
     def serve(self) -> Callable[[], object]:
         """Returns only in a new worker, with what that is to run."""

@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..exits import reap_children
 from ..launcher import DIRECTORY_VARIABLE, START, worker_environ
 from . import channel
 from .client import SILENCE_TIMEOUT, SOCKET_FILE, WAIT
@@ -181,11 +182,10 @@ def _cgroup(pid: int) -> str:
 
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    # Workers outlive the server that forked them. This process then becomes their parent, and
-    # leaves no zombie that Ray would take for a live worker.
+    # Workers outlive the server that forked them. This process then becomes their parent.
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    reap_children()
     listener, supervisor = socket.socket(fileno=int(sys.argv[1])), Supervisor()
     supervisor.prepare()
     while True:

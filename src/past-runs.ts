@@ -1,19 +1,8 @@
-import type { JupyterFrontEnd } from '@jupyterlab/application';
-import { MainAreaWidget } from '@jupyterlab/apputils';
 import { NotebookActions, type NotebookPanel } from '@jupyterlab/notebook';
-import { ReactWidget } from '@jupyterlab/ui-components';
 import { Throttler } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
-import type { Widget } from '@lumino/widgets';
-import * as React from 'react';
 
-import type { CellActions, HistoryActions } from '../ui/common/actions';
-import { rayIcon } from '../ui/common/icons';
-import { SmallButton } from '../ui/common/parts';
-import { PastRun } from '../ui/history/PastRun';
-import { dateInWords } from '../ui/history/wording';
 import type { SavedRun } from '../ui/records/wire';
-import { cellName } from '../ui/records/wording';
 import type { Api } from './api';
 import type { RayModel } from './model';
 
@@ -72,35 +61,4 @@ export class PastRuns {
   private _requests = 0;
   private readonly _loader = new Throttler(() => this._load(), { limit: 1000, edge: 'trailing' });
   private readonly _executedAt = new Map<string, number>();
-}
-
-/** Shows a saved run in the main area, since its tabs need more room than the panel has. */
-export function openPastRun(
-  shell: JupyterFrontEnd.IShell,
-  saved: SavedRun,
-  actions: CellActions & HistoryActions,
-  clock: () => number
-): void {
-  const id = `raylab-run-${saved.id}`;
-  if (![...shell.widgets('main')].some(widget => widget.id === id)) {
-    const onDelete = () => {
-      actions.deleteRun(saved);
-      widget.dispose();
-    };
-    const widget: Widget = new MainAreaWidget({
-      content: ReactWidget.create(
-        <div className="raylab-RunPage">
-          <PastRun saved={saved} actions={actions} clock={clock} startsOpen />
-          <SmallButton onClick={onDelete}>Delete this run</SmallButton>
-        </div>
-      )
-    });
-    const stopWatching = actions.whenDeleted(saved, () => widget.dispose());
-    widget.disposed.connect(stopWatching);
-    widget.id = id;
-    widget.title.icon = rayIcon;
-    widget.title.label = `${cellName(saved) || 'Job'}, ${dateInWords(saved.started_at, clock())}`;
-    shell.add(widget, 'main');
-  }
-  shell.activateById(id);
 }

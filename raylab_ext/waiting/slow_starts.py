@@ -1,0 +1,46 @@
+"""Notice work that has had its resources for seconds, and still has no worker."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from .facts import SlowStart, WorkersFail
+
+_SUSPECT_AFTER = 4
+_SLOW_AFTER = 10
+_FORGOTTEN_AFTER = 7
+"""Work that nobody has asked about for this many seconds is no longer starting."""
+
+
+@dataclass
+class _Start:
+    since: float
+    started: int
+    asked_at: float
+
+
+class SlowStarts:
+    """Each diagnosis asks about the work that is starting, and the service then finds the cause."""
+
+    def __init__(self) -> None:
+        self.cause: WorkersFail | SlowStart = SlowStart()
+        self._starts: dict[Hashable, _Start] = {}
+
+    def explain(self, work: Hashable, started: int, now: float) -> WorkersFail | SlowStart | None:
+        """Returns None while a start is ordinary. `started` counts the work's tasks that have."""
+        start = self._starts.get(work)
+        if not start or started > start.started:
+            start = self._starts[work] = _Start(now, started, now)
+        start.asked_at = now
+        patience = _SUSPECT_AFTER if isinstance(self.cause, WorkersFail) else _SLOW_AFTER
+        return self.cause if now - start.since >= patience else None
+
+    def needs_cause(self, now: float) -> bool:
+        self._starts = {
+            work: start
+            for work, start in self._starts.items()
+            if now - start.asked_at < _FORGOTTEN_AFTER
+        }
+        if any(now - start.since >= _SUSPECT_AFTER for start in self._starts.values()):
+            return True
+        self.cause = SlowStart()
+        return False
