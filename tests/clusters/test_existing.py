@@ -1,7 +1,9 @@
 """A cluster that someone else runs, from a machine that has none of its nodes."""
 
 import platform
+from contextlib import suppress
 
+import psutil
 import pytest
 import ray
 import trustme
@@ -280,6 +282,7 @@ def test_a_client_that_waits_is_told_the_cause_and_moving_ends_nothing_else(serv
     profile = {"address": f"ray://{HOST}", "token_file": str(outside.token_file)}
     with server.kernel("mover.ipynb") as mover, server.kernel("local.ipynb") as local:
         work = local.run("%ray_init cpu\nimport ray; held = ray.remote(type('A', (), {})).remote()")
+        earlier = outside.client_processes()
         mover.run(f"""
 import ray, raylab_ext
 from concurrent.futures import ThreadPoolExecutor
@@ -290,11 +293,16 @@ group = ray.util.placement_group([{{"GPU": 9}}])
 ways = (ray.get, lambda ref: ray.wait([ref]), lambda ref: ref.future().result())
 waiting = [ThreadPoolExecutor().submit(way, never) for way in ways]
 """).until_counts(waiting=1)
+        waiting = outside.client_processes() - earlier
         assert mover.value("group.id.hex() in str(read_placement_groups())")
         assert "add --restart" in mover.fail("%ray_init cpu")
         mover.run("%ray_init cpu --restart")
         causes = mover.value("[str(call.exception(60)).splitlines()[0] for call in waiting]")
         assert causes == ["The kernel attached anew."] * 3
+        # Ray's process for a client that left during `ray.wait` would use a whole core for ever.
+        for process in waiting:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
         mover.run(f"raylab_ext.ray_init({profile!r}, restart=True)\n%ray_shutdown --cluster")
         assert "Nothing was stopped" in mover.run("%ray_shutdown --cluster").printed

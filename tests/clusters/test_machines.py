@@ -110,11 +110,15 @@ def packets_without_route():
 
 
 @needs_namespace
-def test_it_listens_on_loopback_and_contacts_nothing(new_server):
-    server = new_server()
+def test_it_copes_with_a_small_dev_shm_listens_on_loopback_and_contacts_nothing(new_server):
+    mount = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
+    server = new_server(wrapper=["unshare", "--mount", "sh", "-c", mount, "sh"])
     with server.kernel() as kernel:
         before = packets_without_route()
-        kernel.run("%ray_init 2x1xT4 --simulate\nimport ray")
+        shown = kernel.run("%ray_init 2x1xT4 --simulate").displays()[-1]
+        assert "/dev/shm has only 64 MB free, so objects live in /" in shown
+        assert "--shm-size" in shown
+        assert kernel.value("import ray; len(ray.get(ray.put(bytes(200_000_000))))") == 200_000_000
         kernel.run("ray.get(ray.remote(num_gpus=1)(lambda: 1).remote())")
         run_job(server)
         driver = psutil.Process(kernel.value("import os; os.getpid()"))
@@ -128,17 +132,6 @@ def test_it_listens_on_loopback_and_contacts_nothing(new_server):
     with pytest.raises(OSError, match="unreachable"):
         socket.create_connection(("192.0.2.3", 9), 1)
     assert packets_without_route() > before
-
-
-@needs_namespace
-def test_a_small_dev_shm(new_server):
-    mount = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
-    server = new_server(wrapper=["unshare", "--mount", "sh", "-c", mount, "sh"])
-    with server.kernel() as kernel:
-        shown = kernel.run("%ray_init").displays()[-1]
-        assert "/dev/shm has only 64 MB free, so objects live in /" in shown
-        assert "--shm-size" in shown
-        assert kernel.value("import ray; len(ray.get(ray.put(bytes(200_000_000))))") == 200_000_000
 
 
 def test_attached_gpus(new_server, driver):
@@ -194,7 +187,7 @@ def test_gpu_readings_and_processes(new_server, driver):
             "ref = ray.remote(num_gpus=2, name='train')(lambda: time.sleep(600)).remote()"
         )
         cell.until_counts(running=1)
-        (task,) = cell.detail("tasks")["tasks"]
+        (task,) = until(lambda: [task for task in cell.detail("tasks")["tasks"] if task["pid"]])
         driver.install(f"NVIDIA A10;23028;0;{task['pid']}", f"{mute}{os.getpid()}")
 
         def gpus():

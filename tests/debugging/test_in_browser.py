@@ -149,12 +149,13 @@ def test_a_running_task_and_then_the_history_of_a_killed_server(lab):
     lab.screenshot("debugging-flame", strip)
     strip.get_by_role("tab", name="Logs").click()
     log = strip.get_by_label("Standard output")
+    expect(log).to_contain_text("step 100")  # By now the log is longer than its box.
     expect(log).not_to_have_text(log.inner_text())
     assert log.evaluate("log => log.scrollTop === 0 && log.scrollHeight > log.clientHeight")
 
     server = lab.server
     store = Store(server.directory / "jupyter_data_dir" / "raylab" / "history.sqlite")
-    (row,) = store.list(Query(cell_id="spin"), 0)
+    (row,) = until(lambda: store.list(Query(cell_id="spin"), 0))
     until(lambda: "step 1" in (store.get(row.id)[1] or ""))
     lab.page.evaluate("jupyterapp.commands.execute('docmanager:save').then(() => {})")
     assert "Ran " not in (server.root / "debug.ipynb").read_text()

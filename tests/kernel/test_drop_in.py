@@ -6,9 +6,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 from tests.support.environments import borrowing_environment
 from tests.support.server import own_environment
@@ -178,26 +176,6 @@ print(os.environ["RAY_AUTH_TOKEN_PATH"])
     assert "No RayLab panel is attached" in done.stderr
     assert "Traceback" not in done.stderr
     until(lambda: not Path(lines[-1]).parents[1].exists())
-
-
-@pytest.mark.slow
-def test_a_notebook_without_a_browser(tmp_path, monkeypatch):
-    for name, value in own_environment(tmp_path).items():
-        monkeypatch.setenv(name, value)
-    sources = [
-        "%ray_init cpu",
-        "import ray, time\nref = ray.remote(lambda: time.sleep(1) or print('a task')).remote()",
-        "ray.get(ref); time.sleep(2)",
-        "%ray_status",
-    ]
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(s) for s in sources])
-    NotebookClient(notebook, kernel_name="python3").execute()
-    outputs = [cell.outputs for cell in notebook.cells]
-    assert len(outputs[0]) == 1
-    assert "No RayLab panel is attached" in outputs[0][0].data["text/plain"]
-    assert "a task" in outputs[2][0].text
-    assert "<lambda> 1 of 1" in outputs[3][0].data["text/plain"]
-    assert "&lt;lambda&gt; 1 of 1" in outputs[3][0].data["text/html"]
 
 
 def test_importing_the_package_is_light():

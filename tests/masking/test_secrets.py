@@ -6,18 +6,13 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from tests.support.kernel import LISTEN
 from tests.support.namespaces import needs_namespace
 from tests.support.outside import HOST, OutsideCluster
 from tests.support.secrets import CALL, DEFINE, JOB, SECRET, stored_bytes, write_key
 from tests.support.server import own_environment
 from tests.support.waiting import until
 
-# nbclient drops what arrives between two cells, so the cell waits for its task's line.
-LISTEN = """import sys, time
-written, write = [], sys.stdout.write
-sys.stdout.write = lambda text: (write(text), written.append(text))[0]
-"""
-WAIT = 'while "sending" not in "".join(written): time.sleep(0.05)'
 LOOK = """
 import os, ray
 @ray.remote(num_cpus=0)
@@ -33,7 +28,12 @@ class Looker:
 @pytest.mark.slow
 def test_a_saved_notebook_has_no_secret_and_no_argument(tmp_path):
     write_key(tmp_path)
-    sources = [DEFINE, LISTEN + CALL + WAIT, JOB, "%ray_status\n%ray_history"]
+    sources = [
+        DEFINE,
+        LISTEN + CALL + 'wait_for_output("sending")',
+        JOB,
+        "%ray_status\n%ray_history",
+    ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     environ = {**own_environment(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
     NotebookClient(notebook).execute(cwd=tmp_path, env=environ)

@@ -9,6 +9,7 @@ import pytest
 from nbclient import NotebookClient
 
 from raylab_ext.history.store import Query, Store
+from tests.support.kernel import LISTEN
 from tests.support.server import own_environment
 from tests.support.waiting import until
 
@@ -20,29 +21,40 @@ def parse(path):
         time.sleep(0.05)
     return 1 / path
 """
+SAY = """ray.get(ray.remote(lambda: print("a task")).remote())
+wait_for_output("a task")"""
 
 
 @pytest.mark.slow
 def test_papermill_keeps_the_final_state_and_a_failure_that_nobody_read(tmp_path):
     sources = [
+        "%ray_init 1xA10 --simulate",
         DEFINE,
         "refs = [parse.remote(n) for n in range(3)]",
         "open('go', 'w').close(); _ = ray.wait(refs, num_returns=3)",
         "assert raylab.ray_status().cells[-1].counts.failed == 1\n%ray_debug on",
+        LISTEN + SAY,
+        "%ray_status",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     environ = {**own_environment(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
     NotebookClient(notebook, allow_errors=True).execute(cwd=tmp_path, env=environ)
-    _, (summary,), printed, (refusal,) = (cell.outputs for cell in notebook.cells)
+    (started,), _, (summary,), printed, (refusal,), said, (status,) = (
+        cell.outputs for cell in notebook.cells
+    )
+    assert "No RayLab panel is attached" in started.data["text/plain"]
+    assert "a task" in "".join(output.get("text", "") for output in said)
+    assert "<lambda> 1 of 1" in status.data["text/plain"]
+    assert "&lt;lambda&gt; 1 of 1" in status.data["text/html"]
     assert summary.data["text/plain"].startswith("parse: 2 finished, 1 failed · ")
     assert "As of" not in summary.data["text/plain"]
     assert [output.text for output in printed] == [
         "[RayLab] The 1st call of parse failed: ZeroDivisionError: division by zero\n"
-        "  cell [1], line 7: return 1 / path\n"
+        "  cell [2], line 7: return 1 / path\n"
     ]
     assert "RAY_DEBUG_POST_MORTEM" in refusal.evalue
     store = Store(tmp_path / "jupyter_data_dir" / "raylab" / "history.sqlite")
-    (row,) = store.list(Query(), 0)
+    _, row = store.list(Query(), 0)
     assert "ZeroDivisionError" in json.loads(store.get(row.id)[1])["errors"][0]["cause"]
 
 
@@ -56,7 +68,7 @@ def test_a_summary_gives_the_reason_and_a_script_is_told_despite_an_open_panel(s
         until(lambda: reason in (second.summary or "") and reason in second.printed)
         (server.root / "go").touch()
         assert second.wait().summary.startswith("parse: 1 finished")
-        assert first.summary.startswith("parse: 1 finished")
+        until(lambda: first.summary.startswith("parse: 1 finished"))
 
         panel = server.socket("raylab/api/events")
         panel.recv()
@@ -79,4 +91,8 @@ def test_a_summary_gives_the_reason_and_a_script_is_told_despite_an_open_panel(s
         "1 failed, 1 cancelled",
     ):
         assert words in ran.stderr
-    assert server.get("history", path="script.py")["runs"][0]["state"] == "failed"
+    until(
+        lambda: (
+            [r["state"] for r in server.get("history", path="script.py")["runs"]][:1] == ["failed"]
+        )
+    )

@@ -143,13 +143,16 @@ def test_contract(kernel, name):
 def test_submissions_and_prints_pass_through_our_wrappers(kernel):
     cell = kernel.run("""
 actor, group = Actor.remote(), ray.util.placement_group([{"panel": 1}])
-refs = [actor.ping.remote(), ray.remote(lambda: time.sleep(1) or print("said")).remote()]
+@ray.remote
+def say():
+    while not os.path.exists("say"):
+        time.sleep(0.02)
+    print("said")
+refs = [actor.ping.remote(), say.remote()]
 """)
-    kernel.run("ray.get(refs)")
-    assert [holder["kind"] for holder in cell.until_counts(finished=2)["held"]] == [
-        "actor",
-        "placement_group",
-    ]
+    kernel.run("open('say', 'w').close(); ray.get(refs)")
+    cell.until_counts(finished=2)
+    until(lambda: [holder["kind"] for holder in cell.shown["held"]] == ["actor", "placement_group"])
     until(lambda: "said" in cell.printed)
 
 

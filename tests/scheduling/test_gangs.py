@@ -145,16 +145,17 @@ class Shard:
 """)
     creation = kernel.run("group = Shard.remote(10)")
     push = kernel.run(
-        "group.push.remote(ray.remote(num_cpus=0)(lambda: time.sleep(1) or 'a').remote())"
+        "group.push.remote(ray.remote(num_cpus=0)(lambda: gate('pushed') or 'a').remote())"
     )
-    assert kernel.value("ray.get(group.push.remote('b'))") == [[n, "a", "b"] for n in (10, 11, 12)]
+    second = "ref = group.push.remote('b'); Path('pushed').touch(); ray.get(ref)"
+    assert kernel.value(second) == [[n, "a", "b"] for n in (10, 11, 12)]
     until(lambda: str(kernel.drain() or kernel.messages).count("pushed a") == 3)
     assert push.printed.count("pushed a") == push.printed.count("(Shard.push rank=") == 3
     assert "KeyError" in kernel.fail("ray.get(group.fail.remote({0, 1, 2}))")
     assert kernel.value("ray.get(group.push.remote('c'))")[2] == [12, "a", "b", "c"]
     blocked = kernel.run("ref = ray.remote(num_gpus=1)(lambda: 1).remote()")
     blocked.until_waiting("busy", "held by the actor group Shard from cell")
-    assert [holder["name"] for holder in creation.shown["held"]] == ["actor group Shard"]
+    until(lambda: [holder["name"] for holder in creation.shown["held"]] == ["actor group Shard"])
 
     assert "rank 2 of 3" in kernel.fail("ray.get(group.fail.remote({2}))")
     assert kernel.value("ray.get(ref)") == 1

@@ -96,7 +96,7 @@ ref = train.remote()
 
     until(lambda: [rank["done"] for rank in cell.shown["ranks"]] == [4, 5, 6])
     until(lambda: "ranks 0 and 1 wait for it" in cell.shown["ranks"][2]["note"])
-    assert marks() == [None, None, "silent"]
+    until(lambda: marks() == [None, None, "silent"])
     shown = until_progress(cell, 4, 10)
     assert shown["metrics"]["loss"] == 0
     assert [(r["state"], r["done"], r["metrics"]) for r in shown["ranks"]] == [

@@ -56,9 +56,9 @@ feeder.start()
 while len({fact["node"] for fact in stream}) < 2 or len(stream) < 20:
     time.sleep(0.1)
 """)
-    cell = kernel.run("refs = [whole.remote(1) for _ in range(4)]")
+    cell = kernel.run("refs = [whole.remote(1, 'whole') for _ in range(4)]")
     cell.until_waiting("busy", "Waiting for a whole node, held by")
-    wholes = kernel.value("ray.get(refs, timeout=300)")
+    wholes = kernel.value("Path('whole').touch(); ray.get(refs, timeout=300)")
     stream = kernel.value("is_streaming = False; feeder.join(); stream")
     assert not any(overlap(a, b) for a, b in combinations(wholes, 2))
     assert not any(overlap(a, b) for a in wholes for b in stream)
@@ -77,8 +77,12 @@ def draw(name="."):
 """)
     cell = kernel.run("refs = [draw.remote('drawn') for _ in range(8)]")
     cell.until_counts(running=4, waiting=4)
-    units = until(lambda: len(u := server.get("queue")["nodes"][1]["units"]) == 4 and u)
-    assert [(u["id"], u["holders"][0]["name"]) for u in units] == [(n, "draw") for n in range(4)]
+
+    def unit_holders():
+        units = server.get("queue")["nodes"][1]["units"]
+        return [(unit["id"], holder["name"]) for unit in units for holder in unit["holders"]]
+
+    until(lambda: unit_holders() == [(n, "draw") for n in range(4)])
     facts = kernel.value("Path('drawn').touch(); ray.get(refs)")
     assert {tuple(fact["panels"]) for fact in facts} == {(0,), (1,), (2,), (3,)}
     assert not any(overlap(a, b) and a["panels"] == b["panels"] for a, b in combinations(facts, 2))
@@ -116,11 +120,9 @@ def test_any_of_runs_once_and_leaves_no_alternative_idle(kernel):
     kernel.run("either = raylab.remote(any_of=[{'gpu12': 1}, {'gpu16': 0.5}])(record)")
     cell = kernel.run("refs = [either.remote(0.2, 'either') for _ in range(12)]")
     cell.until_counts(running=3, waiting=9)
-    waiting = cell.until_waiting("busy")
-    assert waiting["message"] == (
-        'Waiting for 1 "gpu12" or 0.5 "gpu16", held by 3 record tasks from this cell.'
-    )
-    assert all(task["node"] for task in cell.detail("tasks", state="running")["tasks"])
+    message = 'Waiting for 1 "gpu12" or 0.5 "gpu16", held by 3 record tasks from this cell.'
+    assert cell.until_waiting("busy", message)["message"] == message
+    until(lambda: all(task["node"] for task in cell.detail("tasks", state="running")["tasks"]))
     facts = kernel.value("Path('either').touch(); ray.get(refs)")
     assert kernel.value("runs()") == 12
     for fact in facts:

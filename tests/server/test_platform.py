@@ -61,9 +61,11 @@ ref = ray.remote(gated).remote()
 del actor
 """)
         task.until_counts(running=1)
-        gauges = server.http.get(f"{server.url}metrics").text
-        assert 'raylab_clusters{state="running"} 1.0' in gauges
-        assert 'raylab_unfinished_tasks{cluster="local"} 1.0' in gauges
+        gauges = {
+            'raylab_clusters{state="running"} 1.0',
+            'raylab_unfinished_tasks{cluster="local"} 1.0',
+        }
+        until(lambda: gauges <= {*server.http.get(f"{server.url}metrics").text.splitlines()})
         kernel.run("time.sleep(6)  # Twice the timeout passes with only the task.")
         kernel.run("%%ray_job --no-wait\npass")
         (server.root / "gate").touch()

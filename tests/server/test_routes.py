@@ -180,11 +180,15 @@ def test_ray_still_refuses_writes_from_browsers(server, dashboard):
 
 
 def test_a_websocket_passes(server, dashboard):
-    job = submit(server, dashboard, "echo first; sleep 2; echo second")
+    gate = server.root / "tailing"
+    wait = f"until [ -e {gate} ]; do sleep 0.1; done"
+    job = submit(server, dashboard, f"echo first; {wait}; echo second")
     socket = server.socket(f"raylab/dashboard/local/api/jobs/{job}/logs/tail")
     text = ""
     while message := socket.recv():
         text += message
+        if "first" in text.splitlines():
+            gate.touch()
     assert {"first", "second"} < set(text.splitlines())
 
 

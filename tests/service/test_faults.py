@@ -1,9 +1,9 @@
 """Each part is killed or frozen in turn, with work in flight."""
 
+import operator
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import psutil
@@ -145,7 +145,7 @@ def test_a_full_temporary_directory(new_server):
         cell = start_work(kernel)
         kernel.run(f"!cat /dev/zero > {disk}/filler")
         until(lambda: "is full" in (server.cluster["error"] or {}).get("message", ""))
-        assert "is full" in cell.shown["partial"]
+        until(lambda: "is full" in (cell.shown["partial"] or ""))
         kernel.run("%ray_init cpu --restart")
         assert kernel.value(PING) == "pong"
         assert not server.ray_directory.parent.is_relative_to(disk)
@@ -163,7 +163,6 @@ def test_twenty_starts_and_stops_leave_nothing_behind(server, kernel):
         assert not Path(token).parents[1].exists()
 
     def holdings():
-        time.sleep(0.5)  # Threads that have been told to end may take a moment.
         return [(len(p.children(True)), p.num_threads(), p.num_fds()) for p in processes]
 
     for _ in range(3):
@@ -174,5 +173,12 @@ def test_twenty_starts_and_stops_leave_nothing_behind(server, kernel):
     # A pool may yet add a few threads, where a leak would add one for each cycle. In a kernel, Ray
     # itself keeps one thread from each `ray.init`.
     allowances = [(0, 6, 6), (0, 17 + 10, 6)]
-    for old, new, allowed in zip(before, holdings(), allowances, strict=True):
-        assert all(b - a <= most for a, b, most in zip(old, new, allowed, strict=True)), (old, new)
+
+    def is_within_allowances():
+        """Threads that have been told to end may take a moment."""
+        for old, new, allowed in zip(before, holdings(), allowances, strict=True):
+            growth = [b - a for a, b in zip(old, new, strict=True)]
+            assert all(map(operator.le, growth, allowed)), (old, new)
+        return True
+
+    until(is_within_allowances)

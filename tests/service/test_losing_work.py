@@ -89,6 +89,45 @@ while sum(thread.name == "raylab-gcs-call" for thread in threading.enumerate()) 
     assert kernel.value(f"%ray_init 2xA10 --simulate\nkept, {PING}") == (7, "pong")
 
 
+def test_a_job_runs_on_its_own_cluster_beside_another_ray(server, new_server):
+    servers = [server, new_server()]
+    addresses = [one.init(profile="2xA10", simulate=True)["address"] for one in servers]
+    job = "%%ray_job\nimport ray; print('at', ray.init().address_info['gcs_address'])"
+    with servers[0].kernel() as first, servers[1].kernel() as second:
+        cells = [first.begin(job), second.begin(job)]
+        for cell, address in zip(cells, addresses, strict=True):
+            assert f"at {address}\n" in cell.wait().printed
+
+
+def test_a_script_and_a_serve_application_are_listed_while_they_hold_gpus(server, kernel):
+    def other_work():
+        server.get("queue")
+        return {
+            (w["kind"], w["name"].split("/")[-1], w["gpus"]) for w in server.cluster["other_work"]
+        }
+
+    kernel.run("""
+from ray import serve
+serve.start(proxy_location="Disabled")
+
+@serve.deployment(ray_actor_options={"num_gpus": 1, "num_cpus": 0})
+class Model:
+    pass
+
+handle = serve.run(Model.bind(), name="chat")
+""")
+    (server.root / "train.py").write_text(
+        "import ray, time\nray.get(ray.remote(num_gpus=1)(lambda: time.sleep(600)).remote())"
+    )
+    script = kernel.begin("import sys\n!{sys.executable} train.py")
+    application = ("serve_application", "chat", 1)
+    until(lambda: other_work() == {application, ("script", "python train.py", 1)})
+    until(lambda: server.cluster["work_is_known"])
+    kernel.interrupt()
+    script.wait()
+    until(lambda: other_work() == {application})
+
+
 def test_every_way_of_waiting_ends_with_the_cause(server, kernel):
     kernel.run("""
 from ray import get, wait
@@ -122,46 +161,6 @@ waiting = {name: pool.submit(way) for name, way in ways.items()}
     assert causes == dict.fromkeys(causes, STOPPED)
     assert STOPPED in kernel.fail("await ref")
     assert kernel.value("kept") == 7
-
-
-def test_a_script_and_a_serve_application_are_listed_while_they_hold_gpus(server, kernel):
-    def other_work():
-        server.get("queue")
-        return {
-            (w["kind"], w["name"].split("/")[-1], w["gpus"]) for w in server.cluster["other_work"]
-        }
-
-    kernel.run("""
-from ray import serve
-serve.start(proxy_location="Disabled")
-
-@serve.deployment(ray_actor_options={"num_gpus": 1, "num_cpus": 0})
-class Model:
-    pass
-
-handle = serve.run(Model.bind(), name="chat")
-""")
-    (server.root / "train.py").write_text(
-        "import ray, time\nray.get(ray.remote(num_gpus=1)(lambda: time.sleep(600)).remote())"
-    )
-    script = kernel.begin("import sys\n!{sys.executable} train.py")
-    application = ("serve_application", "chat", 1)
-    until(lambda: other_work() == {application, ("script", "python train.py", 1)})
-    assert server.cluster["work_is_known"]
-    kernel.interrupt()
-    script.wait()
-    until(lambda: other_work() == {application})
-    server.stop_cluster()
-
-
-def test_a_job_runs_on_its_own_cluster_beside_another_ray(server, new_server):
-    servers = [server, new_server()]
-    addresses = [one.init()["address"] for one in servers]
-    job = "%%ray_job\nimport ray; print('at', ray.init().address_info['gcs_address'])"
-    with servers[0].kernel() as first, servers[1].kernel() as second:
-        cells = [first.begin(job), second.begin(job)]
-        for cell, address in zip(cells, addresses, strict=True):
-            assert f"at {address}\n" in cell.wait().printed
 
 
 def test_a_job_keeps_an_idle_server_from_shutting_down(new_server, tmp_path):
@@ -211,6 +210,6 @@ groups = [ray.util.placement_group([{"CPU": 0.1}]) for _ in range(8)]
         until(
             lambda: [holder["pending"] for holder in cell.shown["held"]] == [True] * 8 + [False] * 8
         )
-        assert server.cluster["work_is_known"]
+        until(lambda: server.cluster["work_is_known"])
         kernel.run("del actors; ray.util.remove_placement_group(groups[0])")
         until(lambda: len(cell.shown["held"]) == 7)

@@ -10,6 +10,15 @@ import websocket
 
 from .waiting import until
 
+# For nbclient, which drops what arrives between two cells: a cell can wait for its task's line.
+LISTEN = """import sys, time
+written, write = [], sys.stdout.write
+sys.stdout.write = lambda text: (write(text), written.append(text))[0]
+def wait_for_output(words):
+    while words not in "".join(written):
+        time.sleep(0.05)
+"""
+
 
 def _without_process(text):
     return re.sub(r"\x1b\[[0-9;]*m| pid=\d+(, ip=[^)]*)?", "", text)

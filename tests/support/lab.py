@@ -42,10 +42,10 @@ class Lab:
             self.errors.append(error.stack)
 
     def open(self, path=""):
-        workspace = uuid.uuid4().hex
+        self._workspace = uuid.uuid4().hex
         tree = f"/tree/{path}" if path else ""
         self.page.goto(
-            f"{self.server.url}lab/workspaces/{workspace}{tree}?token={self.server.token}"
+            f"{self.server.url}lab/workspaces/{self._workspace}{tree}?token={self.server.token}"
         )
         self._until_restored()
         if path:
@@ -68,11 +68,24 @@ class Lab:
         self.open(name)
 
     def reload(self):
-        # The layout is saved a moment after it changes.
-        self.page.wait_for_load_state("networkidle")
-        self.page.wait_for_timeout(1500)
+        """JupyterLab saves its layout a moment after a change, so this waits for that first."""
+        until(lambda: self._saved_layout() == self._layout())
         self.page.reload()
         self._until_restored()
+
+    def saved_workspace(self):
+        url = f"{self.server.url}lab/api/workspaces/{self._workspace}"
+        return self.server.http.get(url).json()["data"]
+
+    def _saved_layout(self):
+        saved = self.saved_workspace().get("layout-restorer:data")
+        assert saved
+        return len(saved["main"]["dock"]["widgets"]), not saved["left"]["collapsed"]
+
+    def _layout(self):
+        """The number of tabs, and whether the left sidebar is open."""
+        tabs = "[...jupyterapp.shell.widgets('main')].filter(w => !w.id.startsWith('launcher'))"
+        return tuple(self.page.evaluate(f"[{tabs}.length, !jupyterapp.shell.leftCollapsed]"))
 
     def _until_restored(self):
         self.page.wait_for_function("window.jupyterapp")

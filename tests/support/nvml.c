@@ -4,6 +4,7 @@
  *     name;memory in MB;MIG slices;id of a process on it, or 0[;percent busy;that process's MB]
  * A card whose name has "Mute" in it supports no reading, and one with 0 MB none of its memory.
  * A card named "Lost" has a handle that fails, "Gone" has no handle, and "Denied" is not permitted.
+ * If FAKE_NVML_READINGS names a file, each reading of a card's load adds the card's digit to it.
  * CUDA's order is the reverse of the file's.
  */
 #include <stdint.h>
@@ -75,6 +76,8 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Handle h, unsigned slot, Handle *out) {
   return slot < card(h).slices ? OK : NOT_FOUND;
 }
 int nvmlDeviceGetUtilizationRates(Handle h, unsigned *out) {
+  FILE *log = getenv("FAKE_NVML_READINGS") ? fopen(getenv("FAKE_NVML_READINGS"), "a") : NULL;
+  if (log) fputc('0' + CARD(h), log), fclose(log);
   out[1] = 20;
   return SLICE(h) ? UNSUPPORTED : reading(h, out, card(h).load);
 }

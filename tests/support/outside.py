@@ -106,6 +106,15 @@ class OutsideCluster:
             for marker in markers:
                 marker.unlink(missing_ok=True)
 
+    def client_processes(self):
+        """The processes that serve one client each."""
+        found = set()
+        for process in psutil.Process(self._process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if "--mode=specific-server" in process.cmdline():
+                    found.add(process)
+        return found
+
     def set_link(self, state):
         ip(f"link set outer {state}")
 

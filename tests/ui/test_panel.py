@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from tests.support.driver import A10, T4
 from tests.support.lab import Lab
 from tests.support.server import BASE_URL, Server
+from tests.support.waiting import until
 
 WORK = """%ray_init
 import ray, time
@@ -86,7 +87,9 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     expect(frame.locator("body")).to_contain_text(PAGES["actors"])
     lab.screenshot("dashboard-dark")
     frame.get_by_role("link", name="Serve").click()
+    until(lambda: "#/serve" in str(lab.saved_workspace()))
     lab.command("application:toggle-left-area")
+    expect(lab.panel).to_be_hidden()
     lab.reload()
     expect(frame.locator("body")).to_contain_text(PAGES["serve"])
     # The panel has not been shown since the reload.
@@ -159,7 +162,10 @@ def test_readings_a_failed_start_and_a_lost_server(browser, driver, tmp_path):
         server.add_kernel_spec("other", sys.executable, {"KERNEL_MARK": "other"})
         lab = Lab(browser, server)
         lab.open_new("work.ipynb", stops_on_error=True, work=on_a10, after="'ran on'", mark=MARK)
+        # The item moves along the bar until the kernel's status, on its left, has settled.
+        expect(lab.page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
         lab.status_item.click()
+        expect(lab.panel).to_be_visible()
         switch_to_the_other_kernel(lab)
 
         lab.panel.get_by_label("Accelerator").select_option("broken")

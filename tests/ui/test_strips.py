@@ -13,6 +13,7 @@ def hold(seconds=600):
 @ray.remote(num_gpus=1)
 class Model:
     def think(self):
+        print("thinking", flush=True)
         time.sleep(600)"""
 QUEUE = "refs = [hold.remote() for _ in range(3)]"
 
@@ -54,6 +55,7 @@ def test_cancel_while_blocked_then_force(lab):
 
     # Force alone can't end an actor's call.
     lab.run("call")
+    expect(lab.output(call)).to_contain_text("thinking")
     strip = lab.strip_of(call)
     expect(strip).to_contain_text("1 running")
     strip.get_by_role("button", name="Cancel this cell's tasks").click()

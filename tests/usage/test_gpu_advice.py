@@ -15,6 +15,7 @@ SETUP = f"""
 import raylab_ext
 raylab_ext.ray_init("1xA100", num_cpus=16)
 import os, time, ray
+from pathlib import Path
 
 def use_card(load, megabytes):
     with open(os.environ["FAKE_NVML"]) as file:
@@ -23,10 +24,17 @@ def use_card(load, megabytes):
         file.write(first + {CARD!r}.format(pid=os.getpid(), load=load, megabytes=megabytes))
     os.replace(draft, os.environ["FAKE_NVML"])
 
+def count_readings():
+    return Path(os.environ["FAKE_NVML_READINGS"]).read_text().count("1")
+
 @ray.remote(num_gpus=1)
-def embed(seconds):
+def embed(readings):
+    # The task lasts until RayLab has read its card that often, however slow the machine is.
     use_card(8, 3200)
-    time.sleep(seconds)
+    began, last = time.time(), count_readings() + readings
+    while count_readings() < last:
+        time.sleep(0.05)
+    return time.time() - began
 
 @ray.remote(num_gpus=1)
 class Model:
@@ -38,7 +46,10 @@ class Model:
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, driver):
     constants = {"usage.gpu_use.IDLE_SECONDS": IDLE_SECONDS}
-    with Server(tmp_path_factory.mktemp("server"), env=driver.env, constants=constants) as server:
+    directory = tmp_path_factory.mktemp("server")
+    (readings := directory / "readings").touch()
+    env = {**driver.env, "FAKE_NVML_READINGS": str(readings)}
+    with Server(directory, env=env, constants=constants) as server:
         yield server
 
 
@@ -69,7 +80,7 @@ def test_a_free_card_is_preferred_and_kept(kernel, server, driver):
 
 def test_small_tasks_that_queue_and_the_advice_followed(kernel, server, driver):
     driver.install(filled(), UNUSED)
-    cell = kernel.run("ray.get([embed.remote(7) for _ in range(4)]);")
+    cell = kernel.run("sum(ray.get([embed.remote(4) for _ in range(4)]))")
 
     def saved():
         run = server.get("history", path="demo.ipynb")["runs"][0]
@@ -78,7 +89,7 @@ def test_small_tasks_that_queue_and_the_advice_followed(kernel, server, driver):
 
     run = until(saved)
     use = run["gpu_use"]
-    assert 12 < use["seconds"] < run["ended_at"] - run["started_at"] + 3
+    assert float(cell.result) / 2 < use["seconds"] < run["ended_at"] - run["started_at"] + 3
     assert (5 < use["utilization"] <= 8, use["peak_memory"]) == (True, 3200 * 2**20)
     ((code, message),) = advice_of(run)
     assert code == "gpu_oversized"
@@ -118,5 +129,15 @@ def test_an_idle_actor_and_a_card_that_others_use(kernel, driver):
 
 def test_simulated_gpus_have_no_figures(kernel):
     kernel.run("%ray_init 1xA100 --simulate --restart")
-    cell = kernel.run("ray.get([embed.remote(1) for _ in range(2)]);").until_counts(finished=2)
-    assert (cell["gpu_use"], cell["advice"]) == (None, [])
+    cell = kernel.run("""
+@ray.remote(num_gpus=1)
+def gated():
+    use_card(8, 3200)
+    while not os.path.exists("gate"):
+        time.sleep(0.05)
+refs = [gated.remote() for _ in range(2)]
+""")
+    until(lambda: cell.until_counts(running=1, waiting=1)["gpus"])
+    kernel.open_gate("gate")
+    shown = cell.until_counts(finished=2)
+    assert (shown["gpu_use"], shown["advice"]) == (None, [])

@@ -13,9 +13,10 @@ CELL = """@ray.remote(num_gpus=1)
 def embed(load):
     with open(os.environ["FAKE_NVML"], "r+") as card:
         card.write(f"NVIDIA A100;81920;0;{os.getpid():07};{load:02};3200")
-    time.sleep(6)
+    while load == 30 and not os.path.exists("gate"):
+        time.sleep(0.05)
 
-refs = [embed.remote(load) for load in (12, 30, 8, 20)]"""
+refs = [embed.remote(load) for load in (12, 30, 18, 20)]"""
 
 
 def test_figures_advice_and_timeline(browser, driver, tmp_path):
@@ -27,9 +28,12 @@ def test_figures_advice_and_timeline(browser, driver, tmp_path):
         until(lambda: server.cluster and server.cluster["work_is_known"])
         lab.run("embed")
         strip = lab.strip_of("def embed")
-        figures = r"4 finished · .* GPU time \d\d s · busy \d\d % · peak 3.1 GB of 80 GB"
+        advice = strip.locator("[data-code=gpu_oversized]")
+        expect(advice).to_be_visible()
+        (server.root / "gate").touch()
+        figures = r"4 finished · .* GPU time [\d.]+ s · busy \d\d % · peak 3.1 GB of 80 GB"
         expect(strip).to_contain_text(re.compile(figures))
-        expect(strip.locator("[data-code=gpu_oversized]")).to_contain_text("With num_gpus=0.")
+        expect(advice).to_contain_text("With num_gpus=0.")
         strip.get_by_role("button", name="Details of embed").click()
         strip.get_by_role("tab", name="Timeline").click()
         expect(strip.get_by_role("img", name="Utilization")).to_be_visible()

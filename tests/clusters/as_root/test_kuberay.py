@@ -112,7 +112,7 @@ def test_a_cluster_keeps_its_pods_and_its_time_until_no_server_returns(kuberay, 
         server = serve(kuberay, {"time": "2h", "expire_after": "15s"})
         until(lambda: server.cluster and server.cluster["state"] == "running")
         assert server.cluster["expires_at"] == expires_at
-        assert states(server) == ["lost", "running"]
+        until(lambda: states(server) == ["lost", "running"])
 
         kuberay.api("PATCH", cluster, {"metadata": {"annotations": {ELASTIC: "true"}}})
         assert scale(server, nodes=1).ok
