@@ -1,8 +1,10 @@
 """A cluster's reservations and GPU readings, as its dashboard reports them."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+
+from cachetools import FIFOCache
 
 from ..hardware.machine import model_name
 from ..hardware.nvml import Sample
@@ -16,6 +18,7 @@ from .dashboard import Dashboard, Row
 from .usage import HISTORY_LENGTH, Usage, reading, reservation
 
 _MB = 2**20
+_REMEMBERED_TASKS = 20_000
 
 
 @dataclass
@@ -36,11 +39,23 @@ class DashboardUsage(Usage):
         self._dashboard, self._name_of = dashboard, name_of
         self._rows: dict[str, Row] = {}
         self._cards: dict[str, dict[str, _Card]] = {}
+        self._nodes_with_gpus: set[str] = set()
+        self._given = FIFOCache[str, list[str]](_REMEMBERED_TASKS)
+
+    def note_gpus(self, gpus: Mapping[str, list[str]]) -> None:
+        self._given.update(gpus)
 
     def gpu_labels(self, task_id: str, node_id: str | None, pid: int | None) -> list[str]:
-        """Ray doesn't say which GPU a task was given, but does say which its process uses."""
-        cards = self._cards.get(node_id or "", {}).values()
-        return [self._label(node_id, c) for c in cards if pid in c.history[-1].processes]
+        """The GPUs that a worker has named, unless its process is seen to use others.
+
+        That happens where CUDA numbers the cards differently from their driver.
+        """
+        cards = self._cards.get(node_id or "", {})
+        used = [str(card.index) for card in cards.values() if pid in card.history[-1].processes]
+        given = [
+            str(cards[id_].index) if id_ in cards else id_ for id_ in self._given.get(task_id, ())
+        ]
+        return [self._label(node_id, id_) for id_ in (given if {*used} <= {*given} else used)]
 
     def node_name(self, node_id: str | None) -> str | None:
         row = self._rows.get(node_id or "", {})
@@ -66,13 +81,12 @@ class DashboardUsage(Usage):
                 card.history.append(_sample(gpu))
                 cards.setdefault(node_id, {})[gpu["uuid"]] = card
         self._rows, self._cards = alive, cards
+        totals = {id_: row["raylet"].get("resourcesTotal") or {} for id_, row in alive.items()}
+        self._nodes_with_gpus = {*cards, *(id_ for id_ in totals if totals[id_].get("GPU"))}
 
-    def _label(self, node_id: str | None, card: _Card) -> str:
-        return (
-            f"{card.index} of {self.node_name(node_id)}"
-            if len(self._cards) > (node_id in self._cards)
-            else str(card.index)
-        )
+    def _label(self, node_id: str | None, number: object) -> str:
+        has_others = len(self._nodes_with_gpus) > (node_id in self._nodes_with_gpus)
+        return f"{number} of {self.node_name(node_id)}" if has_others else str(number)
 
     def _node(self, node: Node, on_node: list[Holding], cluster_id: str) -> NodeUsage:
         held = sum_amounts([h.holder.resources for h in on_node if not h.placement_group])
@@ -97,7 +111,8 @@ class DashboardUsage(Usage):
     ) -> GpuUsage:
         by_pid = {holding.pid: holding.holder for holding in on_node}
         used = card.history[-1].processes
-        holders = [by_pid[pid] for pid in used if pid in by_pid]
+        label = self._label(node_id, card.index)
+        holders = [holding.holder for holding in on_node if label in holding.gpus]
         processes = [
             GpuProcess(
                 pid=pid, name="", memory=size, is_ray=pid in by_pid or None, holder=by_pid.get(pid)
@@ -106,11 +121,11 @@ class DashboardUsage(Usage):
         ]
         return GpuUsage(
             id=uuid,
-            label=self._label(node_id, card),
+            label=label,
             index=card.index,
             model=card.model,
             memory=card.memory,
-            reserved=reservation(self._label(node_id, card), on_node, is_full),
+            reserved=reservation(label, on_node, is_full),
             holders=merge_holders(holders),
             reading=reading(card.history, processes),
         )

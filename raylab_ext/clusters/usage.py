@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..hardware.nvml import Sample
 from ..records.wire import GpuProcess, GpuReading, NodeUsage
@@ -35,6 +35,9 @@ class Usage(ABC):
 
     def refresh_assignments(self) -> None:  # noqa: B027 - only some clusters have any
         """Learn which units the latest tasks were given."""
+
+    def note_gpus(self, gpus: Mapping[str, list[str]]) -> None:  # noqa: B027
+        """Learn from a kernel which GPUs its tasks were given, by their nodes' ids for them."""
 
     def is_frozen(self, pid: int | None) -> bool:
         """Whether a worker's process is suspended."""

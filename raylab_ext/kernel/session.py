@@ -102,7 +102,8 @@ class Session:
         if is_on and not (driver.can_debug if driver else self.has_server):
             raise RayLabError(
                 "unsupported",
-                "RayLab's debugger needs the local cluster of a Jupyter server with RayLab.",
+                "RayLab's debugger needs a Jupyter server with RayLab, and a connection that "
+                "RayLab has made, as with %ray_init.",
                 "Here, use Ray's own debugger: set RAY_DEBUG_POST_MORTEM=1 in the runtime_env.",
             )
         self.pauses_at_failures = is_on

@@ -127,6 +127,13 @@ class ReportWork(Message[None]):
     report: Report
 
 
+class NoteGpus(Message[None]):
+    """For each task that has just started, its node's ids for the GPUs that it was given."""
+
+    attachment_id: str
+    gpus: dict[str, list[str]]
+
+
 class AddSecret(Message[None]):
     """A value to mask in what the service reads from Ray. It is kept only in memory."""
 

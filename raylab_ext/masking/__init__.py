@@ -30,19 +30,19 @@ _LONGEST_HELD = 2**20
 
 def mask(text: str) -> str:
     """Mask a log, a message or a traceback. The number of its lines stays the same."""
-    known.refresh()
+    known.read_process()
     return replace(text, _find(text, source_lines(text)))
 
 
 def mask_code(code: str) -> str:
     """Mask Python source, where `token=other` names a variable and so stays readable."""
-    known.refresh()
+    known.read_process()
     return replace(code, _find(code, python_part(code)))
 
 
 def mask_printed(text: str) -> str:
     """Mask by value and form alone, since a line such as `token: cat` is what the user wants."""
-    known.refresh()
+    known.read_process()
     return replace(text, [*by_form(text), *known.find(text)])
 
 
@@ -127,14 +127,14 @@ def share_with(listener: Callable[[str], None]) -> None:
         listener(value)
 
 
-def receive_from(source: Callable[[], Iterable[str]]) -> None:
-    """Before each text is masked, ask one source for the values that others have found."""
+def receive_from(source: Callable[[], None]) -> None:
+    """Have `catch_up` call one source, which `remember`s the values that others have found."""
     known.source = source
 
 
 def catch_up() -> None:
-    """Ask the source now, so that the listener hears of its values without delay."""
-    known.refresh()
+    """Ask the source now, which may take a call to the cluster. Do so before masking its errors."""
+    known.source()
 
 
 class MaskedStream:

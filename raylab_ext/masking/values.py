@@ -41,7 +41,7 @@ class _KnownValues:
     def __init__(self) -> None:
         self.values: dict[str, None] = {}
         self.listener: Callable[[str], None] | None = None
-        self.source: Callable[[], Iterable[str]] | None = None
+        self.source: Callable[[], None] = lambda: None
         self._by_ending: dict[str, dict[str, None]] = {}
         self._environ: dict[Any, Any] = {}
         self._top_level_size = 0
@@ -55,12 +55,6 @@ class _KnownValues:
             self._forget_oldest()
         if self.listener:
             self.listener(value)
-
-    def refresh(self) -> None:
-        self.read_process()
-        if source := self.source:
-            for value in source():
-                self.add(value)
 
     def read_process(self, *, must_read: bool = False) -> None:
         """Unless a variable has been added or set, this takes about a microsecond."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
+from ..channel.allowance import Allowance
 from ..ray_internals.log_monitor import UNFINISHED
 from ..ray_internals.prints import BarState, Batch, split_bar
 from ..records.units import format_number
@@ -17,6 +18,7 @@ from .terminal import Terminal
 
 _MAX_STREAMS = 4096
 _BAR_WIDTH = 20
+_READS, _READS_PER_SECOND = 100, 20
 
 
 @dataclass
@@ -48,11 +50,15 @@ class Prints:
     def __init__(
         self,
         tracker: Tracker,
-        events: TaskEvents | None,
+        events: TaskEvents,
         has_panel: Callable[[], bool],
         *,
         is_capped: bool,
+        has_line_endings: bool,
     ) -> None:
+        """`has_line_endings` says that the nodes run RayLab's log monitor."""
+        self._channel, self._has_line_endings = events.channel, has_line_endings
+        self._reads = Allowance(_READS, _READS_PER_SECOND)
         self._executions = tracker.executions
         self._has_panel = has_panel
         self._sources = Sources(tracker, events)
@@ -62,6 +68,10 @@ class Prints:
     @property
     def takes_lines(self) -> bool:
         return bool(self._executions.latest.request)
+
+    def learn_secrets(self) -> None:
+        if self._reads.take():  # In a flood of output, the channel's own polling has to do.
+            self._channel.read()
 
     def route(self, batch: Batch) -> tuple[str, list[str]]:
         source = self._sources.find(batch)
@@ -78,7 +88,8 @@ class Prints:
         if stream.task_id != source.task_id:
             stream.task_id = source.task_id
             stream.terminal.interrupt()
-        write = stream.terminal.write_exact if batch.marker else stream.terminal.write_guessed
+        is_exact = batch.marker and self._has_line_endings
+        write = stream.terminal.write_exact if is_exact else stream.terminal.write_guessed
         lines: list[str] = []
         left_to_ray = []
         for line in batch.lines:

@@ -17,8 +17,8 @@ from ..tasks.kernel.tracker import Tracker
 
 _DELIVERY_SECONDS = 5
 """Lines can arrive this long after their task has ended."""
-_SUBMITTER_TIMEOUT = 0.5
-_SUBMITTER_REST = 10
+_SUBMITTER_TIMEOUT = 3
+_SUBMITTER_REST = 30
 _REMEMBERED = 4096
 
 
@@ -31,7 +31,7 @@ class Source(NamedTuple):
 class Sources:
     """Only the thread in which Ray delivers output uses this. It never waits for the service."""
 
-    def __init__(self, tracker: Tracker, events: TaskEvents | None) -> None:
+    def __init__(self, tracker: Tracker, events: TaskEvents) -> None:
         self._tracker, self._events = tracker, events
         self._executions: LRUCache[str, CellExecution | None] = LRUCache(_REMEMBERED)
         self._next_wait = 0.0
@@ -41,42 +41,37 @@ class Sources:
         actor_name = "" if is_own(batch.actor_name) else batch.actor_name
         name = actor_name or batch.task_name
         with suppress(RayLabError):  # The kernel is leaving the cluster.
-            if batch.marker and self._events:
-                with self._tracker.open() as ledger:
-                    self._events.read(ledger)
-                    task_id, task = self._events.printer(batch.pid, batch.marker, batch.task_name)
-                execution = self._execution(self._events, task_id)
+            if task_id := batch.marker:
+                execution = self._execution(task_id)
                 with self._tracker.open() as ledger:
                     rank = ledger.rank_of(task_id)
-                name = actor_name or task
                 return Source(name if rank is None else f"{name} rank={rank}", execution, task_id)
             with self._tracker.open() as ledger:
                 return Source(name, execution_by_name(ledger, name, time.time()))
         return Source(name)
 
-    def _execution(self, events: TaskEvents, task_id: str) -> CellExecution | None:
-        if execution := self._executions.get(task_id):
-            return execution
-        execution, is_nested = self._look_up(events, task_id)
+    def _execution(self, task_id: str) -> CellExecution | None:
+        execution = self._executions.get(task_id) or self._look_up(task_id)
         if not execution and task_id not in self._executions:
             if self._tracker.catch_up():
-                execution, is_nested = self._look_up(events, task_id)
-            # A task can print before its submitter has noted it. Waiting in vain is kept rare.
+                execution = self._look_up(task_id)
+            # A task can print before its submitter's event arrives. Waiting in vain is kept rare.
             now = time.monotonic()
             deadline = now + _SUBMITTER_TIMEOUT if now > self._next_wait else now
-            while not (execution or is_nested) and time.monotonic() < deadline:
-                time.sleep(0.01)
-                execution, is_nested = self._look_up(events, task_id)
-            if not (execution or is_nested) and deadline > now:
+            while not execution and time.monotonic() < deadline:
+                time.sleep(0.02)
+                self._events.channel.read()
+                execution = self._look_up(task_id)
+            if not execution and deadline > now:
                 self._next_wait = deadline + _SUBMITTER_REST
         self._executions[task_id] = execution
         return execution
 
-    def _look_up(self, events: TaskEvents, task_id: str) -> tuple[CellExecution | None, bool]:
+    def _look_up(self, task_id: str) -> CellExecution | None:
         with self._tracker.open() as ledger:
-            events.read(ledger)
-            run = events.run_of(ledger, id_ := bytes.fromhex(task_id))
-            return run.execution.root if run else None, events.is_nested(ledger, id_)
+            self._events.read(ledger)
+            run = self._events.run_of(ledger, bytes.fromhex(task_id))
+            return run.execution.root if run else None
 
 
 def execution_by_name(ledger: Ledger, name: str, now: float) -> CellExecution | None:

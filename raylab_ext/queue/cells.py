@@ -208,7 +208,8 @@ class _Builder:
                 if cell := pause.frame.cell:
                     cell.kernel_id, cell.path = work.kernel_id, work.path
                 for holding in self._snapshot.holdings:
-                    if holding.pid == pause.pid:
+                    # Nodes repeat each other's pids. The id of a call ends with its actor's.
+                    if holding.pid == pause.pid and pause.task_id.endswith(holding.id):
                         pause.resources, pause.gpus = holding.holder.resources, holding.gpus
                 pauses.append(pause)
         return pauses

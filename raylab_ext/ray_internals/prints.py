@@ -4,19 +4,19 @@ import io
 import json
 import os
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TextIO
 
 import ray
 
 from ..masking import mask_printed
-from . import client, log_monitor
-from .log_monitor import TASK_SEPARATOR, UNFINISHED
+from . import client, client_logs, log_monitor
+from .log_monitor import MARKER_START, TASK_SEPARATOR, UNFINISHED, without_markers
 from .patches import Patches, optional
 
 FEATURE = "put what tasks print under their own cell"
 _MARKED_NAME = re.compile(f"(.*){TASK_SEPARATOR}([0-9a-f]{{48}})")
-_PREFIX = re.compile(r"(?:\x1b\[\d+m)?\((?:(.*?) )??pid=(\d+)(?:, ip=([^)]*))?\)(?:\x1b\[0m)? ")
 _BAR_START = '{"__magic_token__": "__ray_tqdm_magic_token__"'
 
 
@@ -28,10 +28,9 @@ class Batch(NamedTuple):
     stream: str
     """`stdout` or `stderr`."""
     task_name: str
-    """Over `ray://` this may be an actor's name."""
     actor_name: str
     marker: str | None
-    """The task id that the worker added, if any. Only then is each unfinished line flagged."""
+    """The task id that the worker added, if any."""
     lines: list[str]
     prefix: Callable[[str], str | None]
     """From a name to what Ray puts before each line, or None while Ray shows no output."""
@@ -41,6 +40,9 @@ class Router(Protocol):
     @property
     def takes_lines(self) -> bool:
         """Whether `route` shows lines itself."""
+
+    def learn_secrets(self) -> None:
+        """Called before a batch is masked, since its worker may have just found a secret."""
 
     def route(self, batch: Batch) -> tuple[str, list[str]]:
         """Return the name to print with, and the lines that are left for Ray to print."""
@@ -112,6 +114,7 @@ def reroute(patches: Patches, router: Router, is_explained: Callable[[], bool]) 
                 if data.get("pid") == "autoscaler" and is_explained():
                     return
                 if _is_of_worker(data):
+                    router.learn_secrets()
                     name, lines = router.route(_batch(data, prefix))
                     if not lines:
                         return
@@ -133,39 +136,35 @@ def reroute(patches: Patches, router: Router, is_explained: Callable[[], bool]) 
 
         return deduplicate
 
-    if client.connection():
-        with optional(FEATURE):
-            _reroute_client(patches, router)
-        return False
-    if not any(name.startswith("RAY_DEDUP_LOGS") for name in os.environ):
+    if not (client.connection() or any(name.startswith("RAY_DEDUP_LOGS") for name in os.environ)):
         with optional("show each of tasks' similar lines"):
             patches.wrap(ray._private.ray_logging.LogDeduplicator, "deduplicate", keep_lines)
     with optional(FEATURE):
         patches.wrap(ray._private.worker, "print_worker_logs", make)
+        if client.connection():
+            _print_as_a_driver(patches)
         return True
     return False
 
 
-def _reroute_client(patches: Patches, router: Router) -> None:
-    """Over `ray://`, each batch arrives as the text that Ray would print."""
+def _print_as_a_driver(patches: Patches) -> None:
+    """Over `ray://`, have workers' lines arrive whole, and be printed in this process."""
     from ray.util.client.logsclient import LogstreamClient
 
     def make(original: Any) -> Any:
         def stdstream(self: object, level: int, msg: str) -> None:
+            if not msg.startswith(client_logs.PREFIX):
+                original(self, level, mask_printed(msg))
+                return
             with optional(FEATURE):
-                msg = mask_printed(msg)
-                if router.takes_lines and (found := _PREFIX.match(msg)):
-                    prefix, name, pid, host = found[0], *found.groups("")
-                    lines = [line.removeprefix(prefix) for line in msg.split("\n")[:-1]]
-                    stream = "stderr" if level == -2 else "stdout"
-                    batch = Batch(host, int(pid), stream, name, "", None, lines, lambda _: prefix)
-                    msg = "".join(f"{prefix}{line}\n" for line in router.route(batch)[1])
-            if msg:
-                original(self, level, msg)
+                data = json.loads(msg.removeprefix(client_logs.PREFIX))
+                file = sys.stderr if data["is_err"] else sys.stdout
+                ray._private.worker.print_worker_logs(data, file)
 
         return stdstream
 
     patches.wrap(LogstreamClient, "stdstream", make)
+    client.in_driver(client_logs.forward_whole)
 
 
 def _is_of_worker(data: dict[str, Any]) -> bool:
@@ -179,6 +178,10 @@ def _named(data: dict[str, Any], name: str) -> dict[str, Any]:
 def _batch(data: dict[str, Any], prefix: Callable[[str], str | None]) -> Batch:
     name = data.get("task_name") or ""
     marked = _MARKED_NAME.fullmatch(name)
+    # Ray's own log monitor leaves in a marker that follows an unfinished line.
+    lines = [
+        without_markers(f"{x}\n").rstrip("\n") if MARKER_START in x else x for x in data["lines"]
+    ]
     return Batch(
         host=data.get("ip") or "",
         pid=int(data["pid"]),
@@ -186,6 +189,6 @@ def _batch(data: dict[str, Any], prefix: Callable[[str], str | None]) -> Batch:
         task_name=marked[1] if marked else name,
         actor_name=data.get("actor_name") or "",
         marker=marked[2] if marked else None,
-        lines=mask_printed("\n".join(data["lines"])).split("\n") if data["lines"] else [],
+        lines=mask_printed("\n".join(lines)).split("\n") if lines else [],
         prefix=prefix,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .. import masking
 from ..failures.causes import Failure, Outcome
 from ..records.endings import Endings
 from ..records.work import PlacementGroup
@@ -16,6 +17,8 @@ _NO_ACTOR = "f" * 24  # The actor id of an ordinary task begins with this.
 def outcomes(refs: Sequence[Any]) -> dict[int, Outcome]:
     """Return the outcome of each task that has ended, keyed by the position of its ref."""
     endings = in_driver(core_calls.endings, refs)
+    if any(text for _, text in endings.values()):
+        masking.catch_up()
     return {position: _outcome(*ending) for position, ending in endings.items()}
 
 

@@ -46,6 +46,7 @@ class KernelConnection:
         peer.handle(messages.Attached, self._attached)
         peer.handle(messages.Detached, self._detached)
         peer.handle(messages.ReportWork, self._report_work)
+        peer.handle(messages.NoteGpus, self._note_gpus)
         peer.handle(messages.AddSecret, self._add_secret)
         peer.handle(messages.GetStatus, self._get_status)
         peer.handle(messages.GetOwnRuns, self._get_own_runs)
@@ -182,6 +183,10 @@ class KernelConnection:
             if cluster.is_serving:
                 cluster.services.note_use()
             self._overview.changes.announce()
+
+    async def _note_gpus(self, message: messages.NoteGpus) -> None:
+        if current := self._attachment(message.attachment_id):
+            current[0].provider.usage.note_gpus(message.gpus)
 
     async def _add_secret(self, message: messages.AddSecret) -> None:
         masking.remember([message.value])

@@ -25,6 +25,8 @@ from .warm.client import SWITCH_VARIABLE, start_warm
 
 START = str(Path(__file__).with_name("start.py"))
 DIRECTORY_VARIABLE = "RAY_RAYLAB_DIRECTORY"
+ASSIGNMENTS_FILE = "assignments.jsonl"
+"""Workers append the units that each task is given, which Ray reports only every 15 seconds."""
 INHERITED_FILE = "inherited.json"
 STOPPING_FILE = "stopping"
 """Exists once the cluster is stopped, and lives on only until a busy kernel has left it."""

@@ -8,6 +8,7 @@ import pytest
 import ray
 import trustme
 
+from tests.support.channel import check_the_channel
 from tests.support.driver import A10
 from tests.support.namespaces import needs_namespace
 from tests.support.outside import HOST, OutsideCluster, behind_tls
@@ -173,7 +174,11 @@ kept = ray.get(ray.remote(num_cpus=0)(lambda: [hold.remote(), Keeper.remote()]).
     assert "RayLab can't" not in "".join(str(m) for m in kernel.messages.values())
 
 
-def test_prints_find_their_cell_by_name_over_ray_client(kernel):
+def test_the_channel_over_ray_client(kernel):
+    check_the_channel(kernel)
+
+
+def test_a_bar_finds_its_cell_over_ray_client(kernel):
     cell = kernel.run("""
 @ray.remote(num_cpus=0)
 class Gate:
@@ -271,7 +276,7 @@ def test_a_gcs_address_with_and_without_a_node_here(server, outside):
         remove_node = outside.add_node_here()
         try:
             assert "ray://" not in kernel.run("%ray_init --restart").displays()[-1]
-            kernel.run(ping).until_counts(finished=1)
+            check_the_channel(kernel)
             assert server.request("DELETE", "clusters/by gcs").status_code == 204
             assert "disconnected" in kernel.fail(ping)
         finally:

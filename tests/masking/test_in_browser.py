@@ -83,6 +83,6 @@ ref = outer.remote()""")
         assert server.request("POST", "prompt", json={**query, "command": "p label, 6 * 7"}).ok
         until(lambda: "('for ***', 42)" in server.get("prompt", **query)["text"])
         until(lambda: "label='for ***', password=***" in str(cell.detail("tasks")))
-        own_files = [f for f in server.ray_directory.glob("[jp]*-*") if f.is_file()]
-        assert any(file.name.endswith("-events") for file in own_files)
+        own_files = [file for file in server.ray_directory.iterdir() if file.is_file()]
+        assert any(file.name.startswith("driver-") for file in own_files)
         assert [file for file in own_files if SECRET.encode() in file.read_bytes()] == []

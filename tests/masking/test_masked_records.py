@@ -15,7 +15,7 @@ from raylab_ext.history.history import History
 from raylab_ext.history.saved_runs import RunDetails
 from raylab_ext.history.store import Query, Row, Store
 from raylab_ext.kernel import jobs
-from raylab_ext.kernel.connection.shipping import add_to_runtime_env, withhold_secrets
+from raylab_ext.kernel.connection.shipping import add_setup_hook, add_to_runtime_env
 from raylab_ext.libraries import errors, tune_experiment
 from raylab_ext.ray_internals import setup_hook
 from raylab_ext.records.user_text import without_values
@@ -135,10 +135,13 @@ def test_a_notebooks_secret_variables_stay_out_of_its_runtime_env(monkeypatch, t
         monkeypatch.setenv(name, value)
     options = {"runtime_env": {"env_vars": {"OWN_SECRET": S}, "worker_process_setup_hook": "a.b"}}
     assert "but not" not in add_to_runtime_env(options, tmp_path)
-    *_, secrets, users_hook = withhold_secrets(options).args
+    stored = []
+    monkeypatch.setattr(setup_hook, "store", lambda hook, name, setup: stored.append(setup))
+    add_setup_hook(options)("01", "a key")
+    secrets = stored[0]["secrets"]
     assert S not in repr(options)
     assert options["runtime_env"]["env_vars"]["GREETING"] == "hello"
-    assert (secrets["HF_TOKEN"], secrets["OWN_SECRET"], users_hook) == (f"{S}$1", S, "a.b")
+    assert (secrets["HF_TOKEN"], secrets["OWN_SECRET"]) == (f"{S}$1", S)
     assert "DB" in secrets
 
 
@@ -152,9 +155,9 @@ def test_a_notebooks_secret_variables_stay_out_of_its_runtime_env(monkeypatch, t
     ],
 )
 def test_what_ray_itself_reads_stays_in_a_runtime_env(runtime_env):
-    before = repr(runtime_env)
-    assert withhold_secrets({"runtime_env": runtime_env}) is None
-    assert repr(runtime_env) == before
+    before = dict(runtime_env["env_vars"])
+    add_setup_hook(options := {"runtime_env": runtime_env})
+    assert before.items() <= options["runtime_env"]["env_vars"].items()
 
 
 def test_a_jobs_secret_arguments_and_variables_are_withheld():

@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raylab_ext import masking
-from raylab_ext.channel import secret_pipe
 from raylab_ext.failures.causes import Failure
 from raylab_ext.masking import MaskedStream, mask, mask_code
 from raylab_ext.masking.short_form import describe_arguments, short
@@ -311,17 +310,3 @@ def test_the_time_is_linear_in_the_text(unit):
 
     # Quadratic time would be 100 times as long.
     assert seconds(100_000) < 30 * seconds(10_000) + 0.05
-
-
-def test_a_workers_secrets_reach_its_driver_without_a_file(tmp_path):
-    path = secret_pipe.pipe_path(str(tmp_path), "01")
-    pipe = secret_pipe.SecretPipe(path)
-    masking.receive_from(pipe.read)
-    secret_pipe.send(path, S)
-    assert path.is_fifo()
-    assert mask(f"rejected {S}") == "rejected ***"
-    for _ in range(100):  # A full pipe blocks no worker.
-        secret_pipe.send(path, "x" * 5000)
-    pipe.close()
-    secret_pipe.send(path, S)
-    assert (pipe.read(), path.exists()) == ([], False)

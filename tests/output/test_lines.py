@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raylab_ext.debugging.kernel.pauses import Pauses
+from raylab_ext.channel.receiver import Channel
 from raylab_ext.output import outbox
 from raylab_ext.output.prints import Prints
 from raylab_ext.output.sources import execution_by_name
@@ -18,10 +18,10 @@ from raylab_ext.ray_internals import log_monitor
 from raylab_ext.ray_internals.log_monitor import UNFINISHED, Log, without_markers
 from raylab_ext.ray_internals.prints import Batch
 from raylab_ext.records.work import Actor, Demand, Spec
-from raylab_ext.tasks.kernel import early_starts, task_events
+from raylab_ext.tasks.kernel import early_starts
 from raylab_ext.tasks.kernel.executions import CellExecution
 from raylab_ext.tasks.kernel.ledger import Ledger
-from raylab_ext.tasks.kernel.task_events import EventFile, TaskEvents
+from raylab_ext.tasks.kernel.task_events import TaskEvents
 
 MARKER = f":task_name:f #{'0' * 48}\n"
 
@@ -145,7 +145,9 @@ def route(monkeypatch):
     monkeypatch.setattr(outbox, "write", lambda *args: lines.extend(args[-1].splitlines()))
 
     def route(batches, has_panel=True):
-        prints = Prints(LedgerOnly(), None, lambda: has_panel, is_capped=True)
+        tracker = LedgerOnly()
+        events = TaskEvents(tracker, Channel("01", has_probe=False), is_local=True)
+        prints = Prints(tracker, events, lambda: has_panel, is_capped=True, has_line_endings=True)
         left = []
         for pid, printed in batches:
             left += prints.route(Batch("", pid, "stdout", "f", "", None, printed, lambda _: ""))[1]
@@ -204,46 +206,28 @@ def test_a_name_gives_a_cell_only_if_no_other_can_be_meant():
     assert [execution_by_name(ledger, "h", now) for now in (101, 900)] == [c, None]
 
 
-def test_a_large_file_of_events_is_replaced_and_no_line_is_lost(tmp_path):
-    path = tmp_path / "events"
-    file = EventFile(path, max_bytes=5)
-    with path.open("ab", buffering=0) as slow_writer:
-        slow_writer.write(b"first\nsec")
-        assert file.read_new() == ["first"]
-        assert path.stat().st_size == 0
-        slow_writer.write(b"ond\n")
-    path.write_text("third\n")
-    assert (file.has_news, file.read_new(), file.has_news) == (True, ["second", "third"], False)
-    file.close()
-    assert list(tmp_path.iterdir()) == []
-
-
 @pytest.fixture
-def workers(tmp_path, monkeypatch):
-    """A ledger with three tasks, and `tell`, which has it read some lines of workers."""
-    monkeypatch.setattr(task_events, "_IDLE_READ_INTERVAL", 10**6)
-    tracker, path, clock = LedgerOnly(), tmp_path / "events", SimpleNamespace(monotonic=lambda: 0)
+def workers(monkeypatch):
+    """A ledger with three tasks, and `tell`, which has it take some events of workers."""
+    tracker, clock = LedgerOnly(), SimpleNamespace(monotonic=lambda: 0)
+    tracker.wake = lambda: tracker.inspectors[0](tracker.ledger)
     monkeypatch.setattr(early_starts, "time", clock)
-    events = TaskEvents(tracker, EventFile(path), Pauses(str(tmp_path), "01"))
+    events = TaskEvents(tracker, Channel("01", has_probe=False), is_local=True)
     for number in (1, 2, 3):
         tracker.ledger.submit(tracker.executions.latest, Spec("f", "f"), task_id(number), "ref")
 
-    def tell(*lines):
-        with path.open("a") as file:
-            for line in lines:
-                words = (task_id(word).hex() if type(word) is int else word for word in line)
-                print(*words, file=file)
-        tracker.inspectors[0](tracker.ledger)
+    def tell(kind, *tasks, **fields):
+        events._receive(
+            [{"kind": kind, "at": 0, "task_id": task_id(n).hex(), **fields} for n in tasks]
+        )
 
-    yield SimpleNamespace(tell=tell, events=events, ledger=tracker.ledger, clock=clock)
-    events.close()
+    return SimpleNamespace(tell=tell, events=events, ledger=tracker.ledger, clock=clock)
 
 
 def test_descendants_are_traced_in_whichever_order_they_are_reported(workers):
     events, ledger = workers.events, workers.ledger
-    workers.tell(
-        ("child", 11, 12, '""'), ("child", "cut"), ("child", 1, 11, '""'), ("child", 9, 13, '""')
-    )
+    for parent, child in [(11, 12), (1, 11), (9, 13)]:
+        workers.tell("child", child, parent_id=task_id(parent).hex(), arguments="")
     runs = [events.run_of(ledger, task_id(number)) for number in (11, 12, 13)]
     assert runs == [ledger.latest("a"), ledger.latest("a"), None]
     ledger.submit(CellExecution("b"), Spec("f", "f"), task_id(9), "ref")
@@ -251,18 +235,19 @@ def test_descendants_are_traced_in_whichever_order_they_are_reported(workers):
 
 
 def test_a_started_task_runs_until_ray_has_had_time_to_list_it(workers):
-    events, pid, dead = workers.events, str(os.getpid()), str(2**22 + 1)
+    events, pid, dead = workers.events, os.getpid(), 2**22 + 1
 
     def running_at(now):
         workers.clock.monotonic = lambda: now
-        workers.tell()
+        workers.tell("start")
         return sorted(entry.index + 1 for entry in workers.ledger.running)
 
-    workers.tell(("start", pid, 3, 3, "alone", "f"), ("start", dead, 2, 2, "alone", "f"))
+    workers.tell("start", 3, pid=pid, actor_id=None)
+    workers.tell("start", 2, pid=dead, actor_id=None)
     assert (running_at(0), running_at(1)) == ([], [3])
-    workers.tell(("start", pid, 1, 3, "alone", "g h"), ("start", pid, 2, 2, "concurrent", "f"))
+    workers.tell("end", 3, pid=pid)
+    workers.tell("start", 1, 2, pid=pid, actor_id="an actor")
     assert running_at(2) == [1, 2]
-    assert events.printer(int(pid), task_id(3).hex(), "f") == (task_id(1).hex(), "g h")
     assert events.unlisted([task_id(1).hex()]) == events.unlisted([]) == [task_id(2).hex()]
     workers.clock.monotonic = lambda: 6
     assert events.unlisted([]) == []

@@ -59,7 +59,7 @@ def work(style):
     assert (last.lines, last.bars) == ([], [])
 
 
-def test_markers_never_show_and_silent_calls_write_none(kernel):
+def test_markers_never_show_and_silent_calls_write_few(kernel):
     kernel.run("""
 @ray.remote
 class Talker:
@@ -73,9 +73,10 @@ class Talker:
 talker, threaded = Talker.remote(), Talker.options(max_concurrency=2).remote()
 """)
     silent = "before = talker.log_size.remote(); [talker.rest.remote() for _ in range(2000)]"
-    assert kernel.value(f"{silent}; ray.get(talker.log_size.remote()) - ray.get(before)") == 0
+    growth = kernel.value(f"{silent}; ray.get(talker.log_size.remote()) - ray.get(before)")
+    assert growth < 40 * 2 * len(f":task_name:Talker.rest #{'0' * 48}\n")
 
-    # These calls run back to back, and the first has no marker of its own.
+    # These calls run back to back.
     held = kernel.run("ref = talker.say.remote('', 'speak')")
     one, two = (kernel.run(f"ref = talker.say.remote({text!r})") for text in ("one", "two"))
     last = kernel.run("Path('speak').touch(); ray.get(talker.rest.remote())")

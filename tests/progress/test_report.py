@@ -15,6 +15,7 @@ from raylab_ext.records.work import Spec
 from raylab_ext.summary.run_text import progress_text
 from raylab_ext.tasks.kernel.executions import CellExecution
 from raylab_ext.tasks.kernel.runs import FINISHED, Run
+from tests.support.store import Store
 
 
 def sent(*reports, record=None):
@@ -73,34 +74,12 @@ def test_a_curve_has_each_value_once_and_follows_the_lowest_rank():
     assert (summary.metrics, summary.done) == ({"loss": 3}, None)
 
 
-class Store:
-    def __init__(self):
-        self.values = {}
-
-    def internal_kv_put(self, key, value, *_):
-        self.values[key] = value
-
-    def internal_kv_exists(self, key, *_):
-        return key in self.values
-
-    def internal_kv_del(self, key, *_):
-        del self.values[key]
-
-    def internal_kv_keys(self, prefix, *_):
-        return [key for key in self.values if key.startswith(prefix)]
-
-    def internal_kv_multi_get(self, keys, *_):
-        return {key: self.values[key] for key in keys}
-
-
 @pytest.fixture
 def store(monkeypatch):
-    store = Store()
-    monkeypatch.setattr(mailbox, "_store", lambda: store)
     monkeypatch.setattr(
         "ray.get_runtime_context", lambda: SimpleNamespace(get_job_id=lambda: "job")
     )
-    return store
+    return Store(monkeypatch)
 
 
 def test_nothing_piles_up_while_nobody_reads(store):

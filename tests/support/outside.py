@@ -139,6 +139,8 @@ class OutsideCluster:
     def add_node_here(self):
         """Returns what ends it."""
         options = [f"--address={HOST}:6379", f"--node-ip-address={HERE}", "--num-cpus=0"]
+        # Both nodes write to one directory of logs, so a second monitor would repeat each line.
+        options.append("--include-log-monitor=false")
         node = subprocess.Popen(
             [RAY, "start", "--block", "--num-gpus=0", "--object-store-memory=100000000", *options],
             env={**self._environ, processes.MARK_VARIABLE: self._temporary},

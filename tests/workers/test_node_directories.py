@@ -27,6 +27,7 @@ def test_tasks_run_in_a_lasting_directory_and_find_the_modules(
         "variables": {},
         "path_first": [],
         "path_last": [],
+        "marks_output": True,
     }
     install(tmp_path / "private", {}, "01", Generation(), driver)
     record = json.loads(driver_file(str(tmp_path / "private"), "01", 0).read_text())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cachetools import FIFOCache
 
-from ...probe.observer import ASSIGNMENTS_FILE
+from ...workers.launcher import ASSIGNMENTS_FILE
 
 _REMEMBERED = 20_000
 _BYTES_PER_LINE = 100

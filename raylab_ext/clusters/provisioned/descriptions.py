@@ -33,8 +33,8 @@ def _for_node(driver: dict[str, Any]) -> dict[str, Any]:
     }
     roots = {cwd, *paths["path_first"], *paths["path_last"]}
     modules = {root: _modules_of(root) for root in roots}
-    directories = {"cwd": cwd, "first_cwd": driver["first_cwd"]}
-    return {"variables": driver["changed"], "modules": modules, **directories, **paths}
+    kept = {key: driver[key] for key in ("cwd", "first_cwd", "marks_output")}
+    return {"variables": driver["changed"], "modules": modules, **kept, **paths}
 
 
 def _modules_of(root: str) -> dict[str, str]:

@@ -1,13 +1,14 @@
-"""The driver's end of the debugger. `worker/debugging.py` describes the files that it uses."""
+"""The kernel's end of the debugger."""
 
-import json
-import os
+import threading
+import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
-import psutil
-
+from ...channel.events import PAUSE, Event
+from ...channel.receiver import Channel
 from ...failures.tracebacks import place_in_cells
 from ...records.errors import RayLabError
 from ...records.wire import Pause, Prompt
@@ -17,59 +18,45 @@ from ..worker import debugging
 from .cell_sources import cell_sources
 
 _MAX_OUTPUT = 100_000
+_SILENCE = 6 * debugging.HEARTBEAT
 
 
 @dataclass
-class _Entry:
-    pause: Pause
+class _Session:
+    """One debugger in a worker, from a task's first stop to that task's end."""
+
+    sender: str
+    pause: Pause | None = None
+    """None while the task runs on."""
+    heard_at: float = 0
+    text: str = ""
+    commands: int = 0
     run: Run | None = None
 
 
 class Pauses:
-    """Call its methods inside `Tracker.open`."""
-
-    def __init__(self, directory: str, job_id: str) -> None:
-        self._directory = directory
-        self._mode_file = debugging.mode_file(directory, job_id)
-        self._entries: dict[str, _Entry] = {}
+    def __init__(self, channel: Channel, on_change: Callable[[], None]) -> None:
+        """`on_change` asks for a call of `update`, and must not wait for it."""
+        self._channel, self._on_change = channel, on_change
+        self._sessions: dict[str, _Session] = {}
+        self._shown: list[tuple[_Session, Pause]] = []
         self._runs: set[Run] = set()
-
-    def __bool__(self) -> bool:
-        return bool(self._entries)
+        self._sending = threading.Lock()
+        channel.subscribe(PAUSE, self._note_events)
+        channel.after_read.append(self._choose_shown)
 
     def enable(self, *, at_failures: bool) -> None:
-        draft = self._mode_file.with_suffix(".new")
-        draft.write_text(debugging.AT_FAILURES if at_failures else debugging.AT_BREAKPOINTS)
-        draft.replace(self._mode_file)
-
-    def close(self) -> None:
-        self._mode_file.unlink(missing_ok=True)
-
-    def note_event(self, kind: str, rest: str) -> None:
-        id_, _, text = rest.partition(" ")
-        if kind == debugging.PAUSE:
-            facts = json.loads(text)
-            pause, sources = Pause(id=id_, **facts), cell_sources(facts["files"])
-            place_in_cells([pause.frame], sources)
-            self._entries[id_] = _Entry(pause)
-            cells = {file: (one.cell.execution_count, one.lines) for file, one in sources.items()}
-            self._send(id_, sources=cells)
-        elif kind == debugging.STEP and (entry := self._entries.get(id_)):
-            entry.pause = entry.pause.model_copy(update={"is_stepping": True})
-        else:
-            self._entries.pop(id_, None)
+        mode = debugging.AT_FAILURES if at_failures else debugging.AT_BREAKPOINTS
+        self._channel.set(debugging.MODE_SETTING, mode)
 
     def update(self, ledger: Ledger, run_of: Callable[[bytes], Run | None]) -> None:
-        """Give each run its pauses, and forget those whose workers were killed."""
+        """Give each run its pauses. Call this inside `Tracker.open`."""
         by_run: dict[Run, list[Pause]] = {}
-        for id_, entry in list(self._entries.items()):
-            if not psutil.pid_exists(entry.pause.pid):
-                del self._entries[id_]
-                continue
-            entry.run = entry.run or run_of(bytes.fromhex(entry.pause.task_id))
+        for session, pause in self._shown:
+            session.run = session.run or run_of(bytes.fromhex(pause.task_id))
             # Work of no known cell, such as a Serve replica, must still be within reach.
-            if run := entry.run or next(reversed(ledger.runs.values()), None):
-                by_run.setdefault(run, []).append(entry.pause)
+            if run := session.run or next(reversed(ledger.runs.values()), None):
+                by_run.setdefault(run, []).append(pause)
         for run in set(chain(self._runs, by_run)):
             if run.pauses != by_run.get(run, []):
                 run.pauses = by_run.get(run, [])
@@ -77,33 +64,54 @@ class Pauses:
         self._runs = set(by_run)
 
     def read(self, id_: str) -> Prompt:
-        self._check(id_)
-        try:
-            with debugging.output_file(self._directory, id_).open("rb") as file:
-                file.seek(max(0, os.fstat(file.fileno()).st_size - _MAX_OUTPUT))
-                return Prompt(text=file.read().decode(errors="replace"))
-        except FileNotFoundError:
-            raise _not_paused() from None
+        return Prompt(text=self._find(id_).text)
 
     def enter(self, id_: str, command: str) -> None:
-        self._check(id_)
-        self._send(id_, command=command)
+        self._send(id_, self._find(id_), command=command)
 
     def cancel(self, runs: Collection[Run], task_id: str | None) -> None:
         """Have the paused calls on actors end, which Ray's own cancel doesn't reach."""
         for run in self._runs & set(runs):
             for pause in run.pauses:
-                if task_id in (None, pause.task_id):
-                    self._send(pause.id, cancel=True)
+                if task_id in (None, pause.task_id) and (session := self._sessions.get(pause.id)):
+                    self._send(pause.id, session, cancel=True)
 
-    def _check(self, id_: str) -> None:
-        if id_ not in self._entries:
-            raise _not_paused()
+    def _find(self, id_: str) -> _Session:
+        self._channel.read()
+        if (session := self._sessions.get(id_)) and session.pause:
+            return session
+        raise RayLabError("not_found", "That task is no longer paused.")
 
-    def _send(self, id_: str, **message: object) -> None:
-        with debugging.commands_file(self._directory, id_).open("a") as file:
-            file.write(json.dumps(message) + "\n")
+    def _note_events(self, events: list[Event]) -> None:
+        for event in events:
+            session = self._sessions.setdefault(id_ := event["id"], _Session(event["sender"]))
+            session.heard_at = time.monotonic()
+            session.text = (session.text + event.get("text", ""))[-_MAX_OUTPUT:]
+            match event.get("state"):
+                case "stopped":
+                    sources = cell_sources(event["files"])
+                    pause = Pause(id=id_, pid=event["pid"], **event["facts"])
+                    place_in_cells([pause.frame], sources)
+                    cells = {f: (one.cell.execution_count, one.lines) for f, one in sources.items()}
+                    session.pause = pause
+                    with suppress(Exception):  # The prompt then shows no lines of cells.
+                        self._send(id_, session, sources=cells)
+                case "stepping" if session.pause:
+                    session.pause = session.pause.model_copy(update={"is_stepping": True})
+                case "running":
+                    session.pause = None
+                case "closed":
+                    del self._sessions[id_]
 
+    def _choose_shown(self) -> None:
+        """A silent worker was most likely killed. If it was only busy, its pause comes back."""
+        since = time.monotonic() - _SILENCE
+        shown = [(s, s.pause) for s in self._sessions.values() if s.pause and s.heard_at > since]
+        if [pause for _, pause in shown] != [pause for _, pause in self._shown]:
+            self._shown = shown
+            self._on_change()
 
-def _not_paused() -> RayLabError:
-    return RayLabError("not_found", "That task is no longer paused.")
+    def _send(self, id_: str, session: _Session, **command: object) -> None:
+        with self._sending:
+            self._channel.send(session.sender, f"{id_}/{session.commands}", command)
+            session.commands += 1

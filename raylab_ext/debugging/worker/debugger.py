@@ -1,7 +1,10 @@
-"""pdb, with the files that `debugging.py` describes as its terminal."""
+"""pdb, with the channel as its terminal.
+
+Its state is `stopped`, `stepping`, `running` or `closed`. The kernel's commands are numbered from
+0, and each has a `command` for pdb, the `sources` of cells, or `cancel`.
+"""
 
 import asyncio
-import json
 import linecache
 import os
 import pdb
@@ -15,11 +18,12 @@ from types import FrameType
 from typing import IO, Any, cast
 
 from ... import masking
-from ...channel.task_events import TaskEventWriter
+from ...channel.events import PAUSE
+from ...channel.sender import Sender
 from ...masking.short_form import is_internal, learn_variables
-from .debugging import PAUSE, RESUME, STEP, commands_file, output_file
+from ...ray_internals.worker import hooks
 
-_POLL_INTERVAL = 0.05
+_POLL_INTERVAL = 0.1
 _SKIPPED = ("ray", "ray.*", "raylab_ext.*", "_raylab_worker.*")
 _MAX_ERROR = 200
 
@@ -31,16 +35,12 @@ class _Cancelled(BaseException):
 class _Terminal:
     encoding = "utf-8"
 
-    def __init__(self, directory: str, pause_id: str) -> None:
-        self._commands = commands_file(directory, pause_id)
-        self._output = output_file(directory, pause_id)
-        self._position = 0
-        self._commands.touch(0o600)
-        self._output.touch(0o600)
+    def __init__(self, sender: Sender, pause_id: str) -> None:
+        self._sender, self._id = sender, pause_id
+        self._received = 0
 
     def write(self, text: str) -> int:
-        with self._output.open("a", encoding=self.encoding, errors="replace") as file:
-            file.write(masking.mask(text))
+        self._sender.send(PAUSE, id=self._id, text=masking.mask(text))
         return len(text)
 
     def flush(self) -> None:
@@ -53,35 +53,30 @@ class _Terminal:
 
     def read_until(self, key: str) -> Any:
         try:
+            self._sender.flush()
             while key not in (message := self._next_message()):
                 # Ray interrupts a task by itself, but not a call on an actor.
-                if "cancel" in message and _is_actor():
+                if "cancel" in message and hooks.actor_id():
                     raise _Cancelled
         except KeyboardInterrupt:
             raise _Cancelled from None
         return message[key]
 
-    def remove(self) -> None:
-        self._commands.unlink(missing_ok=True)
-        self._output.unlink(missing_ok=True)
-
     def _next_message(self) -> dict[str, Any]:
-        # A blocking read would keep Ray's interrupt from being noticed.
-        with self._commands.open("rb") as file:
-            while True:
-                file.seek(self._position)
-                if (line := file.readline()).endswith(b"\n"):
-                    self._position += len(line)
-                    return dict(json.loads(line))
-                time.sleep(_POLL_INTERVAL)
+        while not (message := self._sender.receive(f"{self._id}/{self._received}")):
+            time.sleep(_POLL_INTERVAL)
+        self._received += 1
+        return dict(message)
 
 
 class Debugger(pdb.Pdb):
     """The debugger of one task in one thread."""
 
-    def __init__(self, directory: str, task_id: str, writer: TaskEventWriter) -> None:
-        self._id, self._task_id, self._writer = uuid.uuid4().hex, task_id, writer
-        self._terminal = _Terminal(directory, self._id)
+    def __init__(self, sender: Sender, task_id: str, name: str) -> None:
+        self.id = uuid.uuid4().hex
+        self.is_shown = False
+        self._sender, self._task_id, self._task_name = sender, task_id, name
+        self._terminal = _Terminal(sender, self.id)
         self._thread = threading.get_ident()
         self._failure: tuple[str, FrameType] | None = None
         self._is_stepping = False
@@ -101,8 +96,7 @@ class Debugger(pdb.Pdb):
     def close(self) -> None:
         """The task has ended. The next one in this worker must not stop at its breakpoints."""
         self._stop_tracing()
-        self._writer.append(f"{RESUME} {self._id}")
-        self._terminal.remove()
+        self._tell("closed")
 
     def get_stack(self, f: Any, t: Any) -> tuple[list[tuple[FrameType, int]], int]:
         """Leave out Ray's frames. After a failure, begin in the user's own code."""
@@ -133,13 +127,13 @@ class Debugger(pdb.Pdb):
             raise (asyncio.CancelledError if is_async else KeyboardInterrupt) from None
         finally:
             is_stepping = self._is_stepping and not self._failure
-            self._writer.append(f"{STEP if is_stepping else RESUME} {self._id}")
+            self._tell("stepping" if is_stepping else "running")
 
     def user_return(self, frame: FrameType, return_value: Any) -> None:
         super().user_return(frame, return_value)
         if len(self.get_stack(frame, None)[0]) == 1 and not self.quitting:
             self.set_continue()  # The next step would lead into Ray.
-            self._writer.append(f"{RESUME} {self._id}")
+            self._tell("running")
 
     def set_continue(self) -> None:
         self._is_stepping = False
@@ -156,8 +150,7 @@ class Debugger(pdb.Pdb):
         source = masking.mask_code(linecache.getline(frame.f_code.co_filename, line))
         facts = {
             "task_id": self._task_id,
-            "name": masking.mask(self._writer.latest_name),
-            "pid": os.getpid(),
+            "name": masking.mask(self._task_name),
             "rank": int(rank) if (rank := os.environ.get("RANK", "")).isdigit() else None,
             "error": self._failure and self._failure[0],
             "frame": {
@@ -166,12 +159,15 @@ class Debugger(pdb.Pdb):
                 "line": line,
                 "source": source.strip(),
             },
-            "files": list({frame.f_code.co_filename for frame, _ in stack}),
         }
-        self._writer.append(f"{PAUSE} {self._id} {json.dumps(facts)}")
+        self._tell("stopped", facts=facts, files=list({f.f_code.co_filename for f, _ in stack}))
         for file, (number, lines) in self._terminal.read_until("sources").items():
             self._cell_numbers[file] = number
             linecache.cache[file] = (0, None, [f"{line}\n" for line in lines], file)
+
+    def _tell(self, state: str, **fields: object) -> None:
+        self.is_shown = state in ("stopped", "stepping")
+        self._sender.send(PAUSE, id=self.id, state=state, **fields)
 
     def _stop_tracing(self) -> None:
         for file in list(self.breaks):
@@ -179,7 +175,3 @@ class Debugger(pdb.Pdb):
         is_tracing = getattr(sys.gettrace(), "__self__", None) is self
         if is_tracing and threading.get_ident() == self._thread:
             sys.settrace(None)
-
-
-def _is_actor() -> bool:
-    return not sys.modules["ray"]._private.worker.global_worker.actor_id.is_nil()

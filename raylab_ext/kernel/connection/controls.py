@@ -1,7 +1,5 @@
 """Answer the service's questions about a kernel's work. `link.messages` describes each."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from ...debugging.kernel.pauses import Pauses
@@ -21,9 +19,9 @@ from ...tasks.kernel.tracker import Tracker
 
 class Controls:
     def __init__(
-        self, tracker: Tracker, job_id: str, simulated: bool, events: TaskEvents | None
+        self, tracker: Tracker, job_id: str, simulated: bool, events: TaskEvents, pauses: Pauses
     ) -> None:
-        self._events = events
+        self._events, self._pauses = events, pauses
         self._tracker = tracker
         self._job_id = job_id
         self._simulated = simulated
@@ -36,7 +34,7 @@ class Controls:
             # A task that no longer runs has most likely ended, and must not flicker to waiting.
             self._tracker.settle(ledger.running)
             broker_tasks = ledger.broker_tasks
-            unlisted = self._events.unlisted(running) if self._events else []
+            unlisted = self._events.unlisted(running)
             ledger.set_running(
                 bytes.fromhex(broker_tasks.call(id_))
                 for id_ in [*running, *unlisted]
@@ -83,9 +81,8 @@ class Controls:
         with self._tracker.open() as ledger:
             _find_run(ledger, message)
         result = cancel_cell(self._tracker, message)
-        if self._events:
-            with self._tracker.open() as ledger:
-                self._events.pauses.cancel(runs_to_cancel(ledger, message), message.task_id)
+        with self._tracker.open() as ledger:
+            self._pauses.cancel(runs_to_cancel(ledger, message), message.task_id)
         return result
 
     def end(self, message: messages.EndWork) -> None:
@@ -128,27 +125,16 @@ class Controls:
         return {id_: arguments for id_, arguments in found.items() if arguments is not None}
 
     def captures(self, message: messages.GetCaptures) -> dict[str, Capture]:
-        if not (events := self._events):
-            return {}
+        (events := self._events).channel.read()
         with self._tracker.open() as ledger:
             events.read(ledger)
             return {id_: capture for id_ in message.task_ids if (capture := events.capture(id_))}
 
     def prompt(self, message: messages.ReadPrompt) -> Prompt:
-        with self._open_pauses() as pauses:
-            return pauses.read(message.pause_id)
+        return self._pauses.read(message.pause_id)
 
     def enter(self, message: messages.EnterCommand) -> None:
-        with self._open_pauses() as pauses:
-            pauses.enter(message.pause_id, message.command)
-
-    @contextmanager
-    def _open_pauses(self) -> Iterator[Pauses]:
-        if not self._events:
-            raise RayLabError("not_found", "No task pauses for RayLab's debugger on this cluster.")
-        with self._tracker.open() as ledger:
-            self._events.read(ledger)
-            yield self._events.pauses
+        self._pauses.enter(message.pause_id, message.command)
 
 
 def _find_run(ledger: Ledger, message: messages.AboutRun) -> Run:

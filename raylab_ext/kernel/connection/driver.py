@@ -14,13 +14,14 @@ from typing import Any
 import ray
 
 from ... import masking
-from ...channel.secret_pipe import SecretPipe, pipe_path
-from ...channel.task_events import events_file
+from ...channel.encryption import KeyPair
+from ...channel.events import START, Event
+from ...channel.receiver import Channel
 from ...debugging.kernel.pauses import Pauses
 from ...fresh_code.guard import OldCodeGuard
 from ...libraries.host import WorkloadHost
 from ...libraries.registry import follow_libraries
-from ...link.messages import Attached, JoinReply, ReportWork, SaveRuns
+from ...link.messages import Attached, JoinReply, NoteGpus, ReportWork, SaveRuns
 from ...output.infeasible import InfeasibleWarner
 from ...output.prints import Prints
 from ...progress.kernel.reports import ReportReader
@@ -40,14 +41,14 @@ from ...records.errors import RayLabError
 from ...records.work import Report
 from ...summary.summaries import Summaries
 from ...tasks.kernel.executions import CellExecution, ipython
-from ...tasks.kernel.task_events import EventFile, TaskEvents
+from ...tasks.kernel.task_events import TaskEvents
 from ...tasks.kernel.tracker import Tracker
 from .controls import Controls
 from .identity import identity
 from .link_client import LinkClient
 from .options import copy_options
 from .preflight import plan_connection
-from .shipping import add_to_runtime_env, withhold_secrets
+from .shipping import add_setup_hook, add_to_runtime_env
 
 _REATTACH = "Run %ray_init, or ray.init(), to attach again."
 _SAVE_TIMEOUT = 4
@@ -87,6 +88,9 @@ class RayDriver:
         self._reports: ReportReader | None = None
         self._summaries: Summaries | None = None
         self._pauses: Pauses | None = None
+        self._channel: Channel | None = None
+        self._keys: KeyPair | None = None
+        """Set if the probe reaches workers through the setup hook."""
         self._is_panel_open = reply.has_panel
 
     def connect(
@@ -113,11 +117,12 @@ class RayDriver:
             if connection.needs_uploads and "job_config" not in given:
                 scratch = Path(connecting.enter_context(tempfile.TemporaryDirectory()))
                 self.notes.append(add_to_runtime_env(given, scratch))
-            send_secrets = None if connection.worker_directory else withhold_secrets(given)
+            store_hook = None if connection.worker_directory else add_setup_hook(given)
             call = partial(init, str(address), **given)
             self.ray_context = client.connect_with_retries(call) if address.is_client else call()
-            if send_secrets:
-                send_secrets()
+            if store_hook:
+                self._keys = KeyPair()
+                store_hook(driver.job_id(), self._keys.public)
         self._begin_watching()
 
     def adopt(self, ray_context: Any) -> None:
@@ -140,6 +145,8 @@ class RayDriver:
 
     def flush(self) -> None:
         """Report the latest counts to the service."""
+        if self._channel:
+            self._channel.read()
         if (tracker := self._tracker) and tracker.sweep_unless_stuck() and self._reports:
             self._reports.flush()
 
@@ -222,21 +229,31 @@ class RayDriver:
         warner = InfeasibleWarner(lambda: tracker.executions.latest, self._has_strip)
         self._tracker = tracker = Tracker(self._patches, publish, warner.inspect)
         self._summaries = Summaries(tracker.executions, link.ask, self.flush, self._has_strip)
-        events = None
-        connection = self._reply.connection
-        if (directory := connection.worker_directory) and not connection.node_address:
-            pipe = SecretPipe(pipe_path(directory, driver.job_id()))
-            self._patches.on_undo(pipe.close)
-            masking.receive_from(pipe.read)
-            pauses = Pauses(directory, driver.job_id())
-            events = TaskEvents(tracker, EventFile(events_file(directory, driver.job_id())), pauses)
-            # With no server there is no strip, and so no prompt.
-            self._pauses = None if link.own_service else pauses
-            self._patches.on_undo(events.close)
-        self.controls = Controls(tracker, driver.job_id(), self._reply.cluster.simulated, events)
-        router = Prints(tracker, events, self._has_panel, is_capped=not link.own_service)
+        has_launcher = bool((connection := self._reply.connection).worker_directory)
+        has_probe = has_launcher or bool(self._keys)
+        self._channel = channel = Channel(driver.job_id(), has_probe=has_probe, keys=self._keys)
+        masking.receive_from(channel.read)
+        channel.subscribe(START, self._send_gpus)
+        events = TaskEvents(tracker, channel, is_local=has_launcher and not connection.node_address)
+        pauses = Pauses(channel, tracker.wake)
+        events.inspectors.append(lambda it: pauses.update(it, partial(events.run_of, it)))
+        # With no server there is no strip, and so no prompt.
+        self._pauses = pauses if has_probe and not link.own_service else None
+        simulated = self._reply.cluster.simulated
+        self.controls = Controls(tracker, driver.job_id(), simulated, events, pauses)
+        router = Prints(
+            tracker,
+            events,
+            self._has_panel,
+            is_capped=not link.own_service,
+            has_line_endings=has_launcher,
+        )
         self._patches.on_undo(router.close)
         return prints.reroute(self._patches, router, warner.has_verdict)
+
+    def _send_gpus(self, starts: list[Event]) -> None:
+        if gpus := {start["task_id"]: start["gpus"] for start in starts if start["gpus"]}:
+            self._link.notify(NoteGpus(attachment_id=self._attachment_id, gpus=gpus))
 
     def _finish(self) -> None:
         """Give the summaries and the history their last state, while the ledger still exists."""
@@ -249,6 +266,7 @@ class RayDriver:
 
     def _stop_tracking(self, reason: str = "Ray was shut down.") -> None:
         tracker, self._tracker = self._tracker, None
+        channel, self._channel = self._channel, None
         if self._summaries:
             self._summaries.close(reason)
         if self._reports:
@@ -256,6 +274,8 @@ class RayDriver:
         if tracker:
             with optional("follow tasks"):
                 tracker.stop()
+        if channel:
+            channel.close()
 
 
 def _call_if_alive(reference: "weakref.WeakMethod[Callable[[], None]]") -> None:

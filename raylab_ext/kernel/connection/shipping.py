@@ -1,9 +1,12 @@
 """Give a notebook's modules and variables to workers that don't start through RayLab's launcher."""
 
+import io
+import os
 import shutil
 import uuid
+import zipfile
 from collections.abc import Callable
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,20 @@ from ...workers.modules import modules_to_send
 from ..secret_variables import secret_variables
 
 cloudpickle.register_pickle_by_value(setup_hook)
+
+_PROBE_FILES = (
+    "channel/*.py",
+    "debugging/__init__.py",
+    "debugging/worker/*.py",
+    "masking/*.py",
+    "output/__init__.py",
+    "output/markers.py",
+    "probe/*.py",
+    "ray_internals/__init__.py",
+    "ray_internals/log_monitor.py",
+    "ray_internals/patches.py",
+    "ray_internals/worker/*.py",
+)
 
 
 def add_to_runtime_env(options: dict[str, Any], scratch: Path) -> str:
@@ -49,19 +66,40 @@ def add_to_runtime_env(options: dict[str, Any], scratch: Path) -> str:
     )
 
 
-def withhold_secrets(options: dict[str, Any]) -> Callable[[], None] | None:
-    """Take the secrets out of the options' `env_vars`. Returns what sends them, once connected."""
+def add_setup_hook(options: dict[str, Any]) -> Callable[[str, str], None] | None:
+    """Put RayLab's hook in the options of `ray.init`, and take the secrets out of `env_vars`.
+
+    Returns what to call once connected, with the job's id and the kernel's public key. Returns None
+    if the job's `runtime_env` comes from elsewhere, or has a mistake, which Ray will report.
+    """
     runtime_env = options.get("runtime_env") or {}
-    variables = runtime_env.get("env_vars")
+    variables = runtime_env.get("env_vars", {}) if isinstance(runtime_env, dict) else None
     if not isinstance(variables, dict) or not all(type(v) is str for v in variables.values()):
-        return None  # Ray reports a mistake in them.
-    if not (secrets := secret_variables(variables, _packages(runtime_env))):
         return None
-    key = f"raylab-hook-{uuid.uuid4().hex}".encode()
-    users_hook = runtime_env.pop("worker_process_setup_hook", None) or ""
-    variables.update(dict.fromkeys(secrets, setup_hook.PLACEHOLDER))
-    variables[setup_hook.HOOK_VARIABLE] = setup_hook.stored_hook(key)
-    return partial(in_driver, setup_hook.store, key, secrets, users_hook)
+    is_in_config = not runtime_env and getattr(options.get("job_config"), "runtime_env", None)
+    if is_in_config or setup_hook.HOOK_VARIABLE in {*variables, *os.environ}:
+        return None
+    secrets, name = secret_variables(variables, _packages(runtime_env)), uuid.uuid4().hex
+    hook = setup_hook.pickled_hook(runtime_env.pop("worker_process_setup_hook", None))
+    variables = {**variables, **dict.fromkeys(secrets, setup_hook.PLACEHOLDER)}
+    variables[setup_hook.HOOK_VARIABLE] = setup_hook.stored_hook(hook)
+    variables[setup_hook.SETUP_VARIABLE] = name
+    options["runtime_env"] = {**runtime_env, "env_vars": variables}
+
+    def store(*arguments: str) -> None:
+        setup = {"secrets": secrets, "code": _probe_code(), "arguments": arguments}
+        in_driver(setup_hook.store, hook, name, setup)
+
+    return store
+
+
+@cache
+def _probe_code() -> bytes:
+    root, buffer = Path(__file__).parents[2], io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for path in (path for pattern in _PROBE_FILES for path in root.glob(pattern)):
+            archive.write(path, path.relative_to(root.parent))
+    return buffer.getvalue()
 
 
 def _packages(runtime_env: dict[str, Any]) -> list[object]:

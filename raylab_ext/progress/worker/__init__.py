@@ -9,7 +9,9 @@ import sys
 
 from ray import cloudpickle
 
+from ...ray_internals.worker import store
 from .. import series
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 cloudpickle.register_pickle_by_value(series)
+cloudpickle.register_pickle_by_value(store)

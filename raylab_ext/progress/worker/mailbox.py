@@ -7,47 +7,32 @@ writes only to a channel that the driver has opened, and keeps at most one messa
 import json
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import ray
 
-_NAMESPACE = b"fun"
-_TIMEOUT = 3
+from ...ray_internals.worker.store import delete, exists, job_key, put, take
+
 _MAX_UNREAD = 5000
 
 
-def _key(job_id: str, channel: str, name: str) -> bytes:
-    # The GCS deletes the keys of a job's functions when the job ends, however it ends.
-    return f"RemoteFunction:{job_id}:raylab/{channel}/{name}".encode()
-
-
-def _store() -> Any:
-    """Ray's own client. Calls with a timeout need no thread from `key_value_calls.py`."""
-    client = ray._private.worker.global_worker.gcs_client
-    return getattr(client, "_client", client)
+def _key(job_id: str, channel: str, name: str) -> str:
+    return job_key(job_id, f"{channel}/{name}")
 
 
 def open_channel(job_id: str, channel: str) -> None:
-    _store().internal_kv_put(_key(job_id, channel, "open"), b"1", True, _NAMESPACE, _TIMEOUT)
+    put(_key(job_id, channel, "open"), b"1")
 
 
 def close_channel(job_id: str, channel: str) -> None:
     """Delete a channel before its job ends."""
-    _store().internal_kv_del(_key(job_id, channel, ""), True, _NAMESPACE, _TIMEOUT)
+    delete(_key(job_id, channel, ""), is_prefix=True)
 
 
 def collect(job_id: str, channel: str) -> list[tuple[str, Any]]:
     """Take all that has been sent. Returns names and records, each sender's in their order."""
-    store = _store()
-    keys = store.internal_kv_keys(_key(job_id, channel, "from/"), _NAMESPACE, _TIMEOUT)
-    messages = store.internal_kv_multi_get(keys, _NAMESPACE, _TIMEOUT) if keys else {}
-    # After a failed deletion, the rest are read again. A sender's oldest message is deleted first,
-    # so that it is never read after a newer one.
-    with suppress(Exception):
-        for key in sorted(messages):
-            store.internal_kv_del(key, False, _NAMESPACE, _TIMEOUT)
-    return [item for key in sorted(messages) for item in json.loads(messages[key]).items()]
+    messages = take(_key(job_id, channel, "from/"))
+    return [item for _, message in messages for item in json.loads(message).items()]
 
 
 class Outbox:
@@ -59,15 +44,14 @@ class Outbox:
         self._sender = uuid.uuid4().hex
         self._count = 0
         self._is_open = False
-        self._latest_key: bytes | None = None
+        self._latest_key: str | None = None
         self._unread: dict[str, str] = {}
 
     def send(self, records: Mapping[str, Any]) -> None:
         """Send records by name. They replace an unread message, and take over its other records."""
-        store = _store()
         if not self._is_open:
             key = _key(self._job_id, self._channel, "open")
-            self._is_open = store.internal_kv_exists(key, _NAMESPACE, _TIMEOUT)
+            self._is_open = exists(key)
             if not self._is_open:
                 return
         replaced = self._latest_key if self._has_unread() else None
@@ -78,13 +62,13 @@ class Outbox:
         self._count += 1
         key = _key(self._job_id, self._channel, f"from/{self._sender}/{self._count:012}")
         message = "{" + ",".join(self._unread.values()) + "}"
-        store.internal_kv_put(key, message.encode(), True, _NAMESPACE, _TIMEOUT)
+        put(key, message.encode())
         self._latest_key = key
         if replaced:
-            store.internal_kv_del(replaced, False, _NAMESPACE, _TIMEOUT)
+            delete(replaced)
 
     def _has_unread(self) -> bool:
         key = self._latest_key
-        if key and not _store().internal_kv_exists(key, _NAMESPACE, _TIMEOUT):
+        if key and not exists(key):
             self._latest_key, self._unread = None, {}
         return self._latest_key is not None

@@ -33,6 +33,9 @@ class EarlyStarts:
             if len(starts) > _MAX_CONCURRENT:
                 del starts[next(iter(starts))]
 
+    def remove(self, pid: int, task_id: str) -> None:
+        self._starts.get(pid, {}).pop(task_id, None)
+
     def running(self) -> list[str]:
         self._starts = {pid: s for pid, s in self._starts.items() if s and psutil.pid_exists(pid)}
         due = (self._first_listing if self.has_listing else time.monotonic()) - _USUAL_LAG

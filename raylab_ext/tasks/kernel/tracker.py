@@ -105,6 +105,10 @@ class Tracker:
             if self._ledger.busy_runs:
                 self._wake.set()
 
+    def wake(self) -> None:
+        """Sweep soon. Any thread may call this, and it never waits."""
+        self._wake.set()
+
     def catch_up(self) -> bool:
         """Wait until the broker has reported everything that it has created so far.
 

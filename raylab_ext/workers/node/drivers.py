@@ -40,7 +40,7 @@ def install(
         "environ": {name: value for name, value in environ.items() if value is not None},
         "path_first": first,
         "path_last": [places.get(root, root) for root in driver["path_last"]],
-        "marks_output": False,
+        "marks_output": driver["marks_output"],
     }
     file = driver_file(str(directory), job_id, generation.state)
     file.with_suffix(".new").write_text(json.dumps(record))

@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from tests.support.channel import check_the_channel
 from tests.support.server import own_environment
 from tests.support.waiting import until
 
@@ -77,6 +78,7 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
     first = kernel.run("seen = ray.get(look.remote())")
     assert kernel.value("seen[:2], seen[3]") == ((1, "it's `id`"), 1)
     first.until_counts(finished=1)
+    check_the_channel(kernel)
     until(lambda: "far" in [r["profile"] for r in server.get("history", path="demo.ipynb")["runs"]])
     assert server.http.get(f"{server.url}raylab/dashboard/far/api/version").ok
     job = kernel.run(

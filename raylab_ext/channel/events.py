@@ -1,0 +1,34 @@
+"""The kinds of event that workers send.
+
+An event is a dict of plain data. Each has its `kind`, its time `at` by the worker's clock, and the
+worker's `node_id`, `worker_id`, `pid` and `sender`. Ids are in hexadecimal.
+"""
+
+from typing import Any
+
+Event = dict[str, Any]
+
+START = "start"
+"""A task has begun: its `task_id`, `attempt`, `name`, `function`, `actor_id`, `slots` and `gpus`.
+
+`slots` has the positions of its units by resource, and `gpus` has the node's ids for its GPUs.
+"""
+END = "end"
+"""The fields of a start, with `started_at`, `raised`, and the exception's class as `error`."""
+CHILD = "child"
+"""The task `parent_id`, which may be a call on `owner_actor_id`, has submitted something.
+
+That is either a `placement_group`, or a `task_id` with its `name`, `function`, `module`,
+`actor_id`, scheduling `options` and masked `arguments`. An actor is known by its constructor.
+"""
+FAILED = "failed"
+"""The `traceback` of a `task_id` and `attempt`, with the `variables` of the failing `function`."""
+PAUSE = "pause"
+"""News from the debugger with this `id`: a new `state`, the `facts` of a stop, `text`, or none."""
+SECRET = "secret"
+"""A `value` to mask."""
+MISSING = "missing"
+"""A `feature` that this worker can't provide, and the `cause`."""
+
+PUBLIC = (START, END, CHILD, MISSING)
+"""All that a worker sends if it should encrypt and can't. It then leaves out `arguments`."""

@@ -1,0 +1,180 @@
+"""Follow the tasks of one worker, and tell its kernel of their starts, ends and children."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from .. import masking
+from ..channel import events
+from ..channel.allowance import Allowance
+from ..channel.sender import Sender
+from ..output.markers import Markers
+from ..ray_internals.log_monitor import MARKER_START
+from ..ray_internals.worker import hooks
+
+_BRIEF = 0.01
+"""A task of the driver's that succeeds within this many seconds needs no event."""
+_WAITS, _WAITS_PER_SECOND = 5, 2
+"""How often tasks may wait until an event of one kind has been sent."""
+_OWN_PREFIX, _BROKER = "_raylab", "_raylab_Broker"
+_ACTOR_MARKER = ":actor_name:"
+
+
+@dataclass(slots=True)
+class Task:
+    id: str
+    attempt: int
+    name: str
+    function: str
+    is_nested: bool
+    started_at: float
+    slots: dict[str, list[int]]
+    gpus: list[str]
+    error: str | None = None
+
+
+class Tasks:
+    """Any of a worker's threads may call this."""
+
+    def __init__(self, sender: Sender, markers: Markers, *, is_private: bool) -> None:
+        """Without `is_private`, others can read the events, so they hold no arguments."""
+        self.on_failure: Callable[[Task, BaseException], None] = lambda task, error: None
+        self.on_end: Callable[[str], None] = lambda task_id: None
+        self._sender, self._markers, self._is_private = sender, markers, is_private
+        self._running: dict[str, Task] = {}
+        self._unannounced: dict[str, Task] = {}
+        self._loading: Task | None = None
+        self._latest: Task | None = None
+        self._thread = threading.local()
+        self._brief_functions: set[str] = set()
+        self._waits = {kind: Allowance(_WAITS, _WAITS_PER_SECOND) for kind in events.PUBLIC}
+        self._actor_id: str | None = None
+        self._is_broker = self._is_connected = False
+        sender.before_batch.append(self._announce_lasting)
+
+    def current(self) -> tuple[str, str] | None:
+        """The id and name of this code's task. A thread of the user's own gets the latest task."""
+        if not (task := getattr(self._thread, "task", None) or self._latest):
+            return None
+        id_ = hooks.coroutines_task_id() or task.id
+        return id_, self._running.get(id_, task).name
+
+    def before_loading(self) -> None:
+        """Loading a function or a class can take seconds, and can print."""
+        if not self._is_connected:
+            self._connect()
+        self._actor_id, slots = hooks.actor_id(), hooks.slots()
+        task = self._new_task(slots, hooks.gpu_ids() if "GPU" in slots else [])
+        self._is_broker = _BROKER in task.name  # It reports its tasks by itself.
+        if not self._is_broker:
+            if not task.name.startswith(_OWN_PREFIX):
+                self._markers.write(task.id, task.name)
+            self._start(task)
+            self._loading = task
+
+    def begin(self) -> Task | None:
+        task, self._loading = self._loading, None
+        if not (task or self._is_broker):
+            task = self._new_task({}, [])
+            if not task.name.startswith(_OWN_PREFIX):
+                self._markers.before_call(task.id, task.name, task.function)
+            self._start(task)
+        elif task and not self._markers.task_id and not task.name.startswith(_OWN_PREFIX):
+            self._markers.write(task.id, task.name)
+        return task
+
+    def fail(self, task: Task | None, error: BaseException) -> None:
+        if task := task or self._running.get(hooks.task_id()):
+            task.error = type(error).__name__
+            self.on_failure(task, error)
+
+    def end(self, task: Task, escaping: BaseException | None) -> None:
+        self._thread.task = None
+        self._running.pop(task.id, None)
+        is_announced = self._unannounced.pop(task.id, None) is None
+        self.on_end(task.id)
+        if escaping is not None and not hooks.is_actors_exit(escaping):
+            task.error = task.error or type(escaping).__name__
+        if is_brief := time.time() - task.started_at < _BRIEF:
+            self._brief_functions.add(task.function)
+        else:
+            self._brief_functions.discard(task.function)
+        if is_announced or task.is_nested or task.error or not is_brief:
+            outcome = {"raised": bool(task.error), "error": task.error}
+            self._sender.send(
+                events.END, started_at=task.started_at, **outcome, **self._facts(task)
+            )
+            self._sender.hurry(self._waits[events.END])  # The worker may be killed next.
+
+    def note_child(self, **fields: Any) -> None:
+        if (parent := self.current()) and self._sender.is_open:
+            if not self._is_private:
+                fields["arguments"] = None
+            owner = {"parent_id": parent[0], "owner_actor_id": self._actor_id}
+            self._sender.send(events.CHILD, **owner, **fields)
+            self._sender.hurry(self._waits[events.CHILD])
+
+    def before_writing(self, text: str) -> bool:
+        """Mark the log for this text. Returns False for a marker of Ray's, which ours replaces."""
+        if not (self._sender.is_open and (task := self.current())):
+            return True
+        if text.startswith(MARKER_START) and self._loading and self._loading is self._latest:
+            return False
+        if text.startswith((MARKER_START, _ACTOR_MARKER)):
+            self._markers.task_id = None
+        elif task[0] != self._markers.task_id:
+            self._markers.write(*task)
+        return True
+
+    def _connect(self) -> None:
+        self._is_connected = True
+        self._sender.open(hooks.identity())
+        if self._is_private:
+            masking.share_with(lambda value: self._sender.send(events.SECRET, value=value))
+
+    def _new_task(self, slots: dict[str, list[int]], gpus: list[str]) -> Task:
+        attempt, name, function, is_nested = hooks.task_facts()
+        function = _short_name(function, bool(self._actor_id))
+        return Task(hooks.task_id(), attempt, name, function, is_nested, time.time(), slots, gpus)
+
+    def _start(self, task: Task) -> None:
+        self._running[task.id] = task
+        if not task.name.startswith(_OWN_PREFIX):
+            self._latest = self._thread.task = task
+        if task.function in self._brief_functions:
+            self._unannounced[task.id] = task
+            self._sender.wake()
+        else:
+            # The task may keep the GIL, and so stop the sender's thread, for as long as it runs.
+            self._announce(task)
+            self._sender.hurry(self._waits[events.START])
+
+    def _announce_lasting(self) -> bool:
+        due = time.time() - _BRIEF
+        for task in list(self._unannounced.values()):
+            if task.started_at <= due and self._unannounced.pop(task.id, None) is task:
+                self._announce(task)
+        return bool(self._unannounced)
+
+    def _announce(self, task: Task) -> None:
+        self._sender.send(events.START, at=task.started_at, **self._facts(task))
+
+    def _facts(self, task: Task) -> dict[str, Any]:
+        is_custom = task.name != task.function  # It may then be made of the arguments.
+        return {
+            "task_id": task.id,
+            "attempt": task.attempt,
+            "name": masking.mask_printed(task.name) if is_custom else task.name,
+            "function": task.function,
+            "actor_id": self._actor_id,
+            "slots": task.slots,
+            "gpus": task.gpus,
+        }
+
+
+@lru_cache(1024)
+def _short_name(qualified: str, is_method: bool) -> str:
+    return ".".join(qualified.split(".")[-2 if is_method else -1 :])

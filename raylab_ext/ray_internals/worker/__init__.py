@@ -1,0 +1,1 @@
+"""The private names of Ray that RayLab uses inside workers."""

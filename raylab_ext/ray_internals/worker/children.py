@@ -1,0 +1,103 @@
+"""Describe each task, actor and placement group that a worker's tasks submit."""
+
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import Any
+
+from ... import masking
+from ...masking.short_form import describe_submission
+from ..patches import Patches
+
+FEATURE = "follow the tasks that other tasks submit"
+_CONSTRUCTOR_PREFIX = "f" * 16
+_TASK_ID_LENGTH = 48  # An object's id begins with the id of the task that returns it.
+_PLAIN_OPTIONS = (
+    "num_cpus",
+    "num_gpus",
+    "memory",
+    "resources",
+    "accelerator_type",
+    "label_selector",
+    "fallback_strategy",
+    "lifetime",
+    "max_retries",
+)
+
+
+def watch(patches: Patches, listener: Callable[..., None]) -> None:
+    """Call the listener, in the thread that submits, with the fields of a `CHILD` event."""
+    from ray.actor import ActorClass, ActorHandle
+    from ray.remote_function import RemoteFunction
+    from ray.util.placement_group import PlacementGroup
+
+    def tell(target: Any, positional: Any, options: Any, name: str | None, **fields: Any) -> None:
+        listener(
+            name=masking.mask(name) if name else fields["function"],
+            arguments=describe_submission(target, positional, options),
+            options=_scheduling(options),
+            placement_group=None,
+            **fields,
+        )
+
+    def task(result: Any, remote: Any, *positional: Any, **options: Any) -> None:
+        if result is not None:
+            module, _, function = remote._function_name.rpartition(".")
+            fields = {"task_id": _task_of(result), "function": function, "module": module}
+            tell(remote, positional, options, options.get("name"), actor_id=None, **fields)
+
+    def call(result: Any, handle: Any, *positional: Any, **options: Any) -> None:
+        if result is not None:
+            fields = _of_actor(handle, positional[0] if positional else options["method_name"])
+            tell(
+                handle, positional, options, options.get("name"), task_id=_task_of(result), **fields
+            )
+
+    def actor(handle: Any, actor_class: Any, *positional: Any, **options: Any) -> None:
+        # For `get_if_exists`, Ray calls this method again if it does create an actor.
+        if not options.get("get_if_exists"):
+            fields = _of_actor(handle, "__init__")
+            task_id = _CONSTRUCTOR_PREFIX + fields["actor_id"]
+            tell(actor_class, positional, options, None, task_id=task_id, **fields)
+
+    def group(_: None, created: Any, *__: Any, **___: Any) -> None:
+        # Other functions make such an object for a group that exists already.
+        callers = islice(traceback.walk_stack(sys._getframe()), 4)
+        if any(frame.f_code.co_name == "placement_group" for frame, _line in callers):
+            listener(task_id=None, placement_group=created.id.hex())
+
+    patches.after(RemoteFunction, "_remote", task, FEATURE)
+    patches.after(ActorHandle, "_actor_method_call", call, FEATURE)
+    patches.after(ActorClass, "_remote", actor, FEATURE)
+    patches.after(PlacementGroup, "__init__", group, FEATURE)
+
+
+def _task_of(result: Any) -> str:
+    ref = result[0] if type(result) is list else result
+    if hasattr(ref, "completed"):  # It is a generator.
+        ref = ref.completed()
+    return str(ref.hex()[:_TASK_ID_LENGTH])
+
+
+def _of_actor(handle: Any, method: str) -> dict[str, str]:
+    descriptor = handle._ray_actor_creation_function_descriptor
+    function = f"{descriptor.class_name.rpartition('<locals>.')[2]}.{method}"
+    return {
+        "function": function,
+        "module": descriptor.module_name,
+        "actor_id": handle._actor_id.hex(),
+    }
+
+
+def _scheduling(options: Mapping[str, Any]) -> dict[str, Any]:
+    found = {name: value for name in _PLAIN_OPTIONS if (value := options.get(name)) is not None}
+    strategy: Any = options.get("scheduling_strategy")
+    group: Any = getattr(strategy, "placement_group", None) or options.get("placement_group")
+    if not getattr(group, "is_empty", True):
+        given = options.get("placement_group_bundle_index", -1)
+        found["placement_group"] = group.id.hex()
+        found["bundle_index"] = getattr(strategy, "placement_group_bundle_index", given)
+    if getattr(strategy, "soft", None) is False:
+        found["node_id"] = strategy.node_id
+    return found

@@ -1,0 +1,63 @@
+"""What the channel makes possible, to be checked on each kind of cluster."""
+
+from .prompt import Prompt
+from .waiting import until
+
+_SECRET = "correct-horse-battery"
+_WORK = f"""
+import os, time, ray
+@ray.remote(num_cpus=0)
+class Latch:
+    is_open = False
+    def open(self):
+        self.is_open = True
+    def say(self, text):
+        print(text)
+    def check(self):
+        return self.is_open
+@ray.remote(num_cpus=0, num_gpus=1)
+def inner(latch, rows):
+    while not ray.get(latch.check.remote()):
+        time.sleep(0.1)
+    print("on GPU", *ray.get_gpu_ids())
+    breakpoint()
+    password = {_SECRET[::-1]!r}[::-1]
+    raise ValueError(f"{{rows}} rows were refused with {{password}}")
+@ray.remote(num_cpus=0)
+def outer(latch):
+    ray.wait([inner.remote(latch, rows=7)])
+latch = Latch.remote()
+"""
+
+
+def check_the_channel(kernel):
+    """A nested task prints, pauses and fails. It needs one free GPU."""
+    kernel.run(_WORK)
+    kernel.run("%ray_debug on")
+    cell = kernel.run("ref = outer.remote(latch)")
+    said = [kernel.run(f"ray.get(latch.say.remote({word!r}))") for word in ("one", "two")]
+    last = kernel.run("ray.get(latch.open.remote())")
+    prompt = Prompt(cell, name="inner", error=None)
+    (line,) = until(lambda: cell.lines)
+    gpu = line.removeprefix("(inner) on GPU ")
+    until(lambda: [label.split()[0] for label in prompt.pauses[0]["gpus"]] == [gpu])
+    until(lambda: [one.lines[:1] for one in said] == [["(Latch) one"], ["(Latch) two"]])
+    assert prompt.pause["frame"]["source"].startswith("password =")
+    assert prompt.ask("rows = rows * 6") == ""
+    prompt.send("continue")
+
+    prompt = Prompt(cell, error="ValueError: 42 rows were refused with ***")
+    assert prompt.ask("password") == "'***'"
+    prompt.send("continue")
+    cell.until_counts(finished=1)
+    kernel.run("%ray_debug off\nray.kill(latch)")
+
+    def nested_failure():
+        groups = cell.detail("errors")["errors"]
+        assert _SECRET not in str(groups)
+        return next((group for group in groups if group["variables_of"] == "inner"), None)
+
+    group = until(nested_failure)
+    assert group["variables"] == {"latch": "<ActorHandle>", "rows": "42", "password": "***"}
+    assert group["messages"][0]["tasks"][0]["arguments"] == "latch=<ActorHandle>, rows=7"
+    assert last.lines == []
