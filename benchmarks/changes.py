@@ -10,7 +10,7 @@ from .common import Row, medians
 _MODULES = 200
 _DEFINE = f"""
 import importlib, statistics, time, ray, torch
-from raylab_ext.ray_internals import refreshing
+from raylab_ext.ray_internals import submission_variables
 ray.init()
 def load():
     for number in range({_MODULES}):
@@ -20,7 +20,7 @@ ray.get(ray.remote(load).remote())
 def cost():
     began = time.perf_counter()
     for _ in ("before the cell", "after it"):
-        refreshing.current.check_between_cells()
+        submission_variables.current.__self__.check_between_cells()
     return 1000 * (time.perf_counter() - began)
 """
 

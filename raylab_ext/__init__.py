@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from .kernel.api import ray_init, ray_scale, ray_shutdown, ray_status
     from .progress.worker.reporter import report
-    from .ray_internals.slots import assigned
+    from .ray_internals.worker.slots import assigned
     from .records.errors import RayLabError
     from .scheduling.cluster import nodes, on_every_node
     from .scheduling.distributed import distributed
@@ -32,7 +32,7 @@ __all__ = [
 
 _HOMES = {
     "RayLabError": ".records.errors",
-    "assigned": ".ray_internals.slots",
+    "assigned": ".ray_internals.worker.slots",
     "distributed": ".scheduling.distributed",
     "nodes": ".scheduling.cluster",
     "on_every_node": ".scheduling.cluster",

@@ -8,14 +8,13 @@ from cachetools import FIFOCache
 
 from ..hardware.machine import model_name
 from ..hardware.nvml import Sample
-from ..records.turns import in_turns
+from ..records.concurrency import yield_periodically
 from ..records.wire import GpuProcess, GpuUsage, NodeUsage
 from ..records.work import ACCELERATOR_PREFIX, Holding, Node, is_shown
 from ..waiting.blockers import merge_holders
 from ..waiting.diagnosis import ClusterSnapshot
-from ..waiting.feasibility import sum_amounts
 from .dashboard import Dashboard, Row
-from .usage import HISTORY_LENGTH, Usage, reading, reservation
+from .usage import HISTORY_LENGTH, Usage, held_on, reading, reservation
 
 _MB = 2**20
 _REMEMBERED_TASKS = 20_000
@@ -73,7 +72,7 @@ class DashboardUsage(Usage):
         alive = {r["raylet"]["nodeId"]: r for r in rows if r["raylet"]["state"] == "ALIVE"}
         known = self._cards
         cards: dict[str, dict[str, _Card]] = {}
-        async for node_id, row in in_turns(alive.items()):
+        async for node_id, row in yield_periodically(alive.items()):
             for gpu in row.get("gpus") or ():
                 memory = gpu.get("memoryTotal") and gpu["memoryTotal"] * _MB
                 card = known.get(node_id, {}).get(gpu["uuid"])
@@ -89,7 +88,7 @@ class DashboardUsage(Usage):
         return f"{number} of {self.node_name(node_id)}" if has_others else str(number)
 
     def _node(self, node: Node, on_node: list[Holding], cluster_id: str) -> NodeUsage:
-        held = sum_amounts([h.holder.resources for h in on_node if not h.placement_group])
+        held = held_on(on_node)
         raylet = self._rows.get(node.id, {}).get("raylet", {})
         held["object_store_memory"] = raylet.get("objectStoreUsedMemory", 0)
         total = {name: node.total[name] for name in sorted(node.total) if is_shown(name)}

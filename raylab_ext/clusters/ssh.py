@@ -18,7 +18,7 @@ from ..records.units import plural
 from .provider import ClusterRequest
 from .provisioned import commands
 from .provisioned.commands import CommandError, Host
-from .provisioned.head_here import HeadHereConfig, HeadHereProvider
+from .provisioned.local_head import LocalHeadConfig, LocalHeadProvider
 from .provisioned.members import Member
 from .provisioned.node_script import check_node_versions, hint_for, python_script
 from .provisioned.profile import MOST_NODES, as_worker
@@ -28,7 +28,7 @@ _LOGINS_AT_ONCE = 5
 """By default, sshd drops connections once ten have yet to log in. A jump host sees them all."""
 
 
-class SshConfig(HeadHereConfig):
+class SshConfig(LocalHeadConfig):
     kind: Literal["ssh"]
     hosts: list[Host] = Field(min_length=1, max_length=MOST_NODES)
 
@@ -48,7 +48,7 @@ class SshConfig(HeadHereConfig):
         return [NodeConfig(gpu_type=model).model_copy(update={"gpus": size.gpus or 0})] * size.nodes
 
 
-class SshProvider(HeadHereProvider[SshConfig]):
+class SshProvider(LocalHeadProvider[SshConfig]):
     kind, title, config_type = "ssh", "SSH", SshConfig
 
     def __init__(self, request: ClusterRequest) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..hardware.nvml import Sample
 from ..records.wire import GpuProcess, GpuReading, NodeUsage
-from ..records.work import Holding
+from ..records.work import Amounts, Holding
 from ..waiting.diagnosis import ClusterSnapshot
-from ..waiting.feasibility import EPSILON
+from ..waiting.feasibility import EPSILON, sum_amounts
 
 HISTORY_LENGTH = 30
 """How many readings of each GPU are kept."""
@@ -66,6 +66,11 @@ class Usage(ABC):
     @abstractmethod
     async def _sample(self) -> None:
         """Take a reading of the GPUs."""
+
+
+def held_on(on_node: Sequence[Holding]) -> Amounts:
+    """What a node's work holds, for where Ray doesn't say what is free."""
+    return sum_amounts([h.holder.resources for h in on_node if not h.placement_group])
 
 
 def reservation(label: str, on_node: Sequence[Holding], is_full: bool) -> float | None:

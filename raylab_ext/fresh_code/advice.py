@@ -32,8 +32,8 @@ class Adviser:
         self._noted.add(fact)
         facts = self._submitted.setdefault(self._executions.current(), {})
         key = fact.cause, fact.name, bool(fact.changes.files)
-        is_news, facts[key] = facts.get(key) != fact, fact
-        return is_news
+        is_new, facts[key] = facts.get(key) != fact, fact
+        return is_new
 
     def update(self, ledger: Ledger, old_actors: Mapping[str, Changes]) -> None:
         """An old actor is shown under the run that created it, and under those that call it."""

@@ -6,33 +6,35 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..ray_internals import driver, refreshing
+from ..ray_internals import client, submission_variables
+from ..ray_internals.features import FRESH_CODE
 from ..ray_internals.patches import Patches, optional
 from ..records.old_code import Changes, OldCode
+from ..records.work import is_own
 from ..tasks.kernel.executions import ipython
 from ..tasks.kernel.ledger import Ledger
 from ..tasks.kernel.runs import RUNNING, WAITING
 from ..tasks.kernel.tracker import Tracker
-from ..workers.generations import Generation, JobFiles
+from ..workers.generations import Generation
 from ..workers.modules import modules_to_send
 from .advice import Adviser
 from .definitions import Definitions
+from .driver_files import DriverFiles
 from .files import WatchedFiles
 from .out_of_reach import ForeignWorkers, Uploads
 from .preloading import Preloading
-from .state import ProcessState, StateReader
-from .variables import changed_since_start, worker_variables
+from .state import StateReader
 from .workers import Workers
 
 _FIRST = Generation()
 
 
-class OldCodeGuard:
+class FreshCodeGuard:
     """Keeps tasks from old code where it can, and gives advice where it can't.
 
     Args:
         runtime_env: The job's, as it was before Ray replaced its paths with those of uploads.
-        worker_directory: Where the launcher looks, or None if workers don't start through it.
+        driver_files: None if workers don't start through the launcher.
     """
 
     def __init__(
@@ -41,9 +43,7 @@ class OldCodeGuard:
         tracker: Tracker,
         *,
         runtime_env: Mapping[str, Any],
-        worker_directory: str | None,
-        has_remote_workers: bool,
-        marks_output: bool,
+        driver_files: DriverFiles | None,
         has_panel: Callable[[], bool],
     ) -> None:
         self._tracker = tracker
@@ -54,74 +54,57 @@ class OldCodeGuard:
         self._files = files = WatchedFiles()
         patches.on_undo(files.close)
         self._definitions = Definitions(files)
-        self._uploads = uploads = Uploads(runtime_env, files, is_local=bool(worker_directory))
+        self._uploads = uploads = Uploads(runtime_env, files, is_local=bool(driver_files))
         self._first_directory = self._state.directory
         self._out_of_reach: list[OldCode] = []
         self._old_actors: dict[str, Changes] = {}
         self._workers: Workers | None = None
         self._foreign: ForeignWorkers | None = None
-        self._has_remote_workers = has_remote_workers
+        self._has_remote_workers = bool(driver_files and driver_files.has_remote_workers)
         self._sent_modules: list[str] = []
         self._preloading: Preloading | None = None
         shell = ipython()
-        if worker_directory:
-
-            def describe(number: int, state: ProcessState) -> None:
-                # An uploaded directory must not be hidden by its original.
-                first = [] if uploads.has_working_dir else state.path_first
-                last = state.path if uploads.has_working_dir else state.path_last
-                driver.describe_to_workers(
-                    worker_directory,
-                    cwd=state.directory,
-                    first_cwd=self._first_directory,
-                    environ=worker_variables(),
-                    marks_output=marks_output,
-                    number=number,
-                    path=(first, last),
-                    changed=changed_since_start() if has_remote_workers else None,
-                )
-
-            job = JobFiles(worker_directory, job_id := driver.job_id())
-            self._workers = Workers(job, files, self._state, describe)
-            self._preloading = Preloading(
-                worker_directory, job_id, is_origin=not runtime_env, is_remote=has_remote_workers
-            )
+        if driver_files:
+            self._workers = Workers(driver_files, files, self._state)
+            self._preloading = Preloading(driver_files, is_origin=not runtime_env)
             self._list_sent_modules()
             self._workers.assume_imported(self._sent_modules)
             for source in shell.user_ns.get("_ih", ()) if shell else ():
                 self._preloading.read_cell(source)
-            self._preloading.announce_news(self._state.path_first)
+            self._preloading.announce_changes(self._state.path_first)
         else:
             self._foreign = ForeignWorkers(files, self._state, uploads)
-        refreshing.watch(patches)
-        patches.set(refreshing, "current", self)
+        is_client = bool(client.connection())
+        submission_variables.watch(patches, self._before_submission, is_client=is_client)
         tracker.inspectors.append(self._inspect)
         if shell:
             for event in ("pre_run_cell", "post_run_cell"):
                 shell.events.register(event, self.check_between_cells)
             patches.on_undo(lambda: self._unregister(shell))
 
-    def before_submission(self, target: Any) -> Generation | None:
+    def _before_submission(self, name: str, target: Any) -> tuple[str, str] | None:
+        if is_own(name):
+            return None
         with self._lock:
-            has_news = self._check(must_scan=False)
+            has_changed = self._check(must_scan=False)
             generation = self._workers.generation if self._workers else _FIRST
             if self._foreign:
                 self._foreign.note_submission()
             for fact in self._out_of_reach:
-                has_news |= self._adviser.note_submission(fact)
+                has_changed |= self._adviser.note_submission(fact)
             if definition := self._definitions.find(target, self._state.directory):
-                has_news |= self._adviser.note_submission(definition)
-        if has_news:
+                has_changed |= self._adviser.note_submission(definition)
+        if has_changed:
             self._tracker.sweep()
-        return None if generation == _FIRST else generation
+        return None if generation == _FIRST else generation.variable
 
     def check_between_cells(self, info: object = None) -> None:
-        with optional(refreshing.FEATURE):
+        with optional(FRESH_CODE):
             with self._lock:
                 if self._preloading:
                     self._preloading.read_cell(getattr(info, "raw_cell", None) or "")
-                has_news = self._check(must_scan=True)
-            if has_news:
+                has_changed = self._check(must_scan=True)
+            if has_changed:
                 self._tracker.sweep()
 
     def _check(self, *, must_scan: bool) -> bool:
@@ -131,14 +114,18 @@ class OldCodeGuard:
         if has_new_state and self._workers:
             self._workers.set_state(state)
         self._state = state
-        if self._workers and self._preloading and self._preloading.announce_news(state.path_first):
+        if (
+            self._workers
+            and self._preloading
+            and self._preloading.announce_changes(state.path_first)
+        ):
             self._workers.replace()
         if must_scan or has_new_state:
             self._list_sent_modules()
-        has_news = (self._files.is_scan_due() or must_scan) and self._scan()
-        if has_new_state and not has_news:
+        has_changed = (self._files.is_scan_due() or must_scan) and self._scan()
+        if has_new_state and not has_changed:
             self._find_old_code()
-        return has_new_state or has_news
+        return has_new_state or has_changed
 
     def _list_sent_modules(self) -> None:
         if self._has_remote_workers:
@@ -146,15 +133,15 @@ class OldCodeGuard:
             self._sent_modules = [str(path) for r in roots for path in modules_to_send(str(r))]
 
     def _scan(self) -> bool:
-        has_news = self._files.scan()
+        has_changed = self._files.scan()
         if workers := self._workers:
             before = workers.generation
-            has_news |= workers.check_code(files_have_changed=has_news)
+            has_changed |= workers.check_code(files_have_changed=has_changed)
             workers.assume_imported(self._sent_modules)
-            has_news |= workers.generation != before
-        if has_news:
+            has_changed |= workers.generation != before
+        if has_changed:
             self._find_old_code()
-        return has_news
+        return has_changed
 
     def _find_old_code(self) -> None:
         state = self._state
@@ -168,7 +155,7 @@ class OldCodeGuard:
 
     def _inspect(self, ledger: Ledger) -> None:
         """The tracker calls this under its own lock, which is never taken under this one."""
-        with optional(refreshing.FEATURE), self._lock:
+        with optional(FRESH_CODE), self._lock:
             if self._files.is_scan_due():
                 self._scan()
             if self._workers:

@@ -4,7 +4,6 @@ Only source is read, and none of it is run. No result depends on this forecast, 
 checks its own imports. It saves a task from being run twice, and an actor from failing once.
 """
 
-import json
 import os
 import re
 import sys
@@ -12,8 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..workers.generations import JobFiles, is_installed
-from ..workers.warm.client import SOCKET_FILE, SWITCH_VARIABLE, announce
+from ..workers.launcher import write_json
 from ..workers.warm.libraries import PRELOADABLE, PRELOADED_FOR
+from ..workers.warm_client import SOCKET_FILE, SWITCH_VARIABLE, request_preload
+from .driver_files import DriverFiles
 
 _IMPORT = re.compile(
     r"(?:^|[:;])[ \t]*(?:from ([\w.]+) )?import \(?([\w., ]+)|\b__import__\([\"']([\w.]+)", re.M
@@ -53,12 +54,13 @@ class Preloading:
     Args:
         is_origin: Whether workers start as children of this process would. With a `runtime_env`
             they may not, and the first of them then shows what the fork server must be like.
-        is_remote: Whether the workers are on other machines, whose agents ask for a file.
     """
 
-    def __init__(self, directory: str, job_id: str, *, is_origin: bool, is_remote: bool) -> None:
-        self._directory, self._job_id, self._is_origin = directory, job_id, is_origin
-        self._file = Path(JobFiles(directory, job_id).wishes) if is_remote else None
+    def __init__(self, driver: DriverFiles, *, is_origin: bool) -> None:
+        self._directory, self._job_id, self._is_origin = driver.directory, driver.job_id, is_origin
+        file = Path(JobFiles(driver.directory, driver.job_id).preload)
+        self._file = file if driver.has_remote_workers else None
+        """The agents of other machines ask for this file."""
         self._modules: set[str] = set()
         self._variables: set[str] = set()
         self._announced: tuple[int, int] | None = None
@@ -69,11 +71,11 @@ class Preloading:
         self._modules |= imported_libraries(source)
         self._variables |= variables_set_in_functions(source)
 
-    def announce_news(self, path: list[str]) -> bool:
+    def announce_changes(self, path: list[str]) -> bool:
         """Announce what is new, and return whether the existing workers must be replaced.
 
         They must if tasks now set another variable, which a preloaded library may have read.
-        With no news this takes under a microsecond, so it can precede each submission.
+        With nothing new this takes under a microsecond, so it can precede each submission.
         """
         if len(sys.modules) != self._module_count:
             self._read_modules()
@@ -87,16 +89,14 @@ class Preloading:
     def _announce(self, path: list[str]) -> None:
         origin = None
         if self._file:
-            wishes = {"modules": [*self._modules], "variables": [*self._variables]}
-            self._file.with_suffix(".new").write_text(json.dumps(wishes))
-            self._file.with_suffix(".new").replace(self._file)
+            write_json(self._file, {"modules": [*self._modules], "variables": [*self._variables]})
             return
         if self._is_origin and os.environ.get(SWITCH_VARIABLE) != "0":
             with suppress(FileNotFoundError):
                 cwd = str(Path.cwd())
                 origin = {"python": sys.executable, "environ": dict(os.environ), "cwd": cwd}
                 origin = {**origin, "path": [cwd, *path]}
-        announce(
+        request_preload(
             self._directory,
             self._job_id,
             modules=self._modules,

@@ -41,12 +41,12 @@ def worker_variables() -> dict[str, str]:
     return variables
 
 
-def changed_since_start() -> dict[str, str | None]:
-    """The variables that this process has set or, with None, removed, for other machines' workers.
+def changed_since_start(variables: dict[str, str]) -> dict[str, str | None]:
+    """Those of `worker_variables` that were set or, with None, removed, for other machines.
 
     Those that it started with describe this machine, and Ray's own lead to this machine's files.
     """
-    initial, variables = psutil.Process().environ(), worker_variables()
+    initial = psutil.Process().environ()
     return {
         name: variables.get(name)
         for name, _ in initial.items() ^ variables.items()

@@ -6,20 +6,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import psutil
 
 from ..records.old_code import Changes
 from ..workers.generations import MISSING, Generation, JobFiles, write_generation
+from .driver_files import DriverFiles
 from .files import WatchedFiles
 from .naming import describe_files
 from .state import ProcessState
-
-
-class Describe(Protocol):
-    def __call__(self, number: int, state: ProcessState) -> None:
-        """Leave what the launcher needs to start workers with that state."""
 
 
 @dataclass
@@ -53,11 +49,10 @@ class _Log:
 class Workers:
     """What a job's workers were started with and have imported. It is not thread-safe."""
 
-    def __init__(
-        self, job: JobFiles, files: WatchedFiles, state: ProcessState, describe: Describe
-    ) -> None:
+    def __init__(self, driver: DriverFiles, files: WatchedFiles, state: ProcessState) -> None:
         self.generation = Generation()
-        self._job, self._files, self._describe = job, files, describe
+        self._driver, self._files = driver, files
+        self._job = job = JobFiles(driver.directory, driver.job_id)
         self._states = [state]
         self._installed = files.installed
         self._imported: set[tuple[str, str]] = set()
@@ -70,16 +65,15 @@ class Workers:
         files.add_log(job.actors)
         write_generation(job.latest, self.generation)
         write_generation(job.oldest_needed, self.generation)
-        describe(0, state)
 
     def set_state(self, state: ProcessState) -> None:
         if state != self._states[-1]:
-            self._describe(len(self._states), state)
+            self._driver.write(len(self._states), state)
             self._states.append(state)
             self._begin(self.generation._replace(state=len(self._states) - 1))
 
     def check_code(self, *, files_have_changed: bool) -> bool:
-        """Call this after a scan. Returns whether there is news about any actor."""
+        """Call this after a scan. Returns whether anything about an actor has changed."""
         imported = set()
         for code, path, version in self._imports_log.read_new():
             self._files.add(path)
@@ -140,10 +134,10 @@ class Workers:
         return current != version
 
     def _read_actors(self) -> bool:
-        has_news = False
+        has_changed = False
         for id_, kind, name, value in self._actors_log.read_new():
             if kind == "start":  # An actor that Ray restarts begins again.
-                has_news |= id_ in self._actors
+                has_changed |= id_ in self._actors
                 self._actors[id_] = _Actor(Generation.parse(name), int(value))
             elif actor := self._actors.get(id_):
                 if kind == "file":
@@ -152,5 +146,5 @@ class Workers:
                     actor.variables.add(name)
                 else:
                     actor.has_drivers_directory = True
-                has_news |= actor.generation != self.generation
-        return has_news
+                has_changed |= actor.generation != self.generation
+        return has_changed

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from ..ray_internals import init_hook
+from ..ray_internals.kernel import init_hook
 
 
 def install() -> None:

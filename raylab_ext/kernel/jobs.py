@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .. import masking
 from ..jobs import working_directory as packaging
-from ..ray_internals import setup_hook
+from ..ray_internals.worker import setup_hook
 from ..records.errors import RayLabError
 from ..records.jobs import ARGUMENT_PREFIX, KernelPython, Submission
 from ..records.wire import CellRef, Cluster, Job

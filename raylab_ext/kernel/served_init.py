@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import ray
 
 from ..link.messages import RayInitCall
-from ..ray_internals import init_hook
+from ..ray_internals.features import SERVED_INIT
+from ..ray_internals.kernel import init_hook
 from ..records.address import DASHBOARD_PORT, parse_address
 from ..records.errors import RayLabError
 from ..summary.display import UpdatingOutput
@@ -35,7 +36,11 @@ class ServedInit:
         is_mistake = (
             len(self._args) > 1 or "address" in kwargs or not isinstance(address, str | None)
         )
-        is_special = kwargs.get("allow_multiple") or init_hook.is_forced_client()
+        is_special = (
+            kwargs.get("allow_multiple")
+            or not SERVED_INIT.is_available()
+            or init_hook.is_forced_client()
+        )
         if is_mistake or is_special or ray.is_initialized():
             return self._run_rays_own()
         try:

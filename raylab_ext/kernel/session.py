@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..link import messages
 from ..link.messages import Message, Reply
+from ..ray_internals.worker.forks import FOR_SERIALIZATION
 from ..records.errors import RayLabError
 from ..records.jobs import Submission
 from ..records.wire import Cluster, HistoryPage, Job, Update
-from ..workers.warm.libraries import FOR_SERIALIZATION
 from .connection.attachment import Attachment, Phase
 from .connection.handlers import Handlers
 from .connection.identity import identity, interpreter
@@ -175,7 +175,7 @@ class Session:
         return reply
 
     def _attach(self, reply: messages.JoinReply, show: Show, connect: "Connect") -> Joined:
-        from ..ray_internals.forced_shutdown import refuse_calls
+        from ..ray_internals.kernel.forced_shutdown import refuse_calls
 
         must_connect = _wait_for(self._link.submit(self._attachment.begin(reply.attachment_id)))
         if reply.attachment_id is None:

@@ -8,8 +8,9 @@ nothing of RayLab until a magic is used or Ray is imported.
 def _set_up_raylab() -> None:
     import importlib.util
     import os
+    import runpy
     import sys
-    from types import ModuleType
+    from pathlib import Path
     from typing import Any
 
     from IPython.core.getipython import get_ipython
@@ -44,31 +45,10 @@ def _set_up_raylab() -> None:
                 file=sys.stderr,
             )
 
-    class RayFinder:
-        """Lets Python find Ray as usual, and installs the hook once Ray's module has run."""
-
-        def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-            if name != "ray":
-                return None
-            others = [finder for finder in sys.meta_path if finder is not self]
-            specs = (finder.find_spec(name, path, target) for finder in others)
-            spec: Any = next(filter(None, specs), None)
-            if spec and spec.loader:
-                execute = spec.loader.exec_module
-
-                def execute_and_hook(module: ModuleType) -> None:
-                    execute(module)
-                    if module.__name__ == "ray":
-                        sys.meta_path.remove(self)
-                        install_hook()
-
-                spec.loader.exec_module = execute_and_hook
-            return spec
-
-    if "ray" in sys.modules:
-        install_hook()
-    else:
-        sys.meta_path.insert(0, RayFinder())
+    # Kernels of other environments, which may lack RayLab, read a system-wide startup file too.
+    if (package := importlib.util.find_spec("raylab_ext")) and package.origin:
+        patches = runpy.run_path(str(Path(package.origin).parent / "ray_internals" / "patches.py"))
+        patches["Patches"]().after_import("ray", install_hook)
 
 
 _set_up_raylab()

@@ -13,7 +13,7 @@ from itertools import chain, islice
 from typing import Any
 
 from .. import masking
-from ..progress.curves import MAX_POINTS, History, as_number
+from ..progress.curves import MAX_POINTS, CurveBuffer, as_number
 from ..ray_internals.patches import optional
 from ..records.wire import Curve, TaskState
 from ..records.work import PartReport, WorkloadReport
@@ -47,7 +47,7 @@ _STATES: dict[str, TaskState] = {
 class _Record:
     """What is kept of one trial."""
 
-    history: History | None = field(default_factory=History)
+    history: CurveBuffer | None = field(default_factory=CurveBuffer)
     """None once the trial has ended and is not listed, which bounds the memory in use."""
     score: float | None = None
     error: ErrorText | None = None
@@ -178,7 +178,7 @@ class Experiment:
         if record.config_source is not trial.config:  # A scheduler may replace it.
             record.config_source, record.config = trial.config, _parameters(trial)
         if not (history := record.history):
-            (history := History()).add(0, _own_metrics(result))
+            (history := CurveBuffer()).add(0, _own_metrics(result))
         if state == "failed" and not record.error:
             record.error = _saved_error(trial)
         curves = record.history.curves() if record.history else []

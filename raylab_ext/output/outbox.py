@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ..ray_internals.features import PRINTS
 from ..ray_internals.patches import optional
-from ..ray_internals.prints import FEATURE
 from ..tasks.kernel.executions import CellExecution, CellExecutions, ipython
 
 MAX_LINES = 1000
@@ -118,7 +118,7 @@ class Outbox:
                 queued, self._queued = self._queued, {}
             for execution, items in queued.items():
                 for item in items:
-                    with optional(FEATURE):
+                    with optional(PRINTS):
                         if isinstance(item, _Lines):
                             text = "\n".join([*item.lines, ""])
                             write(execution, self._executions.latest, item.stream, text)

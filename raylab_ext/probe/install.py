@@ -7,6 +7,7 @@ from ..channel.sender import Sender
 from ..debugging.worker.debugging import Debugging
 from ..debugging.worker.failures import FailureReporter
 from ..output.markers import Markers
+from ..ray_internals import features
 from ..ray_internals.patches import Patches, optional
 from ..ray_internals.worker import children, hooks
 from .tasks import Tasks
@@ -27,12 +28,12 @@ def send_warnings(sender: Sender | None) -> None:
 
 def install(patches: Patches, sender: Sender, *, is_private: bool, is_stock_node: bool) -> None:
     tasks = Tasks(sender, Markers(ends_lines=is_stock_node), is_private=is_private)
-    with optional(hooks.TASKS):
+    with optional(features.WORKER_TASKS):
         hooks.around_tasks(patches, tasks)
         hooks.before_loading(patches, tasks.before_loading)
-    with optional(hooks.OUTPUT):
+    with optional(features.WORKER_OUTPUT):
         hooks.before_writes(patches, tasks.before_writing)
-    with optional(children.FEATURE):
+    with optional(features.CHILDREN):
         children.watch(patches, tasks.note_child)
     if is_private:
         debugging = Debugging(sender, tasks.current)
@@ -41,7 +42,7 @@ def install(patches: Patches, sender: Sender, *, is_private: bool, is_stock_node
             task.id, task.name, task.attempt, error
         )
         tasks.on_end = debugging.after_task
-        with optional(hooks.BREAKPOINTS):
+        with optional(features.BREAKPOINTS):
             hooks.at_breakpoints(patches, debugging.at_breakpoint)
 
 

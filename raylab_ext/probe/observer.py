@@ -15,7 +15,8 @@ from functools import partial
 from pathlib import Path
 
 from ..channel.sender import Sender
-from ..fresh_code.worker.refreshing import Refresher
+from ..fresh_code.worker.upkeep import FreshCodeUpkeep
+from ..ray_internals import features
 from ..ray_internals.patches import Patches, optional
 from ..ray_internals.worker import hooks
 from ..workers.launcher import ASSIGNMENTS_FILE, DIRECTORY_VARIABLE
@@ -32,24 +33,16 @@ def main(preloaded: Iterable[str] = ()) -> None:
     send_warnings(sender)
     with Patches() as patches:
         gc.disable()  # A sixth of the time to import Ray would go on looking for garbage.
-        with suppress(Exception):  # The files are missing, for one, if the driver has no RayLab.
-            _refresh(directory, patches, preloaded)
-        with optional(hooks.TASKS):
+        # The files are missing if the driver has no RayLab, or has turned this feature off.
+        with optional(features.FRESH_CODE), suppress(FileNotFoundError):
+            FreshCodeUpkeep(directory, patches, preloaded)
+        with optional(features.WORKER_TASKS):
             hooks.before_loading(patches, partial(_note_assignment, directory))
         if sender:
             install(patches, sender, is_private=True, is_stock_node=False)
         gc.freeze()
         gc.enable()
         runpy.run_path(sys.argv[0], run_name="__main__")
-
-
-def _refresh(directory: str, patches: Patches, preloaded: Iterable[str]) -> None:
-    """Do a worker's part in keeping tasks from old code. This must come before Ray's import."""
-    refresher = Refresher(directory, preloaded)
-    from ray._private.worker import global_worker
-
-    refresher.patch_ray()
-    hooks.before_loading(patches, lambda: refresher.before_task(global_worker))
 
 
 def _note_assignment(directory: str) -> None:

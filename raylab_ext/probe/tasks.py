@@ -12,7 +12,7 @@ from ..channel import events
 from ..channel.allowance import Allowance
 from ..channel.sender import Sender
 from ..output.markers import Markers
-from ..ray_internals.log_monitor import MARKER_START
+from ..ray_internals.log_monitor import ACTOR_MARKER, MARKER_START
 from ..ray_internals.worker import hooks
 
 _BRIEF = 0.01
@@ -20,7 +20,6 @@ _BRIEF = 0.01
 _WAITS, _WAITS_PER_SECOND = 5, 2
 """How often tasks may wait until an event of one kind has been sent."""
 _OWN_PREFIX, _BROKER = "_raylab", "_raylab_Broker"
-_ACTOR_MARKER = ":actor_name:"
 
 
 @dataclass(slots=True)
@@ -123,7 +122,7 @@ class Tasks:
             return True
         if text.startswith(MARKER_START) and self._loading and self._loading is self._latest:
             return False
-        if text.startswith((MARKER_START, _ACTOR_MARKER)):
+        if text.startswith((MARKER_START, ACTOR_MARKER)):
             self._markers.task_id = None
         elif task[0] != self._markers.task_id:
             self._markers.write(*task)

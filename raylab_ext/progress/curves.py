@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from ..records.wire import Curve
 from .series import MAX_NAMES, MAX_POINTS, Point, Series, as_number
 
-__all__ = ["MAX_NAMES", "MAX_POINTS", "History", "as_number", "curve"]
+__all__ = ["MAX_NAMES", "MAX_POINTS", "CurveBuffer", "as_number", "curve"]
 
 
-class History:
+class CurveBuffer:
     """The latest value and the curve of each number that some work reports."""
 
     def __init__(self) -> None:

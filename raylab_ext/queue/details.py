@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
 from ..link.messages import ListStartedTasks, ListTasks
-from ..records.concurrency import gather
+from ..records.concurrency import run_all
 from ..records.wire import Task, TaskPage, TaskState
 from ..records.work import creation_task_id
 from ..tasks.service.job_tasks import failure_of, is_constructor
@@ -90,7 +90,7 @@ class Details:
     async def _described(self, scope: Scope, tasks: list[Task]) -> list[Task]:
         self._usage.refresh_assignments()
         pauses = [pause for run in scope.shown for pause in run.pauses if not pause.is_stepping]
-        tasks = await gather(*map(self._describe, tasks))
+        tasks = await run_all(*map(self._describe, tasks))
         for task in tasks:
             task.paused = any(pause.task_id == task.id for pause in pauses)
         return tasks

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..clusters.dashboard import Listing, Row
 from ..clusters.provider import Provider
 from ..link.messages import ListPlacementGroups
-from ..records.concurrency import gather
+from ..records.concurrency import run_all
 from ..records.errors import RayLabError
 from ..tasks.service.kernel import AttachedKernel
 
@@ -51,7 +51,7 @@ class LiveWorkReader:
         self._next_full_listing = 0.0
 
     async def read(self, kernels: Sequence[AttachedKernel], *, with_tasks: bool) -> LiveWork:
-        actors, groups = await gather(self._actors(), self._groups(kernels))
+        actors, groups = await run_all(self._actors(), self._groups(kernels))
         if with_tasks:
             await self._refresh_tasks(kernels)
         tasks = self._tasks if with_tasks else Listing([], is_complete=True)

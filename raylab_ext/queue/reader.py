@@ -11,9 +11,8 @@ from ..libraries.application_list import Applications
 from ..libraries.applications import build_application
 from ..link.messages import Observe
 from ..masking import mask
-from ..records.concurrency import gather
+from ..records.concurrency import run_all, yield_periodically
 from ..records.errors import RayLabError
-from ..records.turns import in_turns
 from ..records.wire import Cell, CellRef, NodeUsage, OtherWork, Workload
 from ..records.work import Amounts, Node, Owner, creation_task_id, is_helper
 from ..tasks.service.kernel import AttachedKernel
@@ -130,7 +129,7 @@ class ClusterReader:
         job_ids |= {row["placement_group_id"]: job_id_of(row) for row in live.groups}
         gone = [] if live.is_cut else self._find_gone(kernels, job_ids)
         owners: Owners = {}
-        for found in await gather(*(self._observe(k, live, job_ids, gone) for k in kernels)):
+        for found in await run_all(*(self._observe(k, live, job_ids, gone) for k in kernels)):
             owners.update(found)
         # Ray goes on listing a task for a moment after its kernel has seen it end.
         live = live._replace(tasks=[row for row in live.tasks if owners.get(row["task_id"], True)])
@@ -160,7 +159,7 @@ class ClusterReader:
         """Join the latest readings to the latest work."""
         usage, snapshot = self._provider.usage, self.snapshot
         known, nodes = {node.id: node for node in self.nodes}, []
-        async for node in in_turns(usage.nodes(snapshot, self._cluster_id)):
+        async for node in yield_periodically(usage.nodes(snapshot, self._cluster_id)):
             nodes.append(known[node.id] if known.get(node.id) == node else node)
         self.nodes = nodes
         if self.has_real_gpus:

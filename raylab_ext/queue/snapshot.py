@@ -8,7 +8,7 @@ from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
 from ..clusters.usage import Usage
 from ..ray_internals.jobs import SUPERVISOR_CLASS, SUPERVISOR_PREFIX
-from ..records.turns import in_turns
+from ..records.concurrency import yield_periodically
 from ..records.wire import CellRef, Holder, HolderForm
 from ..records.work import (
     Actor,
@@ -73,7 +73,7 @@ async def build_snapshot(
         refused,
         slow_starts=slow_starts or SlowStarts(),
     )
-    async for node in in_turns(nodes):
+    async for node in yield_periodically(nodes):
         snapshot.pool(node)  # It is kept, so that no later diagnosis has to build them all at once.
     return snapshot
 
@@ -115,7 +115,7 @@ class _Builder:
         }
 
     async def add_tasks(self, tasks: Sequence[Row]) -> None:
-        async for row in in_turns(tasks):
+        async for row in yield_periodically(tasks):
             if row["type"] == "NORMAL_TASK":
                 id_, cell = row["task_id"], self._job_cells.get(job_id_of(row))
                 self._hold(make_holder("task", id_, row["name"], cell=cell), row, id_)
@@ -123,7 +123,7 @@ class _Builder:
     async def add_actors(self, actors: Sequence[Row], tasks: Sequence[Row]) -> None:
         busy = {row["actor_id"] for row in tasks} | set(filter(self._may_work, self._nested))
         constructors = {r["actor_id"]: r for r in tasks if r["type"] == "ACTOR_CREATION_TASK"}
-        async for row in in_turns(actors):
+        async for row in yield_periodically(actors):
             id_, label = row["actor_id"], row["class_name"]
             form: HolderForm = "actor"
             cell = self._job_cells.get(job_id_of(row))
@@ -148,7 +148,7 @@ class _Builder:
                 self._hold(holder, placed, creation_task_id(id_))
 
     async def add_groups(self, groups: Sequence[Row]) -> None:
-        async for row in in_turns(groups):
+        async for row in yield_periodically(groups):
             id_, is_placed = row["placement_group_id"], row["state"] == "CREATED"
             bundles = [bundle["unit_resources"] for bundle in row["bundles"]]
             group = self.groups.get(id_) or PlacementGroup(

@@ -12,7 +12,8 @@ import ray
 from ..records.address import Address
 from ..records.environ import uses_tls
 from ..records.errors import RayLabError
-from .patches import Patches, optional
+from .features import CLIENT_CONNECTION, CLIENT_PROBE
+from .patches import Patches
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ _SIGNS_OF_A_DEAD_PROCESS = ("Starting Ray client server failed", "ZombieProcess"
 
 def connection() -> Any:
     """The Ray Client's connection, or None unless this process is a Ray Client."""
-    return ray.util.client.ray.get_context().client_worker
+    return getattr(ray.util.client.ray.get_context(), "client_worker", None)
 
 
 def connect_with_retries(connect: Callable[[], T]) -> T:
@@ -32,10 +33,10 @@ def connect_with_retries(connect: Callable[[], T]) -> T:
 
     Ray's client server forks that process while gRPC's threads run, which now and then kills it.
     """
-    from ray.util.client.worker import Worker
-
     with Patches() as patches:
-        with optional("give up a failed connection at once"):
+        if CLIENT_CONNECTION.is_available():
+            from ray.util.client.worker import Worker
+
             patches.wrap(Worker, "_server_init", _closing_on_failure)
         for _ in range(_CONNECTION_ATTEMPTS):
             try:
@@ -102,7 +103,7 @@ def in_driver(function: Callable[..., T], *args: object) -> T:
 
 def on_lost(patches: Patches, callback: Callable[[], None]) -> None:
     """Call back if a Ray Client's connection ends by itself, once Ray has given up reconnecting."""
-    if not (worker := connection()):
+    if not ((worker := connection()) and CLIENT_CONNECTION.is_available()):
         return
     closing = threading.Event()
 
@@ -119,8 +120,7 @@ def on_lost(patches: Patches, callback: Callable[[], None]) -> None:
             worker.closed = True  # Otherwise Ray warns of each object that it can't release.
             callback()
 
-    with optional("detach in order when a connection is lost"):
-        _raise_without_disconnecting(worker.data_client)
+    _raise_without_disconnecting(worker.data_client)
     patches.wrap(worker, "close", note_closing)
     threading.Thread(target=watch, name="raylab-client", daemon=True).start()
 
@@ -148,6 +148,8 @@ def is_client_server(address: Address) -> bool | None:
     """True for a Ray Client server, False for a GCS, and None if neither answered."""
     import grpc
 
+    if not CLIENT_PROBE.is_available():
+        return None
     target, options = f"{address.host}:{address.port}", [("grpc.enable_http_proxy", 0)]
     if uses_tls(os.environ):
         files = map(

@@ -15,7 +15,6 @@ from typing import Any
 
 import msgpack
 import ray
-from ray.core.generated import common_pb2, gcs_pb2
 
 _LARGEST_INLINE = 2**20
 _HEADER_SIZE = 9
@@ -64,13 +63,15 @@ def _ending(stored: Any) -> Ending:
     tag = (stored.metadata or b"").partition(b",")[0]
     if not tag.isdigit():
         return "finished", ""
-    kind = common_pb2.ErrorType.Name(int(tag))
+    kind = ray.core.generated.common_pb2.ErrorType.Name(int(tag))
     with suppress(Exception):  # Some kinds carry no message, or another one.
         # Ray's own reader of this format crashes the process on some of them.
         message = msgpack.unpackb(stored.data.to_pybytes()[_HEADER_SIZE:])
         if kind == "TASK_EXECUTION_EXCEPTION":
-            return kind, common_pb2.RayException.FromString(message).formatted_exception_string
-        return kind, common_pb2.RayErrorInfo.FromString(message).error_message
+            return kind, ray.core.generated.common_pb2.RayException.FromString(
+                message
+            ).formatted_exception_string
+        return kind, ray.core.generated.common_pb2.RayErrorInfo.FromString(message).error_message
     return kind, ""
 
 
@@ -200,13 +201,13 @@ def actor_state(actor_id: str) -> str | None:
 def has_died(actor_id: str) -> bool:
     """Whether this process has heard of the death of an actor that it has called."""
     state = _core().get_local_actor_state(ray.ActorID.from_hex(actor_id))
-    return bool(state == gcs_pb2.ActorTableData.DEAD)
+    return bool(state == ray.core.generated.gcs_pb2.ActorTableData.DEAD)
 
 
 def remove_placement_groups_of(actor_id: str) -> None:
     """Remove the placement groups that an actor has created."""
     table = ray._private.state.state._connect_and_get_accessor()
-    kind = gcs_pb2.PlacementGroupTableData
+    kind = ray.core.generated.gcs_pb2.PlacementGroupTableData
     for group in map(kind.FromString, table.get_placement_group_table()):
         if group.creator_actor_id.hex() == actor_id and group.state != kind.REMOVED:
             remove_placement_group(group.placement_group_id.hex())
@@ -223,7 +224,7 @@ def placement_group(group_id: str) -> Any:
 def live_placement_groups(state: Any = None) -> list[dict[str, Any]]:
     """Rows like the State API's. Unlike that API, the GCS lists every group."""
     table = (state or ray._private.state.state)._connect_and_get_accessor()
-    kind = gcs_pb2.PlacementGroupTableData
+    kind = ray.core.generated.gcs_pb2.PlacementGroupTableData
     return [
         {
             "placement_group_id": group.placement_group_id.hex(),

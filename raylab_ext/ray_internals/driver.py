@@ -1,32 +1,38 @@
 """Prepare this process to be a driver of a cluster, and learn when it stops being one."""
 
-import json
-import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants
 
 from ..records.environ import OUTLIVE_THE_GCS
-from ..workers import launcher
+from ..records.errors import RayLabError
 from . import client
+from .features import IMPORTED_SHUTDOWN, LOOPBACK, RELOAD_SETTINGS, RELOAD_TOKEN
 from .patches import Patches
+
+_token_files: list[str] = []
 
 
 def apply_settings(
     patches: Patches, variables: Mapping[str, str | None], *, is_loopback: bool
 ) -> None:
     """Set the variables that lead this process and its subprocesses to one cluster."""
+    if RELOAD_TOKEN.problem and (token_file := variables.get("RAY_AUTH_TOKEN_PATH")):
+        _token_files.append(token_file)
+        if token_file != _token_files[0]:
+            raise RayLabError("unsupported", RELOAD_TOKEN.problem, "Restart the kernel.")
     patches.on_undo(_reload_settings)
     patches.set_environ(variables)
-    if is_loopback:
+    if is_loopback and LOOPBACK.is_available():
         # Ray reads these from the environment only on import, which may have happened already.
-        patches.set(ray_constants, "ENABLE_RAY_CLUSTER", False)
-        patches.set(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+        patches.set(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
+        patches.set(ray._private.ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+    elif is_loopback:  # Ray would look for the cluster at this machine's outward address.
+        home = sys.modules[ray.util.get_node_ip_address.__module__]
+        patches.set(home, "get_node_ip_address", lambda *_, **__: "127.0.0.1")
     _reload_settings()
 
 
@@ -45,42 +51,8 @@ def outliving_the_gcs() -> Iterator[None]:
 
 def forget_token() -> None:
     """Make Ray read the token file again. Otherwise it reads it only once."""
-    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
-
-
-def describe_to_workers(
-    directory: str,
-    *,
-    marks_output: bool,
-    cwd: str | None = None,
-    first_cwd: str | None = None,
-    environ: Mapping[str, str] = os.environ,
-    number: int = 0,
-    path: tuple[Sequence[str], Sequence[str]] = ((), ()),
-    changed: Mapping[str, str | None] | None = None,
-) -> None:
-    """Leave what the launcher needs to start this job's workers like children of this process.
-
-    Args:
-        first_cwd: Where this process was as it attached. Workers go there if `cwd` is deleted.
-        number: Counts the changes to this process's state. Each has workers of its own.
-        path: What to put before and after the entries of a worker's own `sys.path`.
-        changed: The variables for workers on other machines, which don't get the rest.
-    """
-    record = {
-        "python": sys.executable,
-        "cwd": cwd or str(Path.cwd()),
-        "first_cwd": first_cwd,
-        "environ": dict(environ),
-        "changed": changed or {},
-        "path_first": path[0],
-        "path_last": path[1],
-        "marks_output": marks_output,
-    }
-    file = launcher.driver_file(directory, job_id(), number)
-    draft = file.with_suffix(".new")  # A worker may be starting, and must not read half a file.
-    draft.write_text(json.dumps(record))
-    draft.replace(file)
+    if not RELOAD_TOKEN.problem:
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def job_id() -> str:
@@ -108,12 +80,15 @@ def on_shutdown(patches: Patches, before: Callable[[], None], after: Callable[[]
 
     if connection := client.connection():
         patches.wrap(connection, "close", lambda close: follow(precede(close)))
-    else:
+    elif IMPORTED_SHUTDOWN.is_available():
         worker = ray._private.worker
         patches.wrap(worker, "disconnect", precede)
         patches.wrap(worker._global_node, "kill_all_processes", follow)
+    else:
+        patches.wrap(ray, "shutdown", lambda shutdown: follow(precede(shutdown)))
 
 
 def _reload_settings() -> None:
-    ray._raylet.Config.initialize("")
+    if RELOAD_SETTINGS.is_available():
+        ray._raylet.Config.initialize("")
     forget_token()

@@ -19,6 +19,7 @@ from typing import Any
 
 UNFINISHED = "\uffff"
 """Ends a piece of text that no newline has followed yet. Unicode reserves it for such uses."""
+ACTOR_MARKER = ":actor_name:"
 MARKER_START = ":task_name:"
 TASK_SEPARATOR = " #"
 """A marker is Ray's line that names a task, with this and the task's id added to the name."""

@@ -18,11 +18,12 @@ _log = logging.getLogger("raylab_ext")
 _warned: set[str] = set()
 
 
-def warn_once(feature: object, error: BaseException) -> None:
+def warn_once(feature: object, cause: BaseException | str) -> None:
     """`feature` is a `Feature`, or else the words that complete "RayLab can't"."""
     if str(feature) not in _warned:
         _warned.add(str(feature))
-        _log.warning("RayLab can't %s (%r). Your code is not affected.", feature, error)
+        why = ", since %s." if isinstance(cause, str) else " (%r). Your code is not affected."
+        _log.warning("RayLab can't %s" + why, feature, cause)
 
 
 @contextmanager

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Protocol, TextIO
 import ray
 
 from ..masking import mask_printed
-from . import client, client_logs, log_monitor
+from . import client, client_logs
+from .features import PRINTS, SIMILAR_LINES
 from .log_monitor import MARKER_START, TASK_SEPARATOR, UNFINISHED, without_markers
 from .patches import Patches, optional
 
-FEATURE = "put what tasks print under their own cell"
 _MARKED_NAME = re.compile(f"(.*){TASK_SEPARATOR}([0-9a-f]{{48}})")
 _BAR_START = '{"__magic_token__": "__ray_tqdm_magic_token__"'
 
@@ -81,22 +81,6 @@ def split_bar(line: str) -> tuple[str, BarState | None]:
         return line, None
 
 
-def keep_line_endings(patches: Patches) -> None:
-    """Have a log monitor that is started next run through `log_monitor.py`."""
-
-    def make(original: Any) -> Any:
-        def start(command: list[str], *args: Any, **kwargs: Any) -> Any:
-            script = next((n for n, part in enumerate(command) if part.endswith(".py")), None)
-            if script is not None:
-                command = [*command[:script], log_monitor.__file__, *command[script:]]
-            return original(command, *args, **kwargs)
-
-        return start
-
-    with optional("tell progress bars from other lines"):
-        patches.wrap(ray._private.services, "start_ray_process", make)
-
-
 def reroute(patches: Patches, router: Router, is_explained: Callable[[], bool]) -> bool:
     """Send workers' lines to the router. Returns whether workers may now mark them with task ids.
 
@@ -110,7 +94,7 @@ def reroute(patches: Patches, router: Router, is_explained: Callable[[], bool]) 
                 original({**_named(data, name), "lines": [""]}, out := io.StringIO(), *args, **more)
                 return out.getvalue()[:-1] if out.getvalue() else None
 
-            with optional(FEATURE):
+            with optional(PRINTS):
                 if data.get("pid") == "autoscaler" and is_explained():
                     return
                 if _is_of_worker(data):
@@ -129,7 +113,7 @@ def reroute(patches: Patches, router: Router, is_explained: Callable[[], bool]) 
         """Ray holds back lines that differ only in numbers, and drops them when a cell ends."""
 
         def deduplicate(self: object, batch: dict[str, Any]) -> Any:
-            with optional(FEATURE):
+            with optional(PRINTS):
                 if _is_of_worker(batch) and router.takes_lines:
                     return [batch]
             return original(self, batch)
@@ -137,9 +121,9 @@ def reroute(patches: Patches, router: Router, is_explained: Callable[[], bool]) 
         return deduplicate
 
     if not (client.connection() or any(name.startswith("RAY_DEDUP_LOGS") for name in os.environ)):
-        with optional("show each of tasks' similar lines"):
+        with optional(SIMILAR_LINES):
             patches.wrap(ray._private.ray_logging.LogDeduplicator, "deduplicate", keep_lines)
-    with optional(FEATURE):
+    with optional(PRINTS):
         patches.wrap(ray._private.worker, "print_worker_logs", make)
         if client.connection():
             _print_as_a_driver(patches)
@@ -156,7 +140,7 @@ def _print_as_a_driver(patches: Patches) -> None:
             if not msg.startswith(client_logs.PREFIX):
                 original(self, level, mask_printed(msg))
                 return
-            with optional(FEATURE):
+            with optional(PRINTS):
                 data = json.loads(msg.removeprefix(client_logs.PREFIX))
                 file = sys.stderr if data["is_err"] else sys.stdout
                 ray._private.worker.print_worker_logs(data, file)

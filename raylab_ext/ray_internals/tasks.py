@@ -6,10 +6,12 @@ from typing import Any
 from .. import masking
 from ..failures.causes import Failure, Outcome
 from ..records.endings import Endings
+from ..records.errors import refuse_if
 from ..records.work import PlacementGroup
 from . import core_calls
 from .brokered import send_cancels
 from .client import in_driver
+from .features import CANCEL, CANCEL_OTHERS
 
 _NO_ACTOR = "f" * 24  # The actor id of an ordinary task begins with this.
 
@@ -37,6 +39,7 @@ def cancel(refs: Sequence[Any], *, force: bool) -> None:
     asked to cancel it, and applies the force.
     """
     if refs:
+        refuse_if(CANCEL.problem)
         in_driver(core_calls.cancel, [(ref, force and not _is_actor_call(ref)) for ref in refs])
         send_cancels(refs, force=force)
 
@@ -51,16 +54,19 @@ def news(ref: Any) -> list[tuple[str, str, Any]] | None:
 
 
 def end(work: Endings) -> None:
+    refuse_if(CANCEL_OTHERS.problem)
     from . import endings  # It loads gRPC, which a kernel otherwise does without.
 
     in_driver(endings.end, work.model_dump())
 
 
 def kill_actor(actor_id: str) -> None:
+    refuse_if(CANCEL.problem)
     in_driver(core_calls.kill_actor, actor_id)
 
 
 def remove_placement_group(group_id: str) -> None:
+    refuse_if(CANCEL.problem)
     in_driver(core_calls.remove_placement_group, group_id)
 
 

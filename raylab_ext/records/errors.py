@@ -53,6 +53,12 @@ def closest(word: str, known: Iterable[str]) -> str | None:
     return by_lower[matches[0]] if matches else None
 
 
+def refuse_if(problem: str | None) -> None:
+    """Raise if Ray lacks a private name for what the user has asked. See `Feature.problem`."""
+    if problem:
+        raise RayLabError("unsupported", problem, "Upgrade raylab-ext, or use an earlier Ray.")
+
+
 def unsupported_platform() -> RayLabError:
     return RayLabError(
         "unsupported_platform",

@@ -15,6 +15,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ..masking.short_form import describe_arguments
 from ..ray_internals import brokered, client
 from ..ray_internals.cluster_state import addable_nodes, read_nodes
+from ..ray_internals.features import BROKER
+from ..records.errors import refuse_if
 from ..records.work import Node, Spec
 from .shipped.broker import Broker
 from .shipped.serialization import Call
@@ -103,6 +105,7 @@ def arguments_of(
 
 def connection() -> Connection:
     global _current
+    refuse_if(BROKER.problem)
     job = brokered.current_job()
     with _lock:
         if _current is None or _current.job != job:

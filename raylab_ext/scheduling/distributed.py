@@ -11,7 +11,7 @@ from typing import Any
 import ray
 
 from ..ray_internals.brokered import current_job
-from ..ray_internals.refreshing import for_broker
+from ..ray_internals.submission_variables import for_broker
 from ..ray_internals.submissions import spec_of
 from ..records.errors import RayLabError
 from ..records.work import Spec

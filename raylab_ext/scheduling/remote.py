@@ -9,8 +9,9 @@ from typing import Any
 import ray
 
 from ..ray_internals.brokered import actor_state
-from ..ray_internals.refreshing import for_broker
+from ..ray_internals.submission_variables import for_broker
 from ..ray_internals.submissions import spec_of
+from ..ray_internals.worker.slots import actor_id_of
 from ..records.units import to_bytes
 from ..records.work import GPU_MEMORY_LABEL, NODE_ID_LABEL, Kind, Spec
 from ..waiting.feasibility import EPSILON, could_run
@@ -169,7 +170,7 @@ class Remote:
         )
         handle = self._with_options(options).remote(*args, **kwargs)
         if label:
-            connection().actor_gpu_shares[handle._actor_id.hex()] = label, options["num_gpus"]
+            connection().actor_gpu_shares[actor_id_of(handle)] = label, options["num_gpus"]
         return handle
 
 

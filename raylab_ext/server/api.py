@@ -3,9 +3,6 @@
 import asyncio
 import os
 
-from jupyter_server.auth.decorator import authorized
-from tornado.web import authenticated
-
 from ..clusters.registry import provider_for
 from ..hardware.detect import detect
 from ..history.saved_runs import run_id_of
@@ -16,13 +13,11 @@ from ..service.catalog import list_profiles
 from ..service.doctor import run_checks
 from ..service.overview import record_with_work
 from .base import JsonHandler
-from .encoding import encode_in_turns
+from .encoding import encode_without_blocking
 from .environments import Environments
 
 
 class ProfilesHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         manager = self.service.manager
         machine = await asyncio.to_thread(detect, dict(os.environ))
@@ -31,15 +26,11 @@ class ProfilesHandler(JsonHandler):
 
 
 class EnvironmentsHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         self.answer({"environments": await self.settings["raylab_environments"].describe_all()})
 
 
 class SelectionHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def put(self) -> None:
         selection = self.body(Selection)
         manager = self.service.manager
@@ -51,8 +42,6 @@ class SelectionHandler(JsonHandler):
 
 
 class InitHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def post(self) -> None:
         request = self.body(InitRequest)
         environments: Environments = self.settings["raylab_environments"]
@@ -66,33 +55,24 @@ class InitHandler(JsonHandler):
 
 
 class ClustersHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         await self.service.overview.refresh_paths()
         self.answer({"clusters": list(map(record_with_work, self.service.manager.clusters))})
 
 
 class ClusterHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def get(self, cluster_id: str) -> None:
         self.answer(record_with_work(self.service.manager.get(cluster_id)))
 
-    @authenticated
-    @authorized
     async def delete(self, cluster_id: str) -> None:
         verb = (
             "stopped" if self.service.manager.get(cluster_id).provider.is_owned else "disconnected"
         )
         await self.service.manager.stop(cluster_id, f"The cluster was {verb}.")
-        self.set_status(204)
-        self.finish()
+        self.answer_nothing()
 
 
 class ScaleHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def post(self, cluster_id: str) -> None:
         request, cluster = self.body(ScaleRequest), self.service.manager.get(cluster_id)
         await cluster.scale(request.nodes, force=request.force)
@@ -100,16 +80,12 @@ class ScaleHandler(JsonHandler):
 
 
 class JobsHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def get(self, cluster_id: str) -> None:
         jobs = await self.jobs(cluster_id).list()
         self.answer({"jobs": list(map(self.service.overview.shown_job, jobs))})
 
 
 class JobLogHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def get(self, cluster_id: str, job_id: str) -> None:
         jobs = self.jobs(cluster_id)
         is_deleted = self.service.history.is_deleted(run_id_of(await jobs.get(job_id)))
@@ -117,51 +93,38 @@ class JobLogHandler(JsonHandler):
 
 
 class JobStopHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def post(self, cluster_id: str, job_id: str) -> None:
         await self.jobs(cluster_id).stop(job_id)
-        self.set_status(204)
-        self.finish()
+        self.answer_nothing()
 
 
 class DoctorHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         self.answer({"findings": await run_checks(self.settings["raylab_options"])})
 
 
 class QueueHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         await self.service.overview.refresh()
         snapshot = self.service.overview.snapshot()
-        self.finish(await encode_in_turns({"cells": snapshot.cells, "nodes": snapshot.nodes}))
+        self.finish(
+            await encode_without_blocking({"cells": snapshot.cells, "nodes": snapshot.nodes})
+        )
 
 
 class CancelHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def post(self) -> None:
         self.answer(await self.service.cancel(self.body(CancelRequest)))
 
 
 class ReleaseHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def post(self) -> None:
         await self.service.release(self.body(ReleaseRequest))
-        self.set_status(204)
-        self.finish()
+        self.answer_nothing()
 
 
 class ApplicationHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def delete(self, cluster_id: str, name: str) -> None:
         await self.service.overview.refresh()
         await self.service.manager.get(cluster_id).services.ending.delete_application(name)
-        self.set_status(204)
-        self.finish()
+        self.answer_nothing()

@@ -17,11 +17,9 @@ from ..records.errors import RayLabError
 from ..service.cluster_services import ServiceOptions
 from ..service.configuration import Options
 from ..service.doctor import check_config
-from ..service.managed_cluster import ManagedCluster
 from ..service.service import Service
 from . import telemetry
 from .environments import Environments
-from .garbage import Freezer
 from .routes import ROUTES
 
 _STOP_TIMEOUT = 15
@@ -42,19 +40,13 @@ class RayLab(Options, ExtensionApp):
         server.event_logger.add_listener(
             schema_id=server.contents_manager.event_schema_id, listener=self._on_file_event
         )
-        freezer = Freezer()
-
-        def on_cluster_change(cluster: ManagedCluster) -> None:
-            events.on_cluster_change(cluster)
-            freezer.set_active(any(one.is_live for one in self._service.manager.clusters))
-
         self._service = Service(
             self.policy(),
             self.log,
             dashboard_prefix=url_path_join(server.base_url, "raylab/dashboard/"),
             notebook_paths=self._notebook_paths,
             default_interpreter=environments.interpreter,
-            on_cluster_change=on_cluster_change,
+            on_cluster_change=events.on_cluster_change,
             options=ServiceOptions(
                 events.on_job, self._note_activity, self._activity_interval(), history
             ),

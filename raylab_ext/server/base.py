@@ -3,6 +3,7 @@
 from http import HTTPStatus
 from typing import Any, TypeVar
 
+from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler, JupyterHandler
 from pydantic import BaseModel, ValidationError
 from tornado import web
@@ -87,6 +88,16 @@ class RayLabHandler(JupyterHandler):
 
 
 class JsonHandler(RayLabHandler, APIHandler):
+    """Every method of a subclass needs a login, and the consent of Jupyter's authorizer."""
+
+    actions: dict[str, str] = {}
+    """By method, what the authorizer is asked for, where that is not `read` or `write`."""
+
+    def __init_subclass__(cls) -> None:
+        for name in vars(cls).keys() & {method.lower() for method in cls.SUPPORTED_METHODS}:
+            authorize: Any = authorized(action=cls.actions.get(name))
+            setattr(cls, name, web.authenticated(authorize(vars(cls)[name])))
+
     async def prepare(self) -> None:  # type: ignore[override]
         # An open panel must not keep an idle server from being culled.
         self._track_activity = not self.is_read
@@ -112,6 +123,10 @@ class JsonHandler(RayLabHandler, APIHandler):
     def answer(self, content: object, status: int = 200) -> None:
         self.set_status(status)
         self.finish(encode_json(content))
+
+    def answer_nothing(self) -> None:
+        self.set_status(204)
+        self.finish()
 
 
 def _bad_request(error: ValidationError, model: type[BaseModel]) -> RayLabError:

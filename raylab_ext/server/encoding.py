@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from ..records.turns import in_turns
+from ..records.concurrency import yield_periodically
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -22,12 +22,14 @@ def encode_json(content: object) -> bytes:
         return to_json(_with_valid_text(content), inf_nan_mode="null")
 
 
-async def encode_in_turns(content: BaseModel | Mapping[str, object]) -> bytes:
+async def encode_without_blocking(content: BaseModel | Mapping[str, object]) -> bytes:
     """Encode an object whose lists may take long, without blocking the event loop."""
     members = []
     for name, value in dict(content).items():
         if isinstance(value, list):
-            encoded = b"[%b]" % b",".join([encode_json(item) async for item in in_turns(value)])
+            encoded = b"[%b]" % b",".join(
+                [encode_json(item) async for item in yield_periodically(value)]
+            )
         else:
             encoded = encode_json(value)
         members.append(encode_json(name) + b":" + encoded)

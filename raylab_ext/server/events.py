@@ -10,7 +10,7 @@ from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
 from ..records.wire import CellRef, Update
 from .base import RayLabHandler
-from .encoding import encode_in_turns
+from .encoding import encode_without_blocking
 
 _INTERVAL = 0.05
 _PAUSE_FACTOR = 20
@@ -69,7 +69,7 @@ class EventsHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
                 if update and sent and takes_changed_nodes:
                     keep_changed_nodes(update, sent)
                 if update:
-                    await self.write_message(await encode_in_turns(update))
+                    await self.write_message(await encode_without_blocking(update))
                 sent = snapshot
 
 

@@ -2,9 +2,7 @@
 
 import asyncio
 
-from jupyter_server.auth.decorator import authorized
 from pydantic import BaseModel, Field
-from tornado.web import authenticated
 
 from ..debugging.service.logs import read_log
 from ..debugging.service.stacks import read_profile, read_stack
@@ -88,8 +86,6 @@ class RunHandler(JsonHandler):
 
 
 class TasksHandler(RunHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         query = self.query(TasksQuery)
         match await self.find(query):
@@ -101,8 +97,6 @@ class TasksHandler(RunHandler):
 
 
 class TimelineHandler(RunHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         match await self.find(self.query(RunQuery)):
             case RunDetails() as saved:
@@ -112,8 +106,6 @@ class TimelineHandler(RunHandler):
 
 
 class ErrorsHandler(RunHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         query = self.query(ErrorsQuery)
         match await self.find(query):
@@ -128,8 +120,6 @@ class ErrorsHandler(RunHandler):
 
 
 class LogHandler(RunHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         query = self.query(LogQuery)
         if query.cluster_id is not None:
@@ -148,8 +138,6 @@ class LogHandler(RunHandler):
 
 
 class StackHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         query = self.query(StackQuery)
         services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
@@ -157,8 +145,6 @@ class StackHandler(JsonHandler):
 
 
 class ProfileHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         query = self.query(StackQuery)
         services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
@@ -166,29 +152,24 @@ class ProfileHandler(JsonHandler):
 
 
 class PromptHandler(JsonHandler):
+    actions = {"post": "execute"}
+
     def describe_action(self) -> str:
         return super().describe_action() if self.is_read else "run code in Ray's tasks"
 
-    @authenticated
-    @authorized
     async def get(self) -> None:
         query = self.query(PromptQuery)
         _, kernel = self.service.find_kernel(query.kernel_id)
         self.answer(masked(await kernel.ask(ReadPrompt(pause_id=query.pause))))
 
-    @authenticated
-    @authorized(action="execute")  # type: ignore[untyped-decorator]
     async def post(self) -> None:
         request = self.body(PromptRequest)
         _, kernel = self.service.find_kernel(request.kernel_id)
         await kernel.ask(EnterCommand(pause_id=request.pause, command=request.command))
-        self.set_status(204)
-        self.finish()
+        self.answer_nothing()
 
 
 class HistoryHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def get(self) -> None:
         query = self.query(HistoryQuery)
         wanted = Query(
@@ -196,22 +177,16 @@ class HistoryHandler(JsonHandler):
         )
         self.answer(await self.service.history.list(wanted))
 
-    @authenticated
-    @authorized
     async def delete(self) -> None:
         await self.service.history.delete(location=self._location(self.query(DeletionQuery)))
-        self.set_status(204)
-        self.finish()
+        self.answer_nothing()
 
     def _location(self, query: HistoryQuery | DeletionQuery) -> str | None:
         return None if query.path is None else self.service.history.locate(query.path)
 
 
 class SavedRunHandler(JsonHandler):
-    @authenticated
-    @authorized
     async def delete(self, run: str) -> None:
         if not await self.service.history.delete(id_=run):
             raise RayLabError("not_found", "The history has no such run.")
-        self.set_status(204)
-        self.finish()
+        self.answer_nothing()

@@ -1,8 +1,10 @@
 """Checks of the installation, the config and the configured clusters."""
 
 import asyncio
+import json
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +13,7 @@ from jupyter_core.paths import jupyter_config_path, jupyter_path
 from packaging.requirements import Requirement
 
 from ..clusters.provider import ClusterRequest
+from ..clusters.provisioned.commands import run
 from ..clusters.registry import provider_for
 from ..hardware.checks import check_machine, finding
 from ..hardware.detect import detect
@@ -23,6 +26,7 @@ from .configuration import Options
 from .manager import own_interpreter
 
 _REINSTALL = "Install raylab-ext again, in the Jupyter server's environment."
+_IMPORT_TIMEOUT = 120
 _SHOWN = ("ray", "jupyterlab", "jupyter_server")
 
 
@@ -33,10 +37,12 @@ async def run_checks(options: Options, *, with_clusters: bool = True) -> list[Fi
 
     policy = options.policy()
     names = list(policy.profiles) if with_clusters else []
-    findings, clusters = await asyncio.gather(
-        asyncio.to_thread(local), asyncio.gather(*(_diagnose(name, policy) for name in names))
+    findings, internals, clusters = await asyncio.gather(
+        asyncio.to_thread(local),
+        _ray_internals(),
+        asyncio.gather(*(_diagnose(name, policy) for name in names)),
     )
-    return [*findings, *filter(None, clusters)]
+    return [*findings, *internals, *filter(None, clusters)]
 
 
 def check_config(options: Options) -> list[Finding]:
@@ -103,6 +109,22 @@ def _versions() -> Finding:
             return finding("Versions", "error", message, f"Run: pip install '{need}'")
     versions = [f"{name} {_version(name)}" for name in ("raylab-ext", *_SHOWN)]
     return finding("Versions", "ok", f"Python {platform.python_version()}, {', '.join(versions)}.")
+
+
+async def _ray_internals() -> list[Finding]:
+    """Another process looks for Ray's private names, since this one must not import Ray."""
+    command = [sys.executable, "-P", "-m", "raylab_ext.ray_internals.check"]
+    try:
+        output = await run(
+            command, environ=os.environ, timeout=_IMPORT_TIMEOUT, name="Importing Ray"
+        )
+    except RayLabError as error:
+        return [finding("Ray", "error", error.message, "Install Ray again.")]
+    fix = "Upgrade raylab-ext, or install the version of Ray that it was tested with."
+    problems = json.loads(output.splitlines()[-1])
+    return [finding("Ray", "warning", problem, fix) for problem in problems] or [
+        finding("Ray", "ok", "It has every private name that RayLab's features use.")
+    ]
 
 
 async def _diagnose(name: str, policy: Policy) -> Finding | None:

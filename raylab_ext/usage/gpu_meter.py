@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..records.turns import in_turns
+from ..records.concurrency import yield_periodically
 from ..records.wire import GpuProcess, GpuUsage, NodeUsage
 from ..records.work import Holding, RunReport
 from ..tasks.service.kernel import AttachedKernel
@@ -56,7 +56,9 @@ class GpuMeter:
         now = time.monotonic()
         elapsed = now - self._counted_at
         on_gpus = [holding for holding in holdings if holding.holder.resources.get("GPU")]
-        owned = [(h, owner.meter) async for h in in_turns(on_gpus) if (owner := owners.of(h))]
+        owned = [
+            (h, owner.meter) async for h in yield_periodically(on_gpus) if (owner := owners.of(h))
+        ]
         meters = {holding.id: meter for holding, meter in owned}
         for holding, meter in owned:
             if meters.get(holding.placement_group or "") is not meter:
@@ -81,13 +83,13 @@ class GpuMeter:
         notebooks: Mapping[int, KernelWork],
     ) -> None:
         by_label = defaultdict(list)
-        async for holding in in_turns(holdings):
+        async for holding in yield_periodically(holdings):
             for label in holding.gpus:
                 by_label[label].append((holding, owners.of(holding)))
         cards = [(node, gpu) for node in nodes for gpu in node.gpus if gpu.reading]
         self._note_foreign([gpu for _, gpu in cards])
         before, self._active = self._active, []
-        async for node, gpu in in_turns(cards):
+        async for node, gpu in yield_periodically(cards):
             if any(owner for _, owner in by_label[gpu.label]):
                 self._read_card(node, gpu, by_label[gpu.label], notebooks)
         for meter in {id(meter): meter for meter in [*before, *self._active]}.values():

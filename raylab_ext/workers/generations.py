@@ -5,15 +5,12 @@ a change, the driver therefore adds a new generation's name to the `runtime_env`
 The name is two numbers. All that it stands for stays in the cluster's private directory.
 """
 
-import json
 import os
 import stat
 import sysconfig
 import zlib
-from collections.abc import Mapping
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .launcher import GENERATION_VARIABLE
 
@@ -38,6 +35,11 @@ class Generation(NamedTuple):
         return cls(*map(int, name.split(".")))
 
     @property
+    def variable(self) -> tuple[str, str]:
+        """What a submission's `runtime_env` has in order to run in this generation."""
+        return GENERATION_VARIABLE, str(self)
+
+    @property
     def number(self) -> int:
         """A number that is higher for each later generation of the driver's."""
         return self.state + self.code
@@ -52,7 +54,7 @@ class JobFiles:
         """A line `[code generation, path, version]` for each file that a worker has imported."""
         self.actors = prefix + "actors.jsonl"
         """A line `[actor id, kind, name, value]` for each thing that an actor depends on."""
-        self.wishes = prefix + "wishes.json"
+        self.preload = prefix + "preload.json"
         """What the driver has told the fork servers, for those on other machines."""
         self.latest = prefix + "latest"
         """A link to the name of the latest generation."""
@@ -106,44 +108,3 @@ def version(path: str) -> str:
         return f"{status.st_size}-{zlib.crc32(Path(path).read_bytes())}"
     except OSError:
         return MISSING
-
-
-def with_generation(options: Mapping[str, Any], generation: Generation) -> dict[str, Any]:
-    """Return the options of a task or actor, changed so that it runs in that generation."""
-    return {**options, "runtime_env": _add(options.get("runtime_env") or {}, generation)}
-
-
-def set_for_task(options: dict[str, Any], generation: Generation) -> None:
-    """Change the arguments of `RemoteFunction._remote`, whose `runtime_env` is serialized."""
-    key = "serialized_runtime_env_info"
-    options[key] = _add_to_serialized(options.get(key), generation)
-
-
-def set_for_actor(options: dict[str, Any], generation: Generation) -> None:
-    """Change the arguments of `ActorClass._remote`."""
-    from ray.runtime_env import RuntimeEnv
-
-    runtime_env = _add(options.get("runtime_env") or {}, generation)
-    options["runtime_env"] = RuntimeEnv(_validate=False, **runtime_env)
-
-
-def without_generation(serialized_runtime_env: str) -> str:
-    if GENERATION_VARIABLE not in serialized_runtime_env:
-        return serialized_runtime_env
-    runtime_env = json.loads(serialized_runtime_env)
-    del runtime_env["env_vars"][GENERATION_VARIABLE]
-    if not runtime_env["env_vars"]:
-        del runtime_env["env_vars"]
-    return json.dumps(runtime_env, sort_keys=True)
-
-
-def _add(runtime_env: Mapping[str, Any], generation: Generation) -> dict[str, Any]:
-    variables = {**(runtime_env.get("env_vars") or {}), GENERATION_VARIABLE: str(generation)}
-    return {**runtime_env, "env_vars": variables}
-
-
-@lru_cache(maxsize=256)
-def _add_to_serialized(serialized_info: str | None, generation: Generation) -> str:
-    info = json.loads(serialized_info or "{}")
-    runtime_env = _add(json.loads(info.get("serializedRuntimeEnv", "{}")), generation)
-    return json.dumps({**info, "serializedRuntimeEnv": json.dumps(runtime_env, sort_keys=True)})

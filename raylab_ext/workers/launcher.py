@@ -20,8 +20,8 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .warm import channel
-from .warm.client import SWITCH_VARIABLE, start_warm
+from . import sockets
+from .warm_client import SWITCH_VARIABLE, start_warm
 
 START = str(Path(__file__).with_name("start.py"))
 DIRECTORY_VARIABLE = "RAY_RAYLAB_DIRECTORY"
@@ -41,6 +41,13 @@ _CONTEXT = "--serialized-runtime-env-context="
 def driver_file(directory: str, job_id: str, state: int) -> Path:
     """The file that holds all that a worker starts with. A driver writes one for each state."""
     return Path(directory, f"driver-{job_id}-{state}.json")
+
+
+def write_json(file: Path, content: object) -> None:
+    """Replace a file in one step, so that a worker that is starting never reads half of it."""
+    draft = file.with_suffix(".new")
+    draft.write_text(json.dumps(content))
+    draft.replace(file)
 
 
 def worker_environ(directory: str, own: dict[str, str], driver: dict[str, str]) -> dict[str, str]:
@@ -70,8 +77,8 @@ def main() -> None:
     if (agent := Path(directory, AGENT_SOCKET)).exists():
         with socket.socket(socket.AF_UNIX) as peer:
             peer.connect(str(agent))
-            channel.send(peer, [environ.get("RAY_JOB_ID", ""), generation or "0.0"])
-            channel.receive(peer)
+            sockets.send(peer, [environ.get("RAY_JOB_ID", ""), generation or "0.0"])
+            sockets.receive(peer)
     if driver := _load(driver_file(directory, environ.get("RAY_JOB_ID", ""), state)):
         python, environ = driver["python"], worker_environ(directory, environ, driver["environ"])
     _enter_directory(driver)
@@ -99,10 +106,8 @@ def main() -> None:
         program = ["observer"]  # A profiler, for one, must see the worker's own process.
     arguments = [ray_launcher, START, *program, *arguments, _CONTEXT + json.dumps(context)]
     is_cold = (context.get("env_vars") or {}).get(SWITCH_VARIABLE) == "0"
-    with suppress(FileNotFoundError):  # The current directory has been deleted.
-        if not is_cold and start_warm(directory, python, arguments, environ, is_worker=False):
-            return
-    _become(sys.executable, arguments, environ)
+    if is_cold or not start_warm(directory, python, arguments, environ, is_worker=False):
+        _become(sys.executable, arguments, environ)
 
 
 def resume_in_runtime_env() -> None:
@@ -139,11 +144,10 @@ def delete_stand_in_directory() -> None:
 def _start_worker(
     python: str, arguments: list[str], environ: dict[str, str], driver: dict[str, Any]
 ) -> NoReturn:
-    with suppress(FileNotFoundError):  # The current directory has been deleted.
-        path, last = [os.getcwd(), *driver.get("path_first", ())], driver.get("path_last", ())
-        directory = environ[DIRECTORY_VARIABLE]
-        if start_warm(directory, python, arguments, environ, path=path, path_last=last):
-            os._exit(0)
+    path, last = [os.curdir, *driver.get("path_first", ())], driver.get("path_last", ())
+    directory = environ[DIRECTORY_VARIABLE]
+    if start_warm(directory, python, arguments, environ, path=path, path_last=last):
+        os._exit(0)
     _become(python, [START, "observer", *arguments], environ)
 
 

@@ -16,7 +16,7 @@ _PROGRAMS = {
     "observer": ("probe.observer", "main"),
     "in-runtime-env": ("workers.launcher", "resume_in_runtime_env"),
     "supervisor": ("workers.warm.supervisor", "main"),
-    "fork-server": ("workers.warm.fork_server", "main"),
+    "fork-server": ("probe.forked", "main"),
 }
 
 

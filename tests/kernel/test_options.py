@@ -12,12 +12,13 @@ import ray
 from ray.job_config import JobConfig
 from ray.runtime_env import RuntimeEnv
 
+from raylab_ext.clusters.local.nodes import LocalNodes
 from raylab_ext.hardware.machine import Limit, Machine
 from raylab_ext.kernel.connection import options
 from raylab_ext.kernel.connection.options import copy_options, is_same_option, sort_options
 from raylab_ext.profiles.config import Overrides
 from raylab_ext.profiles.plan import make_plan
-from raylab_ext.ray_internals.nodes import LocalNodes, _LateDashboardNode
+from raylab_ext.ray_internals.nodes.quick_node import ray_parameters
 from raylab_ext.records.units import GB
 
 # Ray applies these, or refuses them, when it connects to a running cluster too.
@@ -119,7 +120,7 @@ def node_parameters(**given):
     plan = make_plan(settings, Machine(Limit(2), Limit(8 * GB)), {})
     nodes = LocalNodes(plan, Path("/unused"))
     with nodes._reservation:
-        return plan, nodes._parameters(plan.nodes[0], 0)
+        return plan, ray_parameters(**nodes._options(plan.nodes[0], 0))
 
 
 def test_resource_isolation_reaches_ray():
@@ -129,7 +130,6 @@ def test_resource_isolation_reaches_ray():
     isolation = head.resource_isolation_config
     assert (isolation.is_enabled(), isolation.cgroup_path) == (True, "/cgroup/ray")
     assert head.memory == plan.memory - GB // 2
-    assert hasattr(_LateDashboardNode.__base__, "_get_system_processes_for_resource_isolation")
 
 
 @pytest.mark.skipif("proxy_server_url" not in PARAMETERS, reason="This Ray lacks the option.")

@@ -17,7 +17,7 @@ from raylab_ext.history.store import Query, Row, Store
 from raylab_ext.kernel import jobs
 from raylab_ext.kernel.connection.shipping import add_setup_hook, add_to_runtime_env
 from raylab_ext.libraries import errors, tune_experiment
-from raylab_ext.ray_internals import setup_hook
+from raylab_ext.ray_internals.worker import setup_hook
 from raylab_ext.records.user_text import without_values
 from raylab_ext.records.wire import ErrorGroup, Part, Task, TaskLog, Workload
 from raylab_ext.records.work import Spec

@@ -3,12 +3,12 @@ import math
 import numpy as np
 import pytest
 
-from raylab_ext.progress.curves import MAX_NAMES, MAX_POINTS, History
+from raylab_ext.progress.curves import MAX_NAMES, MAX_POINTS, CurveBuffer
 
 
 @pytest.mark.parametrize("count", [1, 2, 99, 100, 101, 199, 200, 12_345])
 def test_a_curve_is_an_even_sample_with_both_ends(count):
-    history = History()
+    history = CurveBuffer()
     for step in range(count):
         history.add(step, {"loss": step * 2})
     [curve] = history.curves()
@@ -20,7 +20,7 @@ def test_a_curve_is_an_even_sample_with_both_ends(count):
 
 
 def test_only_numbers_are_kept_and_only_finite_ones_are_drawn():
-    history = History()
+    history = CurveBuffer()
     history.add(1, {"loss": np.float32(0.5), "one": np.array([3]), "many": np.zeros(2)})
     history.add(2, {"loss": math.nan, "huge": 10**400, "text": "1", "word": np.str_("1")})
     assert history.metrics() == {"loss": None, "one": 3, "huge": None}
@@ -28,7 +28,7 @@ def test_only_numbers_are_kept_and_only_finite_ones_are_drawn():
 
 
 def test_the_number_of_names_is_bounded():
-    history = History()
+    history = CurveBuffer()
     for step in range(1000):
         history.add(step, {f"loss{step}": 1})
     assert len(history.metrics()) == MAX_NAMES

@@ -107,7 +107,7 @@ def test_no_message_is_lost_when_a_deletion_times_out(store):
 def test_a_last_report_is_sent_again_after_a_timeout(store):
     reporter, task = Reporter(), ray.TaskID(bytes(24))
     reporter._outbox = mailbox.Outbox("channel")
-    reporter._worker = Mock(**{"core_worker.get_current_task_id.return_value": task})
+    reporter._work = Mock(**{"task_id.return_value": task})
     mailbox.open_channel("job", "channel")
     reporter.add({"done": 3})
     with patch.object(store, "internal_kv_exists", side_effect=TimeoutError):

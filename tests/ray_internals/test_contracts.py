@@ -11,7 +11,8 @@ from tests.support.waiting import until
 PRELUDE = """
 import json, os, time, ray, raylab_ext
 from pathlib import Path
-from raylab_ext.ray_internals import brokered, cluster_state, core_calls, forced_shutdown, tasks
+from raylab_ext.ray_internals import brokered, cluster_state, core_calls, tasks
+from raylab_ext.ray_internals.kernel import forced_shutdown
 node = {"cpus": 2, "gpus": 2, "gpu_type": "T4", "unit_resources": {"panel": 2}}
 context = raylab_ext.ray_init({"simulate": True, "nodes": [node]})
 
@@ -177,7 +178,7 @@ ray.get(raylab_ext.remote(whole_node=True)(lambda: 1).remote())
 before = patched()
 ray.shutdown()
 after = patched()
-hook = sys.modules["raylab_ext.ray_internals.init_hook"]
+hook = sys.modules["raylab_ext.ray_internals.kernel.init_hook"]
 hook.patches.undo()
 {"cancel", "_remote", "disconnect", "profile", "start"} <= set(before), after, patched()
 """) == (True, ["init"], [])

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from raylab_ext.ray_internals.nodes import _LateDashboardNode
+from raylab_ext.ray_internals.nodes.quick_node import QuickHead
 
 
 def process(poll):
@@ -8,11 +8,11 @@ def process(poll):
 
 
 def test_the_dashboard_may_start_while_processes_are_checked():
-    node = object.__new__(_LateDashboardNode)
+    node = object.__new__(QuickHead)
 
     def poll_as_the_dashboard_starts():
         node.all_processes["dashboard"] = [process(lambda: None)]
 
     raylet = process(lambda: 1)
     node.all_processes = {"gcs_server": [process(poll_as_the_dashboard_starts)], "raylet": [raylet]}
-    assert node.dead_processes() == [("raylet", raylet.process)]
+    assert node.ended() == ["raylet"]

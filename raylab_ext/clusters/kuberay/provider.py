@@ -15,7 +15,7 @@ from ..existing import ExistingProvider
 from ..provider import ClusterRequest, Health
 from ..provisioned.members import Member
 from ..provisioned.profile import RemoteNode
-from ..provisioned.provider import CreatedProvider
+from ..provisioned.provider import ProvisionedProvider
 from . import kueue, manifest, ownership, preflight, reasons
 from .api import Kubernetes, Resource
 from .head import Head
@@ -24,7 +24,7 @@ from .ray_cluster import RayCluster, Reading
 from .workers import Workers, new_member
 
 
-class KubeRayProvider(CreatedProvider[KubeRayConfig]):
+class KubeRayProvider(ProvisionedProvider[KubeRayConfig]):
     kind, title, config_type = "kuberay", "KubeRay", KubeRayConfig
 
     def __init__(self, request: ClusterRequest) -> None:

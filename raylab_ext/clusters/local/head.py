@@ -59,17 +59,19 @@ class Head:
         import ray
 
         from ...profiles.plan import Plan
-        from ...ray_internals.nodes import LocalNodes
+        from .nodes import LocalNodes
 
         plan = Plan.model_validate_json(self._requests.get())
         nodes = LocalNodes(plan, self._directory)
-        for number in range(1, len(plan.nodes) + 1):
-            step = f"node {number} of {len(plan.nodes)}" if plan.nodes[1:] else "the node"
+        for number in range(1, nodes.count + 1):
+            step = f"node {number} of {nodes.count}" if nodes.count > 1 else "the node"
             self._emit("progress", step=f"Starting {step}")
             nodes.start_next()
         self._emit(
             "ready",
             address=nodes.address,
+            has_launcher=nodes.has_launcher,
+            notes=nodes.notes(is_warm="--warm" in sys.argv),
             python_version=platform.python_version(),
             ray_version=ray.__version__,
             nodes=[node.model_dump() for node in nodes.read()],

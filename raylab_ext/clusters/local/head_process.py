@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import psutil
 
-from ...link.messages import Interpreter
+from ...link.messages import ConnectionInfo, Interpreter
 from ...profiles.plan import Plan
 from ...records.environ import (
     ACTOR_LOGS,
@@ -57,6 +57,9 @@ _FIXED: dict[str, str | None] = {
 @dataclass(frozen=True)
 class Ready:
     address: str
+    has_launcher: bool
+    notes: list[str]
+    """What RayLab can't do with the head's version of Ray."""
     python_version: str
     ray_version: str
     nodes: list[Node]
@@ -82,7 +85,7 @@ class HeadProcess:
         loop = asyncio.get_running_loop()
         self._ready: asyncio.Future[Ready] = loop.create_future()
         self._dashboard: asyncio.Future[dict[str, Any]] = loop.create_future()
-        self._readings: dict[str, asyncio.Future[list[Row]]] = {}
+        self._readings: dict[str, asyncio.Future[list[Row] | None]] = {}
 
     @property
     def pid(self) -> int | None:
@@ -106,6 +109,16 @@ class HeadProcess:
             raise self._error(f"it was not ready after {START_TIMEOUT} seconds")
         return self._ready.result()
 
+    def connection_info(self, **fields: Any) -> ConnectionInfo:
+        """Workers that lack the launcher get a notebook's modules and variables as uploads."""
+        has_launcher = self._ready.result().has_launcher
+        return ConnectionInfo(
+            token_path=str(self.token_path),
+            worker_directory=str(self.directory) if has_launcher else None,
+            needs_uploads=not has_launcher,
+            **fields,
+        )
+
     @property
     def failure(self) -> RayLabError | None:
         """Why the running cluster has failed, if it has."""
@@ -122,7 +135,10 @@ class HeadProcess:
             raise RayLabError("dashboard_unavailable", message, hint, event["cause"].strip())
         return str(event["url"])
 
-    async def read(self, table: Literal["nodes", "placement_groups"]) -> list[Row]:
+    async def read_nodes(self) -> list[Node]:
+        return [Node.model_validate(row) for row in await self.read("nodes") or ()]
+
+    async def read(self, table: Literal["nodes", "placement_groups"]) -> list[Row] | None:
         """Read the live entries of one of the GCS's tables. Concurrent callers share a reading."""
         if table not in self._readings:
             self._readings[table] = asyncio.get_running_loop().create_future()

@@ -129,7 +129,7 @@ class LocalProvider(Provider):
         self.facts.address = ready.address
         self.facts.python_version = ready.python_version
         self.facts.ray_version = ready.ray_version
-        self.facts.notes = self._notes() + self._notes_on_cards_in_use(gpu_numbers)
+        self.facts.notes = [*self._notes(), *self._notes_on_cards_in_use(gpu_numbers), *ready.notes]
 
     async def poll(self, *, is_thorough: bool = False) -> Health:
         head = self._started_head
@@ -139,15 +139,12 @@ class LocalProvider(Provider):
         return Health(self._problem)
 
     def connection_info(self) -> ConnectionInfo:
-        head = self._started_head
-        return ConnectionInfo(
-            token_path=str(head.token_path), is_loopback=True, worker_directory=str(head.directory)
-        )
+        return self._started_head.connection_info(is_loopback=True)
 
     async def read_nodes(self) -> list[Node]:
-        return [Node.model_validate(row) for row in await self._started_head.read("nodes")]
+        return await self._started_head.read_nodes()
 
-    async def read_placement_groups(self) -> list[Row]:
+    async def read_placement_groups(self) -> list[Row] | None:
         return await self._started_head.read("placement_groups")
 
     def resume_workers(self, pids: Sequence[int]) -> None:

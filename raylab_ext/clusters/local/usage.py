@@ -14,7 +14,8 @@ from ...records.wire import GpuProcess, GpuUsage, NodeUsage, UnitUsage
 from ...records.work import POSITION_LABEL, Holding, Node, is_shown
 from ...waiting.blockers import merge_holders
 from ...waiting.diagnosis import ClusterSnapshot
-from ..usage import HISTORY_LENGTH, Usage, reading, reservation
+from ...waiting.feasibility import subtract
+from ..usage import HISTORY_LENGTH, Usage, held_on, reading, reservation
 from .gpu_assignments import GpuAssignments
 from .gpu_numbers import GpuNumber
 from .head_process import HeadProcess
@@ -85,13 +86,14 @@ class LocalUsage(Usage):
         plan = self._plan.nodes[self._positions[node.id]]
         on_node = snapshot.holdings_by_node.get(node.id, [])
         total = {name: node.total[name] for name in sorted(node.total) if is_shown(name)}
-        is_full = not node.free.get("GPU")
+        free = node.free or subtract(total, held_on(on_node))
+        is_full = not free.get("GPU")
         return NodeUsage(
             id=node.id,
             cluster_id=cluster_id,
             name=self.node_name(node.id) or "",
             total=total,
-            reserved={name: round(n - node.free.get(name, 0), 4) for name, n in total.items()},
+            reserved={name: round(n - free.get(name, 0), 4) for name, n in total.items()},
             gpus=[self._gpu(node.id, slot, on_node, is_full) for slot in range(len(plan.devices))],
             units=[
                 UnitUsage(

@@ -1,6 +1,6 @@
 """Let Ray's autoscaler, which runs in the head, add and remove a provider's nodes.
 
-Its side of this socket is `ray_internals/autoscaling.py`.
+Its side of this socket is `ray_internals/nodes/autoscaling.py`.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from typing import Any
 from ...profiles.sizes import parse_time
 from ...records.errors import RayLabError
 from .members import Member
-from .provider import CreatedProvider
+from .provider import ProvisionedProvider
 
 _HEAD = "head"
 
@@ -26,7 +26,7 @@ class AutoscalerSocket:
         "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S": "604800",
     }
 
-    def __init__(self, provider: CreatedProvider[Any], directory: Path) -> None:
+    def __init__(self, provider: ProvisionedProvider[Any], directory: Path) -> None:
         self._provider, self._path = provider, directory / "autoscaler.sock"
         self._server: asyncio.Server | None = None
         kinds = {repr(kind): kind for kind in provider.wanted}.values()
@@ -56,7 +56,7 @@ class AutoscalerSocket:
             "upscaling_speed": config.limit,
             "provider": {
                 "type": "external",
-                "module": "raylab_ext.ray_internals.autoscaling.Provider",
+                "module": "raylab_ext.ray_internals.nodes.autoscaling.Provider",
                 "socket": str(self._path),
                 "disable_node_updaters": True,
                 "disable_launch_config_check": True,

@@ -14,11 +14,11 @@ def describe_driver(
     directory: Path, job_id: str, generation: str, *, is_new: bool
 ) -> dict[str, Any]:
     """Each part is None for a driver without RayLab. A node that has the first is not sent it."""
-    answer: dict[str, Any] = {"driver": None, "wishes": None}
+    answer: dict[str, Any] = {"driver": None, "preload": None}
     if not job_id.isalnum():
         return answer
     with suppress(OSError):
-        answer["wishes"] = json.loads(Path(JobFiles(str(directory), job_id).wishes).read_text())
+        answer["preload"] = json.loads(Path(JobFiles(str(directory), job_id).preload).read_text())
     with suppress(OSError):
         if is_new:
             file = driver_file(str(directory), job_id, Generation.parse(generation).state)

@@ -33,7 +33,7 @@ class RemoteNode(NodeConfig):
     unit_resources: dict[str, int] = Field({}, max_length=0)
 
 
-class CreatedConfig(Strict):
+class ProvisionedConfig(Strict):
     kind: str
     description: str = ""
     max_nodes: int | None = Field(None, ge=1, le=MOST_NODES)
@@ -94,7 +94,7 @@ class CreatedConfig(Strict):
         return f"Its sizes include {', '.join(self.offered_sizes()[:8])}."
 
 
-class SizedConfig(CreatedConfig):
+class SizedConfig(ProvisionedConfig):
     """A profile that lists its kinds of node."""
 
     nodes: list[RemoteNode] = Field(min_length=1, max_length=20)

@@ -23,9 +23,9 @@ from ...records.work import Node
 from ..provider import ClusterCallbacks, ClusterFacts, ClusterRequest, Health, Provider
 from . import commands
 from .members import Member, problem_of, progress_of
-from .profile import CreatedConfig
+from .profile import ProvisionedConfig
 
-Config = TypeVar("Config", bound=CreatedConfig)
+Config = TypeVar("Config", bound=ProvisionedConfig)
 
 _PRINT_VERSIONS = (
     "import importlib.metadata as m, json, platform;"
@@ -33,7 +33,7 @@ _PRINT_VERSIONS = (
 )
 
 
-class CreatedProvider(Provider, Generic[Config]):
+class ProvisionedProvider(Provider, Generic[Config]):
     """A subclass says how to get, watch and release machines, with the abstract methods below.
 
     `_add`, `_remove` and `_refresh` are never called at the same time.

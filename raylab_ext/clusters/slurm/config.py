@@ -3,11 +3,11 @@
 from typing import Literal
 
 from ..provisioned.commands import Host
-from ..provisioned.head_here import HeadHereConfig
+from ..provisioned.local_head import LocalHeadConfig
 from ..provisioned.profile import SizedConfig
 
 
-class SlurmConfig(HeadHereConfig, SizedConfig):
+class SlurmConfig(LocalHeadConfig, SizedConfig):
     kind: Literal["slurm"]
     partition: str | None = None
     account: str | None = None

@@ -15,7 +15,7 @@ from ...records.errors import RayLabError
 from ...records.units import format_duration, plural
 from ..provider import ClusterRequest
 from ..provisioned.commands import CommandError
-from ..provisioned.head_here import HeadHereProvider
+from ..provisioned.local_head import LocalHeadProvider
 from ..provisioned.members import Member
 from ..provisioned.node_script import check_node_versions, hint_for, python_script
 from . import reasons
@@ -40,7 +40,7 @@ trap report EXIT
 """
 
 
-class SlurmProvider(HeadHereProvider[SlurmConfig]):
+class SlurmProvider(LocalHeadProvider[SlurmConfig]):
     kind, title, config_type = "slurm", "Slurm", SlurmConfig
     has_node_time_limits = True
 

@@ -13,6 +13,8 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
+from ...ray_internals.patches import Patches
+from ...ray_internals.worker.fresh_code import UNPICKLERS
 from ...workers.generations import (
     MISSING,
     Generation,
@@ -22,7 +24,6 @@ from ...workers.generations import (
     version,
 )
 
-_UNPICKLERS = ("ray._private.function_manager", "ray.cloudpickle")
 _SUFFIXES = (".py", *EXTENSION_SUFFIXES)
 
 
@@ -64,7 +65,7 @@ class DependencyLog:
 
 def watch_imports(note_file: Callable[[str], None]) -> None:
     """The hooks return before a module's code runs, so they are in no traceback of that code."""
-    path_stats, create_module = SourceFileLoader.path_stats, ExtensionFileLoader.create_module
+    patches, path_stats = Patches(), SourceFileLoader.path_stats
 
     def before_source(loader: Any, path: str) -> Any:
         with suppress(Exception):
@@ -73,13 +74,12 @@ def watch_imports(note_file: Callable[[str], None]) -> None:
             discard_old_bytecode(path)
         return path_stats(loader, path)
 
-    def before_extension(loader: Any, spec: Any) -> Any:
-        with suppress(Exception):
+    def before_extension(loader: Any, spec: Any) -> None:
+        with suppress(OSError):  # The cluster's directory has gone.
             note_file(loader.path)
-        return create_module(loader, spec)
 
-    SourceFileLoader.path_stats = before_source  # type: ignore[method-assign,assignment]
-    ExtensionFileLoader.create_module = before_extension  # type: ignore[method-assign,assignment]
+    patches.set(SourceFileLoader, "path_stats", before_source)
+    patches.before(ExtensionFileLoader, "create_module", before_extension, "note what tasks import")
     sys.meta_path.append(_MissingModules(note_file))
 
 
@@ -96,17 +96,16 @@ def discard_old_bytecode(path: str) -> None:
 
 def watch_variables(note: Callable[[str], None], from_driver: Mapping[str, str]) -> None:
     """Note each variable that Python code reads, unless its value came from somewhere else."""
-    original, seen = os._Environ.__getitem__, set()
+    seen = set()
 
-    def read(environ: Any, name: Any) -> Any:
+    def before_read(environ: Any, name: Any) -> None:
         if type(name) is str and name not in seen:
             seen.add(name)
-            with suppress(Exception):
+            with suppress(OSError, UnicodeError):
                 if environ.get(name) == from_driver.get(name):
                     note(name)
-        return original(environ, name)
 
-    os._Environ.__getitem__ = read  # type: ignore[method-assign]
+    Patches().before(type(os.environ), "__getitem__", before_read, "note what tasks read")
 
 
 class _MissingModules:
@@ -123,7 +122,7 @@ class _MissingModules:
             importer: Any = sys._getframe(1)
             while importer.f_globals.get("__name__", "").startswith("importlib"):
                 importer = importer.f_back
-            is_unpickling = importer.f_globals.get("__name__", "").startswith(_UNPICKLERS)
+            is_unpickling = importer.f_globals.get("__name__", "").startswith(UNPICKLERS)
             filename = importer.f_code.co_filename
             is_own = is_unpickling or not (is_installed(filename) or filename.startswith("<frozen"))
             for directory in path or sys.path:

@@ -18,23 +18,16 @@ from ...channel.encryption import KeyPair
 from ...channel.events import START, Event
 from ...channel.receiver import Channel
 from ...debugging.kernel.pauses import Pauses
-from ...fresh_code.guard import OldCodeGuard
+from ...fresh_code.driver_files import DriverFiles
+from ...fresh_code.guard import FreshCodeGuard
 from ...libraries.host import WorkloadHost
 from ...libraries.registry import follow_libraries
 from ...link.messages import Attached, JoinReply, NoteGpus, ReportWork, SaveRuns
 from ...output.infeasible import InfeasibleWarner
 from ...output.prints import Prints
 from ...progress.kernel.reports import ReportReader
-from ...ray_internals import (
-    client,
-    cluster_state,
-    driver,
-    forced_shutdown,
-    init_hook,
-    prints,
-    refreshing,
-    submissions,
-)
+from ...ray_internals import client, cluster_state, driver, features, prints, submissions
+from ...ray_internals.kernel import forced_shutdown, init_hook
 from ...ray_internals.patches import Patches, optional
 from ...records.address import Address
 from ...records.errors import RayLabError
@@ -175,26 +168,33 @@ class RayDriver:
         masking.learn(self.options.items())
         patches.set(cluster_state, "declared", connection.addable)
         self._forced_shutdown = forced_shutdown.ForcedShutdown(patches)
-        with optional("correct the dashboard link in Ray's own output"):
-            init_hook.link_dashboard(patches, cluster.dashboard_url or "")
-        marks_output = False
-        with optional("follow tasks"):
-            marks_output = self._start_tracking()
+        init_hook.link_dashboard(patches, cluster.dashboard_url or "")
+        marks_output, driver_files = False, None
+        if _can_follow_tasks():
+            with optional(features.FOLLOW_TASKS):
+                marks_output = self._start_tracking()
+        runtime_env = dict(self.options.get("runtime_env") or {})
         if connection.worker_directory:
-            driver.describe_to_workers(connection.worker_directory, marks_output=marks_output)
+            driver_files = DriverFiles(
+                connection.worker_directory,
+                driver.job_id(),
+                has_working_dir=bool(runtime_env.get("working_dir")),
+                has_remote_workers=bool(connection.node_address),
+                marks_output=marks_output,
+            )
         if self._tracker:
-            with optional(refreshing.FEATURE):
-                OldCodeGuard(
-                    patches,
-                    self._tracker,
-                    runtime_env=dict(self.options.get("runtime_env") or {}),
-                    worker_directory=connection.worker_directory,
-                    has_remote_workers=bool(connection.node_address),
-                    marks_output=marks_output,
-                    has_panel=self._has_panel,
-                )
-            with optional(ReportReader.FEATURE):
-                self._reports = ReportReader(self._tracker, driver.job_id())
+            if features.FRESH_CODE.is_available():
+                with optional(features.FRESH_CODE):
+                    FreshCodeGuard(
+                        patches,
+                        self._tracker,
+                        runtime_env=runtime_env,
+                        driver_files=driver_files,
+                        has_panel=self._has_panel,
+                    )
+            if features.REPORTS.is_available():
+                with optional(features.REPORTS):
+                    self._reports = ReportReader(self._tracker, driver.job_id())
             follow_libraries(patches, WorkloadHost(self._tracker, self._has_panel))
 
         def after_shutdown() -> None:
@@ -230,7 +230,7 @@ class RayDriver:
         self._tracker = tracker = Tracker(self._patches, publish, warner.inspect)
         self._summaries = Summaries(tracker.executions, link.ask, self.flush, self._has_strip)
         has_launcher = bool((connection := self._reply.connection).worker_directory)
-        has_probe = has_launcher or bool(self._keys)
+        has_probe = bool(has_launcher or self._keys) and _can_probe_workers()
         self._channel = channel = Channel(driver.job_id(), has_probe=has_probe, keys=self._keys)
         masking.receive_from(channel.read)
         channel.subscribe(START, self._send_gpus)
@@ -249,7 +249,7 @@ class RayDriver:
             has_line_endings=has_launcher,
         )
         self._patches.on_undo(router.close)
-        return prints.reroute(self._patches, router, warner.has_verdict)
+        return prints.reroute(self._patches, router, warner.has_verdict) and has_probe
 
     def _send_gpus(self, starts: list[Event]) -> None:
         if gpus := {start["task_id"]: start["gpus"] for start in starts if start["gpus"]}:
@@ -272,10 +272,26 @@ class RayDriver:
         if self._reports:
             self._reports.stop()
         if tracker:
-            with optional("follow tasks"):
+            with optional(features.FOLLOW_TASKS):
                 tracker.stop()
         if channel:
             channel.close()
+
+
+def _can_follow_tasks() -> bool:
+    is_client = client.connection()
+    return features.FOLLOW_TASKS.is_available() and (
+        not is_client or features.CLIENT_TASKS.is_available()
+    )
+
+
+def _can_probe_workers() -> bool:
+    """Workers have the same Ray as their driver, so this warns of what any of them would lack."""
+    if not features.WORKER_TASKS.is_available():
+        return False
+    for feature in (features.WORKER_OUTPUT, features.CHILDREN, features.BREAKPOINTS):
+        feature.is_available()
+    return True
 
 
 def _call_if_alive(reference: "weakref.WeakMethod[Callable[[], None]]") -> None:
@@ -306,7 +322,7 @@ def _without_greeting() -> Iterator[None]:
         return record.levelno > logging.INFO
 
     with ExitStack() as filters:
-        for logger in map(logging.getLogger, ("ray._private.worker", "ray.client_builder")):
+        for logger in map(logging.getLogger, (ray.init.__module__, "ray.client_builder")):
             logger.addFilter(is_serious)
             filters.callback(logger.removeFilter, is_serious)
         yield

@@ -12,9 +12,10 @@ from typing import Any
 
 from ray import cloudpickle
 
-from ...fresh_code.variables import changed_since_start
-from ...ray_internals import setup_hook
+from ...fresh_code.variables import changed_since_start, worker_variables
 from ...ray_internals.client import in_driver
+from ...ray_internals.features import SETUP_HOOK
+from ...ray_internals.worker import setup_hook
 from ...records.units import plural
 from ...workers.modules import modules_to_send
 from ..secret_variables import secret_variables
@@ -30,6 +31,7 @@ _PROBE_FILES = (
     "output/markers.py",
     "probe/*.py",
     "ray_internals/__init__.py",
+    "ray_internals/features.py",
     "ray_internals/log_monitor.py",
     "ray_internals/patches.py",
     "ray_internals/worker/*.py",
@@ -42,7 +44,8 @@ def add_to_runtime_env(options: dict[str, Any], scratch: Path) -> str:
     Whatever the user's own `runtime_env` says comes first.
     """
     runtime_env = options["runtime_env"] = dict(options.get("runtime_env") or {})
-    changed = {name: value for name, value in changed_since_start().items() if value is not None}
+    changes = changed_since_start(worker_variables())
+    changed = {name: value for name, value in changes.items() if value is not None}
     secrets = secret_variables(changed, _packages(runtime_env))
     # Ray would expand what follows a dollar sign, and has no way to escape one.
     left_out = sorted(name for name in changed.keys() - secrets.keys() if "$" in changed[name])
@@ -80,6 +83,9 @@ def add_setup_hook(options: dict[str, Any]) -> Callable[[str, str], None] | None
     if is_in_config or setup_hook.HOOK_VARIABLE in {*variables, *os.environ}:
         return None
     secrets, name = secret_variables(variables, _packages(runtime_env)), uuid.uuid4().hex
+    if not SETUP_HOOK.is_available():  # Ray would show the secrets to the cluster's users.
+        runtime_env["env_vars"] = {n: value for n, value in variables.items() if n not in secrets}
+        return None
     hook = setup_hook.pickled_hook(runtime_env.pop("worker_process_setup_hook", None))
     variables = {**variables, **dict.fromkeys(secrets, setup_hook.PLACEHOLDER)}
     variables[setup_hook.HOOK_VARIABLE] = setup_hook.stored_hook(hook)

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from cachetools import FIFOCache
 
 from ...ray_internals.client import in_driver
+from ...ray_internals.features import REPORTS
 from ...ray_internals.patches import optional
 from ...records.errors import RayLabError
 from ...records.work import actor_created_by, creation_task_id
@@ -39,8 +40,6 @@ class _Place(NamedTuple):
 
 class ReportReader:
     """Reads on a thread of its own, outside the tracker's lock, and only while work may report."""
-
-    FEATURE = "show what tasks report"
 
     def __init__(self, tracker: Tracker, job_id: str) -> None:
         self._tracker, self._job_id = tracker, job_id
@@ -90,7 +89,7 @@ class ReportReader:
                 self._wake.set()
 
     def _read(self) -> None:
-        with self._reading, optional(self.FEATURE), suppress(RayLabError):
+        with self._reading, optional(REPORTS), suppress(RayLabError):
             if self._stopped.is_set():
                 return
             records = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ...records.wire import Progress, Record
 from ...tasks.kernel.runs import RUNNING, WAITING, Run
-from ..curves import History
+from ..curves import CurveBuffer
 from ..series import MAX_NAMES, Point
 from ..stuck_ranks import Pace
 
@@ -53,7 +53,7 @@ class _Call:
 class RunProgress:
     def __init__(self) -> None:
         self._calls: dict[bytes, _Call] = {}
-        self._history = History()
+        self._history = CurveBuffer()
         self._lengths: dict[str, float] = {}
         self._metrics: dict[str, float | None] = {}
         self._given: dict[str, float] = {}

@@ -9,9 +9,12 @@ import sys
 
 from ray import cloudpickle
 
-from ...ray_internals.worker import store
+from ...ray_internals import patches
+from ...ray_internals.worker import reporting, store
 from .. import series
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 cloudpickle.register_pickle_by_value(series)
 cloudpickle.register_pickle_by_value(store)
+cloudpickle.register_pickle_by_value(reporting)
+cloudpickle.register_pickle_by_value(patches)

@@ -14,8 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-import ray
-
+from ...ray_internals.log_monitor import ACTOR_MARKER
 from .reporter import process_reporter
 
 LOST_PEER = re.compile(
@@ -97,7 +96,7 @@ def is_running(function: str, file: str) -> bool:
 
 def name_output(name: str) -> None:
     """Have Ray put this name before each line that this process prints from now on."""
-    marker = f"{ray._private.ray_constants.LOG_PREFIX_ACTOR_NAME}{' '.join(name.split())}\n"
+    marker = f"{ACTOR_MARKER}{' '.join(name.split())}\n"
     for stream, descriptor in ((sys.stdout, 1), (sys.stderr, 2)):
         with suppress(Exception):
             stream.flush()

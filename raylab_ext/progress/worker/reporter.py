@@ -11,14 +11,16 @@ import uuid
 from contextlib import suppress
 from typing import Any, SupportsFloat
 
-import ray
-
+from ...ray_internals.features import REPORTS
+from ...ray_internals.patches import optional, warn_once
+from ...ray_internals.worker.reporting import CurrentWork, in_worker, process_state
 from ..series import MAX_NAMES, Series, as_number
 from .mailbox import Outbox
 
 CHANNEL = "reports-1"
 """The number changes with the form of a record, since a worker may have another RayLab."""
 _ATTRIBUTE = f"_raylab_{CHANNEL}"
+_FEATURE = str(REPORTS)  # A `Feature` can't be pickled for a worker without RayLab.
 _INTERVAL = 0.25
 _MAX_SENDS_AT_ENDS = 5
 """In one interval, this many tasks may wait for their last values to be sent."""
@@ -36,8 +38,11 @@ def report(**numbers: SupportsFloat | None) -> None:
         ValueError: If `done` or `total` is negative or not finite.
     """
     values = {name: _checked(name, value) for name, value in numbers.items() if value is not None}
-    if values and ray._private.worker.global_worker.mode == ray.WORKER_MODE:
-        process_reporter().add(values)
+    try:
+        if values and in_worker():
+            process_reporter().add(values)
+    except AttributeError as error:  # Ray lacks a private name, which must not fail the task.
+        warn_once(_FEATURE, error)
 
 
 def _checked(name: str, value: Any) -> float:
@@ -51,7 +56,7 @@ def _checked(name: str, value: Any) -> float:
 
 
 def process_reporter() -> "Reporter":
-    state = vars(ray._private.worker.global_worker)
+    state = process_state()
     return state.get(_ATTRIBUTE) or state.setdefault(_ATTRIBUTE, Reporter())  # type: ignore[no-any-return]
 
 
@@ -104,7 +109,7 @@ class Reporter:
 
     def __init__(self) -> None:
         self.calls = 0
-        self._worker = ray._private.worker.global_worker
+        self._work = CurrentWork()
         self._records: dict[Any, TaskRecord] = {}
         self._changed: set[TaskRecord] = set()
         self._main_task: Any = None
@@ -121,7 +126,7 @@ class Reporter:
     def add(self, values: dict[str, float]) -> None:
         if self._is_forked:
             return
-        task = self._worker.core_worker.get_current_task_id()
+        task = self._work.task_id()
         with self._lock:
             record = self._records.get(task) or self._record(self._resolve(task))
             record.add(values)
@@ -134,7 +139,7 @@ class Reporter:
         """Until the current task ends, it gets the reports of all this process's threads."""
         with self._lock:
             self._start()
-            self._main_task = self._worker.core_worker.get_current_task_id()
+            self._main_task = self._work.task_id()
 
     def set_pace(self, pace: Any) -> None:
         with self._lock:
@@ -159,19 +164,14 @@ class Reporter:
                 self._wake.set()
 
     def _resolve(self, task: Any) -> Any:
-        """Return the task that a report belongs to, or None if that is not known yet.
-
-        In a thread that a task has started, Ray makes up an id, and gives no name.
-        """
-        is_actor = not self._worker.actor_id.is_nil()
-        if self._worker.core_worker.get_current_task_name():
-            if not is_actor:
+        """Return the task that a report belongs to, or None if that is not known yet."""
+        constructor = self._work.constructor_id()
+        if self._work.is_in_task():
+            if constructor is None:
                 self._main_task = task
                 self._adopt(task)
             return task
-        if self._main_task is None and is_actor:
-            return ray.TaskID(b"\xff" * 8 + self._worker.actor_id.binary())  # Its constructor.
-        return self._main_task
+        return constructor if self._main_task is None else self._main_task
 
     def _record(self, task: Any) -> TaskRecord:
         if task not in self._records:
@@ -194,29 +194,16 @@ class Reporter:
         self._outbox = Outbox(CHANNEL)
         threading.Thread(target=self._send_changes, name="raylab-report", daemon=True).start()
         atexit.register(self.flush)
-        # Ray calls these two around the user's code, and so before the result can be read.
-        self._call_before("record_task_log_start", self._on_start)
-        self._call_before("record_task_log_end", self._on_end)
+        with optional(_FEATURE):
+            self._work.watch(self._on_start, self._on_end, _FEATURE)
 
-    def _call_before(self, name: str, callback: Any) -> None:
-        worker = self._worker
-        own = vars(worker).get(name)
-
-        def wrapper(task: Any, *args: Any, **kwargs: Any) -> Any:
-            with suppress(Exception):
-                callback(task)
-            original = own or getattr(type(worker), name).__get__(worker)
-            return original(task, *args, **kwargs)
-
-        setattr(worker, name, wrapper)
-
-    def _on_start(self, task: Any) -> None:
-        if self._worker.actor_id.is_nil():
+    def _on_start(self, task: Any, *_: object) -> None:
+        if self._work.constructor_id() is None:
             with self._lock:
                 self._records.pop(None, None)
                 self._main_task = task
 
-    def _on_end(self, task: Any) -> None:
+    def _on_end(self, task: Any, *_: object) -> None:
         """Send a task's last values now, since its worker may exit or be killed next.
 
         Very short tasks leave that to the thread, so that they are not slowed down.

@@ -1,1 +1,1 @@
-"""The private names of Ray that RayLab uses inside workers."""
+"""The private names that are used inside a worker. This needs only Ray and the standard library."""

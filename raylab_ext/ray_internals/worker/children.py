@@ -8,9 +8,9 @@ from typing import Any
 
 from ... import masking
 from ...masking.short_form import describe_submission
+from ..features import CHILDREN
 from ..patches import Patches
 
-FEATURE = "follow the tasks that other tasks submit"
 _CONSTRUCTOR_PREFIX = "f" * 16
 _TASK_ID_LENGTH = 48  # An object's id begins with the id of the task that returns it.
 _PLAIN_OPTIONS = (
@@ -67,10 +67,10 @@ def watch(patches: Patches, listener: Callable[..., None]) -> None:
         if any(frame.f_code.co_name == "placement_group" for frame, _line in callers):
             listener(task_id=None, placement_group=created.id.hex())
 
-    patches.after(RemoteFunction, "_remote", task, FEATURE)
-    patches.after(ActorHandle, "_actor_method_call", call, FEATURE)
-    patches.after(ActorClass, "_remote", actor, FEATURE)
-    patches.after(PlacementGroup, "__init__", group, FEATURE)
+    patches.after(RemoteFunction, "_remote", task, CHILDREN)
+    patches.after(ActorHandle, "_actor_method_call", call, CHILDREN)
+    patches.after(ActorClass, "_remote", actor, CHILDREN)
+    patches.after(PlacementGroup, "__init__", group, CHILDREN)
 
 
 def _task_of(result: Any) -> str:

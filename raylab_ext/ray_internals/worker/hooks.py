@@ -11,41 +11,38 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, Protocol
 
+from ..features import WORKER_OUTPUT, WORKER_TASKS
 from ..patches import Patches, warn_once
-
-TASKS = "follow tasks in workers"
-OUTPUT = "tell which task printed a line"
-BREAKPOINTS = "pause tasks at breakpoint()"
 
 
 @cache
-def _worker() -> Any:
+def worker() -> Any:
     import ray
 
     return ray._private.worker.global_worker
 
 
 def identity() -> dict[str, object]:
-    core = _worker().core_worker
+    core = worker().core_worker
     node_id, worker_id = core.get_current_node_id().hex(), core.get_worker_id().hex()
     return {"node_id": node_id, "worker_id": worker_id, "pid": os.getpid()}
 
 
 def job_id() -> str:
-    return str(_worker().current_job_id.hex())
+    return str(worker().current_job_id.hex())
 
 
 def actor_id() -> str | None:
-    return None if (id_ := _worker().actor_id).is_nil() else id_.hex()
+    return None if (id_ := worker().actor_id).is_nil() else id_.hex()
 
 
 def task_id() -> str:
-    return _worker().core_worker.get_current_task_id().hex()  # type: ignore[no-any-return]
+    return worker().core_worker.get_current_task_id().hex()  # type: ignore[no-any-return]
 
 
 def task_facts() -> tuple[int, str, str, bool]:
     """The current task's attempt, name and qualified function, and whether it is nested."""
-    core = _worker().core_worker
+    core = worker().core_worker
     name, function = core.get_current_task_name(), core.get_current_task_function_name()
     return core.get_current_task_attempt_number(), name, function, core.get_task_depth() > 1
 
@@ -60,7 +57,7 @@ def slots() -> dict[str, list[int]]:
     """For each resource whose units are told apart, the positions of the current task's units."""
     units = ("GPU", *os.environ.get("RAY_custom_unit_instance_resources", "").split(","))
     found = {}
-    for resource, held in _worker().core_worker.resource_ids().items():
+    for resource, held in worker().core_worker.resource_ids().items():
         if (name := resource.partition("_group_")[0]) in units:
             found[name] = sorted(slot for slot, _ in held)
     return found
@@ -72,11 +69,13 @@ def gpu_ids() -> list[str]:
     return [str(id_) for id_ in ray.get_gpu_ids()]
 
 
-def before_loading(patches: Patches, callback: Callable[[], None]) -> None:
+def before_loading(
+    patches: Patches, callback: Callable[[], None], feature: object = WORKER_TASKS
+) -> None:
     """Call back before Ray loads a task's function or an actor's class, but not before a call."""
     import ray
 
-    patches.before(ray._private.utils, "set_visible_accelerator_ids", callback, TASKS)
+    patches.before(ray._private.utils, "set_visible_accelerator_ids", callback, feature)
 
 
 class TaskListener(Protocol):
@@ -98,7 +97,7 @@ def around_tasks(patches: Patches, listener: TaskListener) -> None:
     def note_error(_: object, *args: Any, **kwargs: Any) -> None:
         # Ray names the process only for a task's own error, and not when it unpickles another's.
         if "proctitle" in kwargs:
-            if _worker().core_worker.current_actor_is_asyncio() and not coroutines_task_id():
+            if worker().core_worker.current_actor_is_asyncio() and not coroutines_task_id():
                 thread.error = args[2]  # All calls end in one thread, and this one ends next.
             else:
                 listener.fail(None, args[2])
@@ -113,7 +112,7 @@ def around_tasks(patches: Patches, listener: TaskListener) -> None:
             try:
                 self._task = listener.begin()
             except Exception as error:  # noqa: BLE001 - watching must never break a task
-                warn_once(TASKS, error)
+                warn_once(WORKER_TASKS, error)
             self._inner.__enter__()
 
         def __exit__(self, *exception: Any) -> None:
@@ -123,17 +122,17 @@ def around_tasks(patches: Patches, listener: TaskListener) -> None:
                 if self._task:
                     listener.end(self._task, exception[1])
             except Exception as error:  # noqa: BLE001
-                warn_once(TASKS, error)
+                warn_once(WORKER_TASKS, error)
             finally:
                 self._inner.__exit__(None, None, None)
 
     patches.wrap(ray._private.worker, "_changeproctitle", lambda own: lambda *a: Scope(own(*a)))
-    patches.before(ray.exceptions.RayTaskError, "__init__", note_error, TASKS)
+    patches.before(ray.exceptions.RayTaskError, "__init__", note_error, WORKER_TASKS)
 
 
 def is_actors_exit(error: BaseException) -> bool:
     """Whether this is how Ray ends a call of `exit_actor`."""
-    return isinstance(error, SystemExit) and _worker().core_worker.get_current_actor_should_exit()
+    return isinstance(error, SystemExit) and worker().core_worker.get_current_actor_should_exit()
 
 
 def before_writes(patches: Patches, allows: Callable[[str], bool]) -> None:
@@ -146,7 +145,7 @@ def before_writes(patches: Patches, allows: Callable[[str], bool]) -> None:
                 if type(data) is str and data and not allows(data):
                     return None
             except Exception as error:  # noqa: BLE001 - `optional` is too slow for each line
-                warn_once(OUTPUT, error)
+                warn_once(WORKER_OUTPUT, error)
             return original(stream, data)
 
         return write

@@ -13,6 +13,7 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ...progress.worker.pace import LOST_PEER
+from ...ray_internals.worker.slots import actor_id_of
 from .race import Options, Reporter
 from .ranks import RankLocation, rank_actor, rank_environments, rank_task
 from .removals import PlacementGroupRemover
@@ -79,7 +80,7 @@ class Gang:
             name = options.pop("name")
             actor = rank_actor.options(**options).remote()
             self._actors.append(actor)
-            report("support", actor._actor_id.hex())
+            report("support", actor_id_of(actor))
             refs.append(actor.create.options(name=name).remote(self._address(n), call, name))
         await self._collect(refs, report)
 
@@ -137,7 +138,8 @@ class Gang:
             started_or_ended: list[asyncio.Future[Any]] = [self._variables, *ranks]
             await asyncio.wait(started_or_ended, return_when="FIRST_COMPLETED")
             order = sorted(range(self._size), key=self._rank)
-            actor_ids = [actor._actor_id.hex() for actor in self._actors] or [None] * self._size
+            actor_ids: Sequence[str | None]
+            actor_ids = [actor_id_of(actor) for actor in self._actors] or [None] * self._size
             report("ranks", [(task_ids[n], actor_ids[n]) for n in order])
             for rank, task_id in zip(ranks, task_ids, strict=True):
                 rank.add_done_callback(partial(_report_success, report, task_id))

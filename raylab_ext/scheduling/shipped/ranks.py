@@ -11,6 +11,7 @@ import ray
 
 from ...progress.worker.pace import PaceSampler, name_output
 from ...progress.worker.reporter import process_reporter
+from ...ray_internals.patches import Patches
 from .devices import select_device, show_devices
 from .race import call_broker
 from .serialization import Call, fill_arguments, serialize
@@ -104,8 +105,9 @@ def _invoke(load_function: Callable[[], Any], call: Call, name: str) -> Any:
         function, given = load_function(), call.arguments
         arguments = ray.get(given) if isinstance(given, ray.ObjectRef) else given
         args, kwargs = fill_arguments(arguments, call.keys, ray.get(list(call.dependencies)))
-        select_device()
-        return function(*args, **kwargs)
+        with Patches() as patches:
+            select_device(patches)
+            return function(*args, **kwargs)
     except Exception as error:
         if not isinstance(error, ray.exceptions.RayError):
             error.add_note(f"Raised by rank {rank} of {os.environ['WORLD_SIZE']}.")

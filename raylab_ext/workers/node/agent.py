@@ -15,12 +15,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
+from .. import sockets
 from ..generations import Generation
 from ..launcher import AGENT_SOCKET
-from ..warm import channel
+from ..warm_client import request_preload
 from . import drivers, raylet
+from .bootstrap import HEARTBEAT
 
-HEARTBEAT = 2
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -47,8 +48,8 @@ class Agent:
             for job in (self._listen, self._beat, partial(self._describe, listener, own)):
                 threading.Thread(target=job, daemon=True).start()
             self._node = raylet.start(welcome, self._directory, self._link.getsockname()[0])
-            self._send(event="ready", node_id=self._node.node_id, host=socket.gethostname())
-            while "raylet" not in dict(self._node.dead_processes()):
+            self._send(event="ready", node_id=self._node.identity()[0], host=socket.gethostname())
+            while "raylet" not in self._node.ended():
                 time.sleep(0.5)
             self._end("Its raylet has ended.")
         except BaseException as error:  # noqa: BLE001 - whatever it is, the service shows it
@@ -75,16 +76,16 @@ class Agent:
         installed: set[tuple[str, str]] = set()
         while True:
             with suppress(OSError), listener.accept()[0] as launcher:
-                (job_id, name), _ = channel.receive(launcher)
+                (job_id, name), _ = sockets.receive(launcher)
                 is_new = (job_id, name) not in installed
                 self._send(event="describe", job_id=job_id, generation=name, is_new=is_new)
                 answer = self._descriptions.get()
                 if driver := answer["driver"]:
                     drivers.install(self._directory, own, job_id, Generation.parse(name), driver)
                     installed.add((job_id, name))
-                if wishes := answer["wishes"]:
-                    drivers.note_wishes(self._directory, job_id, wishes)
-                channel.send(launcher, None)
+                if preload := answer["preload"]:
+                    request_preload(str(self._directory), job_id, **preload)
+                sockets.send(launcher, None)
 
     def _end(self, cause: str | None) -> NoReturn:
         self._ending.acquire()
@@ -105,9 +106,11 @@ class Agent:
         os._exit(1 if cause else 0)
 
     def _stop_raylet(self) -> None:
-        process = self._node.all_processes["raylet"][0].process
-        process.terminate()
-        process.wait(2)
+        deadline = time.monotonic() + 2
+        if "raylet" not in self._node.ended():
+            os.kill(self._node.pids()["raylet"], signal.SIGTERM)
+        while "raylet" not in self._node.ended() and time.monotonic() < deadline:
+            time.sleep(0.02)
 
 
 def _descendants() -> list[int]:

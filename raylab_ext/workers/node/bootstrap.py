@@ -19,6 +19,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from io import BytesIO
 from typing import Any
 
+HEARTBEAT = 2
+"""The seconds between two messages of the agent."""
 _CONNECT_TIMEOUT = 5
 _HEAD_TIMEOUT = 240
 _LONGEST_PARENT = 17  # Ray's sockets, whose paths are limited, lie deep within the directory.

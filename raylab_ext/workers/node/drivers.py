@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..generations import Generation, JobFiles, read_generation, write_generation
-from ..launcher import driver_file
-from ..warm.client import announce
+from ..launcher import driver_file, write_json
 
 
 def install(
@@ -42,9 +41,7 @@ def install(
         "path_last": [places.get(root, root) for root in driver["path_last"]],
         "marks_output": driver["marks_output"],
     }
-    file = driver_file(str(directory), job_id, generation.state)
-    file.with_suffix(".new").write_text(json.dumps(record))
-    file.with_suffix(".new").replace(file)
+    write_json(driver_file(str(directory), job_id, generation.state), record)
     files = JobFiles(str(directory), job_id)
     if not os.path.exists(files.imports):
         Path(files.imports).touch()
@@ -52,10 +49,6 @@ def install(
         write_generation(files.latest, generation)
     elif generation.number > read_generation(files.latest).number:
         write_generation(files.latest, generation)
-
-
-def note_wishes(directory: Path, job_id: str, wishes: dict[str, list[str]]) -> None:
-    announce(str(directory), job_id, modules=wishes["modules"], variables=wishes["variables"])
 
 
 def _has_all(root: str, modules: dict[str, str]) -> bool:

@@ -37,21 +37,22 @@ def prepare(welcome: dict[str, Any], directory: Path) -> dict[str, str]:
 
 
 def start(welcome: dict[str, Any], directory: Path, own_address: str) -> Any:
-    """Returns Ray's `Node`."""
+    """Returns a `RayNode`."""
     host, _, port = welcome["address"].rpartition(":")
     try:
         socket.create_connection((host, int(port)), 5).close()
     except OSError:
         raise ConnectionError(f"It can't reach the head at {host}, port {port}.") from None
-    from ray._private.parameter import RayParams
-
-    from ..quick_node import QuickNode
+    from ...ray_internals.nodes.starting import start_node
 
     labels = dict(welcome["labels"])
     if welcome["gpus"] and (sizes := [gpu["memory"] for gpu in visible_gpus()]) and all(sizes):
         labels.setdefault(_MEMORY_LABEL, f"{min(sizes) // _MB}MB")
     allowed = allocation.memory(os.environ, welcome["gpus"])
-    parameters = RayParams(
+    return start_node(
+        START,
+        isolation={},
+        spawn_reaper=True,
         gcs_address=welcome["address"],
         node_ip_address=own_address,
         num_cpus=welcome["cpus"],
@@ -61,10 +62,8 @@ def start(welcome: dict[str, Any], directory: Path, own_address: str) -> Any:
         memory=allowed and allowed * 7 // 10,
         object_store_memory=allowed and max(80 * _MB, min(allowed * 3 // 10, _shared_memory())),
         temp_dir=str(directory),
-        setup_worker_path=START,
         dashboard_agent_listen_port=0,
     )
-    return QuickNode(parameters, shutdown_at_exit=False)
 
 
 def _shared_memory() -> int:

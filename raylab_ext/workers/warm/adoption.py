@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .client import announce
+from ..warm_client import request_preload
 from .importing import Imports
 from .libraries import PRELOADABLE
 
@@ -42,16 +42,6 @@ def set_environ(wanted: Mapping[str, str]) -> None:
     os.environ.update(wanted.items() - os.environ.items())
 
 
-def reset_ray() -> None:
-    """Have Ray read again what it read on import, and that differs between workers."""
-    import ray
-
-    ray._raylet.Config.initialize("")
-    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
-    visible = ray._private.utils.get_visible_accelerator_ids()
-    ray._private.worker.global_worker.original_visible_accelerator_ids = visible
-
-
 def reseed(imports: Imports, hidden: Mapping[str, Any]) -> None:
     """Python itself reseeds the generator behind the functions of `random`."""
     modules = ChainMap(sys.modules, hidden)  # type: ignore[arg-type]
@@ -70,7 +60,7 @@ def step_aside(directory: str, job_id: str, modules: list[str], reason: str) -> 
 
     An exception would not do: Ray retries none by default, and the task might catch it and go on.
     """
-    announce(directory, job_id, unusable=modules)
+    request_preload(directory, job_id, unusable=modules)
     message = (
         f"[RayLab] This worker has stopped, so as not to give a wrong result: {reason}. New "
         "workers import it themselves. Ray runs the task again if it has retries or restarts "

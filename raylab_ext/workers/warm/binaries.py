@@ -4,13 +4,14 @@ import ctypes
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
 from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
+from ...ray_internals.patches import Patches
 
-def watch_loads(around: Callable[[str], AbstractContextManager[object]]) -> Callable[[], None]:
-    """Load each binary inside the context that `around` gives for its path. Returns the undoing."""
+
+def watch_loads(patches: Patches, around: Callable[[str], AbstractContextManager[object]]) -> None:
+    """Load each binary inside the context that `around` gives for its path."""
     create_module, open_library = ExtensionFileLoader.create_module, ctypes.CDLL.__init__
 
     def create(loader: Any, spec: Any) -> Any:
@@ -24,11 +25,8 @@ def watch_loads(around: Callable[[str], AbstractContextManager[object]]) -> Call
         with around(os.fsdecode(name)):
             return open_library(library, name, *positional, **options)
 
-    def install(*functions: Any) -> None:
-        ExtensionFileLoader.create_module, ctypes.CDLL.__init__ = functions  # type: ignore[method-assign]
-
-    install(create, open_)
-    return partial(install, create_module, open_library)
+    patches.set(ExtensionFileLoader, "create_module", create)
+    patches.set(ctypes.CDLL, "__init__", open_)
 
 
 def loaded(path: str) -> ctypes.CDLL | None:

@@ -5,7 +5,6 @@ descriptor of that socket.
 """
 
 import gc
-import importlib.util
 import os
 import runpy
 import signal
@@ -15,19 +14,24 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ...probe import observer
+from ...ray_internals.features import WARM_WORKERS
+from ...ray_internals.worker import forks
+from .. import sockets, warm_client
 from ..exits import reap_children
 from ..generations import is_top_of_package
 from ..launcher import DIRECTORY_VARIABLE
-from . import adoption, channel, client, older_ray, safety
+from . import adoption, older_ray, safety
 from .hiding import HiddenModules
 from .importing import Imports
 from .threads import SINGLE_THREADED, ThreadPools
 
+RunWorker = Callable[[list[str]], None]
+"""Takes the top file of each package that is imported already."""
+
 
 class ForkServer:
-    def __init__(self, control: socket.socket) -> None:
-        self._control = control
+    def __init__(self, control: socket.socket, run_worker: RunWorker) -> None:
+        self._control, self._run_worker = control, run_worker
         self._imports = Imports()
         self._hidden = HiddenModules(self._imports, ThreadPools(()))
 
@@ -39,13 +43,13 @@ class ForkServer:
             # The earlier libraries stay hidden, so this import comes out as it would without them.
             self._imports.add(module, self._hidden.modules)
             self._hidden.show_all()
-            hazard = safety.find_hazard(descriptors, cores)
+            hazard = WARM_WORKERS.problem or safety.find_hazard(descriptors, cores)
             records = self._imports.records.values()
             pools = ThreadPools(path for record in records for path in record.binaries)
         except Exception as error:  # noqa: BLE001 - a worker's own import will raise it again
             hazard = f"{type(error).__name__}: {error}"
         if hazard:
-            channel.send(self._control, {"hazard": hazard})
+            sockets.send(self._control, {"hazard": hazard})
             os._exit(0)
         if older_ray.is_imported():
             self._imports.readers[older_ray.JOB_VARIABLE] = "ray"
@@ -59,16 +63,16 @@ class ForkServer:
         }
         self._hidden = HiddenModules(self._imports, pools)
         gc.freeze()  # Collecting would copy the pages that the workers share.
-        channel.send(self._control, report)
+        sockets.send(self._control, report)
         reap_children()
 
     def serve(self) -> Callable[[], object]:
         """Returns only in a new worker, with what that is to run."""
         while True:
-            order, descriptors = channel.receive(self._control)
+            order, descriptors = sockets.receive(self._control)
             if pid := os.fork():
-                channel.close_all(descriptors)
-                channel.send(self._control, pid)
+                sockets.close_all(descriptors)
+                sockets.send(self._control, pid)
                 continue
             self._control.close()
             peer = socket.socket(fileno=descriptors[0])
@@ -86,7 +90,7 @@ class ForkServer:
     ) -> Callable[[], object]:
         for number, descriptor in enumerate(streams):
             os.dup2(descriptor, number)
-        channel.close_all(streams)
+        sockets.close_all(streams)
         origin, arguments = request["origin"], request["arguments"]
         os.chdir(origin["cwd"])
         adoption.copy_process_settings(request["launcher"])
@@ -94,38 +98,38 @@ class ForkServer:
             adoption.set_environ({**origin["environ"], **self._imports.rays_changes})
             self._prepare_worker(request["job"])
             sys.argv[1:] = arguments
-            run: Callable[[], object] = partial(observer.main, self._top_files)
+            run: Callable[[], object] = partial(self._run_worker, self._top_files)
         else:
             self._hidden.show_all()
             adoption.set_environ(origin["environ"])
             sys.argv = arguments
             run = partial(runpy.run_path, arguments[0], run_name="__main__")
-        channel.send(launcher, client.READY)
-        channel.receive(launcher)
+        sockets.send(launcher, warm_client.READY)
+        sockets.receive(launcher)
         return run
 
     def _prepare_worker(self, job_id: str) -> None:
         directory = os.environ[DIRECTORY_VARIABLE]
-        adoption.reset_ray()
+        forks.reset_ray()
         if older_ray.is_imported():
             older_ray.exit_with_raylet()
         adoption.reseed(self._imports, self._hidden.modules)
         self._hidden.check_imports(partial(adoption.step_aside, directory, job_id))
         reporter = adoption.ImportReporter(
-            self._imports.records, lambda name: client.announce(directory, job_id, modules=[name])
+            self._imports.records,
+            lambda name: warm_client.request_preload(directory, job_id, modules=[name]),
         )
         sys.meta_path.insert(0, reporter)
 
 
-def main() -> None:
+def main(run_worker: RunWorker) -> None:
     gc.disable()
     # An older Ray keeps this pid from its import, and ends a worker once that process has gone.
     # Forks may belong to different raylets, so it is given pid 1, which never ends.
     os.environ[older_ray.RAYLET_VARIABLE] = "1"
     if not sys.flags.safe_path:
-        ray: Any = importlib.util.find_spec("ray")
-        sys.path[0] = os.path.join(os.path.dirname(ray.origin), "_private", "workers")
-    server = ForkServer(socket.socket(fileno=int(sys.argv[1])))
+        sys.path[0] = forks.script_directory()
+    server = ForkServer(socket.socket(fileno=int(sys.argv[1])), run_worker)
     try:
         server.load("ray")
         run = server.serve()

@@ -11,12 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...ray_internals.worker.forks import FOR_SERIALIZATION
+from .. import sockets
 from ..launcher import START
-from . import channel
-from .client import SILENCE_TIMEOUT
+from ..warm_client import SILENCE_TIMEOUT
 from .importing import stamp
 from .libraries import (
-    FOR_SERIALIZATION,
     PRELOADABLE,
     SET_FOR_EACH_TASK,
     is_read_at_process_start,
@@ -40,11 +40,11 @@ class Job:
     """The variables that they set for themselves."""
     unusable: set[str] = field(default_factory=set)
     """The modules whose preloaded copy has differed from what one of them would have imported."""
-    latest: "Demand | None" = None
+    latest: "WorkerRequest | None" = None
 
 
 @dataclass(frozen=True)
-class Demand:
+class WorkerRequest:
     """All that decides what a cold worker's imports would yield."""
 
     job_id: str
@@ -78,27 +78,27 @@ class Contents:
 class Handle:
     """Call its methods with `changed` held. It notifies that whenever an import ends."""
 
-    def __init__(self, demand: Demand, changed: threading.Condition) -> None:
+    def __init__(self, request: WorkerRequest, changed: threading.Condition) -> None:
         self.is_ready = self.is_gone = False
         self.has_failed = False
         """Whether it could not import Ray. It stays listed, so that this is not tried again."""
         self.requests = 0
         self.has_let_one_pass = False
         """Whether a worker was forked, without waiting, during the current imports."""
-        self._python, self._cwd, self._changed = demand.python, demand.cwd, changed
-        self._contents = self._base = Contents(demand.environ)
-        self._wanted: dict[tuple[str, str], Demand] = {}
+        self._python, self._cwd, self._changed = request.python, request.cwd, changed
+        self._contents = self._base = Contents(request.environ)
+        self._wanted: dict[tuple[str, str], WorkerRequest] = {}
         self._left_out: set[tuple[str | None, str]] = set()
         """Modules, each with the job that can't have it, or None if no job can."""
         self._control, theirs = socket.socketpair()
         with theirs:
             self._pid = subprocess.Popen(
-                [demand.python, START, "fork-server", str(theirs.fileno()), _ROOM_FOR_TITLE],
-                env={**demand.environ, **SINGLE_THREADED},
-                cwd=demand.cwd,
+                [request.python, START, "fork-server", str(theirs.fileno()), _ROOM_FOR_TITLE],
+                env={**request.environ, **SINGLE_THREADED},
+                cwd=request.cwd,
                 pass_fds=[theirs.fileno()],
             ).pid
-        log.info("The fork server %d starts, with %s.", self._pid, demand.python)
+        log.info("The fork server %d starts, with %s.", self._pid, request.python)
         threading.Thread(target=self._run, daemon=True).start()
 
     def is_importing_for(self, job_id: str) -> bool:
@@ -108,27 +108,27 @@ class Handle:
         """Whether a package was installed, upgraded or edited since it was imported."""
         return any(stamp(path) != known for path, known in self._contents.stamps.items())
 
-    def suits(self, demand: Demand) -> bool:
-        return not self.objection(demand)
+    def suits(self, request: WorkerRequest) -> bool:
+        return not self.objection(request)
 
-    def objection(self, demand: Demand) -> str | None:
-        """Return why it can't serve a demand, if it can't."""
-        if demand.python != self._python:
+    def objection(self, request: WorkerRequest) -> str | None:
+        """Return why it can't serve a request, if it can't."""
+        if request.python != self._python:
             return "it has another Python"
-        return self._conflict(self._contents, demand)
+        return self._conflict(self._contents, request)
 
-    def preload(self, demand: Demand) -> None:
-        for module in demand.job.modules - self._contents.modules:
-            if not {(None, module), (demand.job_id, module)} & self._left_out:
-                self._wanted.setdefault((demand.job_id, module), demand)
+    def preload(self, request: WorkerRequest) -> None:
+        for module in request.job.modules - self._contents.modules:
+            if not {(None, module), (request.job_id, module)} & self._left_out:
+                self._wanted.setdefault((request.job_id, module), request)
                 self._changed.notify_all()
 
     def fork(self, order: dict[str, Any], descriptors: Sequence[int]) -> int | None:
         """Returns the fork's pid. A server that is dead, or that doesn't answer, is given up."""
         try:
             self._control.settimeout(SILENCE_TIMEOUT)
-            channel.send(self._control, order, descriptors)
-            return int(channel.receive(self._control)[0])
+            sockets.send(self._control, order, descriptors)
+            return int(sockets.receive(self._control)[0])
         except OSError as error:
             log.warning("The fork server %d is given up: %s", self._pid, error)
             self.close()
@@ -139,27 +139,27 @@ class Handle:
         _end(self._control, self._pid)
         self._changed.notify_all()
 
-    def _conflict(self, contents: Contents, demand: Demand) -> str | None:
+    def _conflict(self, contents: Contents, request: WorkerRequest) -> str | None:
         """Return why a worker forked with these contents would differ from a cold one."""
         # A driver that has made the same imports passes on the variables that they set.
-        ours, theirs = ({**contents.changes, **one.environ} for one in (contents, demand))
+        ours, theirs = ({**contents.changes, **one.environ} for one in (contents, request))
         differences = {name for name, _ in ours.items() ^ theirs.items()}
         for name in differences - SET_FOR_EACH_TASK:
             if is_read_at_process_start(name) or contents.reader(name):
                 return f"{name} has changed"
-        path = demand.environ.get("PYTHONPATH", os.sep).split(os.pathsep)
-        if demand.cwd != self._cwd and not all(map(os.path.isabs, path)):
+        path = request.environ.get("PYTHONPATH", os.sep).split(os.pathsep)
+        if request.cwd != self._cwd and not all(map(os.path.isabs, path)):
             return "PYTHONPATH depends on the directory"
         # A cold worker has imported Ray too, before any task runs and any path is added.
         if self.is_ready:
-            for name in demand.job.variables | SET_FOR_EACH_TASK:
+            for name in request.job.variables | SET_FOR_EACH_TASK:
                 if contents.reader(name) not in (None, "ray"):
                     return f"it reads {name}, which tasks set"
-            if unusable := demand.job.unusable & contents.modules:
+            if unusable := request.job.unusable & contents.modules:
                 return f"a task could not use the preloaded {min(unusable)}"
-            if hidden := demand.own_modules & (contents.packages - self._base.packages):
+            if hidden := request.own_modules & (contents.packages - self._base.packages):
                 return f"a module of the user's is named {min(hidden)}"
-            if found := demand.added_modules & contents.missing:
+            if found := request.added_modules & contents.missing:
                 return f"it would find the user's module {min(found)}"
         return None
 
@@ -184,14 +184,14 @@ class Handle:
             pid = None
             if not self.is_gone:
                 job_id, module = min(self._wanted, key=lambda key: PRELOADABLE.index(key[1]))
-                demand = self._wanted[job_id, module]
-                pid = self.fork({"module": module, "environ": demand.environ}, [theirs.fileno()])
+                request = self._wanted[job_id, module]
+                pid = self.fork({"module": module, "environ": request.environ}, [theirs.fileno()])
         if not pid:
             control.close()
             return False
-        contents, hazard = _read_report(control, demand.environ)
+        contents, hazard = _read_report(control, request.environ)
         with self._changed:
-            conflict = contents and self._conflict(contents, demand)
+            conflict = contents and self._conflict(contents, request)
             if contents and not conflict and not self.is_gone:
                 log.info("The fork server %d has preloaded %s.", pid, module)
                 # The successor stays, and its predecessor is ended below.
@@ -201,15 +201,15 @@ class Handle:
                 log.info("%s is left out: %s.", module, hazard or conflict)
                 self._left_out.add((job_id if contents else None, module))
             _end(control, pid)
-            self._drop_wishes({module} if hazard else self._contents.modules, (job_id, module))
+            self._drop_wanted({module} if hazard else self._contents.modules, (job_id, module))
             self._changed.notify_all()
         return True
 
-    def _drop_wishes(self, modules: Collection[str], tried: tuple[str, str]) -> None:
+    def _drop_wanted(self, modules: Collection[str], tried: tuple[str, str]) -> None:
         self._wanted = {
-            key: demand
-            for key, demand in self._wanted.items()
-            if key != tried and key[1] not in modules and self.suits(demand)
+            key: request
+            for key, request in self._wanted.items()
+            if key != tried and key[1] not in modules and self.suits(request)
         }
         self.has_let_one_pass &= bool(self._wanted)
 
@@ -220,7 +220,7 @@ def _read_report(
     """Wait for an import to end. Returns its result, or else what is wrong with it."""
     try:
         control.settimeout(_IMPORT_TIMEOUT)
-        report, _ = channel.receive(control)
+        report, _ = sockets.receive(control)
     except OSError as error:
         return None, f"its import did not finish ({error})"
     if "hazard" in report:

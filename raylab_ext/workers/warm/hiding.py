@@ -19,6 +19,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
+from ...ray_internals.patches import update_environ
 from .importing import Imports
 from .staleness import find_stale, package_of, packages_to_import_again
 from .threads import ThreadPools, size_torch
@@ -145,11 +146,7 @@ class HiddenModules:
             warnings._filters_mutated()  # type: ignore[attr-defined]
 
     def _repeat_effects(self, record: Record) -> None:
-        for name, value in record.writes.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        update_environ(record.writes)
         if record.random_bits and self._step_aside:
             random.getrandbits(record.random_bits)
         for path in record.binaries:

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...ray_internals.patches import Patches
+from ...ray_internals.worker.forks import WORKER_SCRIPT
 from ..generations import is_installed
 from . import binaries
 from .copies import Copies
 from .libraries import HARMLESS_DRAWS, READ_UNSEEN, unseen_reads
 from .tracing import Record, Tracer, packed
-
-_WORKER_SCRIPT = "ray._private.workers.default_worker"
 
 
 @dataclass
@@ -44,8 +44,9 @@ class Imports:
         self._stamp(list(filter(is_installed, sys.path)))
         tracer = Tracer(hidden.keys() & self.records.keys())
         records, modules = tracer.records, {**sys.modules, **hidden}
-        with self._noting_generators(), _refusing_draws(records, modules), tracer.active():
-            importlib.import_module(_WORKER_SCRIPT if library == "ray" else library)
+        with Patches() as patches, _refusing_draws(records, modules), tracer.active():
+            patches.before(random.Random, "seed", self._note_seeding, "reseed warm workers")
+            importlib.import_module(WORKER_SCRIPT if library == "ray" else library)
         for record in records.values():
             self.readers.update(dict.fromkeys([*record.reads, *record.writes], library))
             self.changes.update({n: value for n, value in record.writes.items() if value})
@@ -65,20 +66,9 @@ class Imports:
     def _stamp(self, paths: list[str]) -> None:
         self.stamps.update({path: stamp(path) for path in paths if path not in self.stamps})
 
-    @contextmanager
-    def _noting_generators(self) -> Iterator[None]:
-        original = random.Random.seed
-
-        def seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
-            if a is None:
-                self.generators.append(generator)
-            original(generator, a, version)
-
-        random.Random.seed = seed  # type: ignore[method-assign,assignment]
-        try:
-            yield
-        finally:
-            random.Random.seed = original  # type: ignore[method-assign]
+    def _note_seeding(self, generator: random.Random, a: Any = None, version: int = 2) -> None:
+        if a is None:
+            self.generators.append(generator)
 
 
 @contextmanager

@@ -7,8 +7,7 @@ So the only candidates are these libraries, which PyTorch's data loaders commonl
 import re
 from collections.abc import Collection, Mapping
 
-FOR_SERIALIZATION = ("ray._common.pydantic_compat", "starlette.datastructures", "pyarrow.json")
-"""Ray imports these in each worker as it first serializes a value, if they are installed."""
+from ...ray_internals.worker.forks import FOR_SERIALIZATION
 
 PRELOADABLE = (
     *FOR_SERIALIZATION,

@@ -17,11 +17,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .. import sockets
 from ..exits import reap_children
 from ..launcher import DIRECTORY_VARIABLE, START, worker_environ
-from . import channel
-from .client import SILENCE_TIMEOUT, SOCKET_FILE, WAIT
-from .handle import Demand, Handle, Job, log
+from ..warm_client import SILENCE_TIMEOUT, SOCKET_FILE, WAIT
+from .handle import Handle, Job, WorkerRequest, log
 from .libraries import PRELOADABLE
 from .older_ray import JOB_VARIABLE
 
@@ -58,7 +58,7 @@ class Supervisor:
     def accept(self, peer: socket.socket) -> None:
         """Announcements are noted at once, so that they count for every later request."""
         peer.settimeout(SILENCE_TIMEOUT)
-        message, streams = channel.receive(peer)
+        message, streams = sockets.receive(peer)
         if streams:
             threading.Thread(target=self._answer, args=(peer.dup(), message, streams)).start()
         else:
@@ -69,9 +69,9 @@ class Supervisor:
         environ = {**os.environ, JOB_VARIABLE: _FIRST_JOB}
         origin = {"python": sys.executable, "environ": environ, "cwd": "/", "path": []}
         with self._changed:
-            demand = self._demand("", origin)
-            self._servers.append(Handle(demand, self._changed))
-            self._servers[0].preload(demand)
+            request = self._request("", origin)
+            self._servers.append(Handle(request, self._changed))
+            self._servers[0].preload(request)
 
     def _note(self, message: dict[str, Any]) -> None:
         with self._changed:
@@ -80,45 +80,45 @@ class Supervisor:
             job.modules |= news
             job.variables.update(message["variables"])
             job.unusable.update(message["unusable"])
-            demand = job.latest if news else None
+            request = job.latest if news else None
             if origin := message["origin"]:
                 directory = os.environ[DIRECTORY_VARIABLE]
                 environ = worker_environ(directory, dict(os.environ), origin["environ"])
                 environ[JOB_VARIABLE] = message["job"]
-                demand = self._demand(message["job"], {**origin, "environ": environ})
-            if demand and (server := self._server_for(demand, must_check_files=True)):
-                server.preload(demand)
+                request = self._request(message["job"], {**origin, "environ": environ})
+            if request and (server := self._server_for(request, must_check_files=True)):
+                server.preload(request)
 
-    def _answer(self, launcher: socket.socket, request: dict[str, Any], streams: list[int]) -> None:
+    def _answer(self, launcher: socket.socket, message: dict[str, Any], streams: list[int]) -> None:
         """The launcher starts a cold worker if its connection closes without a fork."""
         with launcher, suppress(OSError):
             try:
                 # With resource isolation, the raylet puts workers in a cgroup of their own.
-                if _cgroup(request["launcher"]) == _cgroup(os.getpid()):
+                if _cgroup(message["launcher"]) == _cgroup(os.getpid()):
                     with self._changed:
-                        if server := self._wait_for_server(launcher, request):
-                            server.fork(request, [launcher.fileno(), *streams])
+                        if server := self._wait_for_server(launcher, message):
+                            server.fork(message, [launcher.fileno(), *streams])
             finally:
-                channel.close_all(streams)
+                sockets.close_all(streams)
 
-    def _wait_for_server(self, launcher: socket.socket, request: dict[str, Any]) -> Handle | None:
-        is_worker, deadline = request["is_worker"], time.monotonic() + _MAX_WAIT
-        demand = self._demand(request["job"], request["origin"])
+    def _wait_for_server(self, launcher: socket.socket, message: dict[str, Any]) -> Handle | None:
+        is_worker, deadline = message["is_worker"], time.monotonic() + _MAX_WAIT
+        request = self._request(message["job"], message["origin"])
         if is_worker:
-            demand.job.latest = demand
+            request.job.latest = request
         server = None
         while True:
-            known, server = server, self._server_for(demand, must_check_files=not server)
+            known, server = server, self._server_for(request, must_check_files=not server)
             if not server or server.has_failed:
                 return None
             if is_worker:
                 server.requests += server is not known
                 # Tasks whose variables all differ would each start a server, and use it once.
                 if server.requests > 1:
-                    server.preload(demand)
+                    server.preload(request)
             is_late = time.monotonic() > deadline
             if server.is_ready:
-                if is_late or not (is_worker and server.is_importing_for(demand.job_id)):
+                if is_late or not (is_worker and server.is_importing_for(request.job_id)):
                     return server
                 # One worker doesn't wait for libraries, since its task may need none of them.
                 if not server.has_let_one_pass:
@@ -126,39 +126,39 @@ class Supervisor:
                     return server
             elif is_late:
                 return None
-            channel.send(launcher, WAIT)
+            sockets.send(launcher, WAIT)
             self._changed.wait(1)
 
-    def _demand(self, job_id: str, origin: dict[str, Any]) -> Demand:
+    def _request(self, job_id: str, origin: dict[str, Any]) -> WorkerRequest:
         python, environ, cwd = origin["python"], origin["environ"], origin["cwd"]
         own, last = (
             frozenset(name for entry in path for name in _modules_in(Path(cwd, entry)))
             for path in (origin["path"], origin.get("path_last", ()))
         )
-        return Demand(job_id, self._jobs[job_id], python, environ, cwd, own, own | last)
+        return WorkerRequest(job_id, self._jobs[job_id], python, environ, cwd, own, own | last)
 
-    def _server_for(self, demand: Demand, *, must_check_files: bool) -> Handle | None:
+    def _server_for(self, request: WorkerRequest, *, must_check_files: bool) -> Handle | None:
         self._servers = [server for server in self._servers if not server.is_gone]
         for server in reversed(self._servers):
-            if not server.suits(demand):
+            if not server.suits(request):
                 continue
             if must_check_files and server.is_outdated():
                 log.info("Packages have changed, so a fork server is replaced.")
                 server.close()
-                return self._server_for(demand, must_check_files=True)
+                return self._server_for(request, must_check_files=True)
             self._servers.remove(server)
             self._servers.append(server)
             return server
         if self._servers:
             log.info(
-                "The latest fork server doesn't suit: %s.", self._servers[-1].objection(demand)
+                "The latest fork server doesn't suit: %s.", self._servers[-1].objection(request)
             )
         if len(self._servers) >= _MAX_SERVERS:
             oldest = self._servers[0]
             if not (oldest.is_ready or oldest.has_failed):
                 return None
             self._servers.pop(0).close()
-        self._servers.append(Handle(demand, self._changed))
+        self._servers.append(Handle(request, self._changed))
         return self._servers[-1]
 
 

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from ...ray_internals.patches import Patches
 from . import binaries, openmp
 from .libraries import THREAD_VARIABLES
 
@@ -88,7 +89,7 @@ class ThreadPools:
 
     def watch(self) -> None:
         """Follow what a worker loads besides the preloaded binaries."""
-        binaries.watch_loads(self._loading)
+        binaries.watch_loads(Patches(), self._loading)
         sys.meta_path.insert(0, self)
 
     def use(self, path: str) -> None:

@@ -7,11 +7,12 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+from ...ray_internals.patches import Patches
 from ..generations import version
 from . import binaries
 
@@ -121,22 +122,18 @@ class Tracer:
             self._listed = deque(iterate(variables))
             return iterate(variables)
 
-        with ExitStack() as undo:
-            for owner, name, replacement in (
-                (bootstrap, "_load_unlocked", load_module),
-                (bootstrap, "_handle_fromlist", import_from),
-                (bootstrap, "_find_spec", find_spec),
-                (importlib.util, "_find_spec", find_spec),
-                (environ, "__getitem__", read),
-                (environ, "__iter__", list_variables),
-            ):
-                undo.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, replacement)
+        with Patches() as patches:
+            patches.set(bootstrap, "_load_unlocked", load_module)
+            patches.set(bootstrap, "_handle_fromlist", import_from)
+            patches.set(bootstrap, "_find_spec", find_spec)
+            patches.set(importlib.util, "_find_spec", find_spec)
+            patches.set(environ, "__getitem__", read)
+            patches.set(environ, "__iter__", list_variables)
             # Python calls no hook for a module that is loaded already. However it is imported,
             # even from native code, Python does ask its spec whether that import has ended.
-            ModuleSpec._initializing = property(self._is_initializing, _set_initializing)  # type: ignore[attr-defined]
-            undo.callback(delattr, ModuleSpec, "_initializing")
-            undo.callback(binaries.watch_loads(self._loading))
+            is_initializing = property(self._is_initializing, _set_initializing)
+            patches.set(ModuleSpec, "_initializing", is_initializing)
+            binaries.watch_loads(patches, self._loading)
             yield
         self._note_additions()
 

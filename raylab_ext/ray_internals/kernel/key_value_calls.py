@@ -10,10 +10,9 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from ray._private import worker as ray_worker
-from ray.experimental import internal_kv
+import ray
 
-from .patches import Patches
+from ..patches import Patches
 
 Waiter = Callable[[Future[Any]], Any]
 """Waits for a call on the caller's thread. What it returns or raises is the call's outcome."""
@@ -21,9 +20,10 @@ Waiter = Callable[[Future[Any]], Any]
 
 def wait_with(patches: Patches, waiter: Waiter) -> None:
     """Run each of this driver's calls to the store on a thread of its own."""
-    client = _GcsClient(ray_worker.global_worker.gcs_client, waiter)
-    patches.set(ray_worker.global_worker, "gcs_client", client)
-    patches.set(internal_kv, "global_gcs_client", client)
+    worker = ray._private.worker.global_worker
+    client = _GcsClient(worker.gcs_client, waiter)
+    patches.set(worker, "gcs_client", client)
+    patches.set(ray.experimental.internal_kv, "global_gcs_client", client)
 
 
 class _GcsClient:

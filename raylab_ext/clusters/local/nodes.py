@@ -1,6 +1,5 @@
-"""Ray's processes for a local cluster, started without `ray start`."""
+"""Ray's processes for a local cluster. This runs in the head process."""
 
-import os
 import site
 import socket
 import sys
@@ -8,20 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
-import ray
-from ray._private import accelerators, ray_constants
-from ray._private.parameter import RayParams
-from ray._private.resource_isolation_config import ResourceIsolationConfig
-from ray._private.state import GlobalState
 
-from ..profiles.plan import NodePlan, Plan
-from ..records.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL, Node
-from ..workers import launcher, ports
-from ..workers.quick_node import QuickNode
-from . import autoscaling, prints
-from .cluster_state import read_nodes, read_placement_groups
-from .patches import Patches
-from .slots import UNIT_LABEL
+from ...hardware import ports
+from ...profiles.plan import NodePlan, Plan
+from ...ray_internals import cluster_state, features
+from ...ray_internals.nodes import autoscaling, starting
+from ...ray_internals.patches import Patches
+from ...ray_internals.worker.slots import UNIT_LABEL
+from ...records.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL, Node
+from ...workers import launcher
 
 _LOOPBACK = "127.0.0.1"
 _LOCAL_ONLY = ("127.", "fe80:")
@@ -36,44 +30,12 @@ _SYSTEM_CONFIG = {
     "raylet_client_num_connect_attempts": 500,
 }
 _ESSENTIAL = {"gcs_server": "GCS", "raylet": "raylet"}
-
-
-class _LateDashboardNode(QuickNode):
-    """Ray starts its monitor and its dashboard before the raylet. Work needn't wait for them."""
-
-    def start_monitor(self) -> None:
-        pass
-
-    def start_log_monitor(self) -> None:
-        with Patches() as patches:
-            prints.keep_line_endings(patches)
-            super().start_log_monitor()
-
-    def start_api_server(self, **options: object) -> None:
-        """Only publish where the dashboard will be. A driver reads that once, as it connects."""
-        self._dashboard_options = options
-        address = f"{_LOOPBACK}:{self._ray_params.dashboard_port}"
-        self.get_gcs_client().internal_kv_put(
-            b"webui:url", address.encode(), True, ray_constants.KV_NAMESPACE_DASHBOARD
-        )
-
-    def _get_system_processes_for_resource_isolation(self) -> str:
-        """Add this process, so that the dashboard and the monitor start in the system's cgroup."""
-        return f"{super()._get_system_processes_for_resource_isolation()},{os.getpid()}"
-
-    def dead_processes(self) -> list[tuple[str, Any]]:
-        """Go through a copy, since another thread adds the dashboard and the monitor."""
-        started = self.all_processes.copy()
-        processes = [(kind, info.process) for kind, infos in started.items() for info in infos]
-        return [(kind, process) for kind, process in processes if process.poll() is not None]
-
-    def start_dashboard(self) -> str:
-        super().start_api_server(**self._dashboard_options)
-        return f"http://{self.webui_url}"
-
-    def start_late_monitor(self) -> None:
-        """The monitor writes what `ray status` shows."""
-        super().start_monitor()
+_ISOLATION_OPTIONS = {
+    "enable_resource_isolation",
+    "cgroup_path",
+    "system_reserved_cpu",
+    "system_reserved_memory",
+}
 
 
 class EndedProcess(NamedTuple):
@@ -86,90 +48,83 @@ class LocalNodes:
         self._plan = plan
         self._directory = directory
         self._nodes: list[Any] = []
-        self._state = GlobalState()
+        self._state: Any = None
         self._reservation = _reserve_dashboard_port(plan.overrides.dashboard_port or 0)
         self._dashboard_port = self._reservation.getsockname()[1]
+        self.has_launcher = not features.LAUNCHER.problem
+        """If not, `ray start` starts the nodes, and the dashboard and the monitor with the head."""
+        self.count = len(plan.nodes) if self.has_launcher else 1
+        """`ray start` adds no node to a cluster that listens on loopback only."""
+        self.address = ""
 
-    @property
-    def address(self) -> str:
-        return str(self._nodes[0].gcs_address)
+    def notes(self, *, is_warm: bool) -> list[str]:
+        """What RayLab can't do for this cluster, because Ray lacks a private name."""
+        used = [features.LAUNCHER, features.ADDRESS_FILE, features.ACCELERATORS]
+        used += [features.WARM_WORKERS] if is_warm and self.has_launcher else []
+        notes = [feature.problem for feature in used if feature.problem]
+        if self.count < len(self._plan.nodes):
+            notes.append(f"Only the first of its {len(self._plan.nodes)} nodes could be started.")
+        return notes
 
     def start_next(self) -> None:
         """Start the plan's next node. The first is the head."""
         position = len(self._nodes)
         node = self._plan.nodes[position]
-        parameters = self._parameters(node, position)
+        if not (self.has_launcher and sys.platform == "linux"):
+            self._reservation.close()  # Only Linux lets the dashboard bind a port that is reserved.
         with Patches() as patches:
             patches.set_environ(_raylet_variables(node))
             if not node.detect_others:
-                # Ray names every GPU after the machine's first card, even a hidden one.
-                manager = accelerators.get_accelerator_manager_for_resource("GPU")
-                patches.set(manager, "get_current_node_accelerator_type", lambda: node.gpu_type)
-            options = {"shutdown_at_exit": False, "spawn_reaper": False}
-            if position:
-                started = QuickNode(parameters, **options)
-            else:
-                # Without `ray_init_cluster`, Ray would send a report that usage stats are off.
-                started = _LateDashboardNode(
-                    parameters, head=True, ray_init_cluster=True, **options
-                )
-            self._nodes.append(started)
+                starting.name_gpus(patches, node.gpu_type)
+            self._nodes.append(starting.start_node(launcher.START, **self._options(node, position)))
         if not position:
-            # A job looks here for its cluster. Without the file it takes any Ray on the machine.
-            ray._private.utils.write_ray_address(self.address, str(self._directory))
-            self._state._initialize_global_state(
-                ray._raylet.GcsClientOptions.create(
-                    self.address,
-                    self._nodes[0].cluster_id.hex(),
-                    allow_cluster_id_nil=False,
-                    fetch_cluster_id_if_nil=False,
-                )
-            )
+            self.address = self._nodes[0].identity()[1]
+            self._state = cluster_state.connect(self.address)
 
     def start_dashboard(self) -> str:
-        # The dashboard runs jobs through this agent. Waiting also leaves CPU for the first task.
-        self._nodes[0].wait_for_agent()
+        url = f"http://{_LOOPBACK}:{self._dashboard_port}"
+        if not self.has_launcher:
+            return url
         # Even with usage reporting off, the dashboard calls the clouds' metadata addresses to
         # learn where it runs, unless its home directory holds a cluster configuration.
         home = self._directory / "dashboard-home"
         home.mkdir()
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         variables = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
-        if sys.platform != "linux":
-            self._reservation.close()  # Only Linux lets the dashboard bind a port that is reserved.
         with self._reservation, Patches() as patches:
             # The dashboard also makes sockets in TMPDIR, whose path may be too long for them.
             patches.set_environ({**variables, "TMPDIR": str(self._directory)})
-            return str(self._nodes[0].start_dashboard())
+            self._nodes[0].start_dashboard()
+        return url
 
     def start_monitor(self) -> None:
-        self._nodes[0].start_late_monitor()
+        if self.has_launcher:
+            self._nodes[0].start_late_monitor()
 
     def ended_process(self) -> EndedProcess | None:
         """A process that has ended, and that the cluster can't do without."""
-        # Asking also reaps them. While a raylet is a zombie, its workers take it for alive.
-        dead = [node.dead_processes() for node in self._nodes]
-        for kind, _ in dead[0]:
+        # Every node is asked, since workers take a raylet for alive until it has been reaped.
+        ended = [node.ended() for node in self._nodes]
+        for kind in ended[0]:
             if kind in _ESSENTIAL:
                 return EndedProcess(_ESSENTIAL[kind], kind)
         return None
 
     def processes(self) -> dict[str, int]:
-        pids = {}
+        pids: dict[str, int] = {}
         for number, node in enumerate(self._nodes, 1):
             of_node = f" of node {number}" if len(self._nodes) > 1 else ""
             names = {"gcs_server": "GCS", "raylet": f"raylet{of_node}", "dashboard": "dashboard"}
-            for kind in names.keys() & node.all_processes.keys():
-                pids[names[kind]] = node.all_processes[kind][0].process.pid
+            pids |= {names[kind]: pid for kind, pid in node.pids().items() if kind in names}
         return pids
 
     def read(self) -> list[Node]:
-        return read_nodes(self._state)
+        return cluster_state.read_nodes(self._state)
 
-    def read_placement_groups(self) -> list[dict[str, Any]]:
-        return read_placement_groups(self._state)
+    def read_placement_groups(self) -> list[dict[str, Any]] | None:
+        return cluster_state.read_placement_groups(self._state) if self._state else None
 
-    def _parameters(self, node: NodePlan, position: int) -> Any:
+    def _options(self, node: NodePlan, position: int) -> dict[str, Any]:
         plan, overrides = self._plan, self._plan.overrides
         labels = {**node.labels, POSITION_LABEL: str(position)}
         labels.update({UNIT_LABEL + name: "true" for name in ("CPU", *node.unit_resources)})
@@ -177,17 +132,12 @@ class LocalNodes:
             labels.setdefault(GPU_MEMORY_LABEL, f"{min(sizes) // 2**20}MB")
         if node.gpu_type:
             labels[ACCELERATOR_LABEL] = node.gpu_type
-        others = [] if node.detect_others else _other_accelerators()
+        others = [] if node.detect_others else starting.other_accelerators()
         name = overrides.node_name
-        isolation = ResourceIsolationConfig(
-            enable_resource_isolation=bool(overrides.enable_resource_isolation),
-            cgroup_path=overrides.cgroup_path,
-            system_reserved_cpu=overrides.system_reserved_cpu,
-            system_reserved_memory=overrides.system_reserved_memory,
-        )
+        isolation = overrides.model_dump(include=_ISOLATION_OPTIONS, exclude_none=True)
         # As in Ray, the memory that is reserved for its own processes is not offered to tasks.
-        reserved = (isolation.system_reserved_memory or 0) // len(plan.nodes)
-        return RayParams(
+        reserved = starting.reserved_memory(isolation) // len(plan.nodes)
+        return dict(
             gcs_address=self.address if position else None,
             node_ip_address=plan.address or _LOOPBACK,
             node_name=f"{name}-{position + 1}" if name and position else name,
@@ -209,16 +159,14 @@ class LocalNodes:
             else overrides.plasma_directory,
             object_spilling_directory=overrides.object_spilling_directory,
             temp_dir=str(self._directory),
-            setup_worker_path=launcher.START,
-            include_dashboard=True,
             include_log_monitor=not position,  # The nodes share one log directory.
             dashboard_host=_LOOPBACK,
             dashboard_agent_listen_port=0,
-            resource_isolation_config=isolation,
-            **({} if position else self._head_parameters()),
+            isolation=isolation,
+            **({} if position else self._head_options()),
         )
 
-    def _head_parameters(self) -> dict[str, object]:
+    def _head_options(self) -> dict[str, object]:
         overrides, config = self._plan.overrides, self._plan.autoscaling
         # An option is passed only if it is set, since older versions of Ray lack some of them.
         options = {
@@ -228,6 +176,7 @@ class LocalNodes:
             "tracing_startup_hook",
         }
         return {
+            "include_dashboard": True,
             "dashboard_port": self._dashboard_port,
             "autoscaling_config": config and autoscaling.write_config(config, self._directory),
             "_system_config": {**_SYSTEM_CONFIG, **(overrides.system_config or {})},
@@ -251,12 +200,8 @@ def _machine_addresses() -> list[str]:
     ]
 
 
-def _other_accelerators() -> list[str]:
-    return [name for name in accelerators.get_all_accelerator_resource_names() if name != "GPU"]
-
-
 def _raylet_variables(node: NodePlan) -> dict[str, str | None]:
-    others = _other_accelerators()  # These are the setting's default, and must stay in it.
+    others = starting.other_accelerators()  # These are the setting's default, and must stay in it.
     return {
         "CUDA_VISIBLE_DEVICES": node.visible_devices,
         "RAY_predefined_unit_instance_resources": "GPU,CPU",

@@ -11,7 +11,8 @@ from typing import Any
 
 import ray
 
-from .patches import Patches
+from ..features import DASHBOARD_LINK, JOB_NAME
+from ..patches import Patches
 
 Init = Callable[..., Any]
 _CONNECT_TIMEOUT = 3
@@ -36,8 +37,8 @@ def install(serve: Callable[[Init, tuple[Any, ...], dict[str, Any]], Any]) -> No
 
     patches.undo()
     # Pickle looks a function up in the module that defines it, so both names get the same one.
-    patches.wrap(ray._private.worker, "init", wrap_init)
-    patches.set(ray, "init", ray._private.worker.init)
+    patches.wrap(home := sys.modules[ray.init.__module__], "init", wrap_init)
+    patches.set(ray, "init", home.init)
 
 
 def init_without_hook(*args: Any, **kwargs: Any) -> Any:
@@ -72,7 +73,8 @@ def is_forced_client() -> bool:
 def named_entrypoint(name: str) -> Iterator[None]:
     """Have the dashboard list a driver that connects in this block by that name."""
     with Patches() as temporary:
-        temporary.set(ray._private.utils, "get_entrypoint_name", lambda: name)
+        if JOB_NAME.is_available():
+            temporary.set(ray._private.utils, "get_entrypoint_name", lambda: name)
         yield
 
 
@@ -84,4 +86,5 @@ def link_dashboard(driver_patches: Patches, url: str) -> None:
             f"http://{context.dashboard_url}", escape(url)
         )
 
-    driver_patches.wrap(ray._private.worker.BaseContext, "_context_table_template", wrap_table)
+    if DASHBOARD_LINK.is_available():
+        driver_patches.wrap(ray._private.worker.BaseContext, "_context_table_template", wrap_table)

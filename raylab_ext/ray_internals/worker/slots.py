@@ -1,10 +1,11 @@
-"""Which units of a resource the current task holds.
+"""Which units of a resource the current task holds, and what else the broker's code needs.
 
 This runs in workers that may not have RayLab, so it is pickled by value and imports none of it.
 """
 
 import re
 import sys
+from typing import Any
 
 import ray
 
@@ -33,6 +34,16 @@ def assigned(resource: str) -> list[int]:
     own = re.compile(rf"{re.escape(resource)}(_group_(\d+_)?[0-9a-f]+)?")
     held = worker.core_worker.resource_ids()
     return sorted({slot for name in held if own.fullmatch(name) for slot, _ in held[name]})
+
+
+def set_visible_gpus(ids: list[str]) -> None:
+    """Set the variable in which this machine's vendor of GPUs lists the visible ones."""
+    manager = ray._private.accelerators.get_accelerator_manager_for_resource("GPU")
+    manager.set_current_process_visible_accelerator_ids(ids)
+
+
+def actor_id_of(handle: Any) -> str:
+    return str(handle._actor_id.hex())
 
 
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])

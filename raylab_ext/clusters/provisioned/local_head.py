@@ -20,7 +20,7 @@ from ...profiles.sizes import kind_of_node, parse_time
 from ...records.environ import REDIRECTING, cluster_settings, network_variables
 from ...records.errors import RayLabError
 from ...records.work import ACCELERATOR_PREFIX, Node
-from ...workers.node.agent import HEARTBEAT
+from ...workers.node.bootstrap import HEARTBEAT
 from ..dashboard import Dashboard, Row
 from ..dashboard_usage import DashboardUsage
 from ..local import health
@@ -31,8 +31,8 @@ from .descriptions import describe_driver
 from .members import Member
 from .node_link import Message, NodeLinks
 from .node_script import check_node_versions, python_script
-from .profile import CreatedConfig, Time
-from .provider import CreatedProvider
+from .profile import ProvisionedConfig, Time
+from .provider import ProvisionedProvider
 
 _NOTE = (
     "Tasks get the modules beside the notebook, and the variables that it sets. They see its other "
@@ -40,7 +40,7 @@ _NOTE = (
 )
 
 
-class HeadHereConfig(CreatedConfig):
+class LocalHeadConfig(ProvisionedConfig):
     python: str | None = None
     setup: list[str] = []
     ssh_options: list[str] = []
@@ -56,10 +56,10 @@ class HeadHereConfig(CreatedConfig):
         return text
 
 
-Config = TypeVar("Config", bound=HeadHereConfig)
+Config = TypeVar("Config", bound=LocalHeadConfig)
 
 
-class HeadHereProvider(CreatedProvider[Config]):
+class LocalHeadProvider(ProvisionedProvider[Config]):
     """The head starts when the first node connects, at the address that this node could reach.
 
     So nothing runs while the nodes wait in a queue, and no network interface has to be guessed.
@@ -103,20 +103,17 @@ class HeadHereProvider(CreatedProvider[Config]):
 
     def connection_info(self) -> ConnectionInfo:
         head = self._started_head
-        return ConnectionInfo(
-            token_path=str(head.token_path),
+        return head.connection_info(
             dashboard_url=self._dashboard_url,
-            worker_directory=str(head.directory),
             node_address=head.plan.address,
             addable=self.kinds_to_add(),
         )
 
     async def read_nodes(self) -> list[Node]:
-        rows = await self._started_head.read("nodes")
-        self.facts.nodes = [Node.model_validate(row) for row in rows]
+        self.facts.nodes = await self._started_head.read_nodes()
         return self.facts.nodes
 
-    async def read_placement_groups(self) -> list[Row]:
+    async def read_placement_groups(self) -> list[Row] | None:
         return await self._started_head.read("placement_groups")
 
     async def prepare_to_stop(self, failure: RayLabError | None) -> None:
@@ -150,7 +147,7 @@ class HeadHereProvider(CreatedProvider[Config]):
         self.dashboard = Dashboard(head.dashboard_url, lambda: head.token, is_owned=True)
         self.acquired.push_async_callback(self.dashboard.close)
         self.usage = DashboardUsage(self.dashboard, self._name_of)
-        self.facts.address, self.facts.notes = ready.address, [_NOTE]
+        self.facts.address, self.facts.notes = ready.address, [_NOTE, *ready.notes]
         self.facts.python_version, self.facts.ray_version = ready.python_version, ready.ray_version
         await self.read_nodes()
 

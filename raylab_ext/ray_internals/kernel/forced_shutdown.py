@@ -19,12 +19,12 @@ from types import FrameType
 from typing import Any
 
 import ray
-from ray._private import auto_init_hook, profiling
-from ray._private import worker as ray_worker
 
-from ..records.errors import RayLabError
-from . import client, key_value_calls
-from .patches import Patches, optional
+from ...records.errors import RayLabError
+from .. import client
+from ..features import CLIENT_CONNECTION, FORCED_SHUTDOWN
+from ..patches import Patches
+from . import key_value_calls
 
 _CALLERS_OF_THE_CORE = {
     str(Path(ray.__file__).parent / name)
@@ -58,13 +58,15 @@ _NoCoreWorker.__name__ = RayLabError.__name__  # A kernel reports an error under
 def refuse_calls(reason: str, hint: str) -> None:
     """Make calls to Ray raise until the next `ray.init`. Ray would silently start a new cluster."""
     allow_calls()
-    _refusal.set(ray_worker.Worker, "core_worker", _GuardedCoreWorker(reason, hint))
+    if not FORCED_SHUTDOWN.is_available():
+        return
+    _refusal.set(ray._private.worker.Worker, "core_worker", _GuardedCoreWorker(reason, hint))
 
     def refuse() -> None:
         if not client.connection():
             raise RayLabError("detached", reason, hint)
 
-    _refusal.set(auto_init_hook, "auto_init_ray", refuse)
+    _refusal.set(ray._private.auto_init_hook, "auto_init_ray", refuse)
 
 
 def allow_calls() -> None:
@@ -104,12 +106,11 @@ class ForcedShutdown:
         self._client = client.connection()
         self._awaited_generators: set[object] = set()
         patches.on_undo(lambda: setattr(self, "_is_connected", False))
-        with optional("give the cause in calls that a cluster's stop ends"):
-            if self._client:
-                self._explain_client_calls(patches)
-            else:
-                self._explain_core_calls(patches)
-                key_value_calls.wait_with(patches, self._wait_for_gcs)
+        if self._client and CLIENT_CONNECTION.is_available():
+            self._explain_client_calls(patches)
+        elif not self._client and FORCED_SHUTDOWN.is_available():
+            self._explain_core_calls(patches)
+            key_value_calls.wait_with(patches, self._wait_for_gcs)
 
     @contextmanager
     def time_limit(self, reason: str, hint: str) -> Iterator[None]:
@@ -129,7 +130,11 @@ class ForcedShutdown:
 
     def run(self, reason: str, hint: str, *, is_cluster_alive: bool) -> None:
         """Shut Ray down, unless the user has done so already."""
-        with ray_worker._connect_or_shutdown_lock:
+        if not FORCED_SHUTDOWN.is_available():
+            if self._is_connected:
+                ray.shutdown()
+            return
+        with ray._private.worker._connect_or_shutdown_lock:
             if not self._is_connected:
                 return
             self._own_threads = _threads_of_the_shutdown()
@@ -176,7 +181,7 @@ class ForcedShutdown:
 
             return next_async
 
-        patches.wrap(profiling, "profile", wrap_profile)
+        patches.wrap(ray._private.profiling, "profile", wrap_profile)
         patches.wrap(ray.ObjectRefGenerator, "_next_async", wrap_next)
 
     def _explain_client_calls(self, patches: Patches) -> None:
@@ -252,7 +257,7 @@ class _Span:
 
 def _threads_of_the_shutdown() -> set[int | None]:
     """The calling thread, and the two threads of Ray's that `ray.shutdown()` ends itself."""
-    worker = ray_worker.global_worker
+    worker = ray._private.worker.global_worker
     threads = [getattr(worker, name, None) for name in ("listener_thread", "logger_thread")]
     return {threading.get_ident(), *(thread.ident for thread in threads if thread)}
 

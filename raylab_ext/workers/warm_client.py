@@ -5,7 +5,7 @@ import socket
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from . import channel
+from . import sockets
 
 SWITCH_VARIABLE = "RAYLAB_WARM_WORKERS"
 """Set to 0 in a notebook or a `runtime_env`, it makes that one's workers start cold."""
@@ -34,26 +34,27 @@ def start_warm(
     """
     if environ.get(SWITCH_VARIABLE) == "0":
         return False
-    origin = {"python": python, "environ": environ, "cwd": os.getcwd()}
-    request = {
-        "job": environ.get("RAY_JOB_ID", ""),
-        "origin": {**origin, "path": path, "path_last": path_last},
-        "arguments": arguments,
-        "is_worker": is_worker,
-        "launcher": os.getpid(),
-    }
+    # `os.getcwd` raises an OSError too, if the directory has been deleted.
     with suppress(OSError), _connect(directory, SILENCE_TIMEOUT) as peer:
-        channel.send(peer, request, [0, 1, 2])
-        while (reply := channel.receive(peer)[0]) == WAIT:
+        origin = {"python": python, "environ": environ, "cwd": os.getcwd()}
+        request = {
+            "job": environ.get("RAY_JOB_ID", ""),
+            "origin": {**origin, "path": path, "path_last": path_last},
+            "arguments": arguments,
+            "is_worker": is_worker,
+            "launcher": os.getpid(),
+        }
+        sockets.send(peer, request, [0, 1, 2])
+        while (reply := sockets.receive(peer)[0]) == WAIT:
             pass
         if reply == READY:
             # The fork goes on only after this, so that one request never yields two workers.
-            channel.send(peer, GO)
+            sockets.send(peer, GO)
             return True
     return False
 
 
-def announce(
+def request_preload(
     directory: str,
     job_id: str,
     *,
@@ -69,7 +70,7 @@ def announce(
     """
     names = {"modules": [*modules], "variables": [*variables], "unusable": [*unusable]}
     with suppress(OSError), _connect(directory, 0.1) as peer:
-        channel.send(peer, {"job": job_id, **names, "origin": origin})
+        sockets.send(peer, {"job": job_id, **names, "origin": origin})
 
 
 def _connect(directory: str, timeout: float) -> socket.socket:

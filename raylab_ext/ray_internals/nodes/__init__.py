@@ -1,0 +1,1 @@
+"""Start the nodes of a cluster, and tell its autoscaler of them."""

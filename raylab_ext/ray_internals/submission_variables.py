@@ -1,0 +1,108 @@
+"""Add an environment variable to the `runtime_env` of what this process submits.
+
+Ray reuses a worker only for tasks whose `runtime_env` equals the one that it was started for, so
+another value gives a task new workers. This runs in workers too.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any
+
+from .features import FRESH_CODE
+from .patches import Patches, optional, warn_once
+
+Variable = tuple[str, str]
+Choose = Callable[[str, Any], Variable | None]
+"""Gets a submission's name and its function or class, which is None for a call on an actor."""
+
+current: Choose | None = None
+
+
+def watch(patches: Patches, choose: Choose, *, is_client: bool = False) -> None:
+    """Ask before each task, actor and actor call. Over `ray://` the answer is ignored."""
+    from ray.actor import ActorClass, ActorHandle
+    from ray.remote_function import RemoteFunction
+
+    patches.set(sys.modules[__name__], "current", choose)
+    if is_client:
+        from ray.util.client import common
+
+        stubs = common.ClientRemoteFunc, common.ClientRemoteMethod, common.ClientActorClass
+        for stub in (*stubs, common.OptionWrapper, common.ActorOptionWrapper):
+            patches.wrap(stub, "remote", partial(_asking, _client_target, None))
+    else:
+        patches.wrap(RemoteFunction, "_remote", partial(_asking, _function, _set_for_task))
+        patches.wrap(ActorClass, "_remote", partial(_asking, _class, _set_for_actor))
+        patches.wrap(ActorHandle, "_actor_method_call", partial(_asking, _called, None))
+
+
+def for_broker(target: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options with which the broker should run a function or class submitted now."""
+    with optional(FRESH_CODE):
+        if (choose := current) and (variable := choose("", target)):
+            return {**options, "runtime_env": _add(options.get("runtime_env") or {}, variable)}
+    return dict(options)
+
+
+def _asking(
+    describe: Callable[[Any], tuple[str, Any]],
+    set_variable: Callable[[dict[str, Any], Variable], None] | None,
+    original: Any,
+) -> Any:
+    def submit(self: Any, /, *positional: Any, **options: Any) -> Any:
+        try:
+            if (choose := current) and (variable := choose(*describe(self))) and set_variable:
+                set_variable(options, variable)
+        except Exception as error:  # noqa: BLE001 - `optional` is too slow for this path
+            warn_once(FRESH_CODE, error)
+        return original(self, *positional, **options)
+
+    return submit
+
+
+def _function(remote: Any) -> tuple[str, Any]:
+    return remote._function.__name__, remote._function
+
+
+def _class(remote: Any) -> tuple[str, Any]:
+    metadata = remote.__ray_metadata__
+    return metadata.class_name, metadata.modified_class.__ray_actor_class__
+
+
+def _called(handle: Any) -> tuple[str, Any]:
+    return handle._ray_actor_creation_function_descriptor.class_name, None
+
+
+def _client_target(stub: Any) -> tuple[str, Any]:
+    attributes = vars(vars(stub).get("_remote_stub", stub))
+    name = attributes.get("_name", "")
+    # The tracker polls the broker from its own thread, which is no submission of the user's.
+    is_broker = attributes.get("_method_name") in ("news", "echo")
+    return "_raylab" if is_broker else name, attributes.get("_func") or attributes.get("actor_cls")
+
+
+def _set_for_task(options: dict[str, Any], variable: Variable) -> None:
+    """`RemoteFunction._remote` takes its `runtime_env` in serialized form."""
+    key = "serialized_runtime_env_info"
+    options[key] = _add_to_serialized(options.get(key), variable)
+
+
+def _set_for_actor(options: dict[str, Any], variable: Variable) -> None:
+    from ray.runtime_env import RuntimeEnv
+
+    runtime_env = _add(options.get("runtime_env") or {}, variable)
+    options["runtime_env"] = RuntimeEnv(_validate=False, **runtime_env)
+
+
+def _add(runtime_env: Mapping[str, Any], variable: Variable) -> dict[str, Any]:
+    name, value = variable
+    return {**runtime_env, "env_vars": {**(runtime_env.get("env_vars") or {}), name: value}}
+
+
+@lru_cache(maxsize=256)
+def _add_to_serialized(serialized_info: str | None, variable: Variable) -> str:
+    info = json.loads(serialized_info or "{}")
+    runtime_env = _add(json.loads(info.get("serializedRuntimeEnv", "{}")), variable)
+    return json.dumps({**info, "serializedRuntimeEnv": json.dumps(runtime_env, sort_keys=True)})
