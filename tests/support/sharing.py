@@ -10,7 +10,7 @@ import pytest
 
 from .server import QUICK_TEST, shared_server
 
-SLOW_FIXTURES = {"browser", "hosts", "new_server", "server"}
+SLOW_FIXTURES = {"browser", "hosts", "new_server", "place", "server"}
 
 
 class GroupServer:
