@@ -32,7 +32,7 @@ export default typescript.config(
           patterns: [
             { group: ['**/src/*', '@jupyterlab/*', '!@jupyterlab/ui-components'] },
             {
-              regex: `^\\.\\./(?!(${UI_LAYERS.slice(index + 1).join('|')})/)`,
+              regex: `^(\\.\\./)+(${UI_LAYERS.slice(0, index + 1).join('|')})/`,
               message: 'Import only from the folders that follow this one in UI_LAYERS.'
             }
           ]

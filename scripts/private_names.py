@@ -113,13 +113,32 @@ def _imports_ray(tree: ast.AST) -> bool:
     return bool(re.search(r"^\s*(import|from) ray\b", ast.unparse(tree), re.MULTILINE))
 
 
-def _take_declarations(tree: ast.AST) -> Iterator[str]:
+def _take_declarations(tree: ast.Module) -> Iterator[str]:
     """Yield each `module: names` of a `Feature`, and remove it, so that it is no use of a name."""
-    for node in ast.walk(tree):
-        match node:
-            case ast.Constant(value=str(text)) if re.fullmatch(r"ray[\w.]*: [\w.| ]+", text):
-                node.value = ""
-                yield text
+    constants: dict[str, str] = {}
+    for statement in tree.body:
+        match statement:
+            case ast.Assign([ast.Name(name)], ast.Call(ast.Name("Feature"), [_, *needs]) as call):
+                yield from _text(ast.Tuple(needs), constants).splitlines()
+                call.args = []
+            case ast.Assign([ast.Name(name)], value):
+                constants[name] = _text(value, constants)
+
+
+def _text(node: ast.expr, constants: dict[str, str]) -> str:
+    """The value of a string, which may be made of constants. A tuple's items get a line each."""
+    match node:
+        case ast.Constant(str(text)):
+            return text
+        case ast.Name(name) | ast.FormattedValue(ast.Name(name)):
+            return constants.get(name, "")
+        case ast.Starred(value):
+            return _text(value, constants)
+        case ast.Tuple(items):
+            return "\n".join(_text(item, constants) for item in items)
+        case ast.JoinedStr(parts):
+            return "".join(_text(part, constants) for part in parts)
+    return ""
 
 
 if __name__ == "__main__":

@@ -105,6 +105,10 @@ class Dashboard:
         by_kind = (await self.json("/api/v0/logs", params=query))["data"]["result"]
         return sorted(name for names in by_kind.values() for name in names)
 
+    async def actor(self, actor_id: str) -> Row | None:
+        rows = (await self.list_rows("actors", actor_id=actor_id)).rows
+        return rows[0] if rows else None
+
     async def log(self, **query: str | int) -> tuple[str, bool]:
         """The end of a log, and whether that was cut further to the lines in its last 2 MB."""
         async with self.request("GET", "/api/v0/logs/file", params=query) as response:

@@ -39,7 +39,7 @@ class RunDetailsReader:
         has_ended = {task.id for task in saved.tasks if task.ended_at}
         with suppress(RayLabError):
             if run.state == "failed" or run.counts.failed:
-                saved.errors = await self._errors.of_run(scope, applications, asks_ray=asks_ray)
+                saved.errors = await self._errors.of_run(scope, asks_ray=asks_ray)
             await self._read_tasks(saved, scope, run)
             failed = [task.id for task in saved.tasks if task.state == "failed"]
             for task_id in failed[:_OWN_ERRORS] if asks_ray else ():

@@ -1,4 +1,4 @@
-"""Read a cluster's Ray Serve applications."""
+"""Read a cluster's applications."""
 
 import asyncio
 import time
@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..clusters.dashboard import Dashboard, Row
-from ..masking import mask
+from ..records.endings import ActorCall
 from ..records.errors import RayLabError
-from ..records.work import Application, Demand, Deployment
+from ..records.work import ApplicationReading, WorkloadReport
+from .base import ApplicationLibrary
+from .registry import APPLICATION_LIBRARIES
 
 _INTERVAL = 1
 
@@ -17,53 +19,44 @@ class Applications:
     """Reads in the background, because Ray's first answer takes seconds and must delay no poll."""
 
     def __init__(self, dashboard: Dashboard) -> None:
-        self.by_name: dict[str, Application] = {}
+        self.latest = ApplicationReading()
+        self.libraries: list[ApplicationLibrary] = []
+        """Those that are running in the cluster."""
         self.on_change: Callable[[], None] = lambda: None
         self._dashboard = dashboard
         self._reading: asyncio.Task[None] | None = None
         self._next_reading = 0.0
 
-    def refresh(self, actors: Sequence[Row]) -> None:
-        """Ray is asked only while Serve runs, since asking makes the dashboard load Serve."""
-        if not any(row["class_name"] == "ServeController" for row in actors):
+    @property
+    def by_name(self) -> dict[str, WorkloadReport]:
+        return self.latest.by_name
+
+    def refresh(self, actors: Sequence[Row], listed_at: float) -> None:
+        """Only a library that runs is asked, since asking makes the dashboard load that library."""
+        self.libraries = [x for x in APPLICATION_LIBRARIES if any(map(x.is_controller, actors))]
+        if not self.libraries:
             self.close()
-            self.by_name = {}
+            self.latest = ApplicationReading(read_at=listed_at)
         elif (not self._reading or self._reading.done()) and time.monotonic() > self._next_reading:
             self._reading = asyncio.create_task(self._read())
+
+    def deletion(self, name: str) -> ActorCall:
+        application = self.latest.by_name.get(name)
+        for library in self.libraries:
+            if application and application.kind == library.kind:
+                return library.deletion(name)
+        raise RayLabError("not_found", f"The cluster has no application {name[:80]!r}.")
 
     def close(self) -> None:
         if self._reading:
             self._reading.cancel()
 
     async def _read(self) -> None:
+        reading = ApplicationReading(read_at=time.time())
         with suppress(RayLabError):  # The poll itself reports a dashboard that fails.
-            answer = await self._dashboard.json("/api/serve/applications/")
-            found = {name: _application(row) for name, row in answer["applications"].items()}
-            if found != self.by_name:
-                self.by_name = found
+            for library in self.libraries:
+                reading.by_name |= await library.read_applications(self._dashboard)
+            previous, self.latest = self.latest, reading
+            if reading.by_name != previous.by_name:
                 self.on_change()
         self._next_reading = time.monotonic() + _INTERVAL
-
-
-def _application(row: Row) -> Application:
-    return Application(
-        name=row["name"],
-        status=row["status"],
-        message=mask(row["message"]),
-        route=row["route_prefix"],
-        deployments=[_deployment(deployment) for deployment in row["deployments"].values()],
-    )
-
-
-def _deployment(row: Row) -> Deployment:
-    replicas = [replica for replica in row["replicas"] if replica["state"] != "STOPPING"]
-    resources = {name: n for name, n in (row.get("required_resources") or {}).items() if n}
-    return Deployment(
-        name=row["name"],
-        status=row["status"],
-        message=mask(row["message"]),
-        demand=Demand(resources=resources),
-        wanted=row["target_num_replicas"],
-        running=sum(replica["state"] == "RUNNING" for replica in replicas),
-        actor_ids=[replica["actor_id"] for replica in replicas if replica.get("actor_id")],
-    )

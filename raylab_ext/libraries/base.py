@@ -1,12 +1,83 @@
-"""What a library's view must do, and what the kernel offers it."""
+"""What a library declares, and what the kernel offers its view."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
-from ..ray_internals.patches import Patches
+from ..clusters.dashboard import Dashboard, Row
+from ..records.endings import ActorCall
+from ..records.wire import TaskState, WorkloadKind
 from ..records.work import WorkloadReport
+from ..waiting.diagnosis import ClusterSnapshot
+from ..waiting.facts import Requester, Wait
+
+
+class Library:
+    """One of Ray's libraries, in the folder that is named for its kind.
+
+    The server loads this declaration, so it must not import Ray. The library's view is the folder's
+    `kernel.py`, which a kernel loads once the user has imported `module`. It has a `FEATURE`, and
+    `install(host, patches)`, which hooks into the library and makes every change through `patches`.
+    If that raises, as it should when a hook is missing, the changes are undone and the user is
+    warned once. A fault in a hook must never reach the user's code.
+
+    The library's own call, such as `fit()`, may be what starts Ray. `install` then runs in the
+    middle of that call, and only a hook on something that it calls later sees that workload.
+    """
+
+    kind: ClassVar[WorkloadKind]
+    module: ClassVar[str]
+    noun: ClassVar[str]
+    """What one of its workloads is called in a sentence."""
+    unit: ClassVar[str]
+    """What a workload's `done` and `total` count."""
+    requester: ClassVar[Requester]
+    is_gang: ClassVar[bool] = False
+    has_task_logs: ClassVar[bool] = False
+    """See `WorkloadReport` for these two."""
+
+    def report(self, name: str, state: TaskState, **fields: Any) -> WorkloadReport:
+        return WorkloadReport(
+            kind=self.kind,
+            name=name,
+            state=state,
+            unit=self.unit,
+            is_gang=self.is_gang,
+            has_task_logs=self.has_task_logs,
+            is_application=isinstance(self, ApplicationLibrary),
+            **fields,
+        )
+
+    def why_stuck(
+        self, report: WorkloadReport, waits: Sequence[Wait], snapshot: ClusterSnapshot
+    ) -> str | None:
+        """Why an unfinished workload can't advance until the user acts, if its waits don't say."""
+        return None
+
+
+class ApplicationLibrary(Library, ABC):
+    """A library whose workloads are applications, which outlive the kernel that deployed them."""
+
+    @abstractmethod
+    def is_controller(self, actor: Row) -> bool:
+        """Whether this actor shows that the library is running in the cluster."""
+
+    @abstractmethod
+    def manages(self, row: Row) -> bool:
+        """Whether an actor or a placement group is the library's, whichever job it belongs to."""
+
+    @abstractmethod
+    def application_of(self, row: Row) -> str | None:
+        """The name of the application that an actor is a replica of."""
+
+    @abstractmethod
+    async def read_applications(self, dashboard: Dashboard) -> dict[str, WorkloadReport]:
+        """The applications by name. A part's `done` and `total` count its replicas."""
+
+    @abstractmethod
+    def deletion(self, name: str) -> ActorCall:
+        """The call that deletes an application."""
 
 
 class TrackedWorkload(Protocol):
@@ -36,32 +107,4 @@ class Host(Protocol):
         When the user cancels, `cancel` is called on a thread of its own. It should stop the
         workload in the library's own way, so that the user's call returns or raises, and a report
         with the state `cancelled` should follow.
-        """
-
-
-class Library(ABC):
-    """Follows one of Ray's libraries in a kernel, from attaching to detaching."""
-
-    module: ClassVar[str]
-    """The view is installed once this has been imported, so that RayLab never imports it."""
-    title: ClassVar[str]
-    """The library's name in the warning that its view is off, such as `Ray Data`."""
-
-    def __init__(self, host: Host) -> None:
-        self.host = host
-
-    @classmethod
-    def feature(cls) -> str:
-        """What a hook gives to `optional`, so that all faults of one view share one warning."""
-        return f"show the work of {cls.title}"
-
-    @abstractmethod
-    def install(self, patches: Patches) -> None:
-        """Hook into the library, and make every change through `patches`.
-
-        If this raises, as it should when a hook is missing, the changes are undone and the user is
-        warned once. A fault in a hook must never reach the user's code.
-
-        The library's own call, such as `fit()`, may be what starts Ray. This then runs in the
-        middle of that call, and only a hook on something that it calls later sees that workload.
         """

@@ -1,30 +1,25 @@
-"""Install each library's view once the user has imported that library."""
+"""The libraries that RayLab shows. Other packages find them here, and never name one."""
 
-from functools import partial
+from ..clusters.dashboard import Row
+from ..records.wire import WorkloadKind
+from .base import ApplicationLibrary, Library
+from .data import DATA
+from .serve import SERVE
+from .train import TRAIN
+from .tune import TUNE
 
-from ..ray_internals.patches import Patches, optional
-from .base import Host, Library
-from .data import Data
-from .serve import Serve
-from .train import Train
-from .tune import Tune
-
-LIBRARIES: list[type[Library]] = [Data, Train, Tune, Serve]
-"""Their modules are loaded in every kernel that attaches, so they import their library late."""
-
-
-def follow_libraries(patches: Patches, host: Host) -> None:
-    """Show the libraries' workloads until `patches` is undone."""
-    for library in LIBRARIES:
-        patches.after_import(library.module, partial(_install, library(host), patches))
+LIBRARIES: dict[WorkloadKind, Library] = {one.kind: one for one in (DATA, TRAIN, TUNE, SERVE)}
+APPLICATION_LIBRARIES = [one for one in LIBRARIES.values() if isinstance(one, ApplicationLibrary)]
 
 
-def _install(library: Library, patches: Patches) -> None:
-    own_patches = Patches()
-    with optional(library.feature()):
-        try:
-            library.install(own_patches)
-        except BaseException:
-            own_patches.undo()
-            raise
-        patches.on_undo(own_patches.undo)
+def is_of_applications(row: Row) -> bool:
+    """Whether an actor or a placement group belongs to applications, and not to its Ray job."""
+    return any(library.manages(row) for library in APPLICATION_LIBRARIES)
+
+
+def replica_of(row: Row) -> tuple[Library, str] | None:
+    """The library and the name of the application that an actor is a replica of."""
+    for library in APPLICATION_LIBRARIES:
+        if name := library.application_of(row):
+            return library, name
+    return None

@@ -1,45 +1,18 @@
 """Complete what a library reports with what the cluster's snapshot says."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from urllib.parse import urlencode
 
 from ..records.wire import Part, Workload
 from ..records.work import Demand, Node, PartReport, RunReport, creation_task_id, is_shown
 from ..waiting import facts
 from ..waiting.diagnosis import ClusterSnapshot
-from ..waiting.facts import Subject, Wait
+from ..waiting.facts import Wait
 from ..waiting.feasibility import could_run, in_order, room_for
-from . import workload_wording
+from . import wording
+from .registry import LIBRARIES
 
 UNFINISHED = ("waiting", "running")
-
-
-def as_workloads_waits(waits: Iterable[Wait], subject: Subject) -> list[Wait]:
-    """Keep the waits that a library's user can act on, under the name of the workload."""
-    kept = []
-    for wait in waits:
-        cause = wait.cause
-        if isinstance(cause, facts.Impossible):
-            cause = facts.Impossible(_part_of(subject), cause.obstacle)
-        elif wait.reason not in ("busy", "scaling", "no_worker") and not isinstance(
-            cause, facts.NewEnvironment
-        ):
-            continue
-        kept.append(Wait(cause, holders=wait.holders, subject=subject))
-    return kept
-
-
-def _part_of(subject: Subject) -> facts.RequestPart:
-    parts: dict[str, facts.RequestPart] = {"data": "operator", "train": "worker", "tune": "trial"}
-    return parts.get(subject.form, "replica")
-
-
-def waits_for_itself(wait: Wait) -> bool:
-    """Whether all that a workload waits for is held by that workload."""
-    if not (isinstance(wait.cause, facts.Busy) and wait.reason == "busy"):
-        return False
-    own = (wait.subject, "this_cell")
-    return all((group.subject, group.origin.kind) == own for group in wait.cause.held_by)
 
 
 def build_workload(run: RunReport, waits: Sequence[Wait], snapshot: ClusterSnapshot) -> Workload:
@@ -49,8 +22,8 @@ def build_workload(run: RunReport, waits: Sequence[Wait], snapshot: ClusterSnaps
     workload.parts = build_parts(report.parts, snapshot)
     if report.state not in UNFINISHED:
         workload.expected_end = None
-    elif report.kind == "data" and (blocked := _blocked_operator(report.parts, waits, snapshot)):
-        workload.note, workload.expected_end = workload_wording.blocked(blocked), None
+    elif stuck := LIBRARIES[report.kind].why_stuck(report, waits, snapshot):
+        workload.is_stuck, workload.note, workload.expected_end = True, stuck, None
     return workload
 
 
@@ -66,9 +39,9 @@ def build_parts(reports: Sequence[PartReport], snapshot: ClusterSnapshot) -> lis
                 silence = facts.SilentRank(
                     report.rank, snapshot.taken_at - report.silent_since, tuple(waiting_ranks)
                 )
-                part.mark, part.note = "silent", workload_wording.silent_rank(silence)
+                part.mark, part.note = "silent", wording.silent_rank(silence)
             elif pool := _short_pool(report, snapshot):
-                part.note = workload_wording.short_pool(pool)
+                part.note = wording.short_pool(pool)
         parts.append(part)
     return parts
 
@@ -122,23 +95,4 @@ def limit_of(demand: Demand, wanted: int, nodes: Sequence[Node]) -> facts.Amount
         need = {name: demand.resources[name]}
         if sum(room_for(need, node.total, wanted) for node in nodes) < wanted:
             return facts.Amount.rounded(name, sum(node.total.get(name, 0) for node in nodes))
-    return None
-
-
-def _blocked_operator(
-    operators: Sequence[PartReport], waits: Sequence[Wait], snapshot: ClusterSnapshot
-) -> facts.BlockedOperator | None:
-    """Find an operator that runs nothing, and never will unless the user acts."""
-    for operator in operators:
-        has_process = any(id_ in snapshot.holdings_by_id for id_ in operator.actor_ids)
-        if operator.state not in UNFINISHED or not operator.demand or has_process:
-            continue
-        # An operator keeps its actors until all its input has passed, which may need this one.
-        pools = {id_ for other in operators for id_ in other.actor_ids}
-        fits = any(could_run(operator.demand, node) for node in snapshot.nodes)
-        for wait in waits:
-            if wait.reason == "infeasible" and not fits:
-                return facts.BlockedOperator(operator.name, is_behind_own_actors=False)
-            if waits_for_itself(wait) and wait.holders and all(h.id in pools for h in wait.holders):
-                return facts.BlockedOperator(operator.name, is_behind_own_actors=True)
     return None

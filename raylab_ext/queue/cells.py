@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from ..fresh_code import old_code_wording
-from ..libraries.applications import build_application
-from ..libraries.workloads import UNFINISHED, as_lost, build_parts, build_workload, waits_for_itself
+from ..libraries.applications import application_of, build_application
+from ..libraries.waits import waits_for_itself
+from ..libraries.workloads import UNFINISHED, as_lost, build_parts, build_workload
 from ..records.old_code import OldCode
 from ..records.wire import (
     Cell,
@@ -17,7 +18,7 @@ from ..records.wire import (
     TaskState,
     Workload,
 )
-from ..records.work import Actor, Application, Holding, RunReport
+from ..records.work import Actor, Holding, RunReport
 from ..tasks.service.kernel_work import KernelWork
 from ..usage import gpu_wording
 from ..waiting import wording
@@ -84,12 +85,6 @@ class _Builder:
                 self._by_cell[run.cell_id].append(run)
             else:
                 self._children[run.parent_id].append(run)
-        self._deployers = {
-            run.label: run
-            for run in runs
-            if run.library == "serve" and run.workload and run.workload.state != "cancelled"
-        }
-        """The run that last deployed each application, which alone shows its status."""
         self._holdings: dict[int | None, list[Holding]] = defaultdict(list)
         for holding in () if work.lost else snapshot.holdings:
             if holding.holder.cell and holding.holder.cell.kernel_id == work.kernel_id:
@@ -123,7 +118,8 @@ class _Builder:
             for member in self._family(run):
                 id_ = member.run_id
                 is_alive = member.actors or member.placement_groups or self._nested_ids.get(id_)
-                is_shown_live = member.pauses or member.old_code or member.library == "serve"
+                is_application = member.workload and member.workload.is_application
+                is_shown_live = member.pauses or member.old_code or is_application
                 if is_alive or is_shown_live or self._holdings.get(id_) or self._waits.get(id_):
                     return None
                 sources += member, work.nested_of(member)
@@ -219,21 +215,15 @@ class _Builder:
         workloads, waits = [], []
         for child in self._children[run.run_id]:
             own = self._waits[child.run_id]
-            if application := self._application(child):
+            if application := application_of(child, self._work.runs.values(), self._snapshot):
                 workload, own = build_application(application, self._snapshot, self._work.cell(run))
                 workloads.append(workload.model_copy(update={"id": child.id}))
             elif child.workload:
                 workloads.append(build_workload(child, own, self._snapshot))
             # A library queues its own work as a matter of course, unless it needs it all at once.
-            waits += [w for w in own if child.library == "train" or not waits_for_itself(w)]
+            is_gang = child.workload and child.workload.is_gang
+            waits += [w for w in own if is_gang or not waits_for_itself(w)]
         return workloads, waits
-
-    def _application(self, run: RunReport) -> Application | None:
-        application = self._snapshot.applications.get(run.label)
-        if not (application and run.workload and self._deployers.get(run.label) is run):
-            return None
-        # A call that failed may have left an earlier version running.
-        return application if application.is_failed or run.workload.state != "failed" else None
 
     def _family(self, run: RunReport) -> list[RunReport]:
         return [run, *self._children[run.run_id]]
@@ -251,9 +241,8 @@ class _Builder:
         return any(
             holding.holder.resources
             for child in self._children[run.run_id]
-            if child.workload and child.workload.state in ("cancelled", "failed")
+            if child.is_abandoned
             for holding in self._holdings[child.run_id]
-            if child.library != "serve"
         )
 
     def _last_active(self, run: RunReport) -> float:
@@ -341,8 +330,7 @@ def _is_stalled(waiting: Sequence[Wait], own: Sequence[Holding]) -> bool:
     if any(wait.reason == "starting" for wait in waits):
         return False
     return any(
-        wait.holders and all(h.releasable or h.form == "serve" for h in wait.holders)
-        for wait in waits
+        wait.holders and all(h.releasable or h.deletable for h in wait.holders) for wait in waits
     )
 
 

@@ -60,11 +60,17 @@ class Details:
         return TaskPage(tasks=tasks, total=own.total + len(others))
 
     async def timeline(self, scope: Scope) -> TaskPage:
-        """The latest tasks that have started."""
+        """The latest tasks that have started, with those in which a library runs users' code."""
         own = TaskPage(tasks=[], total=0)
         if scope.kernel:
-            message = ListStartedTasks(cell_id=scope.cell_id, run_id=scope.run_id, limit=PAGE_LIMIT)
-            own = await scope.kernel.ask(message)
+            with_logs = (r for r in scope.shown if r.workload and r.workload.has_task_logs)
+            for run_id in [*(run.run_id for run in with_logs), scope.run_id]:
+                message = ListStartedTasks(cell_id=scope.cell_id, run_id=run_id, limit=PAGE_LIMIT)
+                page = await scope.kernel.ask(message)
+                own.tasks, own.total = (
+                    (own.tasks + page.tasks)[-PAGE_LIMIT:],
+                    own.total + page.total,
+                )
         others = [
             task
             for task in other_tasks(scope)
@@ -104,6 +110,9 @@ class Details:
             row = await self._dashboard.task(task.id)
         if not row:
             return task
+        if is_constructor(row) and not row["node_id"]:  # A library turns off its actors' records.
+            actor = await self._dashboard.actor(row["actor_id"]) or {}
+            row |= {"node_id": actor.get("node_id"), "worker_pid": actor.get("pid")}
         usage = self._usage
         holder_id = creation_task_id(row["actor_id"]) if row["actor_id"] else task.id
         facts = {

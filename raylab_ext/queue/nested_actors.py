@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..clusters.dashboard import Dashboard, Row
+from ..libraries.registry import is_of_applications
 from ..records.errors import RayLabError
 from ..records.work import creation_task_id, is_helper
 from ..tasks.service.kernel import AttachedKernel
 from ..tasks.service.nested_tasks import NestedTasks
-from .other_work import is_of_serve
 
 _ACTORS_PER_POLL = 10
 
@@ -35,7 +35,8 @@ class NestedActors:
         actors = [
             row
             for row in actors
-            if row["job_id"] == job_id and not (is_helper(row["class_name"]) or is_of_serve(row))
+            if row["job_id"] == job_id
+            and not (is_helper(row["class_name"]) or is_of_applications(row))
         ]
         if not work.is_silent:
             with suppress(RayLabError):  # They are then attributed to the notebook only.
@@ -46,7 +47,7 @@ class NestedActors:
         members += [(row, known_run(row["task_id"])) for row in tasks if row["job_id"] == job_id]
         by_member = {row.get("placement_group_id"): run_id for row, run_id in members if run_id}
         for row in groups:
-            if row["creator_job_id"] == job_id and not is_of_serve(row):
+            if row["creator_job_id"] == job_id and not is_of_applications(row):
                 id_ = row["placement_group_id"]
                 before = (
                     work.nested_holders[id_] if id_ in work.nested_holders else self._only_run()

@@ -4,28 +4,15 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ..clusters.dashboard import Row
+from ..libraries.registry import is_of_applications, replica_of
 from ..records.wire import OtherWork
 from ..records.work import is_helper, ungrouped
 from .live_work import LiveWork
-
-_SERVE_NAMESPACE = "serve"
 
 
 def job_id_of(row: Row) -> str:
     """The Ray job that a task, an actor or a placement group belongs to."""
     return str(row.get("job_id") or row["creator_job_id"])
-
-
-def serve_application(row: Row) -> str | None:
-    """The application that an actor is a replica of. Its class is `ServeReplica:APP:DEPLOYMENT`."""
-    prefix, _, rest = row.get("class_name", "").partition(":")
-    return rest.partition(":")[0] if prefix == "ServeReplica" else None
-
-
-def is_of_serve(row: Row) -> bool:
-    """Whether an actor or a placement group is one of Serve's."""
-    is_replicas_group = (row.get("name") or "").startswith("SERVE_REPLICA::")
-    return is_replicas_group or row.get("ray_namespace") == _SERVE_NAMESPACE
 
 
 def find_other_work(
@@ -64,9 +51,10 @@ def find_other_work(
             work = entry("notebook", job_id, notebooks[job_id])
         elif not ends_with_stop:
             continue
-        elif application := serve_application(row):
-            work = entry("serve_application", application, application)
-        elif row.get("ray_namespace") == _SERVE_NAMESPACE or job_id in listed_job_ids:
+        elif replica := replica_of(row):
+            library, application = replica
+            work = entry(f"{library.kind}_application", application, application)
+        elif (counter == "actors" and is_of_applications(row)) or job_id in listed_job_ids:
             continue
         elif job_id in scripts:
             work = entry("script", job_id, scripts[job_id])

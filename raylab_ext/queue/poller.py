@@ -212,7 +212,7 @@ class Poller:
         if (
             with_tasks
             or reader.snapshot.actors
-            or reader.applications.by_name
+            or reader.applications.libraries
             or not reader.has_read_all
         ):
             await reader.read_work(with_tasks=with_tasks)

@@ -1,6 +1,5 @@
 """The work of jobs, and of scripts that don't use RayLab, known from Ray's lists alone."""
 
-import re
 import time
 import uuid
 from collections import Counter, defaultdict
@@ -8,6 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from ..clusters.dashboard import Dashboard, Row
+from ..ray_internals.libraries.actors import is_library_actor
 from ..records.wire import Cell, Counts
 from ..records.work import Demand, GroupReport, Holding, RunReport, is_helper
 from ..tasks.service.job_tasks import MAX_NAMES, JobTasks, is_constructor
@@ -16,7 +16,6 @@ from ..waiting.diagnosis import ClusterSnapshot
 from .cells import build_cells
 
 RUN_ID = 1
-_LIBRARY_ACTOR = re.compile(r"MapWorker\(|(TrainController|RayTrainWorker|ImplicitFunc)$")
 
 
 class Program(JobTasks):
@@ -40,8 +39,8 @@ class Program(JobTasks):
     def cell(self, snapshot: ClusterSnapshot, problem: str | None) -> Cell | None:
         own = [h for h in snapshot.holdings if h.job_id == self.job_id and h.holder.form != "job"]
         # Which of its actors and groups a library manages can't be told from outside.
-        uses_library = any(_LIBRARY_ACTOR.match(holding.holder.label) for holding in own)
-        adopted = {h.id: self._adopt(h, uses_library) for h in own if h.holder.form != "serve"}
+        uses_library = any(is_library_actor(holding.holder.label) for holding in own)
+        adopted = {h.id: self._adopt(h, uses_library) for h in own if not h.holder.deletable}
         self.work.nested_holders = {i: RUN_ID for i, h in adopted.items() if h.holder.releasable}
         holdings = [
             self._adopt(holding, uses_library) if holding.id in adopted else holding

@@ -8,15 +8,24 @@ from dataclasses import replace
 from ..clusters.provider import Provider
 from ..jobs.job_list import JobList
 from ..libraries.application_list import Applications
-from ..libraries.applications import build_application
+from ..libraries.applications import application_of, build_application
 from ..link.messages import Observe
 from ..masking import mask
 from ..records.concurrency import run_all, yield_periodically
 from ..records.errors import RayLabError
 from ..records.wire import Cell, CellRef, NodeUsage, OtherWork, Workload
-from ..records.work import Amounts, Node, Owner, creation_task_id, is_helper
+from ..records.work import (
+    Amounts,
+    Node,
+    Owner,
+    RunReport,
+    WorkloadReport,
+    creation_task_id,
+    is_helper,
+)
 from ..tasks.service.kernel import AttachedKernel
 from ..tasks.service.nested_tasks import NestedTasks
+from ..tasks.service.scope import Scope
 from ..usage.gpu_meter import GpuMeter
 from ..waiting.diagnosis import ClusterSnapshot
 from .cells import build_cells
@@ -99,7 +108,12 @@ class ClusterReader:
         return {holder.id for holder in holders if holder.releasable}
 
     def application_records(self) -> list[Workload]:
-        return [build_application(a, self.snapshot)[0] for a in self.snapshot.applications.values()]
+        reports = self.snapshot.applications.by_name.values()
+        return [build_application(report, self.snapshot)[0] for report in reports]
+
+    def workload_of(self, scope: Scope, run: RunReport) -> WorkloadReport | None:
+        """An application knows more than the call that deployed it, and can fail after that."""
+        return application_of(run, scope.tasks.work.runs.values(), self.snapshot) or run.workload
 
     def program_cells(self, problem: str | None) -> list[Cell]:
         cells = (program.cell(self.snapshot, problem) for program in self.programs.values())
@@ -121,6 +135,7 @@ class ClusterReader:
     async def read_work(self, *, with_tasks: bool) -> None:
         kernels, provider = self.drivers, self._provider
         self._nested_tasks = {kernel: self.nested_tasks(kernel) for kernel in kernels}
+        listed_at = time.time()
         live = await self._live_work.read(kernels, with_tasks=with_tasks)
         jobs = [*self._nested_tasks.values(), *self.programs.values()]
         orphans = {id_ for job in jobs for id_ in job.orphans.task_ids}
@@ -138,7 +153,7 @@ class ClusterReader:
         if self.job_list.has_active:  # The list says which cell a job's work belongs to.
             await self._refresh_job_list(live)
         provider.usage.refresh_assignments()
-        self.applications.refresh(live.actors)
+        self.applications.refresh(live.actors, listed_at)
         await self._read_refusals()
         await self._start_failures.update(self.snapshot.nodes)
         self.live, self.has_read_all = live, not live.is_cut
@@ -149,7 +164,7 @@ class ClusterReader:
             live,
             owners={id_: owner for id_, owner in owners.items() if owner},
             job_cells=self.job_list.cells,
-            applications=self.applications.by_name,
+            applications=self.applications.latest,
             notebook_job_ids=self.notebook_job_ids,
             refused=self._refused,
             slow_starts=self._start_failures.starts,

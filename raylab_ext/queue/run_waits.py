@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..libraries.workloads import as_workloads_waits
+from ..libraries.registry import LIBRARIES
+from ..libraries.waits import as_workloads_waits
 from ..records.wire import Counts
 from ..records.work import GroupReport, PlacementGroup, RunReport
 from ..tasks.service.kernel_work import KernelWork
 from ..waiting.diagnosis import ClusterSnapshot, Diagnosis
-from ..waiting.facts import Subject, Wait, WaitCause
+from ..waiting.facts import Wait, WaitCause
 
 
 def explain(
@@ -35,12 +36,12 @@ def explain(
     if not work.is_unfinished(run):
         return []
     # A library may hold work back itself, so that Ray never hears of what it needs.
-    subject = Subject(run.library, run.label)
+    library = LIBRARIES[run.library]
     for part in run.workload.parts if run.workload else ():
-        if part.demand and not as_workloads_waits(waits, subject):
+        if part.demand and not as_workloads_waits(waits, library, run.label):
             withheld = GroupReport(name=part.name, demand=part.demand, counts=Counts(waiting=1))
             waits += diagnosis.tasks(withheld, cell)
-    return as_workloads_waits(waits, subject)
+    return as_workloads_waits(waits, library, run.label)
 
 
 def merge(waits: Iterable[Wait]) -> list[Wait]:

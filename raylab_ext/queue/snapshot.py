@@ -7,13 +7,15 @@ from typing import Any
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
 from ..clusters.usage import Usage
+from ..libraries.applications import deployers
+from ..libraries.registry import LIBRARIES, is_of_applications, replica_of
 from ..ray_internals.jobs import SUPERVISOR_CLASS, SUPERVISOR_PREFIX
 from ..records.concurrency import yield_periodically
 from ..records.wire import CellRef, Holder, HolderForm
 from ..records.work import (
     Actor,
     Amounts,
-    Application,
+    ApplicationReading,
     Demand,
     Holding,
     Node,
@@ -30,7 +32,7 @@ from ..waiting.diagnosis import ClusterSnapshot
 from ..waiting.holders import make_holder
 from ..waiting.slow_starts import SlowStarts
 from .live_work import LiveWork
-from .other_work import is_of_serve, job_id_of, serve_application
+from .other_work import job_id_of
 
 _ACTOR_STATES: dict[str, Any] = {"ALIVE": "alive", "RESTARTING": "restarting"}
 
@@ -43,7 +45,7 @@ async def build_snapshot(
     *,
     owners: Mapping[str, tuple[CellRef | None, Owner]],
     job_cells: Mapping[str, CellRef],
-    applications: Mapping[str, Application],
+    applications: ApplicationReading,
     notebook_job_ids: Collection[str],
     refused: Sequence[Amounts] = (),
     slow_starts: SlowStarts | None = None,
@@ -105,11 +107,8 @@ class _Builder:
         }
         self._nested = set(self._creators)
         self._creators |= {made.id: (work, run) for work, run in runs for made in run.created}
-        self._deployers = {
-            run.label: (work, run)
-            for work, run in sorted(runs, key=lambda pair: pair[1].started_at)
-            if run.library == "serve" and run.workload
-        }
+        self._deployers = deployers(run for _, run in runs)
+        self._work_of_run = {run.id: work for work, run in runs}
         self._with_calls = {
             g.actor_id for _, run in runs for g in run.groups if g.counts.unfinished
         }
@@ -181,15 +180,18 @@ class _Builder:
     def _attribute(self, holder: Holder, row: Row) -> tuple[Holder, RunReport | None]:
         """Return the holder as users know it, and the run that it belongs to."""
         id_, work, run = holder.id, self._works.get(job_id_of(row)), None
-        if application := serve_application(row):
-            work, run = self._deployers.get(application, (None, None))
-            return make_holder("serve", id_, application, cell=work and work.cell(run)), run
+        if replica := replica_of(row):
+            library, name = replica
+            run = self._deployers.get(name)
+            cell = self._work_of_run[run.id].cell(run) if run else None
+            holder = make_holder(library.kind, id_, name, library.noun, cell=cell, deletable=True)
+            return holder, run
         if id_ in self._creators:
             work, run = self._creators[id_]
             holder.cell = work.cell(run)
             # One whose run is unknown may belong to a library that is at work.
             runs = [run] if run else filter(work.is_unfinished, work.runs.values())
-            holder.releasable = not any(one.library for one in runs)
+            holder.releasable = all(not one.library or one.is_abandoned for one in runs)
         elif work and id_ in self._owners:
             # What the broker runs for a call is shown as that call.
             cell, owner = self._owners[id_]
@@ -197,9 +199,11 @@ class _Builder:
             holder = make_holder("task", owner.task_id, label, cell=cell, idle=holder.idle)
         else:
             holder.releasable = id_ in self._left_behind
-        if run and run.library:
-            managed = make_holder(run.library, id_, run.label, cell=holder.cell)
-            holder = managed.model_copy(update={"kind": holder.kind})
+        if run and run.library and not run.is_abandoned:
+            noun = LIBRARIES[run.library].noun
+            holder = make_holder(
+                run.library, id_, run.label, noun, cell=holder.cell, kind=holder.kind
+            )
         return holder, run
 
     def _hold(self, holder: Holder, row: Row, task_id: str) -> None:
@@ -240,7 +244,7 @@ def commands_to_end_detached(live_job_ids: Collection[str], rows: Sequence[Row])
 
 
 def _is_left_behind(row: Row, live_job_ids: Collection[str]) -> bool:
-    is_users = not (is_helper(row.get("class_name", "")) or is_of_serve(row))
+    is_users = not (is_helper(row.get("class_name", "")) or is_of_applications(row))
     return bool(row["is_detached"]) and is_users and job_id_of(row) not in live_job_ids
 
 

@@ -34,9 +34,9 @@ def end(endings: Mapping[str, Any]) -> None:
         _kill(actor_id)
     for group_id in endings["placement_groups"]:
         core.remove_placement_group(ray.PlacementGroupID.from_hex(group_id))
-    if names := endings["applications"]:
-        controller = ray.get_actor("SERVE_CONTROLLER_ACTOR", namespace="serve")
-        ray.get(controller.delete_apps.remote(names), timeout=30)
+    for call in endings["calls"]:
+        method = getattr(ray.get_actor(call["name"], call["namespace"]), call["method"])
+        ray.get(method.remote(*call["arguments"]), timeout=30)
 
 
 def _kill(actor_id: str) -> None:

@@ -1,5 +1,7 @@
 """What to end of the work that no attached kernel owns."""
 
+from typing import Any
+
 from .wire import Record
 
 
@@ -12,13 +14,23 @@ class TaskEnding(Record):
     force: bool
 
 
+class ActorCall(Record):
+    """A call of a method of a named actor."""
+
+    name: str
+    namespace: str
+    method: str
+    arguments: list[Any]
+
+
 class Endings(Record):
     tasks: list[TaskEnding] = []
     parents: list[TaskEnding] = []
     """Tasks whose children are cancelled. Here `worker_id` is the worker that ran the task."""
     actors: list[str] = []
     placement_groups: list[str] = []
-    applications: list[str] = []
+    calls: list[ActorCall] = []
+    """The calls by which a library ends its own work."""
 
     @property
     def is_empty(self) -> bool:

@@ -249,6 +249,8 @@ class Holder(Record):
     """An actor or placement group that is not placed yet, and so holds nothing."""
     releasable: bool = False
     """An actor or placement group that `POST release` can end."""
+    deletable: bool = False
+    """A replica of the application `label`, which ends when that application is deleted."""
     resources: dict[str, float] = {}
     cell: CellRef | None = None
     """Null for work that no attached notebook submitted."""
@@ -360,8 +362,11 @@ class Workload(Progress):
     traceback: str | None = None
     note: str = ""
     """What else the user should know of it, such as why it can't advance."""
+    is_stuck: bool = False
+    """Whether it can't advance until the user acts. `note` then says why."""
     status: str = ""
-    """An application's status in Serve's words, such as `DEPLOYING`."""
+    """An application's status in Serve's words, such as `DEPLOYING`. Under the cell of an
+    earlier version, it is `REPLACED`."""
     route: str | None = None
     """An application's route prefix."""
 

@@ -18,7 +18,6 @@ WORKER_RESOURCE = "raylab_worker_node"
 """Each worker node that RayLab gets from Slurm, SSH or KubeRay has one of this. No head has."""
 ADDABLE_PREFIX = "addable-"
 """Begins the id of a `Node` that stands for a kind of node."""
-SERVE_FAILURES = ("DEPLOY_FAILED", "UNHEALTHY")
 POSITION_LABEL = "raylab.io/node"
 """A local node's index in its cluster's plan."""
 
@@ -155,7 +154,7 @@ class PartReport(Part):
     actors_wanted: int | None = None
     """How many actors the user asked for, at least."""
     demand: Demand | None = None
-    """What an operator needs, while it has input and nothing of it runs."""
+    """What one more of its tasks or actors needs, if the library may be holding that back."""
     silent_since: float | None = None
     """For a rank that others wait for: when it last made progress."""
     is_waiting_for_peer: bool = False
@@ -168,6 +167,23 @@ class WorkloadReport(Workload):
     id: str = ""
     """The service fills this in."""
     parts: list[PartReport] = []  # type: ignore[assignment]
+    is_gang: bool = False
+    """Whether its parts are ranks, which need their resources all at once."""
+    has_task_logs: bool = False
+    """Whether its tasks run the user's code, so that their logs are offered."""
+    is_application: bool = False
+    """Whether its actors outlive the workload and the kernel, and may serve other workloads."""
+    deployed: "ApplicationReading | None" = None
+    """For a call that deploys an application: what the kernel last knew of that application. It is
+    None until the library has accepted the new version."""
+
+
+class ApplicationReading(Record):
+    """Applications as their library described them at one moment."""
+
+    read_at: float = 0
+    """The reading includes every change that was made before this time."""
+    by_name: dict[str, WorkloadReport] = {}
 
 
 class RunReport(Record):
@@ -203,6 +219,12 @@ class RunReport(Record):
         return self.workload.name if self.workload else ""
 
     @property
+    def is_abandoned(self) -> bool:
+        """Whether its workload has stopped early, so that no library looks after what is left."""
+        work = self.workload
+        return bool(work and work.state in ("failed", "cancelled") and not work.is_application)
+
+    @property
     def created(self) -> list[Actor | PlacementGroup]:
         return [*self.actors, *self.placement_groups]
 
@@ -218,31 +240,6 @@ class Report(Record):
     dropped: list[int]
     unverified: int
     """How many tasks were counted as finished although their result could not be read."""
-
-
-class Deployment(Record):
-    name: str
-    status: str
-    message: str
-    demand: Demand
-    """What each replica needs."""
-    wanted: int
-    running: int
-    actor_ids: list[str]
-
-
-class Application(Record):
-    """An application as Ray Serve describes it."""
-
-    name: str
-    status: str
-    message: str
-    route: str | None
-    deployments: list[Deployment]
-
-    @property
-    def is_failed(self) -> bool:
-        return self.status in SERVE_FAILURES
 
 
 class Owner(Record):

@@ -115,7 +115,7 @@ class ErrorsHandler(RunHandler):
             case services, scope if query.task_id:
                 groups = await services.errors.of_task(scope, query.task_id)
             case services, scope:
-                groups = await services.errors.of_run(scope, services.reader.application_records())
+                groups = await services.errors.of_run(scope)
         await self.answer_live(services, scope, {"errors": groups})
 
 

@@ -54,7 +54,7 @@ class ClusterServices:
         )
         self.jobs = Jobs(provider, self.reader.job_list, self._on_job)
         self.details = Details(provider)
-        self.errors = Errors(provider)
+        self.errors = Errors(provider, self.reader.workload_of)
         self.dashboard = provider.dashboard
         self.ending = Ending(provider, self.reader, self.jobs, self.note_use)
         self.recorder: Recorder | None = None
@@ -96,7 +96,7 @@ class ClusterServices:
         if not self._provider.is_owned:
             return False
         others = {work.kind for work in self.reader.other_work}
-        return self.jobs.has_active or bool(others & {"script", "serve_application"})
+        return self.jobs.has_active or bool(others - {"notebook", "detached"})
 
     async def is_idle_now(self) -> bool:
         """Read the cluster, and say whether a stop would surely end no work."""

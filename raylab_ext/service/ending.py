@@ -75,9 +75,7 @@ class Ending:
         self._on_done()
 
     async def delete_application(self, name: str) -> None:
-        if name not in self._reader.applications.by_name:
-            raise RayLabError("not_found", f"The cluster has no application {name[:80]!r}.")
-        await self._end(Endings(applications=[name]))
+        await self._end(Endings(calls=[self._reader.applications.deletion(name)]))
         self._on_done()
 
     async def _cancel_below(self, cancellation: "_Cancellation", rows: list[Row]) -> None:

@@ -208,8 +208,7 @@ class KernelConnection:
         services, _ = self._attached_services()
         if not (scope := services.find_run(message.id)):
             return []
-        applications, asks_ray = services.reader.application_records(), services.poller.has_answered
-        groups = await services.errors.of_run(scope, applications, asks_ray=asks_ray)
+        groups = await services.errors.of_run(scope, asks_ray=services.poller.has_answered)
         return [ErrorGroup.model_validate(group) for group in masked(groups)]
 
     async def _get_history(self, message: messages.GetHistory) -> HistoryPage:

@@ -75,7 +75,7 @@ class Blockers:
         alike: dict[facts.HolderGroup, list[Holder]] = {}
         for holder in holders:
             is_idle = holder.idle and holder.kind == "actor"
-            subject = Subject(holder.form, holder.label)
+            subject = Subject.of(holder)
             key = facts.HolderGroup(subject, is_idle, _origin(holder, self.cell))
             # All that a library manages for one workload counts as one holder.
             if key not in alike or holder.form not in get_args(WorkloadKind):
@@ -104,7 +104,7 @@ class Blockers:
         for holder in holders:
             if holder.id in self.detached:
                 return facts.EndDetached(len(holders) == 1, self.detached[holder.id])
-            if holder.form == "serve":
+            if holder.deletable:
                 return facts.DeleteApplication(holder.label)
         if all(is_from_cell(holder, self.cell) for holder in holders):
             return None
@@ -144,7 +144,7 @@ def is_from_cell(holder: Holder, cell: CellRef | None) -> bool:
 
 def _origin(holder: Holder, cell: CellRef | None) -> facts.Origin:
     if not holder.cell:
-        return facts.Origin("unknown" if holder.form == "serve" else "other_job")
+        return facts.Origin("unknown" if holder.deletable else "other_job")
     if is_from_cell(holder, cell):
         return facts.Origin("this_cell" if holder.cell.kernel_id else "this_program")
     if holder.cell.execution_count is None:

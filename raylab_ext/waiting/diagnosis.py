@@ -10,7 +10,7 @@ from ..records.wire import CellRef
 from ..records.work import (
     Actor,
     Amounts,
-    Application,
+    ApplicationReading,
     Demand,
     GroupReport,
     Holding,
@@ -48,7 +48,7 @@ class ClusterSnapshot:
     """The kinds of node that an autoscaler may add."""
     detached: Mapping[str, str] = field(default_factory=dict)
     """The command that ends each detached holder whose notebook has gone, by its id."""
-    applications: Mapping[str, Application] = field(default_factory=dict)
+    applications: ApplicationReading = field(default_factory=ApplicationReading)
     taken_at: float = 0
     spare: Sequence[Node] = ()
     """The kind of node that the user can add, if the cluster is below its limit."""

@@ -5,7 +5,7 @@ as an actor's id would give each actor of a pool a line of its own.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ..records.units import round_amount
@@ -32,6 +32,12 @@ class Subject:
 
     form: HolderForm
     label: str
+    noun: str = field(default="", compare=False)
+    """For a workload, what its library calls one."""
+
+    @classmethod
+    def of(cls, holder: Holder) -> "Subject":
+        return cls(holder.form, holder.label, holder.name.removesuffix(holder.label).strip())
 
 
 # Why a request can never be placed
@@ -154,24 +160,27 @@ NodeObstacle = (
 """Why no single node can run something."""
 GroupObstacle = TooManyRanks | TooManyBundles | CannotPack | CannotSpread | CannotDivide
 """Why the cluster can't run all ranks or bundles at once, although it could run each of them."""
-RequestPart = Literal[
-    "task_or_actor",
-    "rank",
-    "gang",
-    "bundle",
-    "placement_group",
-    "operator",
-    "worker",
-    "trial",
-    "replica",
-]
+RequestPart = Literal["task_or_actor", "rank", "gang", "bundle", "placement_group"]
+Notation = Literal["keywords", "options", "bundle"]
+"""How users ask for a GPU: as `num_gpus=1`, as `"num_gpus": 1`, or as `"GPU": 1`."""
+
+
+@dataclass(frozen=True)
+class Requester:
+    """What asks for a library's resources, in the words of that library's users."""
+
+    alone: str
+    """The subject of a sentence about one request, such as `each worker`."""
+    together: str
+    """The subject and verb for the requests that are placed at once, such as `its workers need`."""
+    notation: Notation
 
 
 @dataclass(frozen=True)
 class Impossible:
     """A request that the cluster could not place even if it were idle."""
 
-    part: RequestPart
+    part: RequestPart | Requester
     """The part of the request that the obstacle applies to."""
     obstacle: NodeObstacle | GroupObstacle
 
@@ -363,13 +372,6 @@ class ShortPool:
     wanted: int
     limit: Amount | None
     """The cluster's total of a resource, if that is too little for them all."""
-
-
-@dataclass(frozen=True)
-class BlockedOperator:
-    name: str
-    is_behind_own_actors: bool
-    """If not, no node could run it."""
 
 
 @dataclass(frozen=True)

@@ -17,16 +17,16 @@ _NOUNS: dict[HolderForm, str] = {
     "job": "job",
     "placement_group": "placement group",
     "actor_group": "actor group",
-    "data": "dataset",
-    "train": "training run",
-    "tune": "tuning run",
-    "serve": "Serve application",
 }
 
 
 def name(subject: facts.Subject) -> str:
     """Returns a name such as `placement group train`. A task or actor has only its label."""
-    return _words(_NOUNS.get(subject.form, ""), subject.label)
+    return _words(_noun(subject), subject.label)
+
+
+def _noun(subject: facts.Subject) -> str:
+    return _NOUNS.get(subject.form, subject.noun)
 
 
 def _words(*words: str) -> str:
@@ -44,7 +44,7 @@ def _holders(group: facts.HolderGroup) -> str:
         return _words(str(count), idle, label, "actors")
     if count == 1:
         return f"the {name(group.subject)}"
-    return _words(f"{count} {_NOUNS[form]}s", label)
+    return _words(f"{count} {_noun(group.subject)}s", label)
 
 
 def _held_by(group: facts.HolderGroup) -> str:
@@ -217,29 +217,22 @@ _OPENINGS: dict[facts.RequestPart, str] = {
     "gang": "Can never start:",
     "bundle": "Can never be placed: a bundle",
     "placement_group": "Can never be placed:",
-    "operator": "Can never start: an operator",
-    "worker": "Can never start: each worker",
-    "trial": "Can never start: a trial",
-    "replica": "Can never start: each replica",
 }
-_LIBRARY_PARTS = ("operator", "worker", "trial", "replica")
 
 
 def impossible(verdict: facts.Impossible) -> str:
     """Says why a request can never be placed, with the numbers and the way out."""
+    if isinstance(verdict.part, facts.Requester):
+        return f"Can never start: {_of_library(verdict.part, verdict.obstacle)}"
     opening = _OPENINGS[verdict.part]
-    if verdict.part in _LIBRARY_PARTS:
-        if isinstance(verdict.obstacle, facts.GroupObstacle):
-            return f"Can never start: {_too_many(verdict.part, verdict.obstacle)}"
-        if isinstance(verdict.obstacle, facts.NodesTooSmall):
-            obstacle = replace(verdict.obstacle, can_span_nodes=False)
-            return f"{opening} {_node_obstacle(obstacle, verdict.part)}"
     if isinstance(verdict.obstacle, facts.GroupObstacle):
         return f"{opening} {_group_obstacle(verdict.obstacle)}"
     return f"{opening} {_node_obstacle(verdict.obstacle, verdict.part)}"
 
 
-def _mistaken_resource(part: facts.RequestPart, mistake: facts.MistakenResource) -> str:
+def _mistaken_resource(
+    part: facts.RequestPart | facts.Requester, mistake: facts.MistakenResource
+) -> str:
     """The advice is in the form that this part of the request is written in."""
     name, amount = mistake.need.resource, format_number(mistake.need.value)
     meant, gpu_type = mistake.meant, mistake.gpu_type
@@ -249,30 +242,38 @@ def _mistaken_resource(part: facts.RequestPart, mistake: facts.MistakenResource)
     if part == "rank" and meant == "GPU":
         sentences.append("A rank has a GPU if distributed is given gpus.")
         meant = None
-    if part in ("bundle", "worker", "trial"):
+    notation = "bundle" if part == "bundle" else "keywords"
+    if isinstance(part, facts.Requester):
+        notation = part.notation
+    if notation == "bundle":
         settings = {meant: amount, gpu_type and ACCELERATOR_PREFIX + gpu_type: "0.001"}
     else:
         settings = {
             meant and f"num_{meant.lower()}s": amount,
             gpu_type and "accelerator_type": f'"{gpu_type}"',
         }
-    form = "{}={}" if part in ("task_or_actor", "rank", "operator") else '"{}": {}'
+    form = "{}={}" if notation == "keywords" else '"{}": {}'
     code = ", ".join(form.format(key, value) for key, value in settings.items() if key)
     instead = f", and set `{code}`" if code else ""
     return " ".join([*sentences, f'Take "{name}" out of its resources{instead}.'])
 
 
-def _too_many(part: facts.RequestPart, obstacle: facts.GroupObstacle) -> str:
+def _of_library(who: facts.Requester, obstacle: facts.NodeObstacle | facts.GroupObstacle) -> str:
     """A library's user asks for workers, and doesn't know that they are a group's bundles."""
-    who = "its workers need" if part == "worker" else _OPENINGS[part].partition(": ")[2] + " needs"
-    way_out = "Ask for less, or restart with a larger profile."
     if isinstance(obstacle, facts.TooManyBundles):
         total = format_quantity(obstacle.need.resource, obstacle.in_cluster)
-        return f"{who} {_amount(obstacle.need)} at once, and the cluster has {total}. {way_out}"
-    return _group_obstacle(obstacle)
+        return (
+            f"{who.together} {_amount(obstacle.need)} at once, and the cluster has {total}. "
+            "Ask for less, or restart with a larger profile."
+        )
+    if isinstance(obstacle, facts.GroupObstacle):
+        return _group_obstacle(obstacle)
+    if isinstance(obstacle, facts.NodesTooSmall):
+        obstacle = replace(obstacle, can_span_nodes=False)
+    return f"{who.alone} {_node_obstacle(obstacle, who)}"
 
 
-def _node_obstacle(obstacle: facts.NodeObstacle, part: facts.RequestPart) -> str:
+def _node_obstacle(obstacle: facts.NodeObstacle, part: facts.RequestPart | facts.Requester) -> str:
     match obstacle:
         case facts.MissingNode(node_id):
             return f"needs the node {node_id}, which is not in the cluster. See ray.nodes()."
@@ -368,5 +369,5 @@ NESTED_IS_PARTIAL = "Ray lists only some of the nested tasks, so there may be mo
 
 
 def frozen_worker(holding: Holding) -> str:
-    holder = name(facts.Subject(holding.holder.form, holding.holder.label))
+    holder = holding.holder.name
     return f"The worker of {holder} is frozen (process {holding.pid}). Force it to stop."

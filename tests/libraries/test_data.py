@@ -115,7 +115,100 @@ numbers().map_batches(parse, num_cpus=0.5).materialize()
     assert (parse["name"], parse["state"], read["error"]) == ("parse", "failed", None)
     assert failed["error"] == parse["error"] == "ValueError: no price"
     assert "line 2, in parse" in parse["traceback"]
-    assert cell.shown["state"] == "failed"
+    assert (cell.shown["state"], failed["note"]) == ("failed", "")
+
+
+def test_a_failed_stage_gives_its_gpu_to_the_next_run_of_the_cell(kernel):
+    code = """
+class Stage:
+    def __call__(self, batch):
+        assert batch["id"][0] != {bad}
+        return batch
+numbers().map_batches(Stage, batch_size=10, num_gpus=2, concurrency=1).materialize().count()
+"""
+    assert "AssertionError" in kernel.begin(code.format(bad=30), "stage").error
+    cell = kernel.begin(code.format(bad=-1), "stage")
+    workload(cell, "finished")
+    assert cell.result == "80"
+    until_gpus_are_free(kernel)
+
+
+def test_an_actor_that_an_interrupted_run_left_busy_is_named_and_can_be_released(kernel, server):
+    code = """
+class Stuck:
+    def __call__(self, batch):
+        (HERE / "busy").touch()
+        gate({!r})
+        return batch
+numbers().map_batches(Stuck, batch_size=10, num_gpus=2, concurrency=1).materialize().count()
+"""
+    first = kernel.begin(code.format("never"), "left")
+    until(lambda: list(server.root.glob("*/busy")))
+    kernel.interrupt()
+    assert "KeyboardInterrupt" in first.error
+    second = kernel.begin(code.format("busy"), "left")
+    (holder,) = second.until_waiting("busy", "Release it to go on.")["holders"]
+    assert "Stuck" in holder["name"]
+    body = {"cluster_id": "local", "id": holder["id"]}
+    assert server.request("POST", "release", json=body).ok
+    assert second.result == "80"
+    until_gpus_are_free(kernel)
+
+
+def test_dropped_rows_are_named_and_the_tasks_have_logs(kernel):
+    cell = kernel.run("""
+def parse(batch):
+    print("parsing from", batch["id"][0])
+    if batch["id"][0] == 30:
+        raise ValueError("no price")
+    return batch
+rows = numbers()
+rows.context.max_errored_blocks = 1
+rows.map_batches(parse).write_parquet(str(HERE / "kept"))
+""")
+    finished = workload(cell, "finished")
+    assert (
+        finished["done"] == kernel.value("ray.data.read_parquet(str(HERE / 'kept')).count()") == 70
+    )
+    assert finished["note"] == (
+        "Dropped 10 rows of input to ReadRange → parse → Write, where 1 task failed, "
+        "as `max_errored_blocks` allows (ValueError: no price)."
+    )
+
+    def printed():
+        tasks = cell.detail("timeline")["tasks"]
+        return {cell.detail("log", task_id=task["id"])["out"] for task in tasks}
+
+    until(lambda: printed() >= {f"parsing from {first}" for first in range(0, 80, 10)})
+    assert shows_no_machinery(cell)
+
+
+def test_a_fast_stage_that_has_a_queue_is_not_the_slowest(kernel):
+    cell = kernel.begin("""
+def slow(batch):
+    time.sleep(0.5)
+    return batch
+
+class Late:
+    def __init__(self):
+        gate("late")
+
+    def __call__(self, batch):
+        return batch
+
+prepared = numbers().map_batches(slow, batch_size=10, concurrency=1)
+prepared.map_batches(Late, num_cpus=0, concurrency=1).materialize()
+""")
+
+    def has_queued_up(shown):
+        if any(part["name"] == "Late" and part["mark"] for part in shown["parts"]):
+            raise RuntimeError(shown)
+        return ("slow", "finished") in parts(shown, "name", "state")
+
+    workload(cell, "running", has_queued_up)
+    kernel.open_gate("late")
+    marks = parts(workload(cell, "finished"), "name", "mark")
+    assert [(name, mark) for name, mark in marks if mark] == [("slow", "slowest")]
 
 
 @pytest.mark.parametrize("how", ["cancel", "interrupt"])

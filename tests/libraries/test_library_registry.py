@@ -1,11 +1,13 @@
 import importlib
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from raylab_ext.libraries import registry
+from raylab_ext.libraries import follow as following
 from raylab_ext.libraries.base import Library
 from raylab_ext.ray_internals import patches as patching
+from raylab_ext.ray_internals.features import FEATURES, Feature
 
 
 @pytest.fixture
@@ -14,17 +16,21 @@ def follow(tmp_path, monkeypatch):
     (tmp_path / "own_library.py").write_text("def fit(): return 'plain'")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(patching, "_warned", set())
+    feature = Feature("show the work of Own Library")
+    FEATURES.remove(feature)
+
+    class Own(Library):
+        __module__, module = "own_view", "own_library"
 
     def follow(patches, *hooks):
-        class View(Library):
-            module, title = "own_library", "Own Library"
+        def install(host, patches):
+            for hook in hooks:
+                patches.wrap(sys.modules[Own.module], hook, lambda _: lambda: "watched")
 
-            def install(self, patches):
-                for hook in hooks:
-                    patches.wrap(sys.modules[self.module], hook, lambda _: lambda: "watched")
-
-        monkeypatch.setattr(registry, "LIBRARIES", [View])
-        registry.follow_libraries(patches, host=None)
+        view = SimpleNamespace(FEATURE=feature, install=install)
+        monkeypatch.setitem(sys.modules, "own_view.kernel", view)
+        monkeypatch.setattr(following, "LIBRARIES", {"own": Own()})
+        following.follow_libraries(patches, host=None)
 
     yield follow
     sys.modules.pop("own_library", None)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.waiting import until
-from tests.support.workloads import until_gpus_are_free
+from tests.support.workloads import functions_on_stack, until_gpus_are_free
 
 PRELUDE = """
 import raylab_ext as raylab
@@ -80,6 +80,9 @@ result = fit(loop, "steps", callbacks=[Note()], failure_config=train.FailureConf
     until(lambda: "rank 0 waits for it" in of_ranks(cell, "note")[1])
     until(lambda: of_ranks(cell, "mark") == [None, "silent"])
     until(lambda: of_ranks(cell, "gpus") == [["0"], ["1"]])
+    stuck = until_run(cell)["parts"][1]["task_id"]
+    assert {"loop", "gate"} <= functions_on_stack(cell, stuck)
+    assert all(task["node"] and task["pid"] for task in cell.detail("tasks")["tasks"])
     kernel.open_gate("stuck")
     assert not cell.error
 
@@ -115,7 +118,7 @@ def loop():
     gate(name + ".reported")
 
 name = {name!r}
-with patch("raylab_ext.libraries.train._INTERVAL", 3600):  # The controller is not read meanwhile.
+with patch("raylab_ext.libraries.train.kernel._INTERVAL", 3600):  # No controller is read.
     {call}
 """)
     until(lambda: {"of_0", "of_1"} <= cell.shown["metrics"].keys())

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from raylab_ext.libraries.tune_experiment import Experiment
+from raylab_ext.libraries.tune.experiment import Experiment
 
 
 class Trial:
@@ -22,7 +22,7 @@ def report(experiment, trials):
 
 
 def test_thousands_of_trials():
-    experiment = Experiment("Tune", "loss", "min")
+    experiment = Experiment("loss", "min")
     trials = [Trial(number, "TERMINATED") for number in range(3000)]
     for number, trial in enumerate(trials):
         for step in range(1, 301 if number % 10 == 0 else 2):
@@ -43,8 +43,19 @@ def test_thousands_of_trials():
     assert sum(bool(record.history) for record in experiment._records.values()) == 100
 
 
+def test_a_best_trial_that_failed_says_so():
+    experiment, trials = Experiment("loss", "min"), [Trial(0, "ERROR"), Trial(1, "TERMINATED")]
+    for loss, trial in enumerate(trials):
+        experiment.add_result(trial, {"loss": loss})
+    experiment.add_error(trials[0], ValueError("diverged"))
+    assert [(part.mark, part.note) for part in report(experiment, trials).parts] == [
+        ("best", "It has the best result, but it failed."),
+        (None, ""),
+    ]
+
+
 def test_any_parameter_can_be_sent():
     config = {"rate": np.float32(0.5), "limit": math.inf, "loss": len, "text": "x" * 999, 1: (2,)}
-    (part,) = report(Experiment("Tune", None, None), [Trial(0, "TERMINATED", config)]).parts
+    (part,) = report(Experiment(None, None), [Trial(0, "TERMINATED", config)]).parts
     expected = {"rate": 0.5, "limit": "inf", "loss": "len", "text": "x" * 99 + "…", "1": "(2,)"}
     assert (part.config, part.mark) == (expected, None)

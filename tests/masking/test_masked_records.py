@@ -16,7 +16,8 @@ from raylab_ext.history.saved_runs import RunDetails
 from raylab_ext.history.store import Query, Row, Store
 from raylab_ext.kernel import jobs
 from raylab_ext.kernel.connection.shipping import add_setup_hook, add_to_runtime_env
-from raylab_ext.libraries import errors, tune_experiment
+from raylab_ext.libraries import errors
+from raylab_ext.libraries.tune import experiment
 from raylab_ext.ray_internals.worker import setup_hook
 from raylab_ext.records.user_text import without_values
 from raylab_ext.records.wire import ErrorGroup, Part, Task, TaskLog, Workload
@@ -120,7 +121,7 @@ def test_a_trials_parameters_and_a_librarys_error():
         evaluated_params = ()
         config = {"note": f"with {S}", "hub": {"token": S}, "max_tokens": 9, "client": Client()}
 
-    assert tune_experiment._parameters(Trial) == {
+    assert experiment._parameters(Trial) == {
         "note": "with ***",
         "hub/token": "***",
         "max_tokens": 9,

@@ -20,6 +20,11 @@ def parts(workload, *fields):
     return [tuple(part[field] for field in fields) for part in workload["parts"]]
 
 
+def functions_on_stack(execution, task_id):
+    threads = execution.detail("stack", task_id=task_id)["threads"]
+    return {frame["function"] for thread in threads for frame in thread["frames"]}
+
+
 def shows_no_machinery(execution):
     cell = execution.shown
     return not (cell["functions"] or any(cell["counts"].values()) or any(cell["nested"].values()))

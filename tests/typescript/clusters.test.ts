@@ -9,13 +9,6 @@ import type { Cluster } from '../../ui/records/wire';
 import { cell, cluster, counts, profile } from './records';
 
 // JupyterLab's components need a browser.
-vi.mock('@jupyterlab/ui-components', () => ({
-  HTMLSelect: 'select',
-  LabIcon: class {
-    react = () => null;
-  }
-}));
-
 const LOCAL = cluster({ profile: '1xT4', simulated: true });
 const TEAM = cluster({ id: 'team', profile: 'team', existing: true, remote: true });
 const PRIVATE = cluster({ id: 'local-2', private: true, attached: ['a/<b>.ipynb'] });

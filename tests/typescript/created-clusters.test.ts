@@ -1,4 +1,4 @@
-import { expect, test, vi } from 'vitest';
+import { expect, test } from 'vitest';
 
 import { ExpiryNotices } from '../../src/expiry';
 import { sizesToOffer } from '../../ui/panel/WorkerNodes';
@@ -7,8 +7,6 @@ import { clusterStatus } from '../../ui/records/wording';
 import { cluster } from './records';
 
 // JupyterLab's components need a browser.
-vi.mock('@jupyterlab/ui-components', () => ({ LabIcon: Object }));
-
 const TIME_UP = { code: 'time_up', message: '', hint: '', log: '' };
 
 function hpc(some: Partial<Cluster>): Cluster {

@@ -35,7 +35,7 @@ test.each([
   [work('script', '<img src=x>'), 'The script <strong>&lt;img src=x&gt;</strong>'],
   [
     work('serve_application', 'chat', { actors: 2, gpus: 1 }),
-    'The Serve application <strong>chat</strong>: 2 replicas · 1 GPU'
+    'The application <strong>chat</strong>: 2 replicas · 1 GPU'
   ],
   [
     work('detached', 'cache', { actors: 1, gpus: 1 }),

@@ -1,6 +1,6 @@
 import { createElement } from 'react';
 import { renderToStaticMarkup } from 'react-dom/server';
-import { expect, test, vi } from 'vitest';
+import { expect, test } from 'vitest';
 
 import { initMagic } from '../../src/magic';
 import { groupNodes } from '../../ui/panel/node-groups';
@@ -8,8 +8,6 @@ import { WorkerNodes } from '../../ui/panel/WorkerNodes';
 import type { Cluster, NodeUsage } from '../../ui/records/wire';
 import { cluster } from './records';
 import { connect } from './socket';
-
-vi.mock('@jupyterlab/ui-components', () => ({})); // It needs a browser.
 
 function node(id: string, gpus: number, reserved = 0): NodeUsage {
   const amounts = { total: { CPU: 64, GPU: gpus }, reserved: { GPU: reserved } };

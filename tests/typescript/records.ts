@@ -68,6 +68,7 @@ export function workload(kind: Workload['kind'], some: Partial<Workload> = {}): 
     error: null,
     traceback: null,
     note: '',
+    is_stuck: false,
     status: '',
     route: null,
     ...some
@@ -166,6 +167,7 @@ export function actor(label: string, some: Partial<Holder> = {}): Holder {
     idle: true,
     pending: false,
     releasable: true,
+    deletable: false,
     resources: {},
     cell: null,
     ...some

@@ -1,6 +1,6 @@
 import { createElement, type ReactElement } from 'react';
 import { renderToStaticMarkup } from 'react-dom/server';
-import { expect, test, vi } from 'vitest';
+import { expect, test } from 'vitest';
 
 import type { CellActions } from '../../ui/common/actions';
 import { Queue } from '../../ui/panel/Queue';
@@ -9,11 +9,6 @@ import { Strip } from '../../ui/strip/Strip';
 import { actor, cell, cluster, counts, part, workload } from './records';
 
 // JupyterLab's components need a browser even to be imported.
-vi.mock('@jupyterlab/ui-components', () => {
-  const icon = { react: () => null };
-  return { caretDownIcon: icon, caretRightIcon: icon };
-});
-
 const actions = { detailSource: () => ({ dashboardUrl: '/ray/' }) } as unknown as CellActions;
 const clock = () => 10;
 const RUNNING = counts({ running: 1 });
@@ -78,7 +73,11 @@ test('a failure below the cell leads to the Errors tab', () => {
 });
 
 test("a library's holder is never released, and an application can be deleted", () => {
-  const holders = [actor('chat', { form: 'serve' }), actor('d', { form: 'data' }), actor('Model')];
+  const holders = [
+    actor('chat', { form: 'serve', deletable: true }),
+    actor('d', { form: 'data' }),
+    actor('Model')
+  ];
   expect(strip({ ...tasksOf('f'), waiting: [busy({ holders })] }).controls.slice(2)).toEqual([
     'Release Model',
     'Delete chat'

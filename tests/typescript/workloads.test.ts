@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 
 import { Notices } from '../../src/notices';
 import { nearestPoint, plot } from '../../ui/common/plot';
-import { columnsOf, notableFirst, sortTrials, type Column } from '../../ui/libraries/table';
+import { columnsOf, notableFirst, sortTrials, type Column } from '../../ui/libraries/tune/table';
 import { metric, rate } from '../../ui/records/format';
 import type { Cell } from '../../ui/records/wire';
 import { headline } from '../../ui/strip/summary';
@@ -41,6 +41,18 @@ test.each<[Partial<Cell>, string]>([
   [
     { workloads: [workload('tune', { state: 'failed', total: 3, parts: TRIALS })], ended_at: 2 },
     '3 trials: 2 finished, 1 failed · best lr=0.1 with loss 9 · 2.0 s'
+  ],
+  [
+    {
+      workloads: [
+        workload('tune', {
+          state: 'failed',
+          total: 2,
+          parts: [TRIALS[0], { ...TRIALS[2], state: 'failed' }]
+        })
+      ]
+    },
+    '2 trials: 1 finished, 1 failed · best lr=0.1 with loss 9, but that trial failed'
   ],
   [
     {

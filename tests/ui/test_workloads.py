@@ -51,12 +51,16 @@ class Embed:
     calls = 0
     def __call__(self, batch):
         self.calls += 1
+        print("embedding from", batch["id"][0])
+        if batch["id"][0] == 304:
+            raise ValueError("no text")
         if self.calls > 3:
             wait_for("data")
         else:
             time.sleep(1)
         return batch
 ds = ray.data.range(320, override_num_blocks=20)
+ds.context.max_errored_blocks = 1
 three = ray.data.ActorPoolStrategy(size=3)
 ds = ds.map_batches(Embed, batch_size=16, num_gpus=1, num_cpus=0, compute=three)"""
 DATA = "embedded = ds.materialize()"
@@ -221,8 +225,14 @@ def test_data_counts_rows_for_each_operator(lab):
     expect(embed).to_contain_text("2 of 3 actors run, since the cluster has 2 GPUs")
     lab.screenshot("workloads-data", strip)
     open_gate(lab, "data")
-    expect(strip).to_contain_text("finished · 320 rows")
+    expect(strip).to_contain_text("finished · 304 rows")
+    expect(strip).to_contain_text("Dropped 16 rows of input to Embed")
     expect(embed).to_have_count(0)
+    strip.get_by_role("button", name="Details").click()
+    failed = strip.get_by_role("option", name="(failed)").get_attribute("value")
+    strip.get_by_label("Task", exact=True).select_option(failed)
+    expect(strip.get_by_label("Standard output")).to_contain_text("embedding from 304")
+    lab.screenshot("workloads-data-logs", strip)
 
 
 def test_train_points_out_the_silent_rank_and_its_error(lab):
@@ -234,8 +244,9 @@ def test_train_points_out_the_silent_rank_and_its_error(lab):
     expect(strip.get_by_role("slider")).to_have_count(2)
     silent = strip.locator(".raylab-Silent")
     expect(silent).to_contain_text(re.compile("Rank 1 has .*; rank 0 waits for it"))
-    expect(silent.get_by_role("button", name="Stack")).to_be_visible()
     lab.screenshot("workloads-train", strip)
+    silent.get_by_role("button", name="Stack").click()
+    expect(strip.get_by_role("tabpanel")).to_contain_text('wait_for("train")')
 
     silent.get_by_role("button", name="Log").press("Enter")
     expect(strip.get_by_role("tab", name="Logs")).to_be_focused()
@@ -280,6 +291,9 @@ def test_serve_outlives_the_kernel_until_it_is_deleted(lab):
     expect(strip).to_contain_text("running · /chat · 1 of 1 replica", timeout=START_TIMEOUT)
     expect(strip.get_by_role("listitem")).to_contain_text(re.compile(r"Model.*GPU \d"))
     lab.screenshot("workloads-serve", strip)
+    strip.get_by_role("button", name="Stack").click()
+    expect(strip.get_by_role("tabpanel")).to_contain_text("MainThread")
+    lab.screenshot("workloads-serve-stack", strip)
 
     blocked = lab.strip_of("blocked =")
     blocked.get_by_role("button", name="Delete chat").click()
@@ -294,7 +308,7 @@ def test_serve_outlives_the_kernel_until_it_is_deleted(lab):
 
     lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     expect(blocked).to_contain_text("This work ended with it.")
-    applications = lab.panel.get_by_role("list", name="Serve applications")
+    applications = lab.panel.get_by_role("list", name="Applications")
     expect(applications).to_contain_text(re.compile(r"running · /chat.*1 of 1 replica · GPU \d"))
     lab.screenshot("workloads-applications")
     applications.get_by_role("button", name="Delete chat").click()

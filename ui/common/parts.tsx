@@ -202,7 +202,7 @@ export function DeleteButton(props: {
   return (
     <SmallButton
       aria-label={`Delete ${application}`}
-      title="Delete this Serve application, and no other"
+      title="Delete this application, and no other"
       onClick={() => actions.deleteApplication(clusterId, application)}
     >
       {showsName ? `Delete ${application}` : 'Delete'}

@@ -1,7 +1,7 @@
 import * as React from 'react';
 
 import type { Run, TabName } from '../common/run';
-import { failureCount, hasTaskList, isSavedJob } from '../records/facts';
+import { failureCount, hasLibraryLogs, hasTaskList, isSavedJob } from '../records/facts';
 import { number } from '../records/format';
 import { Errors } from './Errors';
 import { Logs } from './Logs';
@@ -18,7 +18,7 @@ function tabNames({ cell, log, stack }: Run): TabName[] {
   const isShown: Record<TabName, unknown> = {
     Tasks: hasTasks,
     Timeline: hasTasks,
-    Logs: hasTasks || isJob || log,
+    Logs: hasTasks || isJob || log || hasLibraryLogs(cell),
     Errors: hasTasks || (cell.state === 'failed' && !isJob),
     Stack: stack
   };

@@ -4,7 +4,7 @@ import * as React from 'react';
 import { useLoad } from '../common/hooks';
 import { Loading } from '../common/Loading';
 import { taskLog, type LogTarget, type Run } from '../common/run';
-import { actorIdOf, isSavedJob } from '../records/facts';
+import { actorIdOf, hasTaskList, isSavedJob } from '../records/facts';
 import { Terminal } from './Terminal';
 
 const STREAMS = [
@@ -58,7 +58,11 @@ export function Logs({ run }: { run: Run }): React.JSX.Element {
                 )}
               </span>
               {page.total > page.tasks.length && (
-                <span className="raylab-Quiet">For an earlier task, choose Log under Tasks.</span>
+                <span className="raylab-Quiet">
+                  {hasTaskList(run.cell)
+                    ? 'For an earlier task, choose Log under Tasks.'
+                    : `These are the latest ${page.tasks.length} tasks.`}
+                </span>
               )}
             </div>
             <Log

@@ -2,24 +2,45 @@ import * as React from 'react';
 
 import { LinkButton, Message, Phrases, ProgressBar, useLimit } from '../common/parts';
 import type { Run } from '../common/run';
+import { joinWithDots } from '../records/format';
 import type { Part, Workload } from '../records/wire';
-import { partInWords, partName } from './wording';
+import { gpuList } from '../records/wording';
+import { amountInWords, partName } from './wording';
 
 const MAX_ROWS = 12;
 const MAX_RANKS = 4;
 const MAX_RANKS_WHEN_OPEN = 16;
 const MAX_SILENT_RANKS = 3;
 
-/** A row for each operator or deployment. Without a run, there are no links to logs. */
-export function PartRows(props: { workload: Workload; run?: Run }): React.JSX.Element | null {
-  const { kind, parts } = props.workload;
-  const [shown, more] = useLimit(parts, MAX_ROWS);
+/** What needs attention in a workload, which shows even while its strip is closed. */
+export function Problems({ workload, run }: { workload: Workload; run?: Run }): React.JSX.Element {
+  return (
+    <>
+      <FirstFailure parts={workload.parts} workload={workload} run={run} />
+      {run && <SilentRanks ranks={workload.parts} run={run} />}
+      {workload.note && (
+        <p className="raylab-Callout raylab-mod-warn" role="status">
+          <Message text={workload.note} />
+        </p>
+      )}
+    </>
+  );
+}
+
+/** A row with a bar for each part. Without a run, there are no links to logs. */
+export function PartRows(props: {
+  label: string;
+  parts: readonly Part[];
+  describe: (part: Part) => string;
+  run?: Run;
+}): React.JSX.Element | null {
+  const [shown, more] = useLimit(props.parts, MAX_ROWS);
   if (!shown.length) {
     return null;
   }
   return (
     <>
-      <ul className="raylab-Parts" aria-label={kind === 'data' ? 'Operators' : 'Deployments'}>
+      <ul className="raylab-Parts" aria-label={props.label}>
         {shown.map((part, index) => (
           <li key={index}>
             <span className="raylab-Clipped" title={part.name}>
@@ -28,10 +49,10 @@ export function PartRows(props: { workload: Workload; run?: Run }): React.JSX.El
             <ProgressBar of={part} label={part.name} />
             <span className="raylab-Parts-facts">
               <span className={part.state === 'failed' ? 'raylab-Failed' : 'raylab-Quiet'}>
-                <Phrases text={partInWords(part, kind)} />
+                <Phrases text={props.describe(part)} />
               </span>{' '}
               {!part.note && <Slowest part={part} />}{' '}
-              {props.run && kind === 'serve' && <PartLinks part={part} run={props.run} />}
+              {props.run && <PartLinks part={part} run={props.run} />}
             </span>
             {part.note && (
               <span className="raylab-Parts-note">
@@ -50,13 +71,14 @@ function Slowest({ part }: { part: Part }): React.ReactNode {
   return part.mark === 'slowest' && <span className="raylab-Badge">slowest</span>;
 }
 
-/** A row for each rank of a training run or, if `kind` is null, of a `distributed` call. */
+/** A row for each rank of a training run or of a `distributed` call. */
 export function Ranks(props: {
   ranks: readonly Part[];
-  kind: 'train' | null;
+  /** Says how far a rank has come. */
+  describe?: (rank: Part) => string;
   run: Run;
 }): React.JSX.Element | null {
-  const { ranks, kind, run } = props;
+  const { ranks, describe = amountInWords, run } = props;
   const [shown, more] = useLimit(ranks, run.isOpen ? MAX_RANKS_WHEN_OPEN : MAX_RANKS);
   if (!shown.length) {
     return null;
@@ -68,7 +90,9 @@ export function Ranks(props: {
           <li key={index}>
             <span className="raylab-NoWrap">{partName(rank)}</span>{' '}
             <span className={rank.state === 'failed' ? 'raylab-Failed' : 'raylab-Quiet'}>
-              <Phrases text={partInWords(rank, kind)} />{' '}
+              <Phrases
+                text={joinWithDots([rank.state, describe(rank), rank.node, gpuList(rank.gpus)])}
+              />{' '}
               {rank.mark === 'silent' ? <span className="raylab-Badge">silent</span> : rank.note}
             </span>{' '}
             <span className="raylab-Parts-facts">

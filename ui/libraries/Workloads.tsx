@@ -1,24 +1,19 @@
 import * as React from 'react';
 
-import { Metrics } from '../common/Curve';
-import {
-  Bar,
-  DeleteButton,
-  Message,
-  Phrases,
-  ProgressBar,
-  Toggle,
-  useLimit
-} from '../common/parts';
+import { Bar, DeleteButton, Phrases, ProgressBar, Toggle, useLimit } from '../common/parts';
 import type { Run } from '../common/run';
-import { hasFailure, isAdvancing, isUnfinished, mainWorkload } from '../records/facts';
+import {
+  hasFailure,
+  isAdvancing,
+  isApplication,
+  isUnfinished,
+  mainWorkload
+} from '../records/facts';
 import { joinWithDots, timeLeft } from '../records/format';
 import type { Workload } from '../records/wire';
 import { workloadTitle } from '../records/wording';
-import { FirstFailure, PartRows, Ranks, SilentRanks } from './Parts';
-import { trialCounts } from './table';
-import { Trials } from './Trials';
-import { workloadInWords } from './wording';
+import { VIEWS, workloadInWords } from './registry';
+import type { BodyProps } from './view';
 
 const MAX_LISTED = 5;
 
@@ -30,7 +25,8 @@ const MAX_LISTED = 5;
 export function Workloads({ run, isBrief }: { run: Run; isBrief: boolean }): React.JSX.Element {
   const main = mainWorkload(run.cell);
   const others = run.cell.workloads.filter(workload => workload !== main);
-  const isNotable = (workload: Workload) => isUnfinished(workload) || hasFailure(workload);
+  const isNotable = (workload: Workload) =>
+    isUnfinished(workload) || hasFailure(workload) || workload.note !== '';
   const [shown, more] = useLimit(
     [...others.filter(isNotable), ...others.filter(w => run.isOpen && !isNotable(w))],
     MAX_LISTED
@@ -58,7 +54,7 @@ function Listed(props: { workload: Workload; isBrief: boolean; run: Run }): Reac
   const [choice, setChoice] = React.useState<boolean>();
   const isExpanded = choice ?? (isAdvancing(workload) && !props.isBrief);
   const title = workloadTitle(workload);
-  const name = workload.kind === 'serve' ? '' : workload.name;
+  const name = isApplication(workload) ? '' : workload.name;
   return (
     <div className="raylab-Workload" role="group" aria-label={`${title} ${name}`.trim()}>
       <div className="raylab-Strip-head">
@@ -83,6 +79,11 @@ function Listed(props: { workload: Workload; isBrief: boolean; run: Run }): Reac
   );
 }
 
+function Body(props: BodyProps): React.JSX.Element {
+  const view = VIEWS[props.workload.kind];
+  return <view.Body {...props} />;
+}
+
 function hasEndedBadly(workload: Workload): boolean {
   return !isUnfinished(workload) && hasFailure(workload);
 }
@@ -93,57 +94,25 @@ export function WorkloadBar({ workload }: { workload: Workload }): React.JSX.Ele
   if (!isAdvancing(workload)) {
     return null;
   }
-  const counts = workload.kind === 'tune' && trialCounts(workload);
+  const view = VIEWS[workload.kind];
+  const counts = view.countsOf?.(workload);
   if (counts) {
     return <Bar counts={counts} label={label} />;
   }
-  return workload.total || workload.kind === 'data' ? (
-    <ProgressBar of={workload} label={label} />
-  ) : null;
+  return workload.total || view.alwaysHasBar ? <ProgressBar of={workload} label={label} /> : null;
 }
 
-/** Offers Delete for an application that Serve still lists, unless it is being deleted. */
+/** Offers Delete for an application that its library still lists, unless it is being deleted. */
 export function WorkloadButton(props: { workload: Workload; run: Run }): React.ReactNode {
-  const { kind, name, state, status } = props.workload;
+  const { name, state, status } = props.workload;
   const { cell, actions, isReachable } = props.run;
   return (
-    kind === 'serve' &&
+    isApplication(props.workload) &&
     isReachable &&
     status !== '' &&
     state !== 'cancelled' &&
     state !== 'finished' && (
       <DeleteButton clusterId={cell.cluster_id} application={name} actions={actions} />
     )
-  );
-}
-
-function Body(props: { workload: Workload; isExpanded: boolean; run: Run }): React.JSX.Element {
-  const { workload, isExpanded, run } = props;
-  const { kind, parts, note } = workload;
-  // The table has each trial's error. A tuning run's note says which trials it leaves out.
-  const hasTable = kind === 'tune' && isExpanded;
-  const hasOwnError = parts.every(({ error }) => error !== workload.error);
-  return (
-    <>
-      {!hasTable && <FirstFailure parts={parts} workload={workload} run={run} />}
-      {hasTable && hasOwnError && <FirstFailure parts={[]} workload={workload} />}
-      <SilentRanks ranks={parts} run={run} />
-      {note && kind !== 'tune' && (isExpanded || isUnfinished(workload)) && (
-        <p className="raylab-Callout raylab-mod-warn" role="status">
-          <Message text={note} />
-        </p>
-      )}
-      {isExpanded && (kind === 'data' || kind === 'serve') && (
-        <PartRows workload={workload} run={run} />
-      )}
-      {isExpanded && kind === 'train' && (
-        <>
-          <Metrics of={workload} />
-          <Ranks ranks={parts} kind={kind} run={run} />
-        </>
-      )}
-      {hasTable && <Trials trials={parts} run={run} />}
-      {hasTable && note && <p className="raylab-Quiet">{note}</p>}
-    </>
   );
 }

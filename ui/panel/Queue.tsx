@@ -135,7 +135,7 @@ function CellEntry({ cell, actions }: { cell: Cell; actions: CellActions }): Rea
   const silent = [...cell.ranks, ...cell.workloads.flatMap(({ parts }) => parts)].find(
     ({ mark }) => mark === 'silent'
   );
-  const blocked = cell.workloads.find(w => w.kind === 'data' && isUnfinished(w) && w.note);
+  const blocked = cell.workloads.find(w => isUnfinished(w) && w.is_stuck);
   const warning = stuck?.message ?? silent?.note ?? blocked?.note;
   const name =
     (cell.execution_count === null ? '' : `[${cell.execution_count}] `) + cellTitle(cell);

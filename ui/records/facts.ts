@@ -1,5 +1,6 @@
 // Facts that are computed from the server's records. Their wording is in `wording.ts`.
 
+import { LIBRARIES } from './libraries';
 import type {
   Cell,
   CellRef,
@@ -87,9 +88,13 @@ export function isUnfinished({ state }: { state: TaskState }): boolean {
   return state === 'waiting' || state === 'running';
 }
 
-/** Whether a workload is on its way to an end. A Serve application that runs has arrived. */
+export function isApplication({ kind }: Workload): boolean {
+  return LIBRARIES[kind].hasApplications === true;
+}
+
+/** Whether a workload is on its way to an end. An application that runs has arrived. */
 export function isAdvancing(workload: Workload): boolean {
-  return workload.kind === 'serve' ? workload.state === 'waiting' : isUnfinished(workload);
+  return isApplication(workload) ? workload.state === 'waiting' : isUnfinished(workload);
 }
 
 export function hasFailure({ state, parts }: Workload): boolean {
@@ -107,12 +112,17 @@ export function hasTasks(cell: Cell): boolean {
 
 /** Counts what the task list has: a run's own and nested tasks, and its training runs' ranks. */
 export function listedCounts(cell: Cell): Counts {
-  const ranks = cell.workloads.flatMap(({ kind, parts }) => (kind === 'train' ? parts : []));
+  const ranks = cell.workloads.flatMap(({ parts }) => parts).filter(({ rank }) => rank !== null);
   return addCounts(cell.counts, cell.nested, countStates(ranks));
 }
 
 export function hasTaskList(cell: Cell): boolean {
   return total(listedCounts(cell)) > 0;
+}
+
+/** Whether a run has a library's tasks that are not listed, but whose logs are offered. */
+export function hasLibraryLogs(cell: Cell): boolean {
+  return cell.workloads.some(({ kind }) => LIBRARIES[kind].hasTaskLogs);
 }
 
 /** Counts failed tasks, actors and parts. A workload that failed as a whole counts once. */
@@ -169,7 +179,7 @@ export function hasLiveWork(cell: Cell): boolean {
 
 /** Whether one of Ray's libraries manages a holder, and would replace it if it were released. */
 export function isManaged({ form }: Holder): boolean {
-  return form === 'data' || form === 'train' || form === 'tune' || form === 'serve';
+  return Object.hasOwn(LIBRARIES, form);
 }
 
 /** Returns the actor's id, if a task's id is that of an actor's creation. */

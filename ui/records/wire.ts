@@ -359,7 +359,12 @@ export interface Workload {
    */
   note: string;
   /**
-   * An application's status in Serve's words, such as `DEPLOYING`.
+   * Whether it can't advance until the user acts. `note` then says why.
+   */
+  is_stuck: boolean;
+  /**
+   * An application's status in Serve's words, such as `DEPLOYING`. Under the cell of an
+   * earlier version, it is `REPLACED`.
    */
   status: string;
   /**
@@ -619,6 +624,10 @@ export interface Holder {
    * An actor or placement group that `POST release` can end.
    */
   releasable: boolean;
+  /**
+   * A replica of the application `label`, which ends when that application is deleted.
+   */
+  deletable: boolean;
   resources: {
     [k: string]: number;
   };

@@ -12,6 +12,7 @@ import {
   type HolderGroup
 } from './facts';
 import { joinWithDots, number, plural, size } from './format';
+import { LIBRARIES } from './libraries';
 import type {
   Cell,
   CellRef,
@@ -41,13 +42,6 @@ const EXISTING_CLUSTER_STATES = {
   running: 'Connected',
   stopping: 'Disconnecting',
   failed: 'Not reached'
-};
-
-const LIBRARIES = {
-  data: { title: 'Data', noun: 'dataset' },
-  train: { title: 'Train', noun: 'training run' },
-  tune: { title: 'Tune', noun: 'tuning run' },
-  serve: { title: 'Serve', noun: 'Serve application' }
 };
 
 export function clusterStateName(state: Cluster['state'] | 'stopped', isExisting: boolean): string {
@@ -123,7 +117,8 @@ export function cellName(cell: CellRef): string {
 
 /** Only an application is named, because the other libraries usually make their names up. */
 export function workloadTitle({ kind, name }: Workload): string {
-  return kind === 'serve' ? `Serve ${name}` : LIBRARIES[kind].title;
+  const { title, hasApplications } = LIBRARIES[kind];
+  return hasApplications ? `${title} ${name}` : title;
 }
 
 export function workloadNoun(kind: Workload['kind']): string {
@@ -246,7 +241,7 @@ export function otherWorkInWords(work: OtherWork): WorkInWords {
       return { prefix: 'The script', name, details: joinWithDots([tasks, actors, groups, gpus]) };
     case 'serve_application': {
       const replicas = pluralIfAny(work.actors, 'replica');
-      return { prefix: 'The Serve application', name, details: joinWithDots([replicas, gpus]) };
+      return { prefix: 'The application', name, details: joinWithDots([replicas, gpus]) };
     }
     case 'detached': {
       const noun = work.placement_groups > 0 && work.actors === 0 ? 'placement group' : 'actor';

@@ -45,7 +45,7 @@ function Reason({ waiting, run }: { waiting: Waiting; run: Run }): React.JSX.Ele
   const needsName = !isOnlyWork && waiting.name !== cellTitle(cell);
   const holderGroups = groupHolders(waiting.holders);
   const applications = new Set(
-    waiting.holders.filter(({ form }) => form === 'serve').map(({ label }) => label)
+    waiting.holders.filter(({ deletable }) => deletable).map(({ label }) => label)
   );
   return (
     <p

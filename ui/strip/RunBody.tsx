@@ -43,7 +43,7 @@ export function RunBody(props: { run: Run; isBrief?: boolean }): React.JSX.Eleme
       <FirstFailure parts={cell.ranks} run={run} />
       <SilentRanks ranks={cell.ranks} run={run} />
       {isExpanded && <Reported cell={cell} />}
-      {isExpanded && <Ranks ranks={cell.ranks} kind={null} run={run} />}
+      {isExpanded && <Ranks ranks={cell.ranks} run={run} />}
       <Workloads run={run} isBrief={isBrief} />
       {isWorking(cell) && !isBrief && cell.gpu_use && (
         <p className="raylab-Quiet">

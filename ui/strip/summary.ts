@@ -1,12 +1,8 @@
 // The lines that sum up a run, for its strip, the panel and notifications.
 
-import {
-  amountInWords,
-  metricsInWords,
-  workloadInWords,
-  workloadStatesInWords
-} from '../libraries/wording';
-import { isWorking, mainWorkload, total, unfinished } from '../records/facts';
+import { workloadInWords } from '../libraries/registry';
+import { amountInWords, metricsInWords, workloadStatesInWords } from '../libraries/wording';
+import { isApplication, isWorking, mainWorkload, total, unfinished } from '../records/facts';
 import {
   duration,
   exactDuration,
@@ -53,7 +49,7 @@ export function headline(cell: Cell, now: number | null): string {
   const main = mainWorkload(cell);
   if (!isWorking(cell)) {
     // The recorded end is that of the run's own tasks and workloads. An application has none.
-    const hasEnd = ended_at && !total(cell.nested) && !cell.workloads.some(w => w.kind === 'serve');
+    const hasEnd = ended_at && !total(cell.nested) && !cell.workloads.some(isApplication);
     const words = runInWords(cell);
     return joinWithDots([
       words,

@@ -1,6 +1,6 @@
 """Gather a run's errors from its kernel, its libraries and Ray, with their frames."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import click
@@ -12,7 +12,7 @@ from ...failures.groups import ErrorGroups
 from ...failures.tracebacks import parse_traceback
 from ...link.messages import GetCaptures, ListErrors
 from ...records.errors import RayLabError
-from ...records.wire import ErrorGroup, Workload
+from ...records.wire import ErrorGroup
 from ...records.work import (
     PartReport,
     RunReport,
@@ -30,18 +30,18 @@ _MAX_CAUSES = 50
 
 
 class Errors:
-    def __init__(self, provider: Provider) -> None:
+    def __init__(
+        self, provider: Provider, workload_of: Callable[[Scope, RunReport], WorkloadReport | None]
+    ) -> None:
+        self._workload_of = workload_of
         self._provider = provider
         self._dashboard = provider.dashboard
         self._deaths = Deaths(provider.dashboard)
 
-    async def of_run(
-        self, scope: Scope, applications: Sequence[Workload], *, asks_ray: bool = True
-    ) -> list[ErrorGroup]:
-        """`applications` are Serve's, which know more of a failure than the call that deployed."""
+    async def of_run(self, scope: Scope, *, asks_ray: bool = True) -> list[ErrorGroup]:
         groups = await self._own(scope, None)
         for run in scope.shown:
-            groups += self._of_workload(run, applications)
+            groups += self._of_workload(scope, run)
         if asks_ray:
             with suppress(RayLabError):  # The kernel's errors are known without the dashboard.
                 listed = await self._listed(scope, await scope.tasks.failures(scope.listed_rows))
@@ -58,7 +58,7 @@ class Errors:
         """One task's own error, or nothing if it has none or nobody has kept it."""
         groups = await self._own(scope, task_id)
         if not groups and actor_created_by(task_id):
-            of_parts = (g for run in scope.shown for g in self._of_workload(run, ()))
+            of_parts = (g for run in scope.shown for g in self._of_workload(scope, run))
             groups = [group for group in of_parts if task_id in group.tasks]
         if not groups:
             row = await self._dashboard.task(task_id)
@@ -89,12 +89,9 @@ class Errors:
         await add_arguments(scope, [t for r in records for m in r.messages for t in m.tasks])
         return records
 
-    def _of_workload(self, run: RunReport, applications: Sequence[Workload]) -> list[ErrorGroup]:
-        if not (workload := run.workload):
+    def _of_workload(self, scope: Scope, run: RunReport) -> list[ErrorGroup]:
+        if not (workload := self._workload_of(scope, run)):
             return []
-        for application in applications if run.library == "serve" else ():
-            if application.name == run.label and application.error:
-                workload = WorkloadReport.model_validate(application.model_dump())
         failed = [part for part in workload.parts if part.error]
         whole = PartReport(**workload.model_dump(include={"name", "state", "error", "traceback"}))
         groups: dict[str, ErrorGroup] = {}

@@ -8,7 +8,7 @@ from ...failures.tracebacks import parse_dump, parse_samples, place_in_cells
 from ...link.messages import GetCellSources
 from ...records.errors import RayLabError
 from ...records.wire import Frame, Sample, ThreadStack
-from ...tasks.service.job_tasks import is_constructor
+from ...records.work import actor_created_by
 from ...tasks.service.scope import Scope
 
 PROFILE_SECONDS = 5
@@ -42,8 +42,15 @@ async def link_to_cells(scope: Scope, frames: Sequence[Frame]) -> None:
 
 
 async def _worker_of(dashboard: Dashboard, task_id: str) -> dict[str, str | int]:
-    """An actor's constructor stands for the actor. An ended task's worker may run another now."""
+    """An ended task's worker may run another now, so only a running one is looked at.
+
+    A constructor stands for its actor. Libraries turn off Ray's record of their actors' tasks, so
+    the actor's own record is used, which has its process once the constructor has returned.
+    """
+    actor_id = actor_created_by(task_id)
+    if actor_id and (row := await dashboard.actor(actor_id)) and row["state"] == "ALIVE":
+        return {"pid": row["pid"], "node_id": row["node_id"], "subprocesses": 0}
     row = await dashboard.task(task_id)
-    if not (row and row["worker_pid"] and (row["state"] == "RUNNING" or is_constructor(row))):
-        raise RayLabError("not_found", "That task is not running.")
+    if not (row and row["state"] == "RUNNING" and row["worker_pid"] and row["node_id"]):
+        raise RayLabError("not_found", f"That {'actor' if actor_id else 'task'} is not running.")
     return {"pid": row["worker_pid"], "node_id": row["node_id"], "subprocesses": 0}

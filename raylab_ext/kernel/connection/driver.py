@@ -20,8 +20,8 @@ from ...channel.receiver import Channel
 from ...debugging.kernel.pauses import Pauses
 from ...fresh_code.driver_files import DriverFiles
 from ...fresh_code.guard import FreshCodeGuard
+from ...libraries.follow import follow_libraries
 from ...libraries.host import WorkloadHost
-from ...libraries.registry import follow_libraries
 from ...link.messages import Attached, JoinReply, NoteGpus, ReportWork, SaveRuns
 from ...output.infeasible import InfeasibleWarner
 from ...output.prints import Prints

@@ -99,7 +99,7 @@ class ReportReader:
             with self._tracker.open() as ledger:
                 self._apply(ledger, reports)
                 self._gangs.refresh(ledger, self._progress)
-                if reports or any(map(_may_report, ledger.runs.values())):
+                if reports or any(run.is_unfinished for run in ledger.runs.values()):
                     self.wake(_PATIENCE if reports else _LINGER)
 
     def _apply(self, ledger: Ledger, reports: dict[str, TaskReport]) -> None:
@@ -133,11 +133,6 @@ class ReportReader:
                 ledger.note_change(run)
 
 
-def _may_report(run: Run) -> bool:
-    """An application is never finished, and must not keep an idle kernel reading."""
-    return bool(run.pending) or (run.is_unfinished and run.execution.library != "serve")
-
-
 def _place(
     ledger: Ledger, actors: dict[str, Run], task_id: str, report: TaskReport
 ) -> _Place | None:
@@ -149,11 +144,11 @@ def _place(
     if not run:
         return None
     root = ledger.runs[run.execution.root.serial]
-    if report.train_rank:
-        train_run, rank = report.train_rank
-        # If a task or a trial started the run, more runs may follow, so the total is unknown.
-        function = "" if run.execution.library == "train" else None
-        return _Place(root, train_run.encode(), function, rank)
+    if report.library_rank:
+        gang, rank = report.library_rank
+        # If a task or another library started these ranks, the total is unknown.
+        function = "" if run.workload and run.workload.is_gang else None
+        return _Place(root, gang.encode(), function, rank)
     call_id = bytes.fromhex(broker_tasks.call(task_id))
     if run.execution.parent:
         return _Place(root, call_id)

@@ -25,8 +25,8 @@ class TaskReport(Record):
     points: dict[str, list[Point]] = {}
     """A sample of each number's values. A step counts that number's finite values."""
     pace: Pace | None = None
-    train_rank: tuple[str, int] | None = None
-    """For a worker of Ray Train, the id of its run and its rank."""
+    library_rank: tuple[str, int] | None = None
+    """For a rank that a library started, the id of its run and its rank."""
 
 
 @dataclass

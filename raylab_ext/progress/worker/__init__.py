@@ -1,8 +1,9 @@
 """How workers tell a kernel how far they have come.
 
 Workers may not have RayLab, so this package is pickled by value. It may use only Ray, the standard
-library, `progress/series.py` and its own modules, and must import names from those of RayLab, never
-the modules themselves. Each unpickling gives a function new globals, so they can hold no state.
+library, its own modules and the two that are registered here, and must import names from those of
+RayLab, never the modules themselves. Each unpickling gives a function new globals, so they can hold
+no state.
 """
 
 import sys
@@ -10,6 +11,7 @@ import sys
 from ray import cloudpickle
 
 from ...ray_internals import patches
+from ...ray_internals.libraries import ranks
 from ...ray_internals.worker import reporting, store
 from .. import series
 
@@ -18,3 +20,4 @@ cloudpickle.register_pickle_by_value(series)
 cloudpickle.register_pickle_by_value(store)
 cloudpickle.register_pickle_by_value(reporting)
 cloudpickle.register_pickle_by_value(patches)
+cloudpickle.register_pickle_by_value(ranks)

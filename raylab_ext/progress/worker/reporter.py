@@ -4,14 +4,13 @@ import atexit
 import math
 import multiprocessing
 import os
-import sys
 import threading
 import time
 import uuid
-from contextlib import suppress
 from typing import Any, SupportsFloat
 
 from ...ray_internals.features import REPORTS
+from ...ray_internals.libraries.ranks import current_rank
 from ...ray_internals.patches import optional, warn_once
 from ...ray_internals.worker.reporting import CurrentWork, in_worker, process_state
 from ..series import MAX_NAMES, Series, as_number
@@ -60,14 +59,6 @@ def process_reporter() -> "Reporter":
     return state.get(_ATTRIBUTE) or state.setdefault(_ATTRIBUTE, Reporter())  # type: ignore[no-any-return]
 
 
-def _train_rank() -> tuple[str, int] | None:
-    """If this process is a worker of Ray Train, return the id of its run and its rank."""
-    with suppress(Exception):
-        context = sys.modules["ray.train.v2._internal.execution.context"].get_train_context()
-        return context.train_run_context.run_id, context.get_world_rank()
-    return None
-
-
 class TaskRecord:
     """What one attempt at one task has reported."""
 
@@ -76,7 +67,7 @@ class TaskRecord:
         self.pace: Any = None
         """For a rank, its latest sample. See `pace.py`."""
         self._attempt = uuid.uuid4().hex[:8]
-        self._train_rank = _train_rank()
+        self._library_rank = current_rank()
         self._progress: dict[str, float] = {}
         self._series: dict[str, Series] = {}
         self._reported_at = 0.0
@@ -100,7 +91,7 @@ class TaskRecord:
             "metrics": {name: series.latest for name, series in self._series.items()},
             "points": {name: series.points for name, series in self._series.items()},
             "pace": self.pace,
-            "train_rank": self._train_rank,
+            "library_rank": self._library_rank,
         }
 
 

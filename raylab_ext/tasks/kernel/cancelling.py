@@ -42,8 +42,7 @@ def cancel_cell(tracker: Tracker, message: CancelTasks) -> CancelResult:
     if force:
         with tracker.open() as ledger:
             for run in runs:
-                # The actors that Serve creates here serve other applications too.
-                if run.workload and run.execution.library != "serve":
+                if run.workload and not run.workload.is_application:
                     for id_ in [*run.actors, *run.placement_groups]:
                         release(ledger, run, id_)
     actors = {spec.actor_id for spec in specs if spec.actor_id and spec.kind == "plain"}

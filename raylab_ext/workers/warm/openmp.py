@@ -1,7 +1,7 @@
 """Set the default number of threads of an OpenMP runtime that is loaded already.
 
-`omp_set_num_threads` would not do, since it holds only for the thread that calls it. Tune trials,
-Train loops and concurrent actors run in other threads, which start from the runtime's default.
+`omp_set_num_threads` would not do, since it holds only for the thread that calls it. Trials,
+training loops and concurrent actors run in other threads, which start from the runtime's default.
 """
 
 import ctypes

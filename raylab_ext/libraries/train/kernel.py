@@ -1,72 +1,73 @@
-"""Ray Train: a workload for each `fit()`, with a part for each rank."""
+"""Follow `fit()` by adding callbacks to the controller's own, and not to the user's `RunConfig`."""
 
 import threading
 import time
 import uuid
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ray
 
-from .. import masking
-from ..failures.causes import Failure
-from ..progress.curves import curve
-from ..progress.series import Point
-from ..progress.stuck_ranks import Pace, Peers
-from ..progress.worker.mailbox import close_channel, collect, open_channel
-from ..ray_internals import core_calls, driver
-from ..ray_internals.client import in_driver
-from ..ray_internals.patches import Patches, optional
-from ..records.wire import Record, TaskState
-from ..records.work import PartReport, WorkloadReport
-from .base import Host, Library
-from .errors import ErrorText, describe
+from ... import masking
+from ...failures.causes import Failure
+from ...progress.curves import curve
+from ...progress.series import Point
+from ...progress.stuck_ranks import Pace, Peers
+from ...progress.worker.mailbox import close_channel, collect, open_channel
+from ...ray_internals import core_calls, driver
+from ...ray_internals.client import in_driver
+from ...ray_internals.libraries import train
+from ...ray_internals.libraries.places import wrap
+from ...ray_internals.libraries.train import FEATURE
+from ...ray_internals.patches import Patches, optional
+from ...records.wire import Record, TaskState
+from ...records.work import PartReport, WorkloadReport
+from ..base import Host
+from ..errors import ErrorText, describe
+from . import TRAIN
+from .callbacks import CONTROLLER, ControllerReporter, WorkerReporter
 
 _INTERVAL = 0.4
 _ABORT_TIMEOUT = 10
 """After this many seconds, a controller that has not aborted its run is killed."""
 
 
-class Train(Library):
-    """Adds callbacks to the controller's own. Those of the user's `RunConfig` are left alone."""
+def install(host: Host, patches: Patches) -> None:
+    detached = threading.Event()
+    patches.on_undo(detached.set)
+    reporters = (
+        train.as_callback(ControllerReporter, train.CONTROLLER_CALLBACKS),
+        train.as_callback(WorkerReporter, train.WORKER_CALLBACKS),
+    )
+    wrap(patches, train.RUN, partial(_wrap_run, partial(_Fit, host, detached, reporters)))
 
-    module = "ray.train.v2.api.data_parallel_trainer"
-    title = "Ray Train"
 
-    def install(self, patches: Patches) -> None:
-        from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+def _wrap_run(begin: Callable[[str], "_Fit"], original: Any) -> Any:
+    def run(trainer: Any, **options: Any) -> Any:
+        fit = None
+        with optional(FEATURE):
+            masking.learn([("config", trainer.train_loop_config)])
+            callbacks = list(options["callbacks"])
+            fit = begin(trainer.run_config.name)
+            options["callbacks"] = [*fit.callbacks, *callbacks]
+        if not fit:
+            return original(trainer, **options)
+        try:
+            with fit.workload.owning():
+                result = original(trainer, **options)
+        except BaseException as error:
+            fit.end(error)
+            if fit.is_cancelled and isinstance(error, ray.exceptions.RayActorError):
+                raise ray.exceptions.TaskCancelledError(
+                    error_message="The training run was cancelled."
+                ) from None
+            raise
+        fit.end(getattr(result, "error", None))
+        return result
 
-        from ..progress.worker import train  # noqa: F401 - this checks the hooks
-
-        self._detached = threading.Event()
-        patches.on_undo(self._detached.set)
-        # `fit()` may be what starts Ray, and it calls this method after that.
-        patches.wrap(DataParallelTrainer, "_initialize_and_run_controller", self._wrap_run)
-
-    def _wrap_run(self, original: Any) -> Any:
-        def run(trainer: Any, **options: Any) -> Any:
-            fit = None
-            with optional(self.feature()):
-                masking.learn([("config", trainer.train_loop_config)])
-                callbacks = list(options["callbacks"])
-                fit = _Fit(self.host, trainer.run_config.name, self._detached)
-                options["callbacks"] = [*fit.callbacks, *callbacks]
-            if not fit:
-                return original(trainer, **options)
-            try:
-                with fit.workload.owning():
-                    result = original(trainer, **options)
-            except BaseException as error:
-                fit.end(error)
-                if fit.is_cancelled and isinstance(error, ray.exceptions.RayActorError):
-                    raise ray.exceptions.TaskCancelledError(
-                        error_message="The training run was cancelled."
-                    ) from None
-                raise
-            fit.end(getattr(result, "error", None))
-            return result
-
-        return run
+    return run
 
 
 class _RankFacts(Record):
@@ -78,7 +79,7 @@ class _RankFacts(Record):
 
 
 class _RunFacts(Record):
-    """The controller's record, as `progress/worker/train.py` sends it."""
+    """The controller's record, as `callbacks.py` sends it."""
 
     actor_id: str | None = None
     attempt: int = 0
@@ -93,16 +94,16 @@ class _RunFacts(Record):
 class _Fit:
     """Follows one run, from a thread of its own."""
 
-    def __init__(self, host: Host, name: str, detached: threading.Event) -> None:
-        from ..progress.worker.train import ControllerReporter, WorkerReporter
-
+    def __init__(
+        self, host: Host, detached: threading.Event, reporters: Sequence[type], name: str
+    ) -> None:
         self.is_cancelled = False
         self._name, self._detached = name, detached
         self._job_id, self._channel = driver.job_id(), f"train-{uuid.uuid4().hex}"
         self._facts, self._peers = _RunFacts(), Peers(time.time())
         self._lock, self._ended = threading.Lock(), threading.Event()
         in_driver(open_channel, self._job_id, self._channel)
-        self.callbacks = [ControllerReporter(self._channel), WorkerReporter(self._channel)]
+        self.callbacks = [reporter(self._channel) for reporter in reporters]
         self._shown = self._report("waiting")
         self.workload = host.begin(self._shown, self._cancel)
         threading.Thread(target=self._follow, name="raylab-train", daemon=True).start()
@@ -113,7 +114,7 @@ class _Fit:
             self.is_cancelled and isinstance(error, ray.exceptions.RayActorError)
         )
         self._ended.set()
-        with self._lock, optional(Train.feature()):
+        with self._lock, optional(FEATURE):
             self._read()
             state: TaskState = "cancelled" if is_stopped else "failed" if error else "finished"
             self.workload.update(self._report(state, error))
@@ -139,7 +140,7 @@ class _Fit:
 
     def _follow(self) -> None:
         while not self._ended.wait(_INTERVAL):
-            with self._lock, optional(Train.feature()):
+            with self._lock, optional(FEATURE):
                 if self._ended.is_set():
                     return
                 self._read()
@@ -156,8 +157,6 @@ class _Fit:
         return None
 
     def _read(self) -> None:
-        from ..progress.worker.train import CONTROLLER
-
         records = dict(self._call_cluster(collect, self._job_id, self._channel) or ())
         if CONTROLLER in records:
             previous, self._facts = self._facts, _RunFacts(**records[CONTROLLER])
@@ -176,11 +175,9 @@ class _Fit:
         if error and state == "failed":
             failed = (ErrorText(part.error, part.traceback) for part in parts if part.error)
             text = next(failed, None) or describe(getattr(error, "controller_failure", error))
-        return WorkloadReport(
-            kind="train",
-            name=self._name,
-            state=state,
-            unit="steps",
+        return TRAIN.report(
+            self._name,
+            state,
             done=facts.steps,
             metrics=facts.metrics,
             curves=[curve(name, points) for name, points in facts.points.items() if points],

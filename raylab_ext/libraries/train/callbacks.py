@@ -1,32 +1,38 @@
 """Callbacks that send the facts of a Ray Train run from its controller and its workers.
 
-Importing this imports Ray Train, and fails if that lacks one of the hooks.
+This module is pickled by value, under the rules that `progress/worker` states.
 """
 
 import math
+import sys
 import time
 from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.train.v2._internal.execution.callback import (
-    ControllerCallback,
-    WorkerCallback,
-    WorkerGroupCallback,
-)
-from ray.train.v2._internal.execution.context import get_train_context
 
-from ..series import MAX_NAMES, Series, as_number
-from .mailbox import Outbox
-from .pace import LOST_PEER, Barrier, PaceSampler, is_running, name_output
-from .reporter import process_reporter
+from ...progress.series import MAX_NAMES, Series, as_number
+from ...progress.worker.mailbox import Outbox
+from ...progress.worker.pace import LOST_PEER, Barrier, PaceSampler, is_running, name_output
+from ...progress.worker.reporter import process_reporter
+from ...ray_internals.libraries.ranks import train_context
+from ...ray_internals.libraries.train import (
+    BARRIER_FRAMES,
+    actor_id_of,
+    barrier_count,
+    error_of_loop,
+    is_from_loop,
+)
+
+for _module in (__name__, actor_id_of.__module__):
+    ray.cloudpickle.register_pickle_by_value(sys.modules[_module])
 
 CONTROLLER = "controller"
 """The name of the controller's record. A worker's is its actor's id."""
 _CAUSE_TIMEOUT = 3
 
 
-class ControllerReporter(ControllerCallback, WorkerGroupCallback):  # type: ignore[misc]
+class ControllerReporter:
     """A fault in a hook would fail the user's run, so each hook suppresses its own."""
 
     def __init__(self, channel: str) -> None:
@@ -57,7 +63,7 @@ class ControllerReporter(ControllerCallback, WorkerGroupCallback):  # type: igno
             self._workers, self._is_training = worker_group.get_workers(), True
             self._ranks = [
                 {
-                    "actor_id": worker.actor._actor_id.hex(),
+                    "actor_id": actor_id_of(worker),
                     "done": self._steps,
                     "metrics": {},
                     "is_running": True,
@@ -127,13 +133,13 @@ class ControllerReporter(ControllerCallback, WorkerGroupCallback):  # type: igno
         self._outbox.send({CONTROLLER: record})
 
 
-class WorkerReporter(WorkerCallback):  # type: ignore[misc]
+class WorkerReporter:
     def __init__(self, channel: str) -> None:
         self._channel = channel
 
     def after_init_train_context(self) -> None:
         with suppress(Exception):
-            context, outbox = get_train_context(), Outbox(self._channel)
+            context, outbox = train_context(), Outbox(self._channel)
             actor_id = ray.get_runtime_context().get_actor_id()
             name_output(f"Train rank={context.get_world_rank()}")
             PaceSampler(lambda pace: outbox.send({actor_id: pace}), lambda: [_barrier(context)])
@@ -144,15 +150,12 @@ class WorkerReporter(WorkerCallback):  # type: ignore[misc]
 
 
 def _barrier(context: Any) -> Barrier:
-    """`ray.train.report` and `ray.train.collective` share one barrier, and one count."""
-    is_there = is_running("_sync_checkpoint_dir_name_across_ranks", "context.py") or any(
-        is_running(name, "collective_impl.py") for name in ("barrier", "broadcast_from_rank_zero")
-    )
-    return "all:train", context.collective_seq, is_there
+    is_there = any(is_running(function, file) for function, file in BARRIER_FRAMES)
+    return "all:train", barrier_count(context), is_there
 
 
 def _raylab_error() -> Any:
-    return get_train_context().execution_context.training_thread_runner.get_error()
+    return error_of_loop()
 
 
 def _describe(error: Exception) -> tuple[str, str]:
@@ -162,7 +165,7 @@ def _describe(error: Exception) -> tuple[str, str]:
         return "OUT_OF_MEMORY", str(cause)
     if isinstance(cause, ray.exceptions.RayActorError):
         return "WORKER_DIED", str(cause)
-    if hasattr(error, "_traceback_str"):
+    if is_from_loop(error):
         return "TASK_EXECUTION_EXCEPTION", str(error)
     return "TASK_EXECUTION_EXCEPTION", f"Ray Train says:\n{type(error).__name__}: {error}"
 
@@ -175,9 +178,3 @@ def _causes(errors: dict[int, tuple[str, str]]) -> dict[int, tuple[str, str]]:
         if kind != "TASK_EXECUTION_EXCEPTION"
         or not LOST_PEER.search(text.rpartition('\n  File "')[2])
     }
-
-
-for _own in (ControllerReporter, WorkerReporter):
-    for _hook in vars(_own):
-        if not _hook.startswith("_") and not any(hasattr(base, _hook) for base in _own.__bases__):
-            raise ImportError(f"Ray Train has no hook {_hook}")

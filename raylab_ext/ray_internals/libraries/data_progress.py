@@ -1,17 +1,18 @@
-"""Keep Ray Data's own progress reports out of the output. Importing this imports Ray Data."""
+"""Keep Ray Data's own progress reports out of the output."""
 
 import logging
 import os
 from collections.abc import Callable
 from typing import Any
 
-from ray.data import DataContext
-from ray.data._internal.execution import streaming_executor
-from ray.data._internal.progress.base_progress import NoopExecutionProgressManager
+from ..features import Feature
+from ..patches import Patches, optional
+from .places import find, wrap
 
-from .patches import Patches, optional
-
-FEATURE = "replace Ray Data's progress lines"
+_EXECUTOR = "ray.data._internal.execution.streaming_executor"
+_GET_MANAGER, _LOGGER = f"{_EXECUTOR}: get_progress_manager", f"{_EXECUTOR}: logger"
+_SILENT_MANAGER = "ray.data._internal.progress.base_progress: NoopExecutionProgressManager"
+FEATURE = Feature("replace Ray Data's progress lines", _GET_MANAGER, _LOGGER, _SILENT_MANAGER)
 _DEFAULTS = {
     "enable_progress_bars": True,
     "enable_operator_progress_bars": True,
@@ -30,6 +31,8 @@ _LINES = ("Starting execution of Dataset ", "Execution plan of Dataset ", "âœ”ï¸
 
 def silence(patches: Patches, has_panel: Callable[[], bool]) -> None:
     """While there is a panel, and the user has left the progress settings alone."""
+    from ray.data import DataContext
+
     has_chosen = False
 
     def is_silent(context: Any) -> bool:
@@ -45,7 +48,7 @@ def silence(patches: Patches, has_panel: Callable[[], bool]) -> None:
             with optional(FEATURE):
                 context, dataset_id, topology, verbose = args
                 if is_silent(context):
-                    return NoopExecutionProgressManager(dataset_id, topology, False, verbose)
+                    return find(_SILENT_MANAGER)(dataset_id, topology, False, verbose)
             return original(*args, **kwargs)
 
         return get_progress_manager
@@ -65,7 +68,7 @@ def silence(patches: Patches, has_panel: Callable[[], bool]) -> None:
         has_chosen = has_chosen or "enable_progress_bars" in vars(context)
         vars(context)["enable_progress_bars"] = value
 
-    patches.wrap(streaming_executor, "get_progress_manager", wrap_manager)
+    wrap(patches, _GET_MANAGER, wrap_manager)
     patches.set(DataContext, "enable_progress_bars", property(get_enabled, set_enabled))
-    streaming_executor.logger.addFilter(hide_from_console)
-    patches.on_undo(lambda: streaming_executor.logger.removeFilter(hide_from_console))
+    find(_LOGGER).addFilter(hide_from_console)
+    patches.on_undo(lambda: find(_LOGGER).removeFilter(hide_from_console))

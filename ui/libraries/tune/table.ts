@@ -1,7 +1,7 @@
 // The columns and the order of a tuning run's table.
 
-import { countStates } from '../records/facts';
-import type { Counts, Part, Workload } from '../records/wire';
+import { countStates } from '../../records/facts';
+import type { Counts, Part, Workload } from '../../records/wire';
 
 export interface Column {
   readonly kind: 'name' | 'state' | 'config' | 'metric';

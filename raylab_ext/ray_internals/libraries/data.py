@@ -1,17 +1,44 @@
-"""Read the operators of a Ray Data execution. Importing this imports Ray Data."""
+"""Ray Data's private names: the executor, its operators, and their metrics."""
 
+import math
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import ray
-from ray.data._internal.execution.operators.input_data_buffer import InputDataBuffer
-from ray.data._internal.execution.operators.limit_operator import LimitOperator
-from ray.data._internal.execution.operators.map_operator import MapOperator
 from ray.exceptions import RayError, TaskCancelledError, UserCodeException
 
-from ..records.work import Demand
-from .submissions import spec_of
+from ...records.work import Demand
+from ..features import Feature
+from ..submissions import spec_of
+from .places import find
+
+_EXECUTION = "ray.data._internal.execution"
+_EXECUTOR = f"{_EXECUTION}.streaming_executor: StreamingExecutor"
+_METRICS = f"{_EXECUTION}.interfaces.op_runtime_metrics: OpRuntimeMetrics"
+EXECUTE = f"{_EXECUTOR}.execute"
+STEP = f"{_EXECUTOR}._scheduling_loop_step"
+SHUT_DOWN = f"{_EXECUTOR}.shutdown"
+ADD_OUTPUT = f"{_EXECUTION}.streaming_executor_state: OpState.add_output"
+END_TASK = f"{_METRICS}.on_task_finished"
+PLAN_READ = "ray.data._internal.planner.plan_read_op: _derive_metadata"
+_SOURCE = f"{_EXECUTION}.operators.input_data_buffer: InputDataBuffer"
+_LIMIT = f"{_EXECUTION}.operators.limit_operator: LimitOperator"
+_MAP = f"{_EXECUTION}.operators.map_operator: MapOperator"
+FEATURE = Feature(
+    "show the work of Ray Data",
+    *(EXECUTE, STEP, SHUT_DOWN, ADD_OUTPUT, END_TASK, PLAN_READ, _SOURCE, _LIMIT, _MAP),
+    f"{_EXECUTOR}._topology StreamingExecutor._has_op_completed StreamingExecutor._dataset_id",
+    f"{_EXECUTOR}._shutdown_lock StreamingExecutor._output_node",
+    f"{_MAP}._logical_operators MapOperator._ray_remote_args",
+    f"{_SOURCE}._input_data",
+    f"{_LIMIT}._limit",
+    f"{_METRICS}._running_tasks",
+    f"{_EXECUTION}.operators.actor_pool_map_operator: _ActorPool._running_actors",
+    f"{_EXECUTION}.operators.actor_pool_map_operator: _ActorPool._pending_actors",
+    "ray.actor: ActorHandle._actor_id",
+)
 
 # These are names of Ray Data's logical operators, several of which may be fused into one operator.
 _SINKS = {"Write", "Count"}
@@ -46,7 +73,7 @@ def options_of(dag: Any) -> Iterator[tuple[str, Any]]:
 
 def is_source(op: Any) -> bool:
     """Whether it only hands on blocks that exist already, or the tasks of a read."""
-    return isinstance(op, InputDataBuffer)
+    return isinstance(op, find(_SOURCE))
 
 
 def name_of(executor: Any, last_op: Any) -> str:
@@ -69,9 +96,9 @@ def readable(name: str) -> str:
 
 
 def read_topology(executor: Any, rows_by_read: Mapping[Any, int | None]) -> list["Operator"]:
-    """The operators that do work, each after those that feed it."""
+    """The operators that do work, each after those that feed it. None are known at first."""
     operators: dict[Any, Operator] = {}
-    for op, state in executor._topology.items():
+    for op, state in executor._topology.items() if executor._has_op_completed else ():
         if not is_source(op):
             upstream = operators.get(op.input_dependencies[0])
             operators[op] = Operator(state, upstream, executor._has_op_completed, rows_by_read)
@@ -104,14 +131,14 @@ class Operator:
         self._metrics, self._completed = self._op.metrics, completed
         self._pool = next(iter(self._op.get_autoscaling_actor_pools()), None)
         self._steps = {type(step).__name__ for step in self._op._logical_operators}
-        self._is_map = isinstance(self._op, MapOperator)
+        self._is_map = isinstance(self._op, find(_MAP))
         self.is_sink = bool(self._steps & _SINKS)
         self.name = readable(self._op.name)
         self._reads = _Reads() if self._steps & _READS else None
         self._source_rows: int | None = None
         self._is_listing = "ListFiles" in self._steps
         if upstream:
-            upstream._reads_downstream = self._reads
+            upstream.reads_downstream = self._reads
         elif self._reads:
             for bundle in self._op.input_dependencies[0]._input_data:
                 for ref in bundle.block_refs:
@@ -119,11 +146,30 @@ class Operator:
         elif not self._is_listing:
             rows = [bundle.num_rows() for bundle in self._op.input_dependencies[0]._input_data]
             self._source_rows = None if None in rows else sum(rows)
-        self._reads_downstream: _Reads | None = None
+        self.reads_downstream: _Reads | None = None
+        self.failed_tasks = 0
+        self.failed_rows: int | None = 0
+        """The rows that its failed tasks took in. None as soon as those of one are not known."""
+        self.has_failed_midway = False
+        """Whether a task put out some rows before it failed."""
+
+    def note_failure(self, metrics: Any, task_index: int) -> bool:
+        """Call this before Ray Data forgets the task. Returns whether it was this operator's."""
+        if metrics is not self._metrics:
+            return False
+        task = metrics._running_tasks[task_index]
+        rows = (
+            self._reads.rows_of(task.inputs.block_refs) if self._reads else task.inputs.num_rows()
+        )
+        self.failed_tasks += 1
+        known = self.failed_rows
+        self.failed_rows = None if rows is None or known is None else known + rows
+        self.has_failed_midway |= bool(task.num_outputs)
+        return True
 
     def note_output(self, state: Any, bundle: Any) -> None:
         """A listing of Parquet files has the number of rows in each piece that is to be read."""
-        if state is self._state and (reads := self._reads_downstream):
+        if state is self._state and (reads := self.reads_downstream):
             for ref in bundle.block_refs:
                 if reads.total is not None:
                     reads.add(ref, _listed_rows(ref))
@@ -131,8 +177,11 @@ class Operator:
     @property
     def done(self) -> int | None:
         """The rows that it has put out. For a write or a count, those that it has taken in."""
+        if self.is_sink and self._is_map:
+            rows = self._rows_processed
+            return None if rows is None or self.failed_rows is None else rows - self.failed_rows
         if self.is_sink:
-            return self._rows_processed if self._is_map else self._metrics.num_row_inputs_received
+            return int(self._metrics.num_row_inputs_received)
         return None if self._is_listing else int(self._metrics.row_outputs_taken)
 
     @property
@@ -142,7 +191,7 @@ class Operator:
         Ray Data's own total is an estimate from the sizes of the first blocks, so it is not used.
         """
         done, total = self.done, self._expected_rows()
-        if done is not None and total is not None and done <= total:
+        if done is not None and total is not None and done <= total and not self.failed_tasks:
             return total
         return done if self.has_finished else None
 
@@ -157,6 +206,15 @@ class Operator:
     @property
     def is_busy(self) -> bool:
         return bool(self._metrics.num_tasks_running or self._is_at_work)
+
+    @property
+    def seconds_worked(self) -> float:
+        """A task that has no output yet may be waiting for a worker, but an actor's call runs."""
+        if not self._is_map:
+            return math.inf  # Shuffles and the like don't measure it.
+        calls = list(self._metrics._running_tasks.values()) if self._pool else []
+        ongoing = max((time.perf_counter() - call.start_time for call in calls), default=0)
+        return float(self._metrics.block_generation_time + ongoing)
 
     @property
     def has_queued_input(self) -> bool:
@@ -176,8 +234,11 @@ class Operator:
 
     @property
     def failures(self) -> int:
-        deaths = getattr(self._op, "_consecutive_actor_init_deaths", 0)
-        return int(self._metrics.num_tasks_failed + deaths)
+        return self.failed_tasks + getattr(self._op, "_consecutive_actor_init_deaths", 0)
+
+    @property
+    def running_actors(self) -> list[Any]:
+        return list(self._pool._running_actors) if self._pool else []
 
     @property
     def actor_ids(self) -> list[str]:
@@ -227,7 +288,7 @@ class Operator:
             rows = self._upstream.total if self._upstream else self._source_rows
         if rows is None or self.is_sink:
             return rows
-        if isinstance(self._op, LimitOperator):
+        if isinstance(self._op, find(_LIMIT)):
             return int(min(rows, self._op._limit))
         if not self._is_map:
             return rows if self._steps <= _KEEP_ROWS else None
@@ -252,12 +313,13 @@ class _Reads:
         self.total += rows
         self._sums.append(self.total)
 
+    def rows_of(self, refs: Sequence[Any]) -> int | None:
+        return None if self.total is None else sum(self._by_ref[ref.binary()] for ref in refs)
+
     def rows_ended(self, ended: int, running: Sequence[Any]) -> int | None:
         """Inputs start in order, so the ended and the running ones together are the first ones."""
-        if self.total is None:
-            return None
-        started = self._sums[ended + len(running)]
-        return started - sum(self._by_ref[ref.binary()] for ref in running)
+        rows = self.rows_of(running)
+        return None if rows is None else self._sums[ended + len(running)] - rows
 
 
 def _listed_rows(ref: Any) -> int | None:

@@ -12,13 +12,16 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
-from .. import masking
-from ..progress.curves import MAX_POINTS, CurveBuffer, as_number
-from ..ray_internals.patches import optional
-from ..records.wire import Curve, TaskState
-from ..records.work import PartReport, WorkloadReport
-from .base import Host, TrackedWorkload
-from .errors import ErrorText, describe, describe_text
+from ... import masking
+from ...progress.curves import MAX_POINTS, CurveBuffer, as_number
+from ...ray_internals.libraries import tune
+from ...ray_internals.libraries.tune import FEATURE
+from ...ray_internals.patches import optional
+from ...records.wire import Curve, TaskState
+from ...records.work import PartReport, WorkloadReport
+from ..base import Host, TrackedWorkload
+from ..errors import ErrorText, describe, describe_text
+from . import TUNE
 
 MAX_TRIALS = 100
 """At most this many trials are listed."""
@@ -57,14 +60,13 @@ class _Record:
 
 
 class Experiment:
-    def __init__(self, feature: str, metric: str | None, mode: str | None) -> None:
-        self._feature = feature
+    def __init__(self, metric: str | None, mode: str | None) -> None:
         self.workload: TrackedWorkload | None = None
         self.interrupted = threading.Event()
         """Tune's own flag for an interrupt. It then saves the experiment, and `fit()` returns."""
         self.is_cancelled = False
         self.error: BaseException | None = None
-        self.report = WorkloadReport(kind="tune", name="", state="running", unit="trials")
+        self.report = TUNE.report("", "running")
         self._metric, self._mode = metric, mode
         self._trials: Sequence[Any] = []
         self._records: dict[Any, _Record] = {}
@@ -73,11 +75,9 @@ class Experiment:
 
     def observe(self, host: Host, controller: Any) -> None:
         if not self.workload:
-            scheduler = controller.scheduler_alg
-            self._metric = self._metric or scheduler.metric
-            self._mode = self._mode or getattr(scheduler, "_mode", None)
-            name = controller._storage.experiment_dir_name
-            self.report = self.report.model_copy(update={"name": name, "state": "waiting"})
+            metric, mode = tune.objective_of(controller)
+            self._metric, self._mode = self._metric or metric, self._mode or mode
+            self.report = TUNE.report(tune.name_of(controller), "waiting")
             self.workload = host.begin(self.report, self._cancel)
         self._trials = controller.get_trials()
         if time.monotonic() >= self._next_report_at:
@@ -91,12 +91,10 @@ class Experiment:
 
     def adopt(self, results: Any) -> None:
         """Take the trials from the result of an experiment that ran in another process."""
-        analysis = results._experiment_analysis
+        analysis = tune.analysis_of(results)
         self._metric, self._mode = analysis.default_metric, analysis.default_mode
         self._trials = analysis.trials
-        self.report = self.report.model_copy(
-            update={"name": results.experiment_path.rpartition("/")[2]}
-        )
+        self.report = TUNE.report(results.experiment_path.rpartition("/")[2], "running")
 
     def add_result(self, trial: Any, result: Mapping[str, Any]) -> None:
         self._add_result(self._record(trial), result)
@@ -108,7 +106,7 @@ class Experiment:
         # If the trials can't be read, the workload must still end.
         report = self.report.model_copy(update={"parts": []})
         text = ErrorText()
-        with optional(self._feature):
+        with optional(FEATURE):
             report = self._build_report(has_ended=True)
             failed = (ErrorText(p.error, p.traceback) for p in report.parts if p.state == "failed")
             text = describe(self.error) if self.error else next(failed, text)
@@ -127,8 +125,7 @@ class Experiment:
             # A restored trial has a result already. Reading `last_result` could block.
             if result := trial.run_metadata.last_result:
                 self._add_result(record, result)
-        if actor := trial.temporary_state.ray_actor:
-            record.actor_id = actor._actor_id.hex()
+        record.actor_id = tune.actor_id_of(trial) or record.actor_id
         return record
 
     def _add_result(self, record: _Record, result: Mapping[str, Any]) -> None:
@@ -151,7 +148,10 @@ class Experiment:
             if trial not in listed and state not in ("waiting", "running"):
                 self._records[trial].history = None
         if leaders:
-            parts[leaders[0]].mark = "best"
+            best = parts[leaders[0]]
+            best.mark = "best"
+            if best.state == "failed":  # `get_best_result` returns it all the same.
+                best.note = "It has the best result, but it failed."
         _thin_curves(list(parts.values()))
         total: int | None = max(self._planned, len(states))
         if has_ended and not (self.error or self.interrupted.is_set()):
@@ -159,11 +159,9 @@ class Experiment:
         elif not 0 < self._planned < sys.maxsize:
             total = None
         counted = ", ".join(f"{count:,} {state}" for state, count in counts.items())
-        return WorkloadReport(
-            kind="tune",
-            name=self.report.name,
-            state="running" if counts["waiting"] < len(states) else "waiting",
-            unit="trials",
+        return TUNE.report(
+            self.report.name,
+            "running" if counts["waiting"] < len(states) else "waiting",
             done=counts["finished"] + counts["failed"],
             total=total,
             metrics=parts[leaders[0]].metrics if leaders else {},

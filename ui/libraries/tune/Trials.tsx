@@ -1,13 +1,13 @@
 import * as React from 'react';
 
-import { CurveView } from '../common/Curve';
-import { PAGE_SIZE, Paging, lastPageOf } from '../common/Paging';
-import { StateName } from '../common/parts';
-import type { Run } from '../common/run';
-import { countStates, type TaskState } from '../records/facts';
-import { metric } from '../records/format';
-import type { Part } from '../records/wire';
-import { Failure, PartLinks } from './Parts';
+import { CurveView } from '../../common/Curve';
+import { PAGE_SIZE, Paging, lastPageOf } from '../../common/Paging';
+import { StateName } from '../../common/parts';
+import type { Run } from '../../common/run';
+import { countStates, type TaskState } from '../../records/facts';
+import { metric } from '../../records/format';
+import type { Part } from '../../records/wire';
+import { Failure, PartLinks } from '../Parts';
 import {
   columnsOf,
   notableFirst,

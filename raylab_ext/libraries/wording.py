@@ -13,15 +13,6 @@ def short_pool(pool: facts.ShortPool, unit: str = "actors") -> str:
     return f"{text}, since the cluster has {format_amount(pool.limit.resource, pool.limit.value)}"
 
 
-def blocked(operator: facts.BlockedOperator) -> str:
-    if operator.is_behind_own_actors:
-        return (
-            f"{operator.name} can't start while the actors of other operators hold what it needs. "
-            "Lower their concurrency, or ask for a fraction of a GPU in each."
-        )
-    return f"The pipeline can't advance, because {operator.name} can never start."
-
-
 def silent_rank(silence: facts.SilentRank) -> str:
     text = (
         f"Rank {silence.rank} has made no progress for {format_duration(max(1, silence.seconds))}"

@@ -1,90 +1,80 @@
-"""Ray Data: a workload for each execution of a dataset, with a part for each operator."""
+"""Follow datasets by wrapping the executor's methods, which leaves its callbacks to the user."""
 
 import logging
 import sys
 import threading
 import time
 import weakref
-from collections import defaultdict
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
-from .. import masking
-from ..progress.rates import Rate
-from ..ray_internals.patches import Patches, optional
-from ..records.wire import TaskState
-from ..records.work import PartReport, WorkloadReport
-from .base import Host, Library
-from .errors import ErrorText, describe
-
-if TYPE_CHECKING:
-    from ..ray_internals.data_operators import Operator
+from ... import masking
+from ...progress.rates import Rate
+from ...ray_internals.libraries import data, data_progress
+from ...ray_internals.libraries.data import FEATURE, DatasetCancelledError, Operator
+from ...ray_internals.libraries.places import wrap
+from ...ray_internals.patches import Patches, optional
+from ...records.units import plural
+from ...records.wire import TaskState
+from ...records.work import PartReport, WorkloadReport
+from ..base import Host
+from ..errors import ErrorText, describe
+from . import DATA
+from .bottleneck import Bottleneck
 
 _INTERVAL = 0.25
-_MIN_DELAY = 1.0
-"""An operator is called the slowest only after it has held the others up for this many seconds."""
 
 _starting: ContextVar["_Execution | None"] = ContextVar("raylab_dataset", default=None)
 
 
-class Data(Library):
-    """Wraps the executor's methods, which leaves the list of callbacks to the user."""
+def install(host: Host, patches: Patches) -> None:
+    def is_news(_: logging.LogRecord) -> bool:
+        return not isinstance(sys.exception(), DatasetCancelledError)
 
-    module = "ray.data"
-    title = "Ray Data"
+    wrap(patches, data.EXECUTE, partial(_wrap_execute, host))
+    wrap(patches, data.STEP, _wrap_step)
+    wrap(patches, data.SHUT_DOWN, _wrap_shutdown)
+    wrap(patches, data.ADD_OUTPUT, _wrap_output)
+    wrap(patches, data.END_TASK, _wrap_end_of_task)
+    wrap(patches, data.PLAN_READ, _wrap_read_task)
+    logger = logging.getLogger("ray.data.exceptions")  # It would log a cancel as a fault.
+    logger.addFilter(is_news)
+    patches.on_undo(lambda: logger.removeFilter(is_news))
+    with optional(data_progress.FEATURE):
+        if data_progress.FEATURE.is_available():
+            data_progress.silence(patches, lambda: host.has_panel)
 
-    def install(self, patches: Patches) -> None:
-        from ray.data._internal.execution.streaming_executor import StreamingExecutor
-        from ray.data._internal.execution.streaming_executor_state import OpState
-        from ray.data._internal.planner import plan_read_op
 
-        from ..ray_internals import data_operators
+def _execution_of(executor: Any) -> "_Execution | None":
+    return getattr(executor, "raylab_execution", None)
 
-        def is_news(_: logging.LogRecord) -> bool:
-            return not isinstance(sys.exception(), data_operators.DatasetCancelledError)
 
-        patches.wrap(StreamingExecutor, "execute", self._wrap_execute)
-        patches.wrap(StreamingExecutor, "_scheduling_loop_step", _wrap_step)
-        patches.wrap(StreamingExecutor, "shutdown", _wrap_shutdown)
-        patches.wrap(OpState, "add_output", _wrap_output)
-        patches.wrap(plan_read_op, "_derive_metadata", _wrap_read_task)
-        logger = logging.getLogger("ray.data.exceptions")  # It would log a cancel as a fault.
-        logger.addFilter(is_news)
-        patches.on_undo(lambda: logger.removeFilter(is_news))
-        with optional("replace Ray Data's progress lines"):
-            from ..ray_internals import data_progress
-
-            data_progress.silence(patches, lambda: self.host.has_panel)
-
-    def _wrap_execute(self, original: Any) -> Any:
-        from ..ray_internals.data_operators import is_source, name_of, options_of
-
-        def execute(executor: Any, dag: Any, *args: Any, **kwargs: Any) -> Any:
-            execution = None
-            with optional(self.feature()):
-                if not is_source(dag):
-                    masking.learn(options_of(dag))
-                    execution = _Execution(self.host, executor, name_of(executor, dag))
-                    executor._raylab_dataset = execution
-            if not execution:
+def _wrap_execute(host: Host, original: Any) -> Any:
+    def execute(executor: Any, dag: Any, *args: Any, **kwargs: Any) -> Any:
+        with optional(FEATURE):
+            if not data.is_source(dag):
+                masking.learn(data.options_of(dag))
+                executor.raylab_execution = _Execution(host, executor, data.name_of(executor, dag))
+        if not (execution := _execution_of(executor)):
+            return original(executor, dag, *args, **kwargs)
+        token = _starting.set(execution)
+        try:
+            with execution.workload.owning():
                 return original(executor, dag, *args, **kwargs)
-            token = _starting.set(execution)
-            try:
-                with execution.workload.owning():
-                    return original(executor, dag, *args, **kwargs)
-            except BaseException as error:
-                execution.end(error)
-                raise
-            finally:
-                _starting.reset(token)
-                execution.has_started.set()
+        except BaseException as error:
+            execution.end(error)
+            raise
+        finally:
+            _starting.reset(token)
+            execution.has_started.set()
 
-        return execute
+    return execute
 
 
 def _wrap_step(original: Any) -> Any:
     def step(executor: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (execution := getattr(executor, "_raylab_dataset", None)):
+        if not (execution := _execution_of(executor)):
             return original(executor, *args, **kwargs)
         # A step of a shuffle may last as long as the shuffle, so its start is reported too.
         execution.observe()
@@ -102,22 +92,31 @@ def _wrap_step(original: Any) -> Any:
 
 def _wrap_shutdown(original: Any) -> Any:
     def shutdown(executor: Any, force: bool, exception: BaseException | None = None) -> Any:
-        execution = getattr(executor, "_raylab_dataset", None)
+        execution = _execution_of(executor)
         # An iterator that is interrupted shuts its executor down without passing the exception.
         interrupt = sys.exception() if isinstance(sys.exception(), KeyboardInterrupt) else None
+        if not execution:
+            return original(executor, force, exception)
+        actors = []
+        if (exception or interrupt) and not force:
+            with optional(FEATURE):
+                actors = [actor for one in execution.operators for actor in one.running_actors]
         try:
             return original(executor, force, exception)
         finally:
-            if execution:
-                execution.end(exception or interrupt)
+            # Ray Data only drops its handles, but the traceback that a notebook keeps has them too.
+            with optional(FEATURE), execution.workload.owning():
+                for actor in actors:
+                    actor.__ray_terminate__.remote()
+            execution.end(exception or interrupt)
 
     return shutdown
 
 
 def _wrap_output(original: Any) -> Any:
     def add_output(state: Any, bundle: Any) -> Any:
-        if execution := getattr(threading.current_thread(), "_raylab_dataset", None):
-            with optional(Data.feature()):  # The executor is the thread that this runs on.
+        if execution := _execution_of(threading.current_thread()):
+            with optional(FEATURE):  # The executor is the thread that this runs on.
                 for operator in execution.operators:
                     operator.note_output(state, bundle)
         return original(state, bundle)
@@ -125,9 +124,21 @@ def _wrap_output(original: Any) -> Any:
     return add_output
 
 
+def _wrap_end_of_task(original: Any) -> Any:
+    def on_task_finished(metrics: Any, index: int, error: Any, *args: Any, **kwargs: Any) -> Any:
+        if error and (execution := _execution_of(threading.current_thread())):
+            with optional(FEATURE):
+                for operator in execution.operators:
+                    if operator.note_failure(metrics, index) and operator not in execution.errors:
+                        execution.errors[operator] = describe(error).error
+        return original(metrics, index, error, *args, **kwargs)
+
+    return on_task_finished
+
+
 def _wrap_read_task(original: Any) -> Any:
     def derive_metadata(*args: Any, **kwargs: Any) -> Any:
-        with optional(Data.feature()):
+        with optional(FEATURE):
             if execution := _starting.get():
                 task, ref = args
                 execution.rows_by_read[ref] = task.metadata.num_rows
@@ -146,27 +157,27 @@ class _Execution:
         self.operators: list[Operator] = []
         self._rates: dict[Operator, Rate] = {}
         self._final_rates: dict[Operator, float | None] = {}
-        self._delays: dict[Operator | None, float] = defaultdict(float)
-        """For how long each operator was the bottleneck. None stands for the consumer."""
+        self._bottleneck = Bottleneck()
+        self.errors: dict[Operator, str | None] = {}
+        """The cause of each operator's first failed task."""
         self._failures: dict[Operator, int] = {}
         self._observed_at = 0.0
         self._is_cancelled = False
         self._lock = threading.RLock()
         self._has_ended = False
-        self._report = WorkloadReport(kind="data", name=name, state="waiting", unit="rows")
+        self._report = DATA.report(name, "waiting")
         self.workload = host.begin(self._report, self._cancel)
 
     def observe(self) -> None:
         now = time.time()
         if abs(now - self._observed_at) < _INTERVAL:
             return
-        with self._lock, optional(Data.feature()):
+        with self._lock, optional(FEATURE):
             if self._has_ended:
                 return
             operators = self._read_operators()
-            # Until the first output, the time goes on starting workers.
-            if self._observed_at and any(operator.has_output for operator in operators):
-                self._delays[_bottleneck(operators)] += now - self._observed_at
+            if self._observed_at:
+                self._bottleneck.observe(operators, now - self._observed_at)
             self._observed_at = now
             self._failures = {operator: operator.failures for operator in operators}
             if (report := self._build_report(now)) != self._report:
@@ -185,7 +196,7 @@ class _Execution:
             # If the operators can't be read, the workload must still end.
             report = self._report.model_copy(update={"parts": []})
             text = ErrorText()
-            with optional(Data.feature()):
+            with optional(FEATURE):
                 if error and state == "failed":
                     text = describe(error)
                 if self._read_operators():
@@ -194,33 +205,31 @@ class _Execution:
             self.workload.update(report.model_copy(update=changes))
 
     def _cancel(self) -> None:
-        from ..ray_internals.data_operators import DatasetCancelledError, abort
-
         with self._lock:
             if self._has_ended:
                 return
             self._is_cancelled = True
         self.has_started.wait()
         if executor := self._executor():
-            abort(executor, DatasetCancelledError(error_message="The dataset was cancelled."))
+            data.abort(executor, DatasetCancelledError(error_message="The dataset was cancelled."))
 
-    def _read_operators(self) -> "list[Operator]":
-        from ..ray_internals.data_operators import read_topology
-
+    def _read_operators(self) -> list[Operator]:
         executor = self._executor()
-        if not self.operators and executor and executor._has_op_completed:
-            self.operators = read_topology(executor, self.rows_by_read)
+        if not self.operators and executor:
+            self.operators = data.read_topology(executor, self.rows_by_read)
+        if self.operators:
             self.rows_by_read.clear()
         return self.operators
 
     def _build_report(self, now: float) -> WorkloadReport:
         parts = [self._build_part(operator, now) for operator in self.operators]
+        if slowest := self._bottleneck.slowest(self.operators):
+            parts[self.operators.index(slowest)].mark = "slowest"
         last, rate = parts[-1], self._rates.get(self.operators[-1])
-        return WorkloadReport(
-            kind="data",
-            name=self._report.name,
-            state="running" if any(part.state != "waiting" for part in parts) else "waiting",
-            unit="rows",
+        return DATA.report(
+            self._report.name,
+            "running" if any(part.state != "waiting" for part in parts) else "waiting",
+            note=" ".join(_dropped(*pair) for pair in self.errors.items()),
             parts=parts,
             done=last.done,
             total=last.total,
@@ -228,7 +237,7 @@ class _Execution:
             expected_end=rate.expected_end(now, last.total) if rate and last.total else None,
         )
 
-    def _build_part(self, operator: "Operator", now: float) -> PartReport:
+    def _build_part(self, operator: Operator, now: float) -> PartReport:
         done = operator.done
         part = PartReport(name=operator.name, state="waiting", done=done, total=operator.total)
         if operator not in self._rates and operator.has_started:
@@ -241,10 +250,6 @@ class _Execution:
         else:
             part.actor_ids, part.actors_wanted = operator.actor_ids, operator.actors_wanted
             part.demand = operator.unmet_demand
-        delay = self._delays.get(operator, 0)
-        is_slowest = delay > max(_MIN_DELAY, sum(self._delays.values()) / 2)
-        if is_slowest and len(self.operators) > 1 and part.state != "waiting":
-            part.mark = "slowest"
         return part
 
     def _build_final_report(self, state: TaskState, text: ErrorText) -> WorkloadReport:
@@ -254,18 +259,19 @@ class _Execution:
             part.actor_ids, part.actors_wanted, part.demand = [], None, None
             if state == "failed" and operator.failures > self._failures.get(operator, 0):
                 part.state, part.error, part.traceback = "failed", text.error, text.traceback
-                if operator.is_sink and self._report.parts:  # Its count includes the failed task.
-                    part.done = self._report.parts[index].done
             elif part.state != "finished":
                 part.state = "finished" if state == "finished" else "cancelled"
-        report.done = report.parts[-1].done
+        if state != "finished":  # No result is left that could lack rows.
+            report.note = ""
         return report
 
 
-def _bottleneck(operators: "list[Operator]") -> "Operator | None":
-    """Input queues up before the slowest operator, and by backpressure before earlier ones too."""
-    if operators[-1].has_queued_output:
-        return None
-    with_queue = (operator for operator in reversed(operators) if operator.has_queued_input)
-    busy = (operator for operator in operators if operator.is_busy)
-    return next(with_queue, None) or next(busy, None)
+def _dropped(operator: Operator, cause: str | None) -> str:
+    """An execution goes on after a task has failed only if `max_errored_blocks` allows that."""
+    rows = "rows" if operator.failed_rows is None else plural(operator.failed_rows, "row")
+    if operator.has_failed_midway and operator.failed_rows:
+        rows = f"up to {rows}"
+    return (
+        f"Dropped {rows} of input to {operator.name}, where {plural(operator.failed_tasks, 'task')}"
+        f" failed, as `max_errored_blocks` allows ({cause})."
+    )

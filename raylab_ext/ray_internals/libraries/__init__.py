@@ -1,0 +1,1 @@
+"""The private names of Ray's libraries, in a module for each. None imports its library early."""
