@@ -3,6 +3,7 @@
 import sys
 import threading
 import uuid
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -25,11 +26,17 @@ _MAX_PAUSE = 1
 def write(execution: CellExecution, latest: CellExecution, stream: str, text: str) -> None:
     """Write to `stdout` or `stderr` of the given execution's cell."""
     if execution.root is latest or not execution.request:
-        file = getattr(sys, stream)
-        file.write(text)
-        file.flush()
+        copy_context().run(_print, getattr(sys, stream), execution.request, text)
     else:
         _send(execution, "stream", {"name": stream, "text": text})
+
+
+def _print(file: Any, request: Any, text: str) -> None:
+    """ipykernel turns its streams to the next cell a moment before that cell is the latest."""
+    if request and isinstance(parent := getattr(file, "_parent_header", None), ContextVar):
+        parent.set(request)
+    file.write(text)
+    file.flush()
 
 
 def _send(execution: CellExecution, kind: str, content: dict[str, Any]) -> None:

@@ -26,6 +26,23 @@ def hold(seconds=600):
         time.sleep(0.05)
     return os.getpid()
 """
+UNREAD = """
+from ray.experimental import internal_kv
+from raylab_ext.kernel.api import current_session
+@ray.remote(num_cpus=0)
+def child(text):
+    raise ValueError
+@ray.remote(num_cpus=0)
+def parent():
+    ray.wait([child.remote("private")])
+    keys = internal_kv._internal_kv_list("", namespace="fun")
+    batches = (key for key in keys if b":raylab/from/" in key)
+    return b"".join(internal_kv._internal_kv_get(key, namespace="fun") or b"" for key in batches)
+def unread_batches(task):
+    "What any user of the cluster can read before the kernel has taken it."
+    with current_session()._state()[1]._channel._lock:
+        return ray.get(task.remote())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -174,8 +191,27 @@ kept = ray.get(ray.remote(num_cpus=0)(lambda: [hold.remote(), Keeper.remote()]).
     assert "RayLab can't" not in "".join(str(m) for m in kernel.messages.values())
 
 
-def test_the_channel_over_ray_client(kernel):
-    check_the_channel(kernel)
+def test_the_channel_over_ray_client_is_private_and_leaves_room_for_a_users_hook(server):
+    with server.kernel("channel.ipynb") as kernel:
+        kernel.run("""
+import os, ray, raylab_ext
+hook = lambda: os.environ.update(OWN_HOOK="ran")
+raylab_ext.ray_init("team", runtime_env={"worker_process_setup_hook": hook})
+""")
+        check_the_channel(kernel, HOST)
+        assert kernel.value("ray.get(ray.remote(lambda: os.getenv('OWN_HOOK')).remote())") == "ran"
+
+        kernel.run(UNREAD)
+        private = kernel.run("stored = unread_batches(parent)")
+        assert kernel.value("bool(stored), b'private' in stored") == (True, False)
+        until(lambda: "'text': \"'private'\"" in str(private.detail("errors")))
+
+        exposed = kernel.run("""
+bare = parent.options(runtime_env={"env_vars": {"HIDDEN_MODULES": "cryptography"}})
+stored = unread_batches(bare)
+""")
+        assert kernel.value("b'parent_id' in stored, b'private' in stored") == (True, False)
+        until(lambda: "workers that lack the cryptography package" in exposed.printed)
 
 
 def test_a_bar_finds_its_cell_over_ray_client(kernel):
@@ -276,7 +312,7 @@ def test_a_gcs_address_with_and_without_a_node_here(server, outside):
         remove_node = outside.add_node_here()
         try:
             assert "ray://" not in kernel.run("%ray_init --restart").displays()[-1]
-            check_the_channel(kernel)
+            check_the_channel(kernel, HOST)
             assert server.request("DELETE", "clusters/by gcs").status_code == 204
             assert "disconnected" in kernel.fail(ping)
         finally:

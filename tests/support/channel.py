@@ -6,7 +6,7 @@ from .waiting import until
 _SECRET = "correct-horse-battery"
 _WORK = f"""
 import os, time, ray
-@ray.remote(num_cpus=0)
+@ray.remote(num_cpus=0, resources=place)
 class Latch:
     is_open = False
     def open(self):
@@ -15,7 +15,7 @@ class Latch:
         print(text)
     def check(self):
         return self.is_open
-@ray.remote(num_cpus=0, num_gpus=1)
+@ray.remote(num_cpus=0, num_gpus=1, resources=place)
 def inner(latch, rows):
     while not ray.get(latch.check.remote()):
         time.sleep(0.1)
@@ -23,25 +23,31 @@ def inner(latch, rows):
     breakpoint()
     password = {_SECRET[::-1]!r}[::-1]
     raise ValueError(f"{{rows}} rows were refused with {{password}}")
-@ray.remote(num_cpus=0)
+@ray.remote(num_cpus=0, resources=place)
 def outer(latch):
     ray.wait([inner.remote(latch, rows=7)])
 latch = Latch.remote()
 """
 
 
-def check_the_channel(kernel):
-    """A nested task prints, pauses and fails. It needs one free GPU."""
-    kernel.run(_WORK)
+def _texts(cell):
+    """Ray's own log monitor adds an empty line if it finds a text before the text's newline."""
+    return [line for line in cell.lines if not line.endswith(") ")]
+
+
+def check_the_channel(kernel, address):
+    """A nested task prints, pauses and fails on the node at that address. It needs a free GPU."""
+    kernel.run(f"place = {{'node:{address}': 0.01}}{_WORK}")
     kernel.run("%ray_debug on")
     cell = kernel.run("ref = outer.remote(latch)")
     said = [kernel.run(f"ray.get(latch.say.remote({word!r}))") for word in ("one", "two")]
     last = kernel.run("ray.get(latch.open.remote())")
     prompt = Prompt(cell, name="inner", error=None)
-    (line,) = until(lambda: cell.lines)
+    (line,) = until(lambda: _texts(cell))
     gpu = line.removeprefix("(inner) on GPU ")
     until(lambda: [label.split()[0] for label in prompt.pauses[0]["gpus"]] == [gpu])
-    until(lambda: [one.lines[:1] for one in said] == [["(Latch) one"], ["(Latch) two"]])
+    until(lambda: "(Latch) two" in [line for one in (cell, *said, last) for line in one.lines])
+    assert [_texts(one) for one in said] == [["(Latch) one"], ["(Latch) two"]]
     assert prompt.pause["frame"]["source"].startswith("password =")
     assert prompt.ask("rows = rows * 6") == ""
     prompt.send("continue")

@@ -23,7 +23,8 @@ HERE, HOST = "198.51.100.1", "198.51.100.2"
 RAY = str(Path(sys.executable).with_name("ray"))
 SITE_HOOK = """
 import os, pathlib, sys
-sys.modules["raylab_ext"] = None
+for name in ("raylab_ext", *os.environ.get("HIDDEN_MODULES", "").split()):
+    sys.modules[name] = None
 
 def fail_if_asked():
     for marker in pathlib.Path(__file__).parent.glob("client-failure-*"):

@@ -78,8 +78,9 @@ class Pauses:
 
     def _find(self, id_: str) -> _Session:
         self._channel.read()
-        if (session := self._sessions.get(id_)) and session.pause:
-            return session
+        for session, pause in self._shown:
+            if pause.id == id_:
+                return session
         raise RayLabError("not_found", "That task is no longer paused.")
 
     def _note_events(self, events: list[Event]) -> None:

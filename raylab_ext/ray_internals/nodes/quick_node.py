@@ -59,6 +59,18 @@ class QuickNode(Node):  # type: ignore[misc]
         # Ray's own wait, which follows and reports a failure, looks only once a second.
         self._wait_until(self._is_registered)
 
+    def start_log_monitor(self) -> None:
+        """Run it through `log_monitor.py`, which keeps the endings of lines."""
+
+        def through_ours(command: list[str]) -> list[str]:
+            script = next((n for n, part in enumerate(command) if part.endswith(".py")), None)
+            if script is None:
+                return command
+            return [*command[:script], log_monitor.__file__, *command[script:]]
+
+        with _changing_commands(through_ours):
+            super().start_log_monitor()
+
     def identity(self) -> tuple[str, str]:
         return self._node_id, self.gcs_address
 
@@ -89,18 +101,6 @@ class QuickHead(QuickNode):
 
     def start_monitor(self) -> None:
         pass
-
-    def start_log_monitor(self) -> None:
-        """Run it through `log_monitor.py`, which keeps the endings of lines."""
-
-        def through_ours(command: list[str]) -> list[str]:
-            script = next((n for n, part in enumerate(command) if part.endswith(".py")), None)
-            if script is None:
-                return command
-            return [*command[:script], log_monitor.__file__, *command[script:]]
-
-        with _changing_commands(through_ours):
-            super().start_log_monitor()
 
     def start_api_server(self, **options: object) -> None:
         """Only publish where the dashboard will be. A driver reads that once, as it connects."""

@@ -78,7 +78,6 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
     first = kernel.run("seen = ray.get(look.remote())")
     assert kernel.value("seen[:2], seen[3]") == ((1, "it's `id`"), 1)
     first.until_counts(finished=1)
-    check_the_channel(kernel)
     until(lambda: "far" in [r["profile"] for r in server.get("history", path="demo.ipynb")["runs"]])
     assert server.http.get(f"{server.url}raylab/dashboard/far/api/version").ok
     job = kernel.run(
@@ -110,6 +109,8 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
         (server.root / "helper.py").write_text("VALUE = 22")
         kernel.run("os.environ['GREETING'] = 'new'")
         until(lambda: kernel.value(everywhere) == {(22, "new", n) for n in ("n1", "n2")})
+        run(*site.hosts[1].enter, "mount", "-t", "tmpfs", "none", server.ray_directory)
+    check_the_channel(kernel, site.hosts[1].address)
     assert scale(server, nodes=3).status_code == 422
     assert "running 2x8xH100; asked for 4xH100" in kernel.fail("%ray_init far --size 4xH100")
 

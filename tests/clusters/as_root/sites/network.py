@@ -1,4 +1,4 @@
-"""Hosts on one bridge, each with its own network, name, mounts and processes."""
+"""Hosts on one bridge, each with its own network, name, mounts and processes, and no RayLab."""
 
 import os
 import subprocess
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+import raylab_ext
 from tests.support.server import is_alive
 
 LOGIN = "198.51.100.1"
@@ -48,6 +49,7 @@ class Host:
         steps = ["link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up"]
         for step in [*steps, "route add 8.8.8.8/32 dev eth0"]:
             run(*self.enter, "ip", *step.split())
+        run(*self.enter, "mount", "-t", "tmpfs", "none", Path(raylab_ext.__file__).parent)
 
     def start(self, *command, log, env=None):
         with log.open("a") as file:
