@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from ..records.wire import CellRef, Counts, Workload
 from ..records.work import GroupReport, RunReport, WorkloadReport
-from ..waiting import facts
 from ..waiting.diagnosis import ClusterSnapshot, Diagnosis
 from ..waiting.facts import Wait
 from ..waiting.wording import waiting
@@ -59,7 +58,7 @@ def build_application(
         found = as_workloads_waits(Diagnosis(snapshot).tasks(group, cell), library, report.name)
         limit = limit_of(own.demand, wanted, snapshot.nodes)
         if found and limit and found[0].reason == "busy":
-            part.note = wording.short_pool(facts.ShortPool(running, wanted, limit), report.unit)
+            part.note = wording.short_pool(running, wanted, limit, report.unit)
         elif found:
             part.note = waiting(found[0]).message
         waits += found

@@ -1,6 +1,7 @@
 """Why a library's work waits, in the terms of that library's user."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ..waiting import facts
 from ..waiting.facts import Subject, Wait
@@ -15,11 +16,15 @@ def as_workloads_waits(waits: Iterable[Wait], library: Library, name: str) -> li
     for wait in waits:
         cause = wait.cause
         if isinstance(cause, facts.Impossible):
-            cause = facts.Impossible(library.requester, cause.obstacle)
-        elif wait.reason not in _KEPT_REASONS and not isinstance(cause, facts.NewEnvironment):
+            cause = replace(cause, requester=library.requester)
+        elif wait.reason not in _KEPT_REASONS and not _is_installing(cause):
             continue
         kept.append(Wait(cause, holders=wait.holders, subject=subject))
     return kept
+
+
+def _is_installing(cause: facts.WaitCause) -> bool:
+    return isinstance(cause, facts.Step) and cause.kind == "new_environment"
 
 
 def waits_for_itself(wait: Wait) -> bool:

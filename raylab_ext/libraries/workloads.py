@@ -28,20 +28,17 @@ def build_workload(run: RunReport, waits: Sequence[Wait], snapshot: ClusterSnaps
 
 
 def build_parts(reports: Sequence[PartReport], snapshot: ClusterSnapshot) -> list[Part]:
-    waiting_ranks = [r.rank for r in reports if r.is_waiting_for_peer and r.rank is not None]
+    waiting = [r.rank for r in reports if r.is_waiting_for_peer and r.rank is not None]
     parts = []
     for report in reports:
         part = Part(**{name: getattr(report, name) for name in Part.model_fields})
         _locate(part, report, snapshot)
         # A rank that has returned too early is waited for as well.
-        if report.state in UNFINISHED or report.silent_since is not None:
-            if report.silent_since is not None and report.rank is not None:
-                silence = facts.SilentRank(
-                    report.rank, snapshot.taken_at - report.silent_since, tuple(waiting_ranks)
-                )
-                part.mark, part.note = "silent", wording.silent_rank(silence)
-            elif pool := _short_pool(report, snapshot):
-                part.note = wording.short_pool(pool)
+        if report.silent_since is not None and report.rank is not None:
+            seconds = snapshot.taken_at - report.silent_since
+            part.mark, part.note = "silent", wording.silent_rank(report.rank, seconds, waiting)
+        elif report.state in UNFINISHED:
+            part.note = _short_pool(report, snapshot) or part.note
         parts.append(part)
     return parts
 
@@ -75,7 +72,7 @@ def _locate(part: Part, report: PartReport, snapshot: ClusterSnapshot) -> None:
             part.stack_url = f"worker/traceback?{query}"
 
 
-def _short_pool(report: PartReport, snapshot: ClusterSnapshot) -> facts.ShortPool | None:
+def _short_pool(report: PartReport, snapshot: ClusterSnapshot) -> str | None:
     wanted = report.actors_wanted or 0
     actors = [snapshot.actors[id_] for id_ in report.actor_ids if id_ in snapshot.actors]
     running = sum(id_ in snapshot.holdings_by_id for id_ in report.actor_ids)
@@ -83,7 +80,7 @@ def _short_pool(report: PartReport, snapshot: ClusterSnapshot) -> facts.ShortPoo
     pending = [actor for actor in actors if actor.id not in snapshot.holdings_by_id]
     if not pending or running >= wanted:
         return None
-    return facts.ShortPool(running, wanted, limit_of(pending[0].demand, wanted, snapshot.nodes))
+    return wording.short_pool(running, wanted, limit_of(pending[0].demand, wanted, snapshot.nodes))
 
 
 def limit_of(demand: Demand, wanted: int, nodes: Sequence[Node]) -> facts.Amount | None:

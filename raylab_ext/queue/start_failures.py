@@ -14,7 +14,7 @@ from ..clusters.provider import Provider
 from ..masking import mask
 from ..records.errors import RayLabError
 from ..records.work import Node
-from ..waiting.facts import SlowStart, WorkersFail
+from ..waiting.facts import Step
 from ..waiting.slow_starts import SlowStarts
 
 _INTERVAL = 2
@@ -47,17 +47,17 @@ class StartFailures:
                 self.starts.cause = await self._find_cause(nodes, now)
             self._next_reading = now + max(_INTERVAL, 10 * (time.time() - now))
 
-    async def _find_cause(self, nodes: Sequence[Node], now: float) -> WorkersFail | SlowStart:
+    async def _find_cause(self, nodes: Sequence[Node], now: float) -> Step:
         rows = (await self._provider.dashboard.list_rows("workers")).rows
         workers = [row for row in rows if row["worker_type"] == "WORKER"]
         recently = (now - _LONGEST_RETRY_DELAY) * 1000
         for row in workers:
             if row["exit_type"] == "NODE_OUT_OF_MEMORY" and row["end_time_ms"] > recently:
                 use = _MEMORY_USE.search(row["exit_detail"])
-                return WorkersFail("memory", f"{use[1]} of {use[2]} GB" if use else "unknown")
+                return Step("killed_for_memory", f"{use[1]} of {use[2]} GB" if use else "unknown")
         # On a shared cluster, the other failures may be those of someone else's workers.
         if self._provider.is_shared:
-            return SlowStart()
+            return Step("slow_worker")
         last_line = ""
         async for log, text in self._raylet_errors(nodes):
             if self._logged.get(log, ("", 0))[0] != text:
@@ -69,8 +69,8 @@ class StartFailures:
         newest = max(workers, key=lambda row: row["start_time_ms"], default=None)
         if newest and _has_crashed_at_once(newest) and newest["end_time_ms"] > recently:
             text = await self._read(node_id=newest["node_id"], pid=newest["pid"], suffix="err")
-            return failure_in(text) or SlowStart(last_line)
-        return SlowStart(last_line)
+            return failure_in(text) or Step("slow_worker", last_line)
+        return Step("slow_worker", last_line)
 
     async def _raylet_errors(
         self, nodes: Sequence[Node]
@@ -86,7 +86,7 @@ class StartFailures:
         return mask((await self._provider.dashboard.log(**query, lines=_LINES))[0]).strip()
 
 
-def failure_in(log: str) -> WorkersFail | None:
+def failure_in(log: str) -> Step | None:
     """Reads the last two different errors, since the second is often a result of the first."""
     errors = dict.fromkeys(
         line for line in map(_plain, log.split("\n")[::-1]) if _FATAL.search(line)
@@ -94,7 +94,7 @@ def failure_in(log: str) -> WorkersFail | None:
     if not errors:
         return None
     detail = "; ".join(list(errors)[1::-1])
-    return WorkersFail("open_files" if "Too many open files" in detail else "error", detail)
+    return Step("too_many_files" if "Too many open files" in detail else "workers_die", detail)
 
 
 def _plain(line: str) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 from ..records.wire import CellRef, Holder, WorkloadKind
 from ..records.work import Amounts, Kind, is_shown
 from . import facts
-from .facts import Subject, Wait
+from .facts import Subject, Wait, WayOut
 from .feasibility import in_order, sum_amounts
 from .pools import Pool
 
@@ -67,9 +67,9 @@ class Blockers:
         holders = merge_holders(unmerged)
         # Holders that will never end by themselves come first: idle actors, then all but tasks.
         holders.sort(key=lambda holder: (not holder.idle, holder.kind == "task"))
-        way_out: facts.WayOut | None
+        way_out: WayOut | None
         if holders and not may_scale and all(h.id in self.ancestors for h in unmerged):
-            way_out = facts.Deadlock(self.lacks[0].resource, holders[0].label)
+            way_out = WayOut("end_deadlock", (holders[0].label,))
         else:
             way_out = self._way_out(holders)
         alike: dict[facts.HolderGroup, list[Holder]] = {}
@@ -97,40 +97,44 @@ class Blockers:
         listed = {holder.id for _, members in groups for holder in members}
         return Wait(busy, holders=[h for h in holders if h.id in listed][:_NAMED_HOLDERS])
 
-    def _way_out(self, holders: list[Holder]) -> facts.WayOut | None:
+    def _way_out(self, holders: list[Holder]) -> WayOut | None:
         """Returns None if the cell waits only for its own work, or if no holder is known."""
         if releasable := [h for h in holders if h.releasable and h.id not in self.detached]:
-            return self._release(releasable, holders)
+            has_gpu_actor = any(h.kind == "actor" and "GPU" in h.resources for h in holders)
+            holds_cpu = self.lacks[0].resource == "CPU" and has_gpu_actor
+            return replace(self._release(releasable, holders), gpu_actor_holds_cpu=holds_cpu)
         for holder in holders:
             if holder.id in self.detached:
-                return facts.EndDetached(len(holders) == 1, self.detached[holder.id])
+                return WayOut("end_detached", (self.detached[holder.id],), len(holders))
             if holder.deletable:
-                return facts.DeleteApplication(holder.label)
+                return WayOut("delete_application", (holder.label,))
         if all(is_from_cell(holder, self.cell) for holder in holders):
             return None
-        return facts.WaitOrCancel(are_tasks=all(holder.form == "task" for holder in holders))
+        # Ray hands on what each task frees, even if more of that cell's tasks are queued.
+        return WayOut("take_turn" if all(h.form == "task" for h in holders) else "wait_or_cancel")
 
-    def _release(self, releasable: Sequence[Holder], holders: list[Holder]) -> facts.Release:
+    def _release(self, releasable: Sequence[Holder], holders: list[Holder]) -> WayOut:
         """Finds how many must be released, and moves those to the front of `holders`."""
-        has_gpu_actor = any(h.kind == "actor" and "GPU" in h.resources for h in holders)
-        holds_cpu = self.lacks[0].resource == "CPU" and has_gpu_actor
         needed = [holder.id for holder in releasable]
         if len(holders) == 1:
-            return facts.Release("all", 1, holds_cpu)
+            return WayOut("release_all", count=1)
         if all(self.fits_without({id_}) for id_ in needed[:_MOST_RELEASES]):
-            return facts.Release("any", 1, holds_cpu)
+            return WayOut("release_any")
         if len(needed) > _MOST_RELEASES or not self.fits_without(needed):
-            return facts.Release("unknown", 0, holds_cpu)
+            return WayOut("release_unknown")
         # The smallest are spared first, so that few releases remain.
         for spared in sorted(releasable, key=lambda h: h.resources[self._resource_of(h)]):
             if self.fits_without(rest := [id_ for id_ in needed if id_ != spared.id]):
                 needed = rest
         holders.sort(key=lambda holder: holder.id not in needed)
         if len(needed) == len(holders):
-            return facts.Release("all", len(needed), holds_cpu)
+            return WayOut("release_all", count=len(needed))
         labels = tuple(dict.fromkeys(holder.name for holder in holders[: len(needed)]))
-        is_on_one_gpu = self.lacks[0].resource == "GPU" and self.lacks[0].amount <= 1
-        return facts.Release("some", len(needed), holds_cpu, labels, is_on_one_gpu)
+        if len(labels) == len(needed):
+            return WayOut("release_named", labels)
+        if self.lacks[0].resource == "GPU" and self.lacks[0].amount <= 1:
+            return WayOut("release_on_one_gpu", count=len(needed))
+        return WayOut("release_on_one_node", count=len(needed))
 
     def _resource_of(self, holder: Holder) -> str:
         return next(lack.resource for lack in self.lacks if lack.resource in holder.resources)

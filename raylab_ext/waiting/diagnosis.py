@@ -17,9 +17,8 @@ from ..records.work import (
     Node,
     PlacementGroup,
 )
-from . import facts
 from .blockers import Blockers, find_lack, is_from_cell
-from .facts import Subject, Wait
+from .facts import Step, Subject, Wait
 from .feasibility import (
     could_run,
     fits,
@@ -113,11 +112,11 @@ class Diagnosis:
             return []
         subject = Subject("task", group.name)
         if group.demand.is_unknown:
-            return [Wait("unknown", group.counts.waiting, subject=subject)]
+            return [Wait(Step("unknown"), group.counts.waiting, subject=subject)]
         impossible = None if group.actor_id else self._why_impossible(group.demand)
         if impossible:
             return [replace(impossible, count=group.counts.waiting, subject=subject)]
-        waits = [Wait("arguments", group.blocked)] if group.blocked else []
+        waits = [Wait(Step("arguments"), group.blocked)] if group.blocked else []
         ready = group.counts.waiting - group.blocked
         if ready and group.actor_id:
             waits.append(replace(self._actor_call(group, cell), count=ready))
@@ -140,7 +139,7 @@ class Diagnosis:
                 return replace(wait, count=0, subject=subject)
             self._starting_actors.add(actor.id)
         demand = actor.demand
-        cause = _new_worker(demand) if demand.environment else facts.ActorStarting(actor.name)
+        cause = _new_worker(demand) if demand.environment else Step("actor_starting", actor.name)
         wait = Wait(cause, subject=subject)
         return wait if actor.is_busy else self._unless_overdue(wait, actor.id, 0)
 
@@ -151,9 +150,9 @@ class Diagnosis:
             if self._fits_with(group, snapshot.addable):
                 wait = Wait(self._new_node)
             elif self._fits_with(group, snapshot.spare):
-                wait = Wait("more_nodes", can_add_node=True)
+                wait = Wait(Step("more_nodes"), can_add_node=True)
         elif can_place(group.bundles, group.strategy, [pool.free for pool in pools]):
-            wait = Wait("group_reservation")
+            wait = Wait(Step("group_reservation"))
         else:
 
             def fits_without(ids: Collection[str]) -> bool:
@@ -170,7 +169,7 @@ class Diagnosis:
         if wait.reason != "starting" or not self._snapshot.has_listing:
             return wait
         cause = self._snapshot.slow_starts.explain(work, started, self._snapshot.taken_at)
-        if isinstance(cause, facts.WorkersFail) or (cause and wait.cause == "new_worker"):
+        if cause and (cause.reason == "no_worker" or wait.cause == Step("new_worker")):
             return replace(wait, cause=cause)
         return wait
 
@@ -191,19 +190,18 @@ class Diagnosis:
         actor = self._snapshot.actors.get(group.actor_id or "")
         if actor and actor.state == "pending":
             wait = self.actor(actor, cell)
-            if not isinstance(wait.cause, facts.ActorStarting):
-                return wait
-            return Wait(facts.CallQueued(actor.name, "starting"))
+            is_starting = wait.cause == Step("actor_starting", actor.name)
+            return Wait(Step("call_before_start", actor.name)) if is_starting else wait
         name = actor.name if actor else group.name.partition(".")[0]
         if group.demand.kind == "gang":
-            return Wait(facts.CallQueued(name, "group"))
+            return Wait(Step("call_on_group", name))
         if actor and actor.state == "restarting":
-            return Wait(facts.CallQueued(name, "restarting"))
+            return Wait(Step("call_before_restart", name))
         # The actors of a pool are between calls at different moments. All count as busy if one of
         # their class is, so that the calls on the whole pool are merged into one line.
         if any(other.is_busy and other.name == name for other in self._snapshot.actors.values()):
-            return Wait(facts.CallQueued(name, "busy"))
-        return Wait(facts.CallQueued(name, "alive"))
+            return Wait(Step("call_behind_others", name))
+        return Wait(Step("call_queued", name))
 
     def _why_impossible(self, demand: Demand) -> Wait | None:
         snapshot = self._snapshot
@@ -214,12 +212,12 @@ class Diagnosis:
             return None
         is_too_large = demand.ranks and why_gang_impossible(demand, snapshot.nodes, snapshot.spare)
         if _could_run_on_any(demand, snapshot.spare) and not is_too_large:
-            return Wait("more_nodes", can_add_node=True)
+            return Wait(Step("more_nodes"), can_add_node=True)
         return Wait(impossible)
 
     @property
-    def _new_node(self) -> facts.Step:
-        return "any_node" if any(node.is_any for node in self._snapshot.addable) else "new_node"
+    def _new_node(self) -> Step:
+        return Step("any_node" if any(n.is_any for n in self._snapshot.addable) else "new_node")
 
     def _can_scale(self, demand: Demand) -> bool:
         """Whether a node that could run the demand may be added without the user's help."""
@@ -280,7 +278,7 @@ class Diagnosis:
             blockers = Blockers(lacks, cell, fits_without, self._snapshot.detached, ancestors)
             # The holders are named even if a node could be added, since the autoscaler may already
             # be at its limit.
-            may_scale = self._can_scale(demand) and self._new_node == "new_node"
+            may_scale = self._can_scale(demand) and self._new_node.kind == "new_node"
             busy = blockers.wait(demand.kind, may_scale)
             can_add_node = _could_run_on_any(demand, self._snapshot.spare)
             waits.append(replace(busy, count=count - starting, can_add_node=can_add_node))
@@ -322,10 +320,7 @@ def _could_run_on_any(demand: Demand, nodes: Sequence[Node]) -> bool:
     return any(could_run(option, node) for option in options for node in nodes)
 
 
-def _new_worker(demand: Demand) -> facts.WaitCause:
-    environment = demand.environment
-    return (
-        facts.NewEnvironment(environment.tool, environment.packages)
-        if environment
-        else "new_worker"
-    )
+def _new_worker(demand: Demand) -> Step:
+    if environment := demand.environment:
+        return Step("new_environment", environment.tool, environment.packages)
+    return Step("new_worker")

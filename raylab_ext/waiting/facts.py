@@ -6,15 +6,14 @@ as an actor's id would give each actor of a pool a line of its own.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..records.units import round_amount
 from ..records.wire import Holder, HolderForm, Reason
 from ..records.work import Kind
 
 
-@dataclass(frozen=True)
-class Amount:
+class Amount(NamedTuple):
     """An amount of one of Ray's resources."""
 
     resource: str
@@ -44,145 +43,62 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Choices:
-    """What the cluster has in place of a name that it doesn't have."""
-
-    guess: str | None = None
-    """The name that was probably meant."""
-    known: tuple[str, ...] = ()
-    """All the names that the cluster has. It is empty if there is a guess."""
-
-
-@dataclass(frozen=True)
-class MissingNode:
-    node_id: str
-
-
-@dataclass(frozen=True)
-class MissingLabel:
-    key: str
-    value: str
-    choices: Choices
-
-
-@dataclass(frozen=True)
-class LabelsOnDifferentNodes:
-    labels: tuple[tuple[str, str], ...]
-
-
-@dataclass(frozen=True)
-class MissingGpuType:
-    gpu_type: str
-    is_narrowed: bool
-    """Whether the request's label selector ruled out some of the nodes."""
-    choices: Choices
-
-
-@dataclass(frozen=True)
-class MissingResource:
-    need: Amount
-    is_narrowed: bool
-    choices: Choices = Choices()
-
-
-@dataclass(frozen=True)
-class MistakenResource:
-    """A custom resource such as `num_gpus` or `H100`, which stands for CPUs or GPUs."""
-
-    need: Amount
-    meant: Literal["CPU", "GPU"] | None
-    """The resource to ask for instead. It is None if the request has its GPUs already."""
-    gpu_type: str | None = None
-    """The type of GPU that the name stands for, if the cluster has that type."""
-    other_types: tuple[str, ...] = ()
-    """The cluster's types of GPU, if the name stands for another."""
-
-
-@dataclass(frozen=True)
-class NodesTooSmall:
-    need: Amount
-    largest: float
-    is_narrowed: bool
-    can_span_nodes: bool
-    """Whether the need is for CPUs or GPUs, and the nodes have enough of them together."""
-
-
-@dataclass(frozen=True)
-class ResourcesOnDifferentNodes:
-    needs: tuple[Amount, ...]
-
-
-@dataclass(frozen=True)
-class TooManyRanks:
-    ranks: int
-    needs: tuple[Amount, ...]
-    """What each rank needs."""
-    room: int
-
-
-@dataclass(frozen=True)
-class TooManyBundles:
-    need: Amount
-    """What the bundles need together of a resource that the cluster has too little of."""
-    in_cluster: float
-
-
-@dataclass(frozen=True)
-class CannotPack:
-    """No node fits all the bundles of a STRICT_PACK group, which together have these needs."""
-
-    needs: tuple[Amount, ...]
-
-
-@dataclass(frozen=True)
-class CannotSpread:
-    """There is no separate node for each bundle of a STRICT_SPREAD group."""
-
-    bundles: int
-    nodes: int
-
-
-@dataclass(frozen=True)
-class CannotDivide:
-    """Each bundle fits a node and their sum fits the cluster, but no assignment fits them all."""
-
-
-NodeObstacle = (
-    MissingNode
-    | MissingLabel
-    | LabelsOnDifferentNodes
-    | MissingGpuType
-    | MissingResource
-    | MistakenResource
-    | NodesTooSmall
-    | ResourcesOnDifferentNodes
-)
-"""Why no single node can run something."""
-GroupObstacle = TooManyRanks | TooManyBundles | CannotPack | CannotSpread | CannotDivide
-"""Why the cluster can't run all ranks or bundles at once, although it could run each of them."""
-RequestPart = Literal["task_or_actor", "rank", "gang", "bundle", "placement_group"]
-Notation = Literal["keywords", "options", "bundle"]
-"""How users ask for a GPU: as `num_gpus=1`, as `"num_gpus": 1`, or as `"GPU": 1`."""
-
-
-@dataclass(frozen=True)
 class Requester:
-    """What asks for a library's resources, in the words of that library's users."""
+    """What asks for resources, in the words of those who use it."""
 
     alone: str
     """The subject of a sentence about one request, such as `each worker`."""
-    together: str
-    """The subject and verb for the requests that are placed at once, such as `its workers need`."""
-    notation: Notation
+    notation: Literal["keywords", "options", "bundle"] = "keywords"
+    """How it asks for a GPU: as `num_gpus=1`, as `"num_gpus": 1`, or as `"GPU": 1`."""
+    together: str = ""
+    """The subject and verb for requests that are placed at once, such as `its workers need`."""
+
+
+TASK, RANK = Requester(""), Requester("each rank")
+BUNDLE = Requester("a bundle", "bundle", "its bundles need")
+
+Obstacle = Literal[
+    # No single node can run it.
+    "missing_node",
+    "missing_label",
+    "labels_on_different_nodes",
+    "missing_gpu_type",
+    "missing_resource",
+    "mistaken_resource",
+    "nodes_too_small",
+    "must_span_nodes",
+    "resources_on_different_nodes",
+    # The cluster could run each of its ranks or bundles, but not all of them at once.
+    "too_many_ranks",
+    "too_many_bundles",
+    "cannot_pack",
+    "cannot_spread",
+    "cannot_divide",
+]
 
 
 @dataclass(frozen=True)
 class Impossible:
     """A request that the cluster could not place even if it were idle."""
 
-    part: RequestPart | Requester
+    obstacle: Obstacle
+    needs: tuple[Amount, ...] = ()
     """The part of the request that the obstacle applies to."""
-    obstacle: NodeObstacle | GroupObstacle
+    available: float = 0
+    """What the largest node or the cluster has of that, or how many ranks or bundles would fit."""
+    count: int = 0
+    """How many ranks or bundles are asked for."""
+    name: str = ""
+    """The node or the labels that are asked for."""
+    known: tuple[str, ...] = ()
+    """The names that the cluster has in place of one that it lacks."""
+    guess: str | None = None
+    """The one among those that was probably meant."""
+    meant: tuple[Amount, ...] = ()
+    """What a custom resource such as `num_gpus` or `H100` stands for."""
+    is_narrowed: bool = False
+    """Whether the request's label selector ruled out some of the nodes."""
+    requester: Requester = TASK
 
 
 # Why work waits
@@ -209,50 +125,32 @@ class HolderGroup:
     count: int = 1
 
 
-@dataclass(frozen=True)
-class Release:
-    """The way out is to release holders."""
+Remedy = Literal[
+    "release_any",
+    "release_all",
+    "release_named",
+    "release_on_one_gpu",
+    "release_on_one_node",
+    "release_unknown",
+    "delete_application",
+    "end_deadlock",
+    "end_detached",
+    "take_turn",
+    "wait_or_cancel",
+]
 
-    which: Literal["any", "all", "some", "unknown"]
-    """It is `unknown` if other work must end too, or if there are too many holders to tell."""
-    count: int
-    gpu_actor_holds_cpu: bool
-    """Whether the work lacks a CPU, and an actor that has a GPU holds one."""
+
+@dataclass(frozen=True)
+class WayOut:
+    """What the user can do about the holders."""
+
+    remedy: Remedy
     names: tuple[str, ...] = ()
-    """If only some will do, their names."""
-    is_on_one_gpu: bool = False
-
-
-@dataclass(frozen=True)
-class DeleteApplication:
-    name: str
-
-
-@dataclass(frozen=True)
-class Deadlock:
-    """All of the resource is held by tasks or actors that the waiting work descends from."""
-
-    resource: str
-    holder: str
-
-
-@dataclass(frozen=True)
-class EndDetached:
-    """The way out is to run the command that ends a detached holder."""
-
-    is_only_holder: bool
-    command: str
-
-
-@dataclass(frozen=True)
-class WaitOrCancel:
-    """The way out is to wait for the work of another cell or job, or to cancel it."""
-
-    are_tasks: bool
-    """Whether tasks hold it all. Ray hands on what each one frees, even if more are queued."""
-
-
-WayOut = Release | DeleteApplication | Deadlock | EndDetached | WaitOrCancel
+    """The holders that it applies to, or the command that ends one."""
+    count: int = 0
+    """How many holders it applies to."""
+    gpu_actor_holds_cpu: bool = False
+    """Whether the work lacks a CPU, and an actor that has a GPU holds one."""
 
 
 @dataclass(frozen=True)
@@ -270,62 +168,44 @@ class Busy:
     """Whether an autoscaler could also add a node that fits."""
 
 
-@dataclass(frozen=True)
-class ActorStarting:
-    """An actor has its resources, and its process or its constructor is starting."""
-
-    actor_class: str
-
-
-@dataclass(frozen=True)
-class CallQueued:
-    """A call waits for its actor, or for its group of actors."""
-
-    actor_class: str
-    actor_state: Literal["starting", "restarting", "alive", "busy", "group"]
-
-
-@dataclass(frozen=True)
-class NewEnvironment:
-    """A worker is starting in a `runtime_env` whose packages Ray may have to install first."""
-
-    tool: str
-    packages: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class WorkersFail:
-    """Work has its resources, but the workers that Ray starts for it die or can't connect."""
-
-    kind: Literal["memory", "open_files", "error"]
-    detail: str
-    """The node's use of memory, or the error."""
-
-
-@dataclass(frozen=True)
-class SlowStart:
-    """A worker is long overdue, and nothing shows that workers fail."""
-
-    last_logged: str = ""
-
-
-Step = Literal[
-    "arguments", "new_worker", "group_reservation", "new_node", "any_node", "more_nodes", "unknown"
-]
-"""A cause that needs no further facts to explain it."""
-WaitCause = (
-    Impossible | Busy | ActorStarting | NewEnvironment | SlowStart | WorkersFail | CallQueued | Step
-)
-
-_STEP_REASONS: dict[Step, Reason] = {
+_REASONS: dict[str, Reason] = {
     "arguments": "dependency",
     "new_worker": "starting",
+    "new_environment": "starting",
+    "slow_worker": "starting",
+    "actor_starting": "starting",
     "group_reservation": "starting",
+    "killed_for_memory": "no_worker",
+    "too_many_files": "no_worker",
+    "workers_die": "no_worker",
+    "call_before_start": "actor",
+    "call_before_restart": "actor",
+    "call_queued": "actor",
+    "call_behind_others": "actor",
+    "call_on_group": "actor",
     "new_node": "scaling",
     "any_node": "scaling",
     "more_nodes": "infeasible",
     "unknown": "unknown",
 }
+
+
+@dataclass(frozen=True)
+class Step:
+    """What must happen before work can start, if it is not that other work frees resources."""
+
+    kind: str
+    """A key of `_REASONS`."""
+    detail: str = ""
+    """An actor's class, the tool that installs an environment, or what a node has logged."""
+    packages: tuple[str, ...] = ()
+
+    @property
+    def reason(self) -> Reason:
+        return _REASONS[self.kind]
+
+
+WaitCause = Impossible | Busy | Step
 
 
 @dataclass(frozen=True)
@@ -342,41 +222,11 @@ class Wait:
 
     @property
     def is_deadlock(self) -> bool:
-        return isinstance(self.cause, Busy) and isinstance(self.cause.way_out, Deadlock)
+        way_out = self.cause.way_out if isinstance(self.cause, Busy) else None
+        return way_out is not None and way_out.remedy == "end_deadlock"
 
     @property
     def reason(self) -> Reason:
-        match self.cause:
-            case Impossible():
-                return "infeasible"
-            case Busy(may_scale=may_scale):
-                return "scaling" if may_scale else "busy"
-            case ActorStarting() | NewEnvironment() | SlowStart():
-                return "starting"
-            case WorkersFail():
-                return "no_worker"
-            case CallQueued():
-                return "actor"
-            case step:
-                return _STEP_REASONS[step]
-
-
-# What holds a library's work back
-
-
-@dataclass(frozen=True)
-class ShortPool:
-    """Fewer actors or replicas run than were asked for."""
-
-    running: int
-    wanted: int
-    limit: Amount | None
-    """The cluster's total of a resource, if that is too little for them all."""
-
-
-@dataclass(frozen=True)
-class SilentRank:
-    rank: int
-    seconds: float
-    waiting: tuple[int, ...]
-    """The ranks that wait for it."""
+        if isinstance(self.cause, Busy):
+            return "scaling" if self.cause.may_scale else "busy"
+        return "infeasible" if isinstance(self.cause, Impossible) else self.cause.reason

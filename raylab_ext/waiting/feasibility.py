@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ..profiles.config import KNOWN_MODELS, model_key
 from ..records.errors import closest
 from ..records.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Amounts, Demand, Node, is_shown
-from . import facts
-from .facts import Amount, Impossible
+from .facts import BUNDLE, RANK, Amount, Impossible, Obstacle
 from .packing import can_place
 
 EPSILON = 1e-6
+_SHARE_OF_TYPE = 0.001
+"""How much of the resource for a type of GPU Ray asks for, given `accelerator_type`."""
 _COUNT_OF_DEVICES = re.compile(r"(?:n(?:um)?_?)?([cg])pus?", re.IGNORECASE)
 
 
@@ -45,7 +47,7 @@ def why_impossible(demand: Demand, nodes: Sequence[Node]) -> Impossible | None:
     options = demand.alternatives or [demand]
     if not nodes or any(o.placement_group or could_run(o, n) for o in options for n in nodes):
         return None
-    return Impossible("task_or_actor", _obstacle(options[0], nodes))
+    return _obstacle(options[0], nodes)
 
 
 def room_for(need: Amounts, supply: Amounts, most: int) -> int:
@@ -67,8 +69,8 @@ def why_gang_impossible(
     if not nodes or room >= demand.ranks:
         return None
     if not fitting:
-        return Impossible("rank", _obstacle(rank, nodes))
-    return Impossible("gang", facts.TooManyRanks(demand.ranks, _needs(rank.resources), room))
+        return replace(_obstacle(rank, nodes), requester=RANK)
+    return Impossible("too_many_ranks", _needs(rank.resources), room, demand.ranks)
 
 
 def why_group_impossible(
@@ -78,23 +80,22 @@ def why_group_impossible(
         return None
     if not nodes or can_place(bundles, strategy, [node.total for node in nodes]) is not False:
         return None
-    together = sum_amounts(bundles)
+    return replace(_group_obstacle(bundles, strategy, nodes), requester=BUNDLE)
+
+
+def _group_obstacle(bundles: Sequence[Amounts], strategy: str, nodes: Sequence[Node]) -> Impossible:
     for bundle in bundles:
         if not any(fits(bundle, node.total) for node in nodes):
-            return Impossible("bundle", _obstacle(Demand(resources=bundle), nodes))
-    supply = sum_amounts([node.total for node in nodes])
-    short = [name for name in in_order(together) if not fits({name: together[name]}, supply)]
-    obstacle: facts.GroupObstacle
-    if short:
-        name = short[0]
-        obstacle = facts.TooManyBundles(Amount.rounded(name, together[name]), supply[name])
-    elif strategy == "STRICT_PACK":
-        obstacle = facts.CannotPack(_needs(together))
-    elif strategy == "STRICT_SPREAD":
-        obstacle = facts.CannotSpread(len(bundles), len(nodes))
-    else:
-        obstacle = facts.CannotDivide()
-    return Impossible("placement_group", obstacle)
+            return _obstacle(Demand(resources=bundle), nodes)
+    together, supply = sum_amounts(bundles), sum_amounts([node.total for node in nodes])
+    for name, amount in in_order(together).items():
+        if not fits({name: amount}, supply):
+            return Impossible("too_many_bundles", _needs({name: amount}), supply[name])
+    if strategy == "STRICT_PACK":
+        return Impossible("cannot_pack", _needs(together))
+    if strategy == "STRICT_SPREAD":
+        return Impossible("cannot_spread", available=len(nodes), count=len(bundles))
+    return Impossible("cannot_divide")
 
 
 def sum_amounts(parts: Sequence[Amounts]) -> Amounts:
@@ -117,64 +118,62 @@ def _needs(resources: Amounts) -> tuple[Amount, ...]:
     return tuple(Amount.rounded(name, amount) for name, amount in in_order(resources).items())
 
 
-def _obstacle(demand: Demand, nodes: Sequence[Node]) -> facts.NodeObstacle:
+def _obstacle(demand: Demand, nodes: Sequence[Node]) -> Impossible:
     """Finds the first thing that keeps a demand off every node."""
     selected = [node for node in nodes if is_selected(demand, node)]
     if not selected:
         return _label_obstacle(demand.selectors[0], nodes)
-    is_narrowed = len(selected) < len(nodes)
     for name, amount in in_order(demand.resources).items():
         supplies = [node.total.get(name, 0) for node in selected]
-        largest = max(supplies)
-        if amount <= largest + EPSILON:
+        if amount <= max(supplies) + EPSILON:
             continue
-        need = Amount.rounded(name, amount)
-        if not largest:
-            return _missing_resource(need, demand, selected, is_narrowed)
-        can_span_nodes = name in ("GPU", "CPU") and amount <= sum(supplies)
-        return facts.NodesTooSmall(need, largest, is_narrowed, can_span_nodes)
-    return facts.ResourcesOnDifferentNodes(_needs(demand.resources))
+        if not any(supplies):
+            verdict = _missing_resource(name, demand, selected)
+        elif name in ("GPU", "CPU") and amount <= sum(supplies):
+            verdict = Impossible("must_span_nodes", available=max(supplies))
+        else:
+            verdict = Impossible("nodes_too_small", available=max(supplies))
+        is_narrowed = len(selected) < len(nodes)
+        return replace(verdict, needs=_needs({name: amount}), is_narrowed=is_narrowed)
+    return Impossible("resources_on_different_nodes", _needs(demand.resources))
 
 
-def _missing_resource(
-    need: Amount, demand: Demand, nodes: Sequence[Node], is_narrowed: bool
-) -> facts.NodeObstacle:
-    name = need.resource
-    known = {resource for node in nodes for resource in node.total}
+def _missing_resource(name: str, demand: Demand, nodes: Sequence[Node]) -> Impossible:
+    known, amount = {resource for node in nodes for resource in node.total}, demand.resources[name]
     types = {r.partition(":")[2] for r in known if r.startswith(ACCELERATOR_PREFIX)}
     if name.startswith(ACCELERATOR_PREFIX):
-        wanted = name.removeprefix(ACCELERATOR_PREFIX)
-        return facts.MissingGpuType(wanted, is_narrowed, _choices(wanted, types))
+        return _missing_name("missing_gpu_type", name.removeprefix(ACCELERATOR_PREFIX), types)
     if name in ("CPU", "GPU"):
-        return facts.MissingResource(need, is_narrowed)
+        return Impossible("missing_resource")
     if devices := _COUNT_OF_DEVICES.fullmatch(name):
-        return facts.MistakenResource(need, "CPU" if devices[1] in "cC" else "GPU")
-    gpu_type = next((one for one in sorted(types) if model_key(one) == model_key(name)), None)
-    if gpu_type or name.upper() in KNOWN_MODELS:
-        others = () if gpu_type else tuple(sorted(types))
-        has_gpus = demand.resources.get("GPU")
-        return facts.MistakenResource(need, None if has_gpus else "GPU", gpu_type, others)
+        return Impossible("mistaken_resource", meant=_needs({f"{devices[1].upper()}PU": amount}))
+    gpus = () if demand.resources.get("GPU") else _needs({"GPU": amount})
+    for gpu_type in sorted(types):
+        if model_key(gpu_type) == model_key(name):
+            of_type = Amount(ACCELERATOR_PREFIX + gpu_type, _SHARE_OF_TYPE)
+            return Impossible("mistaken_resource", meant=(*gpus, of_type))
+    if name.upper() in KNOWN_MODELS:
+        return Impossible("mistaken_resource", meant=gpus, known=tuple(sorted(types)))
     custom = {r for r in known if is_shown(r)} - {"CPU", "GPU", "memory", "object_store_memory"}
-    return facts.MissingResource(need, is_narrowed, _choices(name, custom))
+    return _missing_name("missing_resource", name, custom)
 
 
-def _label_obstacle(selector: Mapping[str, str], nodes: Sequence[Node]) -> facts.NodeObstacle:
+def _label_obstacle(selector: Mapping[str, str], nodes: Sequence[Node]) -> Impossible:
     for key, wanted in selector.items():
         if any(_matches(node.labels.get(key), wanted) for node in nodes):
             continue
         if key == NODE_ID_LABEL:
-            return facts.MissingNode(wanted)
-        if values := {node.labels[key] for node in nodes if key in node.labels}:
-            return facts.MissingLabel(key, wanted, _choices(wanted, values))
+            return Impossible("missing_node", name=wanted)
+        values = {node.labels[key] for node in nodes if key in node.labels}
         keys = {name for node in nodes for name in node.labels}
-        return facts.MissingLabel(key, wanted, _choices(key, keys))
-    return facts.LabelsOnDifferentNodes(tuple(selector.items()))
+        verdict = _missing_name("missing_label", wanted if values else key, values or keys)
+        return replace(verdict, name=f"{key}={wanted}")
+    labels = ", ".join(f"{key}={wanted}" for key, wanted in selector.items())
+    return Impossible("labels_on_different_nodes", name=labels)
 
 
-def _choices(wanted: str, known: set[str]) -> facts.Choices:
-    if guess := closest(wanted, known):
-        return facts.Choices(guess=guess)
-    return facts.Choices(known=tuple(sorted(known)))
+def _missing_name(obstacle: Obstacle, wanted: str, known: set[str]) -> Impossible:
+    return Impossible(obstacle, known=tuple(sorted(known)), guess=closest(wanted, known))
 
 
 def _matches(value: str | None, wanted: str) -> bool:

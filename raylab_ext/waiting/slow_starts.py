@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from .facts import SlowStart, WorkersFail
+from .facts import Step
 
 _SUSPECT_AFTER = 4
 _SLOW_AFTER = 10
@@ -22,16 +22,16 @@ class SlowStarts:
     """Each diagnosis asks about the work that is starting, and the service then finds the cause."""
 
     def __init__(self) -> None:
-        self.cause: WorkersFail | SlowStart = SlowStart()
+        self.cause = Step("slow_worker")
         self._starts: dict[Hashable, _Start] = {}
 
-    def explain(self, work: Hashable, started: int, now: float) -> WorkersFail | SlowStart | None:
+    def explain(self, work: Hashable, started: int, now: float) -> Step | None:
         """Returns None while a start is ordinary. `started` counts the work's tasks that have."""
         start = self._starts.get(work)
         if not start or started > start.started:
             start = self._starts[work] = _Start(now, started, now)
         start.asked_at = now
-        patience = _SUSPECT_AFTER if isinstance(self.cause, WorkersFail) else _SLOW_AFTER
+        patience = _SUSPECT_AFTER if self.cause.reason == "no_worker" else _SLOW_AFTER
         return self.cause if now - start.since >= patience else None
 
     def needs_cause(self, now: float) -> bool:
@@ -42,5 +42,5 @@ class SlowStarts:
         }
         if any(now - start.since >= _SUSPECT_AFTER for start in self._starts.values()):
             return True
-        self.cause = SlowStart()
+        self.cause = Step("slow_worker")
         return False

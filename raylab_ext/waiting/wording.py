@@ -4,7 +4,6 @@ This is the last step. Callers compare, merge and count the records in `facts`, 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..records.units import format_amount, format_number, format_quantity, plural
 from ..records.wire import HolderForm, Waiting
@@ -47,100 +46,102 @@ def _holders(group: facts.HolderGroup) -> str:
     return _words(f"{count} {_noun(group.subject)}s", label)
 
 
-def _held_by(group: facts.HolderGroup) -> str:
-    is_unknown = group.origin.kind == "unknown"
-    return _holders(group) if is_unknown else f"{_holders(group)} from {_origin(group.origin)}"
+_ORIGINS = {
+    "this_cell": " from this cell",
+    "this_program": " from this program",
+    "other_job": " from another job",
+    "unknown": "",
+}
 
 
 def _origin(origin: facts.Origin) -> str:
-    if origin.kind == "this_program":
-        return "this program"
-    if origin.kind == "other_job":
-        return "another job"
-    if origin.kind == "this_cell":
-        return "this cell"
-    if origin.kind == "notebook":
-        return f"{origin.path}"
-    cell = f"cell [{origin.execution_count}]"
-    return cell if origin.path is None else f"{cell} of {origin.path}"
+    if origin.kind == "other_cell":
+        notebook = f" of {origin.path}" if origin.path else ""
+        return f" from cell [{origin.execution_count}]{notebook}"
+    return _ORIGINS.get(origin.kind, f" from {origin.path}")
 
 
 # Waiting work
 
-_STEPS: dict[facts.Step, str] = {
+_STEPS = {
     "arguments": "Waiting for the tasks whose results it takes as arguments.",
     "new_worker": "Starting a worker.",
+    "new_environment": (
+        "Starting a worker in the {} environment{packages}. "
+        "Ray installs that once on each node, which can take minutes."
+    ),
+    "slow_worker": "Starting a worker, which is taking unusually long.{logged}",
+    "actor_starting": "The actor {} is starting.",
     "group_reservation": "The placement group is being reserved.",
+    "killed_for_memory": (
+        "Ray keeps killing workers, because the node's use of memory ({}) is over its threshold. "
+        "Use less, or raise RAY_memory_usage_threshold and restart the cluster."
+    ),
+    "too_many_files": (
+        "No worker can start: {}. Release actors that you no longer need, or raise `ulimit -n` "
+        "where Ray runs and restart it."
+    ),
+    "workers_die": (
+        "Workers die as they start: {}. Check the environment variables, the runtime_env and the "
+        "packages that they start with."
+    ),
+    "call_before_start": "Waiting for the actor {} to start.",
+    "call_before_restart": "Waiting for the actor {} to restart.",
+    "call_queued": "Queued on the actor {}.",
+    "call_behind_others": (
+        "Queued on the actor {}. To run more at once, add actors or max_concurrency."
+    ),
+    "call_on_group": "Queued on the actor group {}.",
     "new_node": "Waiting for a new node that fits.",
     "any_node": "No node fits. Waiting for the autoscaler, which may be able to add one.",
     "more_nodes": "It needs more nodes than the cluster has. Add them with `%ray_scale`.",
     "unknown": "The reason is unknown, because this cell makes too many different requests.",
 }
-_FAILING_WORKERS = {
-    "memory": (
-        "Ray keeps killing workers, because the node's use of memory ({}) is over its threshold. "
-        "Use less, or raise RAY_memory_usage_threshold and restart the cluster."
-    ),
-    "open_files": (
-        "No worker can start: {}. Release actors that you no longer need, or raise `ulimit -n` "
-        "where Ray runs and restart it."
-    ),
-    "error": (
-        "Workers die as they start: {}. Check the environment variables, the runtime_env and the "
-        "packages that they start with."
-    ),
-}
 _NAMED_PACKAGES = 3
-_QUEUED_CALLS = {
-    "starting": "Waiting for the actor {} to start.",
-    "restarting": "Waiting for the actor {} to restart.",
-    "alive": "Queued on the actor {}.",
-    "busy": "Queued on the actor {}. To run more at once, add actors or max_concurrency.",
-    "group": "Queued on the actor group {}.",
+_REMEDIES: dict[facts.Remedy, str] = {
+    "release_any": "Release one to go on.",
+    "release_all": "Release {all} to go on.",
+    "release_named": "Release {names} to go on.",
+    "release_on_one_gpu": "Release {count} of them that share a GPU to go on.",
+    "release_on_one_node": "Release {count} of them on one node to go on.",
+    "release_unknown": "Release what you no longer need, and let the rest end.",
+    "delete_application": "Delete the application {names} to go on.",
+    "end_deadlock": (
+        "{names} submitted this work itself, so waiting for its result is a deadlock. "
+        "Cancel, then take {option} off {names}, or have it return the ref unread."
+    ),
+    "end_detached": "{one} is detached, so it stays until you run {names}.",
+    "take_turn": "It starts by itself in its turn, as running tasks end.",
+    "wait_or_cancel": "Let that end, or cancel it.",
 }
+_OPTIONS = {"GPU": "num_gpus", "CPU": "num_cpus"}
 
 
 def waiting(wait: facts.Wait) -> Waiting:
     """Returns the record that front ends show for a wait."""
+    match wait.cause:
+        case facts.Impossible():
+            message = impossible(wait.cause)
+        case facts.Busy():
+            message = _busy(wait.cause)
+        case facts.Step():
+            message = _step(wait.cause)
     return Waiting(
         reason=wait.reason,
         count=wait.count,
-        message=_wait_cause(wait.cause),
+        message=message,
         name=f"nested {name(wait.subject)}" if wait.is_nested else name(wait.subject),
         holders=list(wait.holders),
         can_add_node=wait.can_add_node,
     )
 
 
-def _wait_cause(cause: facts.WaitCause) -> str:
-    match cause:
-        case facts.Impossible():
-            return impossible(cause)
-        case facts.Busy():
-            return _busy(cause)
-        case facts.ActorStarting(actor_class):
-            return f"The actor {actor_class} is starting."
-        case facts.NewEnvironment(tool, packages):
-            return _new_environment(tool, packages)
-        case facts.WorkersFail(kind, detail):
-            return _FAILING_WORKERS[kind].format(detail.rstrip("."))
-        case facts.SlowStart(last_logged):
-            logged = last_logged and f" A node last logged: {last_logged}"
-            return f"Starting a worker, which is taking unusually long.{logged}"
-        case facts.CallQueued(actor_class, actor_state):
-            return _QUEUED_CALLS[actor_state].format(actor_class)
-        case step:
-            return _STEPS[step]
-
-
-def _new_environment(tool: str, packages: Sequence[str]) -> str:
-    named = list(packages[:_NAMED_PACKAGES])
-    if more := len(packages) - len(named):
-        named.append(f"{more} more")
-    contents = f" with {_listed(named)}" if named else ""
-    return (
-        f"Starting a worker in the {tool} environment{contents}. "
-        "Ray installs that once on each node, which can take minutes."
+def _step(step: facts.Step) -> str:
+    packages = listed(step.packages[:_NAMED_PACKAGES], len(step.packages[_NAMED_PACKAGES:]))
+    return _STEPS[step.kind].format(
+        step.detail.rstrip("."),
+        packages=packages and f" with {packages}",
+        logged=step.detail and f" A node last logged: {step.detail}",
     )
 
 
@@ -148,218 +149,135 @@ def _busy(busy: facts.Busy) -> str:
     wanted = "a whole node" if busy.kind == "whole_node" else " or ".join(map(_lack, busy.lacks))
     if busy.kind == "gang":
         wanted += " at once"
-    names = [_held_by(group) for group in busy.held_by]
-    if busy.more_holders:
-        names.append(f"{busy.more_holders} more")
-    blocker = f"held by {_listed(names)}" if names else "behind earlier work"
+    names = [_holders(group) + _origin(group.origin) for group in busy.held_by]
+    blocker = f"held by {listed(names, busy.more_holders)}" if names else "behind earlier work"
     sentences = [f"Waiting for {wanted}, {blocker}."]
-    if busy.way_out:
-        sentences.append(_way_out(busy.way_out))
+    if way_out := busy.way_out:
+        resource = busy.lacks[0].resource if busy.lacks else "whole_node"
+        sentences.append(
+            _REMEDIES[way_out.remedy].format(
+                names=listed(way_out.names),
+                count=way_out.count,
+                all={1: "it", 2: "both"}.get(way_out.count, f"all {way_out.count}"),
+                one="It" if way_out.count == 1 else "One",
+                option=_OPTIONS.get(resource, resource),
+            )
+        )
+        if way_out.gpu_actor_holds_cpu:
+            sentences.append("An actor with a GPU takes a CPU too, unless it has num_cpus=0.")
     if busy.may_scale:
         sentences.append("A node that fits may also be added.")
     return " ".join(sentences)
 
 
 def _lack(amount: facts.Amount) -> str:
-    if amount.value == 1 and amount.resource in ("CPU", "GPU"):
-        return f"a {amount.resource}"
-    return _amount(amount)
+    is_one_device = amount.value == 1 and amount.resource in _OPTIONS
+    return f"a {amount.resource}" if is_one_device else format_amount(*amount)
 
 
-def _listed(names: Sequence[str]) -> str:
-    *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
-
-
-def _way_out(way_out: facts.WayOut) -> str:
-    match way_out:
-        case facts.Release():
-            text = _release(way_out)
-            if way_out.gpu_actor_holds_cpu:
-                text += " An actor with a GPU takes a CPU too, unless it has num_cpus=0."
-            return text
-        case facts.DeleteApplication(application):
-            return f"Delete the application {application} to go on."
-        case facts.Deadlock(resource, holder):
-            option = {"GPU": "num_gpus", "CPU": "num_cpus"}.get(resource, resource)
-            return (
-                f"{holder} submitted this work itself, so waiting for its result is a deadlock. "
-                f"Cancel, then take {option} off {holder}, or have it return the ref unread."
-            )
-        case facts.EndDetached(is_only_holder, command):
-            which = "It" if is_only_holder else "One"
-            return f"{which} is detached, so it stays until you run {command}."
-        case facts.WaitOrCancel(are_tasks=True):
-            return "It starts by itself in its turn, as running tasks end."
-        case facts.WaitOrCancel():
-            return "Let that end, or cancel it."
-
-
-def _release(release: facts.Release) -> str:
-    if release.which == "unknown":
-        return "Release what you no longer need, and let the rest end."
-    if release.which == "any":
-        return "Release one to go on."
-    if release.which == "all":
-        which = {1: "it", 2: "both"}.get(release.count, f"all {release.count}")
-        return f"Release {which} to go on."
-    if release.count == len(release.names):
-        return f"Release {_listed(release.names)} to go on."
-    where = " that share a GPU" if release.is_on_one_gpu else " on one node"
-    return f"Release {release.count} of them{where} to go on."
+def listed(names: Sequence[str], more: int = 0) -> str:
+    names = [*names, f"{more} more"] if more else names
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 # Impossible work
 
-_OPENINGS: dict[facts.RequestPart, str] = {
-    "task_or_actor": "Can never start:",
-    "rank": "Can never start: each rank",
-    "gang": "Can never start:",
-    "bundle": "Can never be placed: a bundle",
-    "placement_group": "Can never be placed:",
+_ASK_FOR_LESS = "Ask for less, or restart with a larger profile."
+_TOO_SMALL = "{who} needs {needs} on one node, and the largest{labelled} has {available}. "
+_OBSTACLES: dict[facts.Obstacle, str] = {
+    "missing_node": "{who} needs the node {name}, which is not in the cluster. See ray.nodes().",
+    "missing_label": "{who} needs a node labelled {name}, and there is none. {instead}",
+    "labels_on_different_nodes": (
+        "{who} needs a node labelled {name}, and no node has them all. Leave one out."
+    ),
+    "missing_gpu_type": "{who} needs {needs}, and no node{labelled} has one. {instead}",
+    "missing_resource": "{who} needs {needs}, and no node{labelled} has any. {instead}",
+    "mistaken_resource": "{who} needs {needs}, and no node has any. {instead}",
+    "nodes_too_small": _TOO_SMALL + _ASK_FOR_LESS,
+    "must_span_nodes": _TOO_SMALL + "{instead}",
+    "resources_on_different_nodes": (
+        "{who} needs {needs} on one node, and no node has them all. "
+        "Ask for less, or split the work."
+    ),
+    "too_many_ranks": (
+        "needs {count} ranks of {needs} each, and the cluster has room for {room}. "
+        "Ask for fewer, or restart with a larger profile."
+    ),
+    "too_many_bundles": "{together} {needs} at once, and the cluster has {available}. "
+    + _ASK_FOR_LESS,
+    "cannot_pack": "STRICT_PACK needs {needs} on one node. Use PACK to span nodes.",
+    "cannot_spread": (
+        "STRICT_SPREAD needs a fitting node for each of its {count} bundles, and the cluster has "
+        "{nodes}. Use SPREAD to let them share."
+    ),
+    "cannot_divide": "its bundles don't divide among the nodes. Use smaller bundles.",
 }
 
 
 def impossible(verdict: facts.Impossible) -> str:
     """Says why a request can never be placed, with the numbers and the way out."""
-    if isinstance(verdict.part, facts.Requester):
-        return f"Can never start: {_of_library(verdict.part, verdict.obstacle)}"
-    opening = _OPENINGS[verdict.part]
-    if isinstance(verdict.obstacle, facts.GroupObstacle):
-        return f"{opening} {_group_obstacle(verdict.obstacle)}"
-    return f"{opening} {_node_obstacle(verdict.obstacle, verdict.part)}"
-
-
-def _mistaken_resource(
-    part: facts.RequestPart | facts.Requester, mistake: facts.MistakenResource
-) -> str:
-    """The advice is in the form that this part of the request is written in."""
-    name, amount = mistake.need.resource, format_number(mistake.need.value)
-    meant, gpu_type = mistake.meant, mistake.gpu_type
-    sentences = [f"needs {_amount(mistake.need)}, and no node has any."]
-    if mistake.other_types:
-        sentences.append(f"The cluster's GPUs are of type {_listed(mistake.other_types)}.")
-    if part == "rank" and meant == "GPU":
-        sentences.append("A rank has a GPU if distributed is given gpus.")
-        meant = None
-    notation = "bundle" if part == "bundle" else "keywords"
-    if isinstance(part, facts.Requester):
-        notation = part.notation
-    if notation == "bundle":
-        settings = {meant: amount, gpu_type and ACCELERATOR_PREFIX + gpu_type: "0.001"}
-    else:
-        settings = {
-            meant and f"num_{meant.lower()}s": amount,
-            gpu_type and "accelerator_type": f'"{gpu_type}"',
-        }
-    form = "{}={}" if notation == "keywords" else '"{}": {}'
-    code = ", ".join(form.format(key, value) for key, value in settings.items() if key)
-    instead = f", and set `{code}`" if code else ""
-    return " ".join([*sentences, f'Take "{name}" out of its resources{instead}.'])
-
-
-def _of_library(who: facts.Requester, obstacle: facts.NodeObstacle | facts.GroupObstacle) -> str:
-    """A library's user asks for workers, and doesn't know that they are a group's bundles."""
-    if isinstance(obstacle, facts.TooManyBundles):
-        total = format_quantity(obstacle.need.resource, obstacle.in_cluster)
-        return (
-            f"{who.together} {_amount(obstacle.need)} at once, and the cluster has {total}. "
-            "Ask for less, or restart with a larger profile."
-        )
-    if isinstance(obstacle, facts.GroupObstacle):
-        return _group_obstacle(obstacle)
-    if isinstance(obstacle, facts.NodesTooSmall):
-        obstacle = replace(obstacle, can_span_nodes=False)
-    return f"{who.alone} {_node_obstacle(obstacle, who)}"
-
-
-def _node_obstacle(obstacle: facts.NodeObstacle, part: facts.RequestPart | facts.Requester) -> str:
-    match obstacle:
-        case facts.MissingNode(node_id):
-            return f"needs the node {node_id}, which is not in the cluster. See ray.nodes()."
-        case facts.MissingLabel(key, value, choices):
-            way_out = _choices(choices, "Leave it out.")
-            return f"needs a node labelled {key}={value}, and there is none. {way_out}"
-        case facts.LabelsOnDifferentNodes(labels):
-            listed = ", ".join(f"{key}={value}" for key, value in labels)
-            return f"needs a node labelled {listed}, and no node has them all. Leave one out."
-        case facts.MissingGpuType(gpu_type, is_narrowed, choices):
-            nodes = _among("no node", is_narrowed)
-            way_out = _choices(choices, "Leave accelerator_type out.")
-            return f"needs a GPU of type {gpu_type}, and {nodes} has one. {way_out}"
-        case facts.MissingResource(need, is_narrowed, choices):
-            if need.resource == "GPU":
-                way_out = (
-                    "Restart with a GPU profile, such as %ray_init 1xA10 --simulate --restart."
-                )
-            else:
-                way_out = _choices(choices, "Declare it in the profile.")
-            return f"needs {_amount(need)}, and {_among('no node', is_narrowed)} has any. {way_out}"
-        case facts.MistakenResource():
-            return _mistaken_resource(part, obstacle)
-        case facts.NodesTooSmall(need, largest, is_narrowed, can_span_nodes):
-            way_out = "Ask for less, or restart with a larger profile."
-            if can_span_nodes:
-                option = f"{need.resource.lower()}s={format_number(need.value)}"
-                way_out = (
-                    "A task runs on one node. To span nodes, run `import raylab_ext as raylab` "
-                    f"and use `@raylab.distributed({option})` in place of @ray.remote."
-                )
-            return (
-                f"needs {_amount(need)} on one node, and {_among('the largest', is_narrowed)} has "
-                f"{format_quantity(need.resource, largest)}. {way_out}"
-            )
-        case facts.ResourcesOnDifferentNodes(needs):
-            return (
-                f"needs {_amounts(needs)} on one node, and no node has them all. "
-                "Ask for less, or split the work."
-            )
-
-
-def _group_obstacle(obstacle: facts.GroupObstacle) -> str:
-    match obstacle:
-        case facts.TooManyRanks(ranks, needs, room):
-            return (
-                f"needs {ranks} ranks of {_amounts(needs)} each, and the cluster has room for "
-                f"{room}. Ask for fewer, or restart with a larger profile."
-            )
-        case facts.TooManyBundles(need, in_cluster):
-            return (
-                f"its bundles need {_amount(need)} together, and the cluster has "
-                f"{format_quantity(need.resource, in_cluster)}. Ask for fewer bundles."
-            )
-        case facts.CannotPack(needs):
-            return f"STRICT_PACK needs {_amounts(needs)} on one node. Use PACK to span nodes."
-        case facts.CannotSpread(bundles, nodes):
-            return (
-                f"STRICT_SPREAD needs a fitting node for each of its {bundles} bundles, and the "
-                f"cluster has {plural(nodes, 'node')}. Use SPREAD to let them share."
-            )
-        case facts.CannotDivide():
-            return "its bundles don't divide among the nodes. Use smaller bundles."
-
-
-def _among(nodes: str, is_narrowed: bool) -> str:
-    return f"{nodes} with its labels" if is_narrowed else nodes
-
-
-def _choices(choices: facts.Choices, otherwise: str) -> str:
-    if choices.guess:
-        return f'Did you mean "{choices.guess}"?'
-    return f"The cluster has: {', '.join(choices.known)}." if choices.known else otherwise
-
-
-def _amount(amount: facts.Amount) -> str:
-    return format_amount(amount.resource, amount.value)
-
-
-def _amounts(amounts: Sequence[facts.Amount]) -> str:
-    return " and ".join(
-        f"a GPU of type {amount.resource.removeprefix(ACCELERATOR_PREFIX)}"
-        if amount.resource.startswith(ACCELERATOR_PREFIX)
-        else _amount(amount)
-        for amount in amounts
+    who, needs = verdict.requester, verdict.needs
+    text = _OBSTACLES[verdict.obstacle].format(
+        who=who.alone,
+        together=who.together or f"{who.alone} needs",
+        needs=" and ".join(map(_need, needs)),
+        available=format_quantity(needs[0].resource, verdict.available) if needs else "",
+        name=verdict.name,
+        count=verdict.count,
+        room=int(verdict.available),
+        nodes=plural(int(verdict.available), "node"),
+        labelled=" with its labels" if verdict.is_narrowed else "",
+        instead=_instead(verdict),
     )
+    return f"Can never {'be placed' if who == facts.BUNDLE else 'start'}: {text.lstrip()}"
+
+
+def _instead(verdict: facts.Impossible) -> str:
+    """The way out, for the obstacles that have more than one."""
+    match verdict:
+        case facts.Impossible("mistaken_resource"):
+            return _correction(verdict)
+        case facts.Impossible("must_span_nodes", (need,), requester=facts.TASK | facts.RANK):
+            option = f"{need.resource.lower()}s={format_number(need.value)}"
+            return (
+                "A task runs on one node. To span nodes, run `import raylab_ext as raylab` "
+                f"and use `@raylab.distributed({option})` in place of @ray.remote."
+            )
+        case facts.Impossible("missing_resource", (("GPU", _),)):
+            return "Restart with a GPU profile, such as %ray_init 1xA10 --simulate --restart."
+    if verdict.guess:
+        return f'Did you mean "{verdict.guess}"?'
+    if verdict.known:
+        return f"The cluster has: {', '.join(verdict.known)}."
+    return {
+        "missing_label": "Leave it out.",
+        "missing_gpu_type": "Leave accelerator_type out.",
+        "missing_resource": "Declare it in the profile.",
+    }.get(verdict.obstacle, _ASK_FOR_LESS)
+
+
+def _correction(mistake: facts.Impossible) -> str:
+    """What to write in place of a custom resource, in the notation of its request."""
+    notation, sentences, settings = mistake.requester.notation, [], []
+    if mistake.known:
+        sentences.append(f"The cluster's GPUs are of type {listed(mistake.known)}.")
+    for resource, amount in mistake.meant:
+        key, value = resource, format_number(amount)
+        if notation != "bundle":
+            key = _OPTIONS.get(resource, "accelerator_type")
+            value = value if resource in _OPTIONS else f'"{resource.partition(":")[2]}"'
+        if resource == "GPU" and mistake.requester == facts.RANK:
+            sentences.append("A rank has a GPU if distributed is given gpus.")
+        else:
+            settings.append(f"{key}={value}" if notation == "keywords" else f'"{key}": {value}')
+    instead = f", and set `{', '.join(settings)}`" if settings else ""
+    return _words(*sentences, f'Take "{mistake.needs[0].resource}" out of its resources{instead}.')
+
+
+def _need(amount: facts.Amount) -> str:
+    if amount.resource.startswith(ACCELERATOR_PREFIX):
+        return f"a GPU of type {amount.resource.removeprefix(ACCELERATOR_PREFIX)}"
+    return format_amount(*amount)
 
 
 # Caveats about a cell's counts

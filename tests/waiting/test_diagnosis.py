@@ -197,7 +197,7 @@ def test_sentences_do_not_depend_on_the_order_of_rays_resources(names):
     need = dict.fromkeys(names, 1)
     nodes = nodes_of([need, need])
     too_many = why_group_impossible([need] * 3, "PACK", nodes)
-    assert "need 3 GPUs together" in wording.impossible(too_many)
+    assert "need 3 GPUs at once" in wording.impossible(too_many)
     too_large = why_group_impossible([need] * 2, "STRICT_PACK", nodes)
     assert '2 GPUs and 2 CPUs and 2 "panel"' in wording.impossible(too_large)
     holding = Holding(holder=make_holder("task", "t", "f", resources=need), node_id="0")

@@ -6,10 +6,10 @@ from raylab_ext.records.wire import Counts
 from raylab_ext.records.work import Actor, Demand, GroupReport, Node
 from raylab_ext.waiting import wording
 from raylab_ext.waiting.diagnosis import ClusterSnapshot, Diagnosis
-from raylab_ext.waiting.facts import SlowStart, WorkersFail
+from raylab_ext.waiting.facts import Step
 from raylab_ext.waiting.slow_starts import SlowStarts
 
-FAILURE = WorkersFail("error", "OSError: x")
+FAILURE = Step("workers_die", "OSError: x")
 
 
 def test_a_variable_that_python_cannot_start_with(new_server):
@@ -68,8 +68,8 @@ def said(cause, finished_by_second):
         (FAILURE, [0] * 5, "Workers die as they start: OSError: x. "),
         (FAILURE, range(30), "Starting a worker."),
         (FAILURE, [0] * 9 + [1], "Starting a worker."),
-        (SlowStart("Odd"), [0] * 9, "Starting a worker."),
-        (SlowStart("Odd"), [0] * 11, "unusually long. A node last logged: Odd"),
+        (Step("slow_worker", "Odd"), [0] * 9, "Starting a worker."),
+        (Step("slow_worker", "Odd"), [0] * 11, "unusually long. A node last logged: Odd"),
     ],
 )
 def test_only_work_that_makes_no_progress_is_given_the_cause(cause, finished_by_second, words):

@@ -46,7 +46,7 @@ def train(workers, tasks=0):
     gate("never")
 """)
     never = kernel.run("a = train.remote(3)")
-    waiting = never.until_waiting("infeasible", "need 24 GPUs together, and the cluster has 16")
+    waiting = never.until_waiting("infeasible", "need 24 GPUs at once, and the cluster has 16")
     assert (waiting["name"], waiting["count"]) == ("nested placement group of 3", 0)
     never.cancel(force=True)
     # A group outlives the task that made it.

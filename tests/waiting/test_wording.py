@@ -1,5 +1,7 @@
 """Lines are merged and holders are counted by their facts, whatever words their labels contain."""
 
+from typing import get_args
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +12,7 @@ from raylab_ext.records.units import GB, round_size
 from raylab_ext.records.wire import Counts
 from raylab_ext.records.work import Actor, Demand, GroupReport, Holding, Node, RunReport
 from raylab_ext.tasks.service.kernel_work import KernelWork, NestedWork
+from raylab_ext.waiting import facts, wording
 from raylab_ext.waiting.blockers import merge_holders
 from raylab_ext.waiting.diagnosis import ClusterSnapshot
 from raylab_ext.waiting.holders import make_holder
@@ -121,3 +124,9 @@ def test_only_the_tasks_own_interrupt_is_a_cancellation():
     assert Failure("TASK_CANCELLED", "").is_cancellation
     assert not raised("ValueError: KeyboardInterrupt").is_cancellation
     assert not Failure("WORKER_DIED", raised("KeyboardInterrupt").text).is_cancellation
+
+
+def test_every_fact_has_its_words():
+    assert wording._STEPS.keys() == facts._REASONS.keys()
+    assert wording._REMEDIES.keys() == set(get_args(facts.Remedy))
+    assert wording._OBSTACLES.keys() == set(get_args(facts.Obstacle))

@@ -15,7 +15,7 @@ class Data(Library):
     module = "ray.data"
     noun = "dataset"
     unit = "rows"
-    requester = Requester("an operator", "an operator needs", "keywords")
+    requester = Requester("an operator")
     has_task_logs = True
 
     def why_stuck(

@@ -23,7 +23,7 @@ class Serve(ApplicationLibrary):
     module = "ray.serve"
     noun = "Serve application"
     unit = "replicas"
-    requester = Requester("each replica", "each replica needs", "options")
+    requester = Requester("each replica", "options")
 
     def is_controller(self, actor: Row) -> bool:
         return bool(actor["class_name"] == serve.CONTROLLER_CLASS)

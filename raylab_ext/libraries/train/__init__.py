@@ -9,7 +9,7 @@ class Train(Library):
     module = "ray.train.v2.api.data_parallel_trainer"
     noun = "training run"
     unit = "steps"
-    requester = Requester("each worker", "its workers need", "bundle")
+    requester = Requester("each worker", "bundle", "its workers need")
     is_gang = True
 
 

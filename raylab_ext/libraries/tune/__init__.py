@@ -9,7 +9,7 @@ class Tune(Library):
     module = "ray.tune"
     noun = "tuning run"
     unit = "trials"
-    requester = Requester("a trial", "a trial needs", "bundle")
+    requester = Requester("a trial", "bundle")
 
 
 TUNE = Tune()
