@@ -14,7 +14,7 @@ from raylab_ext.records import wire
 
 ROOT = Path(__file__).parent.parent
 TYPES, PAGE = "ui/records/wire.ts", "docs/reference/records.md"
-NOTICE = "Generated from raylab_ext/records/wire.py by `make generate`."
+NOTICE = "Generated from raylab_ext/records/wire by `make generate`."
 
 if "RAYLAB_DESCRIBE_RECORDS" not in os.environ:
     sys.exit("Run this with `make generate`, or the records will have no descriptions.")
@@ -27,7 +27,7 @@ def definitions() -> dict[str, Schema]:
         value
         for value in vars(wire).values()
         if isinstance(value, type) and issubclass(value, BaseModel)
-        if value.__module__ == wire.__name__ and value not in (wire.Record, wire.Request)
+        if value.__module__.startswith(wire.__name__) and value not in (wire.Record, wire.Request)
     ]
     _, schema = models_json_schema([(model, "serialization") for model in models])
     return {model.__name__: schema["$defs"][model.__name__] for model in models}

@@ -1,15 +1,7 @@
-// Generated from raylab_ext/records/wire.py by `make generate`.
+// Generated from raylab_ext/records/wire by `make generate`.
 
 export type WireRecord =
   | Problem
-  | Profile
-  | Environment
-  | Selection
-  | InitRequest
-  | ScaleRequest
-  | ClusterNode
-  | OtherWork
-  | Cluster
   | Counts
   | CellRef
   | Holder
@@ -24,20 +16,17 @@ export type WireRecord =
   | Frame
   | Pause
   | Cell
-  | SavedRun
-  | HistoryPage
-  | PromptRequest
-  | Prompt
   | CancelRequest
   | CancelResult
   | ReleaseRequest
-  | Task
-  | TaskPage
-  | ErrorMessage
-  | ErrorGroup
-  | TaskLog
-  | ThreadStack
-  | Sample
+  | Profile
+  | Environment
+  | Selection
+  | InitRequest
+  | ScaleRequest
+  | ClusterNode
+  | OtherWork
+  | Cluster
   | GpuProcess
   | GpuReading
   | GpuUsage
@@ -45,7 +34,18 @@ export type WireRecord =
   | NodeUsage
   | Job
   | Finding
-  | Update;
+  | Task
+  | TaskPage
+  | ErrorMessage
+  | ErrorGroup
+  | TaskLog
+  | ThreadStack
+  | Sample
+  | PromptRequest
+  | Prompt
+  | Update
+  | SavedRun
+  | HistoryPage;
 
 /**
  * An error.
@@ -64,6 +64,486 @@ export interface Problem {
    * The end of Ray's log, if Ray failed.
    */
   log: string;
+}
+/**
+ * Tasks and actor calls, by state.
+ */
+export interface Counts {
+  waiting: number;
+  running: number;
+  finished: number;
+  failed: number;
+  cancelled: number;
+}
+/**
+ * A notebook cell.
+ */
+export interface CellRef {
+  kernel_id: string;
+  /**
+   * The notebook's path on the server, or the script's name.
+   */
+  path: string;
+  /**
+   * Empty if only the notebook is known.
+   */
+  cell_id: string;
+  execution_count: number | null;
+}
+/**
+ * Something that holds resources.
+ */
+export interface Holder {
+  kind: 'task' | 'actor' | 'placement_group';
+  /**
+   * What users know it as. What a library manages has the form of that library's workload.
+   */
+  form:
+    | 'task'
+    | 'actor'
+    | 'job'
+    | 'placement_group'
+    | 'actor_group'
+    | 'data'
+    | 'train'
+    | 'tune'
+    | 'serve';
+  id: string;
+  /**
+   * Its function, class, job id, workload or given name. A placement group may have none.
+   */
+  label: string;
+  /**
+   * Its label in words, such as `placement group train`.
+   */
+  name: string;
+  /**
+   * How many tasks of one function and cell this stands for.
+   */
+  count: number;
+  /**
+   * An actor with no call in flight.
+   */
+  idle: boolean;
+  /**
+   * An actor or placement group that is not placed yet, and so holds nothing.
+   */
+  pending: boolean;
+  /**
+   * An actor or placement group that `POST release` can end.
+   */
+  releasable: boolean;
+  /**
+   * A replica of the application `label`, which ends when that application is deleted.
+   */
+  deletable: boolean;
+  resources: {
+    [k: string]: number;
+  };
+  /**
+   * Null for work that no attached notebook submitted.
+   */
+  cell: CellRef | null;
+}
+/**
+ * Work that waits for one reason.
+ */
+export interface Waiting {
+  reason:
+    | 'busy'
+    | 'infeasible'
+    | 'dependency'
+    | 'actor'
+    | 'starting'
+    | 'no_worker'
+    | 'scaling'
+    | 'unknown';
+  /**
+   * Tasks and calls; 0 if what waits is an actor, a placement group or a nested task.
+   */
+  count: number;
+  /**
+   * The cause and the way out.
+   */
+  message: string;
+  /**
+   * The function, actor or placement group.
+   */
+  name: string;
+  holders: Holder[];
+  /**
+   * Whether the cluster may have one more node, which would help.
+   */
+  can_add_node: boolean;
+}
+/**
+ * One function's share of a cell's counts.
+ */
+export interface FunctionProgress {
+  name: string;
+  /**
+   * The class, if the function is an actor's method.
+   */
+  actor_class: string | null;
+  counts: Counts;
+}
+/**
+ * Something about a cell's work that the user may want to change.
+ */
+export interface Advice {
+  code: 'old_code' | 'gpu_idle' | 'gpu_oversized' | 'gpu_shared';
+  message: string;
+}
+/**
+ * The history of one reported number, thinned to at most 100 points. All values are finite.
+ */
+export interface Curve {
+  name: string;
+  steps: number[];
+  values: number[];
+}
+/**
+ * What a run made of real GPUs, from readings every second or two.
+ */
+export interface GpuUse {
+  /**
+   * The time for which it held GPUs, times their number, which may be a fraction.
+   */
+  seconds: number;
+  /**
+   * The mean, in percent, of the readings at which it had a card to itself.
+   */
+  utilization: number | null;
+  /**
+   * The most bytes that it used on one card.
+   */
+  peak_memory: number | null;
+  /**
+   * The bytes that this card has.
+   */
+  memory: number | null;
+}
+/**
+ * How far some work has come, in its own units.
+ */
+export interface Progress {
+  done: number | null;
+  /**
+   * Null if it is not known.
+   */
+  total: number | null;
+  /**
+   * The latest value of each reported number. Null stands for one that is not finite.
+   */
+  metrics: {
+    [k: string]: number | null;
+  };
+  curves: Curve[];
+}
+/**
+ * An operator, a rank, a trial or a deployment.
+ */
+export interface Part {
+  done: number | null;
+  /**
+   * Null if it is not known.
+   */
+  total: number | null;
+  /**
+   * The latest value of each reported number. Null stands for one that is not finite.
+   */
+  metrics: {
+    [k: string]: number | null;
+  };
+  curves: Curve[];
+  name: string;
+  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
+  /**
+   * How much `done` grows in a second.
+   */
+  rate: number | null;
+  /**
+   * A trial's parameters. Nested keys are joined with `/`, and other values are given as text.
+   */
+  config: {
+    [k: string]: boolean | number | string | null;
+  };
+  /**
+   * The line that names its failure.
+   */
+  error: string | null;
+  traceback: string | null;
+  /**
+   * The best trial, the operator that is the bottleneck, or a rank that the others wait for.
+   */
+  mark: ('best' | 'slowest' | 'silent') | null;
+  /**
+   * What else the user should know of it.
+   */
+  note: string;
+  rank: number | null;
+  /**
+   * What `GET log` takes for its log.
+   */
+  task_id: string | null;
+  node: string | null;
+  gpus: string[];
+  /**
+   * Its stack trace while it runs, relative to the dashboard.
+   */
+  stack_url: string | null;
+}
+/**
+ * One execution of a dataset, one training or tuning run, or one Serve application.
+ */
+export interface Workload {
+  done: number | null;
+  /**
+   * Null if it is not known.
+   */
+  total: number | null;
+  /**
+   * The latest value of each reported number. Null stands for one that is not finite.
+   */
+  metrics: {
+    [k: string]: number | null;
+  };
+  curves: Curve[];
+  id: string;
+  kind: 'data' | 'train' | 'tune' | 'serve';
+  name: string;
+  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
+  /**
+   * What `done` and `total` count: `rows`, `steps`, `trials` or `replicas`.
+   */
+  unit: string;
+  parts: Part[];
+  /**
+   * How much `done` grows in a second.
+   */
+  rate: number | null;
+  expected_end: number | null;
+  /**
+   * The line that names its failure.
+   */
+  error: string | null;
+  traceback: string | null;
+  /**
+   * What else the user should know of it, such as why it can't advance.
+   */
+  note: string;
+  /**
+   * Whether it can't advance until the user acts. `note` then says why.
+   */
+  is_stuck: boolean;
+  /**
+   * An application's status in Serve's words, such as `DEPLOYING`. Under the cell of an
+   * earlier version, it is `REPLACED`.
+   */
+  status: string;
+  /**
+   * An application's route prefix.
+   */
+  route: string | null;
+}
+/**
+ * One call in a stack or a traceback.
+ */
+export interface Frame {
+  function: string;
+  file: string;
+  /**
+   * If the code is a cell's, the line in that cell.
+   */
+  line: number;
+  /**
+   * That line's text, if it is known.
+   */
+  source: string;
+  /**
+   * If several of the cell's lines had that text, their numbers, including `line`.
+   */
+  equal_lines: number[];
+  /**
+   * The cell that has the code.
+   */
+  cell: CellRef | null;
+  /**
+   * Whether the code is Ray's or RayLab's.
+   */
+  is_internal: boolean;
+  /**
+   * What the traceback says between this frame and the next, such as the exception.
+   */
+  followed_by: string;
+}
+/**
+ * A task, actor or rank that waits in the debugger.
+ */
+export interface Pause {
+  id: string;
+  task_id: string;
+  name: string;
+  rank: number | null;
+  pid: number;
+  frame: Frame;
+  /**
+   * The exception that it failed with. Null at a breakpoint.
+   */
+  error: string | null;
+  /**
+   * Whether a command such as `next` has let it run on from `frame`.
+   */
+  is_stepping: boolean;
+  /**
+   * What it holds meanwhile, once Ray lists that.
+   */
+  resources: {
+    [k: string]: number;
+  };
+  gpus: string[];
+}
+/**
+ * The work of a cell's latest run, and what its earlier runs left alive.
+ *
+ * `done`, `total`, `metrics` and `curves` are what its tasks gave to `report`.
+ */
+export interface Cell {
+  done: number | null;
+  /**
+   * Null if it is not known.
+   */
+  total: number | null;
+  /**
+   * The latest value of each reported number. Null stands for one that is not finite.
+   */
+  metrics: {
+    [k: string]: number | null;
+  };
+  curves: Curve[];
+  kernel_id: string;
+  /**
+   * The notebook's path on the server, or the script's name.
+   */
+  path: string;
+  /**
+   * Empty if only the notebook is known.
+   */
+  cell_id: string;
+  execution_count: number | null;
+  /**
+   * The latest run's id, which never repeats, even after a restart.
+   */
+  id: string;
+  cluster_id: string;
+  /**
+   * The latest run's number within its kernel. It changes when the cell runs again.
+   */
+  run_id: number;
+  /**
+   * The outcome of the latest run and all below it. It is `failed` as soon as any of that is.
+   */
+  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
+  /**
+   * Whether it, or an earlier run, has unfinished work that `POST cancel` would end.
+   */
+  cancellable: boolean;
+  counts: Counts;
+  /**
+   * How many of its actors failed in their constructors.
+   */
+  failed_actors: number;
+  workloads: Workload[];
+  /**
+   * The ranks of its latest `distributed` call.
+   */
+  ranks: Part[];
+  /**
+   * Earlier runs that are unfinished, or that failed after the cell had run again.
+   */
+  earlier_runs: Cell[];
+  functions: FunctionProgress[];
+  waiting: Waiting[];
+  earlier: Counts;
+  nested: Counts;
+  /**
+   * The live actors and placement groups that the cell or its tasks created.
+   */
+  held: Holder[];
+  /**
+   * The GPUs that its tasks are running on.
+   */
+  gpus: string[];
+  /**
+   * Null if it has held no GPU, or only simulated ones.
+   */
+  gpu_use: GpuUse | null;
+  started_at: number;
+  /**
+   * When the latest run's last task ended.
+   */
+  ended_at: number | null;
+  expected_end: number | null;
+  /**
+   * Whether it was deleted from the history. Its arguments, variables and logs are then gone.
+   */
+  is_deleted: boolean;
+  advice: Advice[];
+  pauses: Pause[];
+  /**
+   * Which detail is incomplete.
+   */
+  partial: string | null;
+  /**
+   * Why the work is gone, if its kernel or cluster is. Unfinished tasks count as cancelled.
+   */
+  lost: string | null;
+}
+/**
+ * The body of `POST cancel`.
+ */
+export interface CancelRequest {
+  kernel_id: string | null;
+  cell_id: string | null;
+  /**
+   * The `id` of one run or program, in place of `kernel_id` and `cell_id`.
+   */
+  run: string | null;
+  /**
+   * One task, in place of all the cell's.
+   */
+  task_id: string | null;
+  /**
+   * End the worker processes of running tasks. Actors are left alive.
+   */
+  force: boolean;
+}
+/**
+ * The answer to `POST cancel`.
+ */
+export interface CancelResult {
+  /**
+   * How many tasks were asked to stop.
+   */
+  requested: number;
+  /**
+   * The ids of the actors that were running any of them. Such a call may end only on release.
+   */
+  actors: string[];
+}
+/**
+ * The body of `POST release`.
+ */
+export interface ReleaseRequest {
+  kernel_id: string | null;
+  /**
+   * In place of `kernel_id`, for a holder that no attached kernel has.
+   */
+  cluster_id: string | null;
+  /**
+   * A `Holder` that is an actor or a placement group.
+   */
+  id: string;
 }
 /**
  * A cluster that could be started, or connected to.
@@ -320,548 +800,97 @@ export interface Cluster {
   detached: Holder[];
 }
 /**
- * One execution of a dataset, one training or tuning run, or one Serve application.
+ * A process that the driver lists on a GPU.
  */
-export interface Workload {
-  done: number | null;
-  /**
-   * Null if it is not known.
-   */
-  total: number | null;
-  /**
-   * The latest value of each reported number. Null stands for one that is not finite.
-   */
-  metrics: {
-    [k: string]: number | null;
-  };
-  curves: Curve[];
-  id: string;
-  kind: 'data' | 'train' | 'tune' | 'serve';
+export interface GpuProcess {
+  pid: number;
   name: string;
-  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
+  memory: number | null;
   /**
-   * What `done` and `total` count: `rows`, `steps`, `trials` or `replicas`.
+   * Null if the process can't be seen from here: on another machine, or outside a container.
    */
-  unit: string;
-  parts: Part[];
-  /**
-   * How much `done` grows in a second.
-   */
-  rate: number | null;
-  expected_end: number | null;
-  /**
-   * The line that names its failure.
-   */
-  error: string | null;
-  traceback: string | null;
-  /**
-   * What else the user should know of it, such as why it can't advance.
-   */
-  note: string;
-  /**
-   * Whether it can't advance until the user acts. `note` then says why.
-   */
-  is_stuck: boolean;
-  /**
-   * An application's status in Serve's words, such as `DEPLOYING`. Under the cell of an
-   * earlier version, it is `REPLACED`.
-   */
-  status: string;
-  /**
-   * An application's route prefix.
-   */
-  route: string | null;
+  is_ray: boolean | null;
+  holder: Holder | null;
 }
 /**
- * The history of one reported number, thinned to at most 100 points. All values are finite.
+ * What the driver reports. A metric that the device doesn't support is null.
  */
-export interface Curve {
-  name: string;
-  steps: number[];
-  values: number[];
+export interface GpuReading {
+  /**
+   * Percent.
+   */
+  utilization: number | null;
+  memory_used: number | null;
+  /**
+   * Degrees Celsius.
+   */
+  temperature: number | null;
+  /**
+   * Watts.
+   */
+  power: number | null;
+  utilization_history: number[];
+  memory_history: number[];
+  processes: GpuProcess[];
 }
 /**
- * An operator, a rank, a trial or a deployment.
+ * A GPU or MIG slice.
  */
-export interface Part {
-  done: number | null;
+export interface GpuUsage {
   /**
-   * Null if it is not known.
-   */
-  total: number | null;
-  /**
-   * The latest value of each reported number. Null stands for one that is not finite.
-   */
-  metrics: {
-    [k: string]: number | null;
-  };
-  curves: Curve[];
-  name: string;
-  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
-  /**
-   * How much `done` grows in a second.
-   */
-  rate: number | null;
-  /**
-   * A trial's parameters. Nested keys are joined with `/`, and other values are given as text.
-   */
-  config: {
-    [k: string]: boolean | number | string | null;
-  };
-  /**
-   * The line that names its failure.
-   */
-  error: string | null;
-  traceback: string | null;
-  /**
-   * The best trial, the operator that is the bottleneck, or a rank that the others wait for.
-   */
-  mark: ('best' | 'slowest' | 'silent') | null;
-  /**
-   * What else the user should know of it.
-   */
-  note: string;
-  rank: number | null;
-  /**
-   * What `GET log` takes for its log.
-   */
-  task_id: string | null;
-  node: string | null;
-  gpus: string[];
-  /**
-   * Its stack trace while it runs, relative to the dashboard.
-   */
-  stack_url: string | null;
-}
-/**
- * The work of a cell's latest run, and what its earlier runs left alive.
- *
- * `done`, `total`, `metrics` and `curves` are what its tasks gave to `report`.
- */
-export interface Cell {
-  done: number | null;
-  /**
-   * Null if it is not known.
-   */
-  total: number | null;
-  /**
-   * The latest value of each reported number. Null stands for one that is not finite.
-   */
-  metrics: {
-    [k: string]: number | null;
-  };
-  curves: Curve[];
-  kernel_id: string;
-  /**
-   * The notebook's path on the server, or the script's name.
-   */
-  path: string;
-  /**
-   * Empty if only the notebook is known.
-   */
-  cell_id: string;
-  execution_count: number | null;
-  /**
-   * The latest run's id, which never repeats, even after a restart.
+   * As in a task's CUDA_VISIBLE_DEVICES.
    */
   id: string;
-  cluster_id: string;
   /**
-   * The latest run's number within its kernel. It changes when the cell runs again.
-   */
-  run_id: number;
-  /**
-   * The outcome of the latest run and all below it. It is `failed` as soon as any of that is.
-   */
-  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
-  /**
-   * Whether it, or an earlier run, has unfinished work that `POST cancel` would end.
-   */
-  cancellable: boolean;
-  counts: Counts;
-  /**
-   * How many of its actors failed in their constructors.
-   */
-  failed_actors: number;
-  workloads: Workload[];
-  /**
-   * The ranks of its latest `distributed` call.
-   */
-  ranks: Part[];
-  /**
-   * Earlier runs that are unfinished, or that failed after the cell had run again.
-   */
-  earlier_runs: Cell[];
-  functions: FunctionProgress[];
-  waiting: Waiting[];
-  earlier: Counts;
-  nested: Counts;
-  /**
-   * The live actors and placement groups that the cell or its tasks created.
-   */
-  held: Holder[];
-  /**
-   * The GPUs that its tasks are running on.
-   */
-  gpus: string[];
-  /**
-   * Null if it has held no GPU, or only simulated ones.
-   */
-  gpu_use: GpuUse | null;
-  started_at: number;
-  /**
-   * When the latest run's last task ended.
-   */
-  ended_at: number | null;
-  expected_end: number | null;
-  /**
-   * Whether it was deleted from the history. Its arguments, variables and logs are then gone.
-   */
-  is_deleted: boolean;
-  advice: Advice[];
-  pauses: Pause[];
-  /**
-   * Which detail is incomplete.
-   */
-  partial: string | null;
-  /**
-   * Why the work is gone, if its kernel or cluster is. Unfinished tasks count as cancelled.
-   */
-  lost: string | null;
-}
-/**
- * Tasks and actor calls, by state.
- */
-export interface Counts {
-  waiting: number;
-  running: number;
-  finished: number;
-  failed: number;
-  cancelled: number;
-}
-/**
- * One function's share of a cell's counts.
- */
-export interface FunctionProgress {
-  name: string;
-  /**
-   * The class, if the function is an actor's method.
-   */
-  actor_class: string | null;
-  counts: Counts;
-}
-/**
- * Work that waits for one reason.
- */
-export interface Waiting {
-  reason:
-    | 'busy'
-    | 'infeasible'
-    | 'dependency'
-    | 'actor'
-    | 'starting'
-    | 'no_worker'
-    | 'scaling'
-    | 'unknown';
-  /**
-   * Tasks and calls; 0 if what waits is an actor, a placement group or a nested task.
-   */
-  count: number;
-  /**
-   * The cause and the way out.
-   */
-  message: string;
-  /**
-   * The function, actor or placement group.
-   */
-  name: string;
-  holders: Holder[];
-  /**
-   * Whether the cluster may have one more node, which would help.
-   */
-  can_add_node: boolean;
-}
-/**
- * Something that holds resources.
- */
-export interface Holder {
-  kind: 'task' | 'actor' | 'placement_group';
-  /**
-   * What users know it as. What a library manages has the form of that library's workload.
-   */
-  form:
-    | 'task'
-    | 'actor'
-    | 'job'
-    | 'placement_group'
-    | 'actor_group'
-    | 'data'
-    | 'train'
-    | 'tune'
-    | 'serve';
-  id: string;
-  /**
-   * Its function, class, job id, workload or given name. A placement group may have none.
+   * Short and unique in the cluster; `Cell.gpus` and `Task.gpus` use it.
    */
   label: string;
   /**
-   * Its label in words, such as `placement group train`.
+   * Its card's number in `nvidia-smi` on its machine. For a simulated GPU, its id.
    */
-  name: string;
+  index: number;
   /**
-   * How many tasks of one function and cell this stands for.
+   * A MIG slice's device number on that card.
    */
-  count: number;
-  /**
-   * An actor with no call in flight.
-   */
-  idle: boolean;
-  /**
-   * An actor or placement group that is not placed yet, and so holds nothing.
-   */
-  pending: boolean;
-  /**
-   * An actor or placement group that `POST release` can end.
-   */
-  releasable: boolean;
-  /**
-   * A replica of the application `label`, which ends when that application is deleted.
-   */
-  deletable: boolean;
-  resources: {
-    [k: string]: number;
-  };
-  /**
-   * Null for work that no attached notebook submitted.
-   */
-  cell: CellRef | null;
-}
-/**
- * A notebook cell.
- */
-export interface CellRef {
-  kernel_id: string;
-  /**
-   * The notebook's path on the server, or the script's name.
-   */
-  path: string;
-  /**
-   * Empty if only the notebook is known.
-   */
-  cell_id: string;
-  execution_count: number | null;
-}
-/**
- * What a run made of real GPUs, from readings every second or two.
- */
-export interface GpuUse {
-  /**
-   * The time for which it held GPUs, times their number, which may be a fraction.
-   */
-  seconds: number;
-  /**
-   * The mean, in percent, of the readings at which it had a card to itself.
-   */
-  utilization: number | null;
-  /**
-   * The most bytes that it used on one card.
-   */
-  peak_memory: number | null;
-  /**
-   * The bytes that this card has.
-   */
+  mig_index: number | null;
+  model: string;
   memory: number | null;
+  /**
+   * From 0 to 1. Null if work on its node holds GPUs that Ray doesn't name.
+   */
+  reserved: number | null;
+  holders: Holder[];
+  /**
+   * Null for a simulated GPU.
+   */
+  reading: GpuReading | null;
 }
 /**
- * Something about a cell's work that the user may want to change.
+ * One unit of a resource that a profile declares under `unit_resources`.
  */
-export interface Advice {
-  code: 'old_code' | 'gpu_idle' | 'gpu_oversized' | 'gpu_shared';
-  message: string;
+export interface UnitUsage {
+  resource: string;
+  id: number;
+  holders: Holder[];
 }
 /**
- * A task, actor or rank that waits in the debugger.
+ * A node's resources.
  */
-export interface Pause {
-  id: string;
-  task_id: string;
-  name: string;
-  rank: number | null;
-  pid: number;
-  frame: Frame;
-  /**
-   * The exception that it failed with. Null at a breakpoint.
-   */
-  error: string | null;
-  /**
-   * Whether a command such as `next` has let it run on from `frame`.
-   */
-  is_stepping: boolean;
-  /**
-   * What it holds meanwhile, once Ray lists that.
-   */
-  resources: {
-    [k: string]: number;
-  };
-  gpus: string[];
-}
-/**
- * One call in a stack or a traceback.
- */
-export interface Frame {
-  function: string;
-  file: string;
-  /**
-   * If the code is a cell's, the line in that cell.
-   */
-  line: number;
-  /**
-   * That line's text, if it is known.
-   */
-  source: string;
-  /**
-   * If several of the cell's lines had that text, their numbers, including `line`.
-   */
-  equal_lines: number[];
-  /**
-   * The cell that has the code.
-   */
-  cell: CellRef | null;
-  /**
-   * Whether the code is Ray's or RayLab's.
-   */
-  is_internal: boolean;
-  /**
-   * What the traceback says between this frame and the next, such as the exception.
-   */
-  followed_by: string;
-}
-/**
- * How far some work has come, in its own units.
- */
-export interface Progress {
-  done: number | null;
-  /**
-   * Null if it is not known.
-   */
-  total: number | null;
-  /**
-   * The latest value of each reported number. Null stands for one that is not finite.
-   */
-  metrics: {
-    [k: string]: number | null;
-  };
-  curves: Curve[];
-}
-/**
- * A run or a job in the history. If it was cut off, `lost` says why.
- */
-export interface SavedRun {
-  done: number | null;
-  /**
-   * Null if it is not known.
-   */
-  total: number | null;
-  /**
-   * The latest value of each reported number. Null stands for one that is not finite.
-   */
-  metrics: {
-    [k: string]: number | null;
-  };
-  curves: Curve[];
-  kernel_id: string;
-  /**
-   * The notebook's path on the server, or the script's name.
-   */
-  path: string;
-  /**
-   * Empty if only the notebook is known.
-   */
-  cell_id: string;
-  execution_count: number | null;
-  /**
-   * The latest run's id, which never repeats, even after a restart.
-   */
+export interface NodeUsage {
   id: string;
   cluster_id: string;
+  name: string;
+  total: {
+    [k: string]: number;
+  };
+  reserved: {
+    [k: string]: number;
+  };
+  gpus: GpuUsage[];
   /**
-   * The latest run's number within its kernel. It changes when the cell runs again.
+   * Those that are held.
    */
-  run_id: number;
-  /**
-   * The outcome of the latest run and all below it. It is `failed` as soon as any of that is.
-   */
-  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
-  /**
-   * Whether it, or an earlier run, has unfinished work that `POST cancel` would end.
-   */
-  cancellable: boolean;
-  counts: Counts;
-  /**
-   * How many of its actors failed in their constructors.
-   */
-  failed_actors: number;
-  workloads: Workload[];
-  /**
-   * The ranks of its latest `distributed` call.
-   */
-  ranks: Part[];
-  /**
-   * Earlier runs that are unfinished, or that failed after the cell had run again.
-   */
-  earlier_runs: Cell[];
-  functions: FunctionProgress[];
-  waiting: Waiting[];
-  earlier: Counts;
-  nested: Counts;
-  /**
-   * The live actors and placement groups that the cell or its tasks created.
-   */
-  held: Holder[];
-  /**
-   * The GPUs that its tasks are running on.
-   */
-  gpus: string[];
-  /**
-   * Null if it has held no GPU, or only simulated ones.
-   */
-  gpu_use: GpuUse | null;
-  started_at: number;
-  /**
-   * When the latest run's last task ended.
-   */
-  ended_at: number | null;
-  expected_end: number | null;
-  /**
-   * Whether it was deleted from the history. Its arguments, variables and logs are then gone.
-   */
-  is_deleted: boolean;
-  advice: Advice[];
-  pauses: Pause[];
-  /**
-   * Which detail is incomplete.
-   */
-  partial: string | null;
-  /**
-   * Why the work is gone, if its kernel or cluster is. Unfinished tasks count as cancelled.
-   */
-  lost: string | null;
-  /**
-   * The cell's code when it ran, up to 10,000 characters.
-   */
-  source: string;
-  profile: string;
-  simulated: boolean;
-  /**
-   * Whether someone else ran its cluster.
-   */
-  existing: boolean;
-  saved_at: number;
-  /**
-   * Whether it is still running, under this server or another.
-   */
-  is_live: boolean;
-  job: Job | null;
+  units: UnitUsage[];
 }
 /**
  * A job that was submitted through Ray's Jobs API.
@@ -893,87 +922,16 @@ export interface Job {
   log_path: string | null;
 }
 /**
- * The answer to `GET history`.
+ * The result of one of the doctor's checks.
  */
-export interface HistoryPage {
+export interface Finding {
+  check: string;
+  status: 'ok' | 'warning' | 'error';
+  message: string;
   /**
-   * The newest come first.
+   * Empty if the status is `ok`.
    */
-  runs: SavedRun[];
-  has_more: boolean;
-  /**
-   * Why runs can't be saved or read.
-   */
-  problem: Problem | null;
-}
-/**
- * The body of `POST prompt`.
- */
-export interface PromptRequest {
-  kernel_id: string;
-  /**
-   * The `id` of a `Pause`.
-   */
-  pause: string;
-  /**
-   * One line for pdb.
-   */
-  command: string;
-}
-/**
- * A debugger's session so far.
- */
-export interface Prompt {
-  /**
-   * The last 100 KB of its commands and output.
-   */
-  text: string;
-}
-/**
- * The body of `POST cancel`.
- */
-export interface CancelRequest {
-  kernel_id: string | null;
-  cell_id: string | null;
-  /**
-   * The `id` of one run or program, in place of `kernel_id` and `cell_id`.
-   */
-  run: string | null;
-  /**
-   * One task, in place of all the cell's.
-   */
-  task_id: string | null;
-  /**
-   * End the worker processes of running tasks. Actors are left alive.
-   */
-  force: boolean;
-}
-/**
- * The answer to `POST cancel`.
- */
-export interface CancelResult {
-  /**
-   * How many tasks were asked to stop.
-   */
-  requested: number;
-  /**
-   * The ids of the actors that were running any of them. Such a call may end only on release.
-   */
-  actors: string[];
-}
-/**
- * The body of `POST release`.
- */
-export interface ReleaseRequest {
-  kernel_id: string | null;
-  /**
-   * In place of `kernel_id`, for a holder that no attached kernel has.
-   */
-  cluster_id: string | null;
-  /**
-   * A `Holder` that is an actor or a placement group.
-   */
-  id: string;
+  fix: string;
 }
 /**
  * One task or actor call. Fields are null until Ray reports them, or once it forgets.
@@ -1122,109 +1080,27 @@ export interface Sample {
   count: number;
 }
 /**
- * A process that the driver lists on a GPU.
+ * The body of `POST prompt`.
  */
-export interface GpuProcess {
-  pid: number;
-  name: string;
-  memory: number | null;
+export interface PromptRequest {
+  kernel_id: string;
   /**
-   * Null if the process can't be seen from here: on another machine, or outside a container.
+   * The `id` of a `Pause`.
    */
-  is_ray: boolean | null;
-  holder: Holder | null;
+  pause: string;
+  /**
+   * One line for pdb.
+   */
+  command: string;
 }
 /**
- * What the driver reports. A metric that the device doesn't support is null.
+ * A debugger's session so far.
  */
-export interface GpuReading {
+export interface Prompt {
   /**
-   * Percent.
+   * The last 100 KB of its commands and output.
    */
-  utilization: number | null;
-  memory_used: number | null;
-  /**
-   * Degrees Celsius.
-   */
-  temperature: number | null;
-  /**
-   * Watts.
-   */
-  power: number | null;
-  utilization_history: number[];
-  memory_history: number[];
-  processes: GpuProcess[];
-}
-/**
- * A GPU or MIG slice.
- */
-export interface GpuUsage {
-  /**
-   * As in a task's CUDA_VISIBLE_DEVICES.
-   */
-  id: string;
-  /**
-   * Short and unique in the cluster; `Cell.gpus` and `Task.gpus` use it.
-   */
-  label: string;
-  /**
-   * Its card's number in `nvidia-smi` on its machine. For a simulated GPU, its id.
-   */
-  index: number;
-  /**
-   * A MIG slice's device number on that card.
-   */
-  mig_index: number | null;
-  model: string;
-  memory: number | null;
-  /**
-   * From 0 to 1. Null if work on its node holds GPUs that Ray doesn't name.
-   */
-  reserved: number | null;
-  holders: Holder[];
-  /**
-   * Null for a simulated GPU.
-   */
-  reading: GpuReading | null;
-}
-/**
- * One unit of a resource that a profile declares under `unit_resources`.
- */
-export interface UnitUsage {
-  resource: string;
-  id: number;
-  holders: Holder[];
-}
-/**
- * A node's resources.
- */
-export interface NodeUsage {
-  id: string;
-  cluster_id: string;
-  name: string;
-  total: {
-    [k: string]: number;
-  };
-  reserved: {
-    [k: string]: number;
-  };
-  gpus: GpuUsage[];
-  /**
-   * Those that are held.
-   */
-  units: UnitUsage[];
-}
-/**
- * The result of one of the doctor's checks.
- */
-export interface Finding {
-  check: string;
-  status: 'ok' | 'warning' | 'error';
-  message: string;
-  /**
-   * Empty if the status is `ok`.
-   */
-  fix: string;
+  text: string;
 }
 /**
  * A message of the events socket. In a `change`, null stands for unchanged.
@@ -1266,4 +1142,128 @@ export interface Update {
    */
   cells: Cell[];
   removed: CellRef[];
+}
+/**
+ * A run or a job in the history. If it was cut off, `lost` says why.
+ */
+export interface SavedRun {
+  done: number | null;
+  /**
+   * Null if it is not known.
+   */
+  total: number | null;
+  /**
+   * The latest value of each reported number. Null stands for one that is not finite.
+   */
+  metrics: {
+    [k: string]: number | null;
+  };
+  curves: Curve[];
+  kernel_id: string;
+  /**
+   * The notebook's path on the server, or the script's name.
+   */
+  path: string;
+  /**
+   * Empty if only the notebook is known.
+   */
+  cell_id: string;
+  execution_count: number | null;
+  /**
+   * The latest run's id, which never repeats, even after a restart.
+   */
+  id: string;
+  cluster_id: string;
+  /**
+   * The latest run's number within its kernel. It changes when the cell runs again.
+   */
+  run_id: number;
+  /**
+   * The outcome of the latest run and all below it. It is `failed` as soon as any of that is.
+   */
+  state: 'waiting' | 'running' | 'finished' | 'failed' | 'cancelled';
+  /**
+   * Whether it, or an earlier run, has unfinished work that `POST cancel` would end.
+   */
+  cancellable: boolean;
+  counts: Counts;
+  /**
+   * How many of its actors failed in their constructors.
+   */
+  failed_actors: number;
+  workloads: Workload[];
+  /**
+   * The ranks of its latest `distributed` call.
+   */
+  ranks: Part[];
+  /**
+   * Earlier runs that are unfinished, or that failed after the cell had run again.
+   */
+  earlier_runs: Cell[];
+  functions: FunctionProgress[];
+  waiting: Waiting[];
+  earlier: Counts;
+  nested: Counts;
+  /**
+   * The live actors and placement groups that the cell or its tasks created.
+   */
+  held: Holder[];
+  /**
+   * The GPUs that its tasks are running on.
+   */
+  gpus: string[];
+  /**
+   * Null if it has held no GPU, or only simulated ones.
+   */
+  gpu_use: GpuUse | null;
+  started_at: number;
+  /**
+   * When the latest run's last task ended.
+   */
+  ended_at: number | null;
+  expected_end: number | null;
+  /**
+   * Whether it was deleted from the history. Its arguments, variables and logs are then gone.
+   */
+  is_deleted: boolean;
+  advice: Advice[];
+  pauses: Pause[];
+  /**
+   * Which detail is incomplete.
+   */
+  partial: string | null;
+  /**
+   * Why the work is gone, if its kernel or cluster is. Unfinished tasks count as cancelled.
+   */
+  lost: string | null;
+  /**
+   * The cell's code when it ran, up to 10,000 characters.
+   */
+  source: string;
+  profile: string;
+  simulated: boolean;
+  /**
+   * Whether someone else ran its cluster.
+   */
+  existing: boolean;
+  saved_at: number;
+  /**
+   * Whether it is still running, under this server or another.
+   */
+  is_live: boolean;
+  job: Job | null;
+}
+/**
+ * The answer to `GET history`.
+ */
+export interface HistoryPage {
+  /**
+   * The newest come first.
+   */
+  runs: SavedRun[];
+  has_more: boolean;
+  /**
+   * Why runs can't be saved or read.
+   */
+  problem: Problem | null;
 }
