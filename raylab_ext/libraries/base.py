@@ -1,9 +1,8 @@
-"""What a library declares, and what the kernel offers its view."""
+"""What a library declares. `host.py` has what the kernel offers its view."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Protocol
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from ..clusters.dashboard import Dashboard, Row
 from ..records.endings import ActorCall
@@ -78,33 +77,3 @@ class ApplicationLibrary(Library, ABC):
     @abstractmethod
     def deletion(self, name: str) -> ActorCall:
         """The call that deletes an application."""
-
-
-class TrackedWorkload(Protocol):
-    """A workload that is shown under a cell. Any thread may use it, and no method blocks."""
-
-    def update(self, report: WorkloadReport) -> None:
-        """Replace what is shown. The report must not be changed afterwards."""
-
-    def owning(self) -> AbstractContextManager[None]:
-        """What this block, or a thread that it starts, submits to Ray is the workload's own.
-
-        Such tasks, actors and placement groups stay out of the cell's counts. They still give the
-        reasons for waiting and the GPUs in use, and a forced cancel ends them.
-        """
-
-
-class Host(Protocol):
-    """The kernel that a library runs in."""
-
-    @property
-    def has_panel(self) -> bool:
-        """Whether a front end shows strips."""
-
-    def begin(self, report: WorkloadReport, cancel: Callable[[], None]) -> TrackedWorkload:
-        """Show a workload under the cell that the calling code belongs to.
-
-        When the user cancels, `cancel` is called on a thread of its own. It should stop the
-        workload in the library's own way, so that the user's call returns or raises, and a report
-        with the state `cancelled` should follow.
-        """

@@ -4,7 +4,8 @@ from functools import partial
 from importlib import import_module
 
 from ..ray_internals.patches import Patches, optional
-from .base import Host, Library
+from .base import Library
+from .host import Host
 from .registry import LIBRARIES
 
 

@@ -1,4 +1,4 @@
-"""The kernel's side of the contract in `libraries/base.py`."""
+"""What a kernel offers a library's view."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -10,29 +10,42 @@ from ..tasks.kernel.tracker import Tracker
 
 
 @dataclass(frozen=True)
-class _TrackedWorkload:
+class TrackedWorkload:
+    """A workload that is shown under a cell. Any thread may use it, and no method blocks."""
+
     tracker: Tracker
     execution: CellExecution
     cancel: Callable[[], None]
 
     def update(self, report: WorkloadReport) -> None:
+        """Replace what is shown. The report must not be changed afterwards."""
         self.tracker.workload(self.execution, report, self.cancel)
 
     def owning(self) -> AbstractContextManager[None]:
+        """What this block, or a thread that it starts, submits to Ray is the workload's own.
+
+        Such tasks, actors and placement groups stay out of the cell's counts. They still give the
+        reasons for waiting and the GPUs in use, and a forced cancel ends them.
+        """
         return self.tracker.executions.entered(self.execution)
 
 
-class WorkloadHost:
-    def __init__(self, tracker: Tracker, has_panel: Callable[[], bool]) -> None:
-        self._tracker = tracker
-        self._has_panel = has_panel
+@dataclass(frozen=True)
+class Host:
+    """The kernel that a library runs in."""
 
-    @property
-    def has_panel(self) -> bool:
-        return self._has_panel()
+    tracker: Tracker
+    has_panel: Callable[[], bool]
+    """Whether a front end shows strips."""
 
-    def begin(self, report: WorkloadReport, cancel: Callable[[], None]) -> _TrackedWorkload:
-        execution = self._tracker.execution().child(report.kind)
-        workload = _TrackedWorkload(self._tracker, execution, cancel)
+    def begin(self, report: WorkloadReport, cancel: Callable[[], None]) -> TrackedWorkload:
+        """Show a workload under the cell that the calling code belongs to.
+
+        When the user cancels, `cancel` is called on a thread of its own. It should stop the
+        workload in the library's own way, so that the user's call returns or raises, and a report
+        with the state `cancelled` should follow.
+        """
+        execution = self.tracker.execution().child(report.kind)
+        workload = TrackedWorkload(self.tracker, execution, cancel)
         workload.update(report)
         return workload

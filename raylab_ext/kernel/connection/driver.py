@@ -21,7 +21,7 @@ from ...debugging.kernel.pauses import Pauses
 from ...fresh_code.driver_files import DriverFiles
 from ...fresh_code.guard import FreshCodeGuard
 from ...libraries.follow import follow_libraries
-from ...libraries.host import WorkloadHost
+from ...libraries.host import Host
 from ...link.messages import Attached, JoinReply, NoteGpus, ReportWork, SaveRuns
 from ...output.infeasible import InfeasibleWarner
 from ...output.prints import Prints
@@ -195,7 +195,7 @@ class RayDriver:
             if features.REPORTS.is_available():
                 with optional(features.REPORTS):
                     self._reports = ReportReader(self._tracker, driver.job_id())
-            follow_libraries(patches, WorkloadHost(self._tracker, self._has_panel))
+            follow_libraries(patches, Host(self._tracker, self._has_panel))
 
         def after_shutdown() -> None:
             patches.undo()

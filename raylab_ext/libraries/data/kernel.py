@@ -13,13 +13,13 @@ from ... import masking
 from ...progress.rates import Rate
 from ...ray_internals.libraries import data, data_progress
 from ...ray_internals.libraries.data import FEATURE, DatasetCancelledError, Operator
-from ...ray_internals.libraries.places import wrap
+from ...ray_internals.libraries.places import at, wrap
 from ...ray_internals.patches import Patches, optional
 from ...records.units import plural
 from ...records.wire import TaskState
 from ...records.work import PartReport, WorkloadReport
-from ..base import Host
 from ..errors import ErrorText, describe
+from ..host import Host
 from . import DATA
 from .bottleneck import Bottleneck
 
@@ -32,119 +32,96 @@ def install(host: Host, patches: Patches) -> None:
     def is_news(_: logging.LogRecord) -> bool:
         return not isinstance(sys.exception(), DatasetCancelledError)
 
-    wrap(patches, data.EXECUTE, partial(_wrap_execute, host))
-    wrap(patches, data.STEP, _wrap_step)
-    wrap(patches, data.SHUT_DOWN, _wrap_shutdown)
-    wrap(patches, data.ADD_OUTPUT, _wrap_output)
-    wrap(patches, data.END_TASK, _wrap_end_of_task)
-    wrap(patches, data.PLAN_READ, _wrap_read_task)
+    wrap(patches, data.EXECUTE, partial(_execute, host))
+    wrap(patches, data.STEP, _step)
+    wrap(patches, data.SHUT_DOWN, _shutdown)
+    patches.before(*at(data.ADD_OUTPUT), _note_output, FEATURE)
+    patches.before(*at(data.END_TASK), _note_end_of_task, FEATURE)
+    patches.before(*at(data.PLAN_READ), _note_read, FEATURE)
     logger = logging.getLogger("ray.data.exceptions")  # It would log a cancel as a fault.
     logger.addFilter(is_news)
     patches.on_undo(lambda: logger.removeFilter(is_news))
     with optional(data_progress.FEATURE):
         if data_progress.FEATURE.is_available():
-            data_progress.silence(patches, lambda: host.has_panel)
+            data_progress.silence(patches, host.has_panel)
 
 
 def _execution_of(executor: Any) -> "_Execution | None":
     return getattr(executor, "raylab_execution", None)
 
 
-def _wrap_execute(host: Host, original: Any) -> Any:
-    def execute(executor: Any, dag: Any, *args: Any, **kwargs: Any) -> Any:
-        with optional(FEATURE):
-            if not data.is_source(dag):
-                masking.learn(data.options_of(dag))
-                executor.raylab_execution = _Execution(host, executor, data.name_of(executor, dag))
-        if not (execution := _execution_of(executor)):
+def _execute(host: Host, original: Any, executor: Any, dag: Any, *args: Any, **kwargs: Any) -> Any:
+    with optional(FEATURE):
+        if not data.is_source(dag):
+            masking.learn(data.options_of(dag))
+            executor.raylab_execution = _Execution(host, executor, data.name_of(executor, dag))
+    if not (execution := _execution_of(executor)):
+        return original(executor, dag, *args, **kwargs)
+    token = _starting.set(execution)
+    try:
+        with execution.workload.owning():
             return original(executor, dag, *args, **kwargs)
-        token = _starting.set(execution)
-        try:
-            with execution.workload.owning():
-                return original(executor, dag, *args, **kwargs)
-        except BaseException as error:
-            execution.end(error)
-            raise
-        finally:
-            _starting.reset(token)
-            execution.has_started.set()
-
-    return execute
+    except BaseException as error:
+        execution.end(error)
+        raise
+    finally:
+        _starting.reset(token)
+        execution.has_started.set()
 
 
-def _wrap_step(original: Any) -> Any:
-    def step(executor: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (execution := _execution_of(executor)):
-            return original(executor, *args, **kwargs)
-        # A step of a shuffle may last as long as the shuffle, so its start is reported too.
-        execution.observe()
-        try:
-            should_continue = original(executor, *args, **kwargs)
-        except BaseException as error:
-            execution.end(error)
-            raise
-        if not should_continue:
-            execution.end(None)
-        return should_continue
-
-    return step
+def _step(original: Any, executor: Any, *args: Any, **kwargs: Any) -> Any:
+    if not (execution := _execution_of(executor)):
+        return original(executor, *args, **kwargs)
+    # A step of a shuffle may last as long as the shuffle, so its start is reported too.
+    execution.observe()
+    try:
+        should_continue = original(executor, *args, **kwargs)
+    except BaseException as error:
+        execution.end(error)
+        raise
+    if not should_continue:
+        execution.end(None)
+    return should_continue
 
 
-def _wrap_shutdown(original: Any) -> Any:
-    def shutdown(executor: Any, force: bool, exception: BaseException | None = None) -> Any:
-        execution = _execution_of(executor)
-        # An iterator that is interrupted shuts its executor down without passing the exception.
-        interrupt = sys.exception() if isinstance(sys.exception(), KeyboardInterrupt) else None
-        if not execution:
-            return original(executor, force, exception)
-        actors = []
-        if (exception or interrupt) and not force:
-            with optional(FEATURE):
-                actors = [actor for one in execution.operators for actor in one.running_actors]
-        try:
-            return original(executor, force, exception)
-        finally:
-            # Ray Data only drops its handles, but the traceback that a notebook keeps has them too.
-            with optional(FEATURE), execution.workload.owning():
-                for actor in actors:
-                    actor.__ray_terminate__.remote()
-            execution.end(exception or interrupt)
-
-    return shutdown
-
-
-def _wrap_output(original: Any) -> Any:
-    def add_output(state: Any, bundle: Any) -> Any:
-        if execution := _execution_of(threading.current_thread()):
-            with optional(FEATURE):  # The executor is the thread that this runs on.
-                for operator in execution.operators:
-                    operator.note_output(state, bundle)
-        return original(state, bundle)
-
-    return add_output
-
-
-def _wrap_end_of_task(original: Any) -> Any:
-    def on_task_finished(metrics: Any, index: int, error: Any, *args: Any, **kwargs: Any) -> Any:
-        if error and (execution := _execution_of(threading.current_thread())):
-            with optional(FEATURE):
-                for operator in execution.operators:
-                    if operator.note_failure(metrics, index) and operator not in execution.errors:
-                        execution.errors[operator] = describe(error).error
-        return original(metrics, index, error, *args, **kwargs)
-
-    return on_task_finished
-
-
-def _wrap_read_task(original: Any) -> Any:
-    def derive_metadata(*args: Any, **kwargs: Any) -> Any:
+def _shutdown(
+    original: Any, executor: Any, force: bool, exception: BaseException | None = None
+) -> Any:
+    execution = _execution_of(executor)
+    # An iterator that is interrupted shuts its executor down without passing the exception.
+    interrupt = sys.exception() if isinstance(sys.exception(), KeyboardInterrupt) else None
+    if not execution:
+        return original(executor, force, exception)
+    actors = []
+    if (exception or interrupt) and not force:
         with optional(FEATURE):
-            if execution := _starting.get():
-                task, ref = args
-                execution.rows_by_read[ref] = task.metadata.num_rows
-        return original(*args, **kwargs)
+            actors = [actor for one in execution.operators for actor in one.running_actors]
+    try:
+        return original(executor, force, exception)
+    finally:
+        # Ray Data only drops its handles, but the traceback that a notebook keeps has them too.
+        with optional(FEATURE), execution.workload.owning():
+            for actor in actors:
+                actor.__ray_terminate__.remote()
+        execution.end(exception or interrupt)
 
-    return derive_metadata
+
+def _note_output(state: Any, bundle: Any) -> None:
+    if execution := _execution_of(threading.current_thread()):  # An executor is a thread.
+        for operator in execution.operators:
+            operator.note_output(state, bundle)
+
+
+def _note_end_of_task(metrics: Any, index: int, error: Any, *_: Any, **__: Any) -> None:
+    if error and (execution := _execution_of(threading.current_thread())):
+        for operator in execution.operators:
+            if operator.note_failure(metrics, index) and operator not in execution.errors:
+                execution.errors[operator] = describe(error).error
+
+
+def _note_read(task: Any, ref: Any) -> None:
+    if execution := _starting.get():
+        execution.rows_by_read[ref] = task.metadata.num_rows
 
 
 class _Execution:

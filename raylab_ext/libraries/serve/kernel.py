@@ -18,8 +18,8 @@ from ...ray_internals.libraries.serve import FEATURE
 from ...ray_internals.patches import Patches, optional
 from ...records.wire import TaskState
 from ...records.work import ApplicationReading
-from ..base import Host, TrackedWorkload
 from ..errors import ErrorText, describe
+from ..host import Host, TrackedWorkload
 from . import SERVE
 
 _WAIT_SECONDS = 0.5
@@ -32,45 +32,39 @@ class DeploymentCancelledError(TaskCancelledError):  # type: ignore[misc]
 
 
 def install(host: Host, patches: Patches) -> None:
-    wrap(patches, serve.RUN, partial(_wrap_run, host))
-    wrap(patches, serve.DEPLOY, partial(_wrap_deploy, host))
+    wrap(patches, serve.RUN, partial(_run, host))
+    wrap(patches, serve.DEPLOY, partial(_deploy, host))
     for place in serve.WAITS:
-        wrap(patches, place, _wrap_wait)
+        wrap(patches, place, _wait)
 
 
-def _wrap_run(host: Host, original: Any) -> Any:
+def _run(host: Host, original: Any, targets: Any, *args: Any, **kwargs: Any) -> Any:
     """This shows the workload during the seconds that Serve itself takes to start."""
-
-    def run_many(targets: Any, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get(serve.LOCAL_MODE_OPTION):
-            return original(targets, *args, **kwargs)
-        with _showing(host, targets):
-            return original(targets, *args, **kwargs)
-
-    return run_many
+    if kwargs.get(serve.LOCAL_MODE_OPTION):
+        return original(targets, *args, **kwargs)
+    with _showing(host, targets):
+        return original(targets, *args, **kwargs)
 
 
-def _wrap_deploy(host: Host, original: Any) -> Any:
+def _deploy(
+    host: Host, original: Any, client: Any, applications: Any, *args: Any, **kwargs: Any
+) -> Any:
     """If `serve.run` is what started Ray, this is the first hook that it meets."""
-
-    def deploy(client: Any, applications: Any, *args: Any, **kwargs: Any) -> Any:
-        with optional(FEATURE):
-            for application in applications:
-                for deployment in application.deployments:
-                    _learn_secrets(deployment)
-        with _showing(host, applications) as call:
+    with optional(FEATURE):
+        for application in applications:
+            for deployment in application.deployments:
+                _learn_secrets(deployment)
+    with _showing(host, applications) as call:
+        call.raise_if_cancelled()
+        try:
+            handles = original(client, applications, *args, **kwargs)
+            call.note_accepted(client)
             call.raise_if_cancelled()
-            try:
-                handles = original(client, applications, *args, **kwargs)
-                call.note_accepted(client)
-                call.raise_if_cancelled()
-            except DeploymentCancelledError:
-                if call.cancelled.is_set():
-                    client.delete_apps(call.names, blocking=False)
-                raise
-            return handles
-
-    return deploy
+        except DeploymentCancelledError:
+            if call.cancelled.is_set():
+                client.delete_apps(call.names, blocking=False)
+            raise
+        return handles
 
 
 @contextmanager
@@ -101,24 +95,20 @@ def _learn_secrets(deployment: Any) -> None:
     masking.learn(enumerate(given))
 
 
-def _wrap_wait(original: Any) -> Any:
+def _wait(original: Any, client: Any, *names: Any, **options: Any) -> Any:
     """Serve would wait for ever for an application that has been deleted."""
-
-    def wait(client: Any, *names: Any, **options: Any) -> Any:
-        call = _current.get()
-        if not call or options or not names or names[-1] not in call.names:
-            return original(client, *names, **options)
-        call.note_accepted(client)
-        while True:
-            call.raise_if_cancelled()
-            try:
-                return original(client, *names, timeout_s=_WAIT_SECONDS)
-            except TimeoutError:
-                pass
-            if _is_deleted(client, names[-1]):
-                raise DeploymentCancelledError(error_message=f"{names[-1]!r} was deleted.")
-
-    return wait
+    call = _current.get()
+    if not call or options or not names or names[-1] not in call.names:
+        return original(client, *names, **options)
+    call.note_accepted(client)
+    while True:
+        call.raise_if_cancelled()
+        try:
+            return original(client, *names, timeout_s=_WAIT_SECONDS)
+        except TimeoutError:
+            pass
+        if _is_deleted(client, names[-1]):
+            raise DeploymentCancelledError(error_message=f"{names[-1]!r} was deleted.")
 
 
 def _is_deleted(client: Any, name: str) -> bool:

@@ -24,8 +24,8 @@ from ...ray_internals.libraries.train import FEATURE
 from ...ray_internals.patches import Patches, optional
 from ...records.wire import Record, TaskState
 from ...records.work import PartReport, WorkloadReport
-from ..base import Host
 from ..errors import ErrorText, describe
+from ..host import Host
 from . import TRAIN
 from .callbacks import CONTROLLER, ControllerReporter, WorkerReporter
 
@@ -41,33 +41,30 @@ def install(host: Host, patches: Patches) -> None:
         train.as_callback(ControllerReporter, train.CONTROLLER_CALLBACKS),
         train.as_callback(WorkerReporter, train.WORKER_CALLBACKS),
     )
-    wrap(patches, train.RUN, partial(_wrap_run, partial(_Fit, host, detached, reporters)))
+    wrap(patches, train.RUN, partial(_run, partial(_Fit, host, detached, reporters)))
 
 
-def _wrap_run(begin: Callable[[str], "_Fit"], original: Any) -> Any:
-    def run(trainer: Any, **options: Any) -> Any:
-        fit = None
-        with optional(FEATURE):
-            masking.learn([("config", trainer.train_loop_config)])
-            callbacks = list(options["callbacks"])
-            fit = begin(trainer.run_config.name)
-            options["callbacks"] = [*fit.callbacks, *callbacks]
-        if not fit:
-            return original(trainer, **options)
-        try:
-            with fit.workload.owning():
-                result = original(trainer, **options)
-        except BaseException as error:
-            fit.end(error)
-            if fit.is_cancelled and isinstance(error, ray.exceptions.RayActorError):
-                raise ray.exceptions.TaskCancelledError(
-                    error_message="The training run was cancelled."
-                ) from None
-            raise
-        fit.end(getattr(result, "error", None))
-        return result
-
-    return run
+def _run(begin: Callable[[str], "_Fit"], original: Any, trainer: Any, **options: Any) -> Any:
+    fit = None
+    with optional(FEATURE):
+        masking.learn([("config", trainer.train_loop_config)])
+        callbacks = list(options["callbacks"])
+        fit = begin(trainer.run_config.name)
+        options["callbacks"] = [*fit.callbacks, *callbacks]
+    if not fit:
+        return original(trainer, **options)
+    try:
+        with fit.workload.owning():
+            result = original(trainer, **options)
+    except BaseException as error:
+        fit.end(error)
+        if fit.is_cancelled and isinstance(error, ray.exceptions.RayActorError):
+            raise ray.exceptions.TaskCancelledError(
+                error_message="The training run was cancelled."
+            ) from None
+        raise
+    fit.end(getattr(result, "error", None))
+    return result
 
 
 class _RankFacts(Record):

@@ -19,8 +19,8 @@ from ...ray_internals.libraries.tune import FEATURE
 from ...ray_internals.patches import optional
 from ...records.wire import Curve, TaskState
 from ...records.work import PartReport, WorkloadReport
-from ..base import Host, TrackedWorkload
 from ..errors import ErrorText, describe, describe_text
+from ..host import Host, TrackedWorkload
 from . import TUNE
 
 MAX_TRIALS = 100

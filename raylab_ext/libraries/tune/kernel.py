@@ -12,10 +12,10 @@ from typing import Any
 import ray
 
 from ...ray_internals.libraries import tune
-from ...ray_internals.libraries.places import wrap
+from ...ray_internals.libraries.places import at, wrap
 from ...ray_internals.libraries.tune import FEATURE
 from ...ray_internals.patches import Patches, optional
-from ..base import Host
+from ..host import Host
 from .experiment import Experiment
 
 
@@ -29,92 +29,69 @@ _thread = _Thread()
 
 
 def install(host: Host, patches: Patches) -> None:
-    wrap(patches, tune.SET_UP, _wrap_setup)
-    wrap(patches, tune.CATCH_SIGNALS, _wrap_signals)
-    wrap(patches, tune.STEP, partial(_wrap_step, host))
-    wrap(patches, tune.CHECKPOINT, _wrap_checkpoint)
-    wrap(patches, tune.CLEAN_UP, _wrap_cleanup)
-    wrap(patches, tune.ADD_RESULT, partial(_wrap_trial_method, Experiment.add_result))
-    wrap(patches, tune.ADD_ERROR, partial(_wrap_trial_method, Experiment.add_error))
+    patches.before(*at(tune.SET_UP), _set_up, FEATURE)
+    patches.after(*at(tune.CATCH_SIGNALS), _note_flag, FEATURE)
+    wrap(patches, tune.STEP, partial(_step, host))
+    wrap(patches, tune.CHECKPOINT, _checkpoint)
+    wrap(patches, tune.CLEAN_UP, _cleanup)
+    patches.before(*at(tune.ADD_RESULT), partial(_note_trial, Experiment.add_result), FEATURE)
+    patches.before(*at(tune.ADD_ERROR), partial(_note_trial, Experiment.add_error), FEATURE)
     if ray.util.client.ray.is_connected():
-        wrap(patches, "ray.tune: Tuner.fit", partial(_wrap_remote_fit, host))
+        wrap(patches, "ray.tune: Tuner.fit", partial(_remote_fit, host))
 
 
-def _wrap_setup(original: Any) -> Any:
-    def create_callbacks(*args: Any, **kwargs: Any) -> Any:
-        _thread.experiment = Experiment(kwargs.get("metric"), kwargs.get("mode"))
+def _set_up(*_: Any, metric: str | None = None, mode: str | None = None, **__: Any) -> None:
+    _thread.experiment = Experiment(metric, mode)
+
+
+def _note_flag(interrupted: threading.Event, *_: Any, **__: Any) -> None:
+    if experiment := _thread.experiment:
+        experiment.interrupted = interrupted
+
+
+def _note_trial(add: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    if experiment := _thread.experiment:
+        add(experiment, *args, *kwargs.values())
+
+
+def _step(host: Host, original: Any, controller: Any) -> Any:
+    if experiment := _thread.experiment:
+        with optional(FEATURE):
+            experiment.observe(host, controller)
+    if not (experiment and experiment.workload):
+        return original(controller)
+    try:
+        with experiment.workload.owning():
+            return original(controller)
+    except Exception as error:
+        experiment.error = error  # Tune cleans up next.
+        raise
+    except BaseException:
+        _abandon()
+        raise
+
+
+def _checkpoint(original: Any, *args: Any, **kwargs: Any) -> Any:
+    try:
         return original(*args, **kwargs)
-
-    return create_callbacks
-
-
-def _wrap_signals(original: Any) -> Any:
-    def set_up(*args: Any, **kwargs: Any) -> Any:
-        interrupted = original(*args, **kwargs)
-        if experiment := _thread.experiment:
-            experiment.interrupted = interrupted
-        return interrupted
-
-    return set_up
+    except KeyboardInterrupt:
+        _abandon()
+        raise
 
 
-def _wrap_step(host: Host, original: Any) -> Any:
-    def step(controller: Any) -> Any:
-        if experiment := _thread.experiment:
-            with optional(FEATURE):
-                experiment.observe(host, controller)
-        if not (experiment and experiment.workload):
+def _cleanup(original: Any, controller: Any) -> Any:
+    experiment, _thread.experiment = _thread.experiment, None
+    if not (experiment and experiment.workload):
+        return original(controller)
+    # Cleaning up marks every trial that it stops as complete, so the report comes first.
+    report = experiment.final_report()
+    if experiment.is_cancelled:
+        tune.skip_forced_cleanup_delay(controller)
+    try:
+        with experiment.workload.owning():
             return original(controller)
-        try:
-            with experiment.workload.owning():
-                return original(controller)
-        except Exception as error:
-            experiment.error = error  # Tune cleans up next.
-            raise
-        except BaseException:
-            _abandon()
-            raise
-
-    return step
-
-
-def _wrap_checkpoint(original: Any) -> Any:
-    def checkpoint(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return original(*args, **kwargs)
-        except KeyboardInterrupt:
-            _abandon()
-            raise
-
-    return checkpoint
-
-
-def _wrap_cleanup(original: Any) -> Any:
-    def cleanup(controller: Any) -> Any:
-        experiment, _thread.experiment = _thread.experiment, None
-        if not (experiment and experiment.workload):
-            return original(controller)
-        # Cleaning up marks every trial that it stops as complete, so the report comes first.
-        report = experiment.final_report()
-        if experiment.is_cancelled:
-            tune.skip_forced_cleanup_delay(controller)
-        try:
-            with experiment.workload.owning():
-                return original(controller)
-        finally:
-            experiment.workload.update(report)
-
-    return cleanup
-
-
-def _wrap_trial_method(record: Callable[..., None], original: Any) -> Any:
-    def method(trial: Any, *args: Any, **kwargs: Any) -> Any:
-        if experiment := _thread.experiment:
-            with optional(FEATURE):
-                record(experiment, trial, *args, *kwargs.values())
-        return original(trial, *args, **kwargs)
-
-    return method
+    finally:
+        experiment.workload.update(report)
 
 
 def _abandon() -> None:
@@ -125,30 +102,26 @@ def _abandon() -> None:
         experiment.workload.update(experiment.final_report())
 
 
-def _wrap_remote_fit(host: Host, original: Any) -> Any:
+def _remote_fit(host: Host, original: Any, tuner: Any) -> Any:
     """Over `ray://`, the controller runs in an actor, and only its result tells of trials."""
+    experiment = Experiment(None, None)
 
-    def fit(tuner: Any) -> Any:
-        experiment = Experiment(None, None)
+    def cancel() -> None:
+        experiment.interrupted.set()
+        ray.kill(tune.remote_actor_of(tuner))
 
-        def cancel() -> None:
+    workload = host.begin(experiment.report, cancel)
+    try:
+        with workload.owning():
+            results = original(tuner)
+        with optional(FEATURE):
+            experiment.adopt(results)
+        return results
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt):
             experiment.interrupted.set()
-            ray.kill(tune.remote_actor_of(tuner))
-
-        workload = host.begin(experiment.report, cancel)
-        try:
-            with workload.owning():
-                results = original(tuner)
-            with optional(FEATURE):
-                experiment.adopt(results)
-            return results
-        except BaseException as error:
-            if isinstance(error, KeyboardInterrupt):
-                experiment.interrupted.set()
-            elif not experiment.interrupted.is_set():
-                experiment.error = error
-            raise
-        finally:
-            workload.update(experiment.final_report())
-
-    return fit
+        elif not experiment.interrupted.is_set():
+            experiment.error = error
+        raise
+    finally:
+        workload.update(experiment.final_report())

@@ -43,15 +43,12 @@ def silence(patches: Patches, has_panel: Callable[[], bool]) -> None:
             and all(getattr(context, name, value) == value for name, value in _DEFAULTS.items())
         )
 
-    def wrap_manager(original: Any) -> Any:
-        def get_progress_manager(*args: Any, **kwargs: Any) -> Any:
-            with optional(FEATURE):
-                context, dataset_id, topology, verbose = args
-                if is_silent(context):
-                    return find(_SILENT_MANAGER)(dataset_id, topology, False, verbose)
-            return original(*args, **kwargs)
-
-        return get_progress_manager
+    def manager(original: Any, *args: Any, **kwargs: Any) -> Any:
+        with optional(FEATURE):
+            context, dataset_id, topology, verbose = args
+            if is_silent(context):
+                return find(_SILENT_MANAGER)(dataset_id, topology, False, verbose)
+        return original(*args, **kwargs)
 
     def hide_from_console(record: logging.LogRecord) -> bool:
         with optional(FEATURE):
@@ -68,7 +65,7 @@ def silence(patches: Patches, has_panel: Callable[[], bool]) -> None:
         has_chosen = has_chosen or "enable_progress_bars" in vars(context)
         vars(context)["enable_progress_bars"] = value
 
-    wrap(patches, _GET_MANAGER, wrap_manager)
+    wrap(patches, _GET_MANAGER, manager)
     patches.set(DataContext, "enable_progress_bars", property(get_enabled, set_enabled))
     find(_LOGGER).addFilter(hide_from_console)
     patches.on_undo(lambda: find(_LOGGER).removeFilter(hide_from_console))

@@ -11,7 +11,13 @@ def find(place: str) -> Any:
     return pkgutil.resolve_name(place.replace(" ", ""))
 
 
-def wrap(patches: Patches, place: str, make: Callable[[Any], Any]) -> None:
+def at(place: str) -> tuple[object, str]:
+    """The owner and the name of a function, as the methods of `Patches` take them."""
     module, _, path = place.partition(": ")
     owner, _, name = path.rpartition(".")
-    patches.wrap(find(f"{module}:{owner}"), name, make)
+    return find(f"{module}:{owner}"), name
+
+
+def wrap(patches: Patches, place: str, hook: Callable[..., Any]) -> None:
+    """Have `hook` called in place of a function. It gets that function, and then the arguments."""
+    patches.wrap(*at(place), lambda original: lambda *args, **kw: hook(original, *args, **kw))
