@@ -66,6 +66,7 @@ lint: $(INSTALLED) ## Linters and type checkers
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+	$(VENV)/bin/python scripts/private_names.py raylab_ext
 	$(VENV)/bin/npm run lint
 	$(GENERATE) --check
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from raylab_ext.history.store import Row as StoredRow
 from raylab_ext.history.store import Store
-from tests.support.history import saved_run
+from tests.history.saved_runs import saved_run
 from tests.support.server import Server
 
 from .common import Row, medians, timed

@@ -16,8 +16,8 @@ from raylab_ext.clusters.slurm.gpu_types import choose_type
 from raylab_ext.link.messages import Interpreter
 from raylab_ext.profiles.plan import Settings
 from raylab_ext.profiles.policy import Policy
+from tests.clusters.scripted_slurm import ScriptedSlurm
 from tests.support.provider import eventually
-from tests.support.scripted_slurm import ScriptedSlurm
 
 pytestmark = pytest.mark.anyio
 

@@ -3,9 +3,9 @@
 import pytest
 
 from raylab_ext.hardware.nvml import sample
+from tests.libraries.workloads import parts, workload
 from tests.support.waiting import until
 from tests.support.workers import WARM_OR_COLD
-from tests.support.workloads import parts, workload
 
 SETUP = """
 from functools import partial

@@ -22,7 +22,7 @@ from raylab_ext.history.saved_runs import RunDetails
 from raylab_ext.history.store import Query, Store
 from raylab_ext.records.errors import RayLabError
 from raylab_ext.records.wire import Task, TaskLog
-from tests.support.history import saved_run
+from tests.history.saved_runs import saved_run
 
 pytestmark = pytest.mark.anyio
 

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
+from tests.libraries.workloads import parts, shows_no_machinery, until_gpus_are_free, workload
 from tests.support.waiting import until
-from tests.support.workloads import parts, shows_no_machinery, until_gpus_are_free, workload
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from tests.support.workloads import parts, shows_no_machinery, workload
+from tests.libraries.workloads import parts, shows_no_machinery, workload
 
 pytestmark = pytest.mark.soak
 

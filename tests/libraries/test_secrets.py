@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.libraries.workloads import workload
 from tests.support.secrets import SECRET, answers, stored_bytes
 from tests.support.waiting import until
-from tests.support.workloads import workload
 
 pytestmark = pytest.mark.soak
 

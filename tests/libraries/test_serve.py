@@ -1,7 +1,7 @@
 """The strip and the panel agree with `serve.status()`."""
 
+from tests.libraries.workloads import functions_on_stack, parts, workload
 from tests.support.waiting import until
-from tests.support.workloads import functions_on_stack, parts, workload
 
 SOURCE = """
 from ray import serve

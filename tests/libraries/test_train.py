@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.libraries.workloads import functions_on_stack, until_gpus_are_free
 from tests.support.waiting import until
-from tests.support.workloads import functions_on_stack, until_gpus_are_free
 
 PRELUDE = """
 import raylab_ext as raylab

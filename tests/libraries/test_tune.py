@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.workloads import parts, shows_no_machinery, until_gpus_are_free, workload
+from tests.libraries.workloads import parts, shows_no_machinery, until_gpus_are_free, workload
 
 
 @pytest.fixture(scope="module", autouse=True)

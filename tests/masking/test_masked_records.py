@@ -26,7 +26,7 @@ from raylab_ext.summary.run_text import error_text
 from raylab_ext.tasks.kernel.executions import CellExecution
 from raylab_ext.tasks.kernel.ledger import Ledger
 from raylab_ext.tasks.kernel.listing import TaskListing
-from tests.support.history import saved_run
+from tests.history.saved_runs import saved_run
 from tests.support.secrets import no_known_secrets, stored_bytes  # noqa: F401
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("no_known_secrets")]

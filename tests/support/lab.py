@@ -73,12 +73,9 @@ class Lab:
         self.page.reload()
         self._until_restored()
 
-    def saved_workspace(self):
-        url = f"{self.server.url}lab/api/workspaces/{self._workspace}"
-        return self.server.http.get(url).json()["data"]
-
     def _saved_layout(self):
-        saved = self.saved_workspace().get("layout-restorer:data")
+        url = f"{self.server.url}lab/api/workspaces/{self._workspace}"
+        saved = self.server.http.get(url).json()["data"].get("layout-restorer:data")
         assert saved
         return len(saved["main"]["dock"]["widgets"]), not saved["left"]["collapsed"]
 

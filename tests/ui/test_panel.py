@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 from tests.support.driver import A10, T4
 from tests.support.lab import Lab
 from tests.support.server import BASE_URL, Server
-from tests.support.waiting import until
 
 WORK = """%ray_init
 import ray, time
@@ -87,7 +86,7 @@ def test_from_the_launcher_to_the_dashboard_and_stop(lab):
     expect(frame.locator("body")).to_contain_text(PAGES["actors"])
     lab.screenshot("dashboard-dark")
     frame.get_by_role("link", name="Serve").click()
-    until(lambda: "#/serve" in str(lab.saved_workspace()))
+    expect(frame.locator("body")).to_contain_text(PAGES["serve"])
     lab.command("application:toggle-left-area")
     expect(lab.panel).to_be_hidden()
     lab.reload()

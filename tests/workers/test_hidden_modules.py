@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.forking import forks
+from tests.workers.forking import forks
 
 PACKAGES = {
     "helper/__init__.py": "",

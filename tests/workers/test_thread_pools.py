@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.support.forking import forks
 from tests.support.workers import THREAD_COUNTS
+from tests.workers.forking import forks
 
 LIBRARIES = ("numpy", "torch", "sklearn", "lightgbm", "xgboost")
 IN_THREAD = """

@@ -1,6 +1,6 @@
 """Read the workloads of Ray's libraries from a cell's record."""
 
-from .waiting import until
+from tests.support.waiting import until
 
 
 def workload(execution, state, check=lambda workload: True):
