@@ -19,7 +19,8 @@ CHILD = "child"
 """The task `parent_id`, which may be a call on `owner_actor_id`, has submitted something.
 
 That is either a `placement_group`, or a `task_id` with its `name`, `function`, `module`,
-`actor_id`, scheduling `options` and masked `arguments`. An actor is known by its constructor.
+`actor_id`, scheduling `options`, masked `arguments` and the ids of its `dependencies`. An actor is
+known by its constructor.
 """
 FAILED = "failed"
 """The `traceback` of a `task_id` and `attempt`, with the `variables` of the failing `function`."""

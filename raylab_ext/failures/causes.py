@@ -44,12 +44,11 @@ _ACTOR_EVENTS: dict[str, FailureEvent] = {
 
 
 class Capture(Record):
-    """What a worker of the local cluster tells of a task that raised."""
+    """What a worker tells of a task that raised."""
 
     traceback: str
     function: str
     variables: dict[str, str]
-    arguments: str | None
 
 
 @dataclass(frozen=True)
@@ -82,14 +81,10 @@ class Failure:
             return self._exception_line.startswith(_CANCELLATIONS)
         return self.kind == "TASK_CANCELLED"
 
-    def is_success_of(self, function: str) -> bool:
-        """Whether this error is how `function` reports success.
-
-        `__ray_terminate__` ends an actor gracefully, so its call always ends with an error that the
-        actor is gone. Ray's `Pool` uses it.
-        """
-        is_gone = self.kind in ("ACTOR_DIED", "ACTOR_UNAVAILABLE")
-        return is_gone and function.endswith(".__ray_terminate__")
+    @property
+    def is_actors_exit(self) -> bool:
+        """Whether the actor ended itself. Ray gives all its unfinished calls the same error."""
+        return self._event == "actor_exited"
 
     @property
     def traceback(self) -> str:

@@ -5,9 +5,10 @@ from weakref import WeakKeyDictionary
 
 from ..output.outbox import write
 from ..records.old_code import Changes, OldCode
-from ..tasks.kernel.executions import CellExecution, CellExecutions
-from ..tasks.kernel.ledger import Ledger
-from ..tasks.kernel.runs import Run
+from ..tasks.execution import CellExecution
+from ..tasks.kernel.executions import CellExecutions
+from ..tasks.runs import Run
+from ..tasks.table import Table
 from . import old_code_wording
 
 
@@ -35,12 +36,12 @@ class Adviser:
         is_new, facts[key] = facts.get(key) != fact, fact
         return is_new
 
-    def update(self, ledger: Ledger, old_actors: Mapping[str, Changes]) -> None:
+    def update(self, table: Table, old_actors: Mapping[str, Changes]) -> None:
         """An old actor is shown under the run that created it, and under those that call it."""
-        creators = dict(filter(None, (_locate(ledger, *item) for item in old_actors.items())))
+        creators = dict(filter(None, (_locate(table, *item) for item in old_actors.items())))
         by_holder = {fact.holder_id: fact for fact in creators}
         latest = self._executions.latest
-        for run in ledger.runs.values():
+        for run in table.runs.values():
             facts = list(self._submitted.get(run.execution, {}).values())
             if by_holder:
                 facts += [fact for fact, creator in creators.items() if creator is run]
@@ -48,7 +49,7 @@ class Adviser:
                 if run.pending or run.execution is latest:
                     called |= {group.spec.actor_id for group in run.groups}
                 facts += [fact for id_, fact in by_holder.items() if id_ in called]
-            ledger.set_old_code(run, list(dict.fromkeys(facts)))
+            table.set_old_code(run, list(dict.fromkeys(facts)))
         self._print([*self._submitted.get(self._executions.current(), {}).values(), *creators])
 
     def _print(self, facts: list[OldCode]) -> None:
@@ -60,13 +61,13 @@ class Adviser:
                 write(latest, latest, "stderr", f"[RayLab] {advice.message}\n")
 
 
-def _locate(ledger: Ledger, actor_id: str, changes: Changes) -> tuple[OldCode, Run] | None:
+def _locate(table: Table, actor_id: str, changes: Changes) -> tuple[OldCode, Run] | None:
     """Return the fact and the run of an actor that a cell created, alone or as a group's rank."""
-    if run := ledger.holder_of(actor_id):
+    if run := table.holder_of(actor_id):
         return OldCode("actor", changes, run.actors[actor_id].name, holder_id=actor_id), run
-    broker_tasks = ledger.broker_tasks
+    broker_tasks = table.broker_tasks
     if broker_tasks.is_support(actor_id):
-        for run in ledger.runs.values():
+        for run in table.runs.values():
             for group in run.placement_groups.values():
                 if broker_tasks.call(group.id) == broker_tasks.call(actor_id):
                     return OldCode("actor_group", changes, group.label, holder_id=group.id), run

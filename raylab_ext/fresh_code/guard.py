@@ -11,10 +11,10 @@ from ..ray_internals.features import FRESH_CODE
 from ..ray_internals.patches import Patches, optional
 from ..records.old_code import Changes, OldCode
 from ..records.work import is_own
+from ..tasks.entry import RUNNING, WAITING
 from ..tasks.kernel.executions import ipython
-from ..tasks.kernel.ledger import Ledger
-from ..tasks.kernel.runs import RUNNING, WAITING
 from ..tasks.kernel.tracker import Tracker
+from ..tasks.table import Table
 from ..workers.generations import Generation
 from ..workers.modules import modules_to_send
 from .advice import Adviser
@@ -153,26 +153,26 @@ class FreshCodeGuard:
             if self._uploads.has_working_dir and state.directory != self._first_directory:
                 self._out_of_reach.append(OldCode("upload", Changes(directory=True)))
 
-    def _inspect(self, ledger: Ledger) -> None:
+    def _inspect(self, table: Table) -> None:
         """The tracker calls this under its own lock, which is never taken under this one."""
         with optional(FRESH_CODE), self._lock:
             if self._files.is_scan_due():
                 self._scan()
             if self._workers:
-                self._workers.retire(_oldest_unfinished(ledger))
-            self._adviser.update(ledger, self._old_actors)
+                self._workers.retire(_oldest_unfinished(table))
+            self._adviser.update(table, self._old_actors)
 
     def _unregister(self, shell: Any) -> None:
         for event in ("pre_run_cell", "post_run_cell"):
             shell.events.unregister(event, self.check_between_cells)
 
 
-def _oldest_unfinished(ledger: Ledger) -> float:
+def _oldest_unfinished(table: Table) -> float:
     """Return when the oldest run began that has a task which may yet need a worker."""
     return min(
         (
             run.started_at
-            for run in ledger.busy_runs
+            for run in table.busy_runs
             for group in run.groups
             if not group.spec.actor_id and (group.counts[WAITING] or group.counts[RUNNING])
         ),

@@ -13,11 +13,11 @@ from ..clusters.provider import Provider
 from ..jobs.service import Jobs
 from ..queue.cells import build_runs
 from ..queue.poller import Poller
-from ..queue.programs import Program
+from ..queue.programs import program_cell
 from ..queue.reader import ClusterReader
 from ..records.errors import RayLabError
 from ..records.wire import Cell, Job, SavedRun, TaskLog
-from ..tasks.service.kernel import AttachedKernel
+from ..tasks.service.drivers import AttachedKernel, Driver, Program
 from ..tasks.service.scope import Scope
 from .history import HEARTBEAT, History
 from .run_details import RunDetailsReader, shortened
@@ -45,6 +45,8 @@ class _Entry:
     details: RunDetails = field(default_factory=RunDetails)
     changed_at: float = field(default_factory=time.monotonic)
     write_at: float = 0
+    is_described: bool = False
+    """Whether Ray has been asked about its tasks since it last changed."""
     details_at: float = field(default_factory=lambda: time.monotonic() + _SETTLING_TIME)
 
 
@@ -64,6 +66,8 @@ class Recorder:
         self._entries: dict[str, _Entry] = {}
         self._fingerprints = LRUCache[str, int](_REMEMBERED_RUNS)
         """Those of the settled runs, which a kernel reports again when one of their actors ends."""
+        self._departed: list[_Entry] = []
+        """Runs whose kernels left before Ray could be asked for their times and logs."""
         self._ended_jobs: set[str] = set()
         self._began_at = time.time()
         self._wake = asyncio.Event()
@@ -84,7 +88,9 @@ class Recorder:
 
     def on_kernel_left(self, kernel: AttachedKernel) -> None:
         self._collect([kernel])
-        self._end([e for e in self._entries.values() if _kernel(e) is kernel], kernel.work.lost)
+        entries = [entry for entry in self._entries.values() if _kernel(entry) is kernel]
+        self._end(entries, kernel.work.lost)
+        self._departed += [entry for entry in entries if not entry.is_described]
 
     def close(self, reason: str, *, is_cluster_alive: bool) -> "asyncio.Task[None]":
         """The cluster should be left as it is until the returned task is done."""
@@ -96,16 +102,19 @@ class Recorder:
 
     async def _run(self) -> None:
         pause: float = _INTERVAL
+        has_failed = False
         while await self._wake.wait():
             await asyncio.sleep(pause)
             self._wake.clear()
             began = time.monotonic()
             try:
                 await self._save_round()
-            except Exception:  # noqa: BLE001 - the user's work goes on without a history
-                self._log.warning("Saving runs to the history failed", exc_info=True)
-                return
-            if self._entries or self._jobs.has_active:
+                has_failed = False
+            except Exception:  # noqa: BLE001 - the next round tries again
+                if not has_failed:
+                    self._log.warning("Saving runs to the history failed", exc_info=True)
+                has_failed = True
+            if self._entries or self._departed or self._jobs.has_active:
                 self._wake.set()
             is_steady = all(e.changed_at < began - _STEADY_INTERVAL for e in self._entries.values())
             is_busy = any(kernel.has_high_task_rate for kernel in self._reader.drivers)
@@ -115,10 +124,14 @@ class Recorder:
         # The counts are saved before the poll too, since a new cluster is slow to answer.
         self._collect(self._reader.drivers)
         await self._write_due()
-        if not (self._entries or self._jobs.has_active):
+        if not (self._entries or self._departed or self._jobs.has_active):
             return
         if not self._poller.is_live:
             await self._poller.refresh()
+        while self._departed and self._poller.has_answered:
+            entry = self._departed.pop()
+            await self._details.update_from_ray(entry.details, entry.run)
+            await self._write(entry, entry.details)
         self._collect(self._reader.drivers)
         for entry in list(self._entries.values()):
             now = time.monotonic()
@@ -163,15 +176,16 @@ class Recorder:
     async def _read_details(self, entry: _Entry) -> None:
         job, scope, asks_ray = entry.run.job, entry.scope, self._poller.has_answered
         if scope:
-            if isinstance(scope.tasks, Program) and job:
+            if job:
                 with suppress(RayLabError):
-                    await scope.tasks.scan()
+                    await scope.scanner.scan()
                     if entry.run.id in self._entries:
                         self._update_job(job)
             applications = self._reader.application_records()
             await self._details.update(
                 entry.details, scope, entry.run, applications, asks_ray=asks_ray
             )
+            entry.is_described = asks_ray
         if job:
             with suppress(RayLabError):
                 log = TaskLog(out=await self._jobs.log(job.id), err="", truncated=False)
@@ -194,7 +208,7 @@ class Recorder:
         """Bring the entries up to date with what the kernels have reported and Ray has listed."""
         for kernel in kernels:
             for cell in self._runs_of(kernel):
-                scope = Scope(self._reader.nested_tasks(kernel), kernel, cell.cell_id, cell.run_id)
+                scope = Scope(self._reader.scanner(kernel), cell.cell_id, cell.run_id)
                 source = kernel.work.runs[cell.run_id].source
                 run = self._to_saved(cell, is_live=cell.cancellable, source=source)
                 self._update(run, kernel.work.location, scope)
@@ -215,15 +229,14 @@ class Recorder:
         entry = self._entries.get(run_id_of(job))
         scope = entry.scope if entry else None
         if not scope and (driver_id := self._reader.job_list.driver_ids.get(job.id)):
-            program = Program(driver_id, job.name, job.cluster_id, self._provider.dashboard)
-            scope = Scope(program, None, "", None)
+            scope = Scope(self._reader.scanner(self._reader.program(driver_id, job.name)))
         cell, source = job_as_cell(job, self._tasks_of(scope)), self._jobs.sources.get(job.id, "")
         run = self._to_saved(cell, is_live=job.is_active, source=source, job=job)
         self._update(run, self._location_of(job), scope)
 
     def _tasks_of(self, scope: Scope | None) -> Cell | None:
-        if scope and isinstance(scope.tasks, Program):
-            return scope.tasks.cell(self._reader.snapshot, None)
+        if scope and isinstance(scope.driver, Program):
+            return program_cell(scope.driver, self._reader.snapshot, None)
         return None
 
     def _location_of(self, job: Job) -> str:
@@ -252,9 +265,9 @@ class Recorder:
             entry.details_at = 0
         # The GPU time grows for as long as an actor lives. It is saved with the other changes.
         if run != entry.run.model_copy(update={"gpu_use": run.gpu_use}):
-            entry.changed_at, entry.write_at = time.monotonic(), 0
+            entry.changed_at, entry.write_at, entry.is_described = time.monotonic(), 0, False
         entry.run, entry.scope = run, scope
 
 
-def _kernel(entry: _Entry) -> AttachedKernel | None:
-    return entry.scope.kernel if entry.scope else None
+def _kernel(entry: _Entry) -> Driver | None:
+    return entry.scope.driver if entry.scope and not entry.run.job else None

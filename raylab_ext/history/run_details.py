@@ -9,7 +9,7 @@ from ..clusters.provider import Provider
 from ..debugging.service.errors import Errors
 from ..debugging.service.logs import read_log
 from ..libraries.workloads import UNFINISHED
-from ..queue.details import Details
+from ..queue.details import PAGE_LIMIT, Details
 from ..records.errors import RayLabError
 from ..records.wire import Cell, Task, TaskLog, TaskState, Workload
 from ..tasks.service.scope import Scope
@@ -49,6 +49,16 @@ class RunDetailsReader:
                 saved.timeline = await self._details.timeline(scope)
                 _merge(saved, saved.timeline.tasks)
                 await self._read_logs(saved, run, has_ended)
+
+    async def update_from_ray(self, saved: RunDetails, run: Cell) -> None:
+        """Add the times and logs of the saved tasks, whose kernel can no longer be asked."""
+        begun = [task for task in saved.tasks if task.state != "waiting"]
+        with suppress(RayLabError):
+            described = await self._details.describe(begun[-PAGE_LIMIT:], {})
+            saved.timeline.tasks = [task for task in described if task.started_at]
+            saved.timeline.total = max(saved.timeline.total, len(saved.timeline.tasks))
+            _merge(saved, saved.timeline.tasks)
+            await self._read_logs(saved, run, set())
 
     async def _read_tasks(self, saved: RunDetails, scope: Scope, run: Cell) -> None:
         """Ray is not asked about these, since that takes a request for each."""

@@ -16,7 +16,7 @@ from .. import ray_internals
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
 from ..ray_internals.jobs import SUPERVISOR_NAMESPACE, SUPERVISOR_PREFIX
-from ..records.endings import Endings
+from ..records.cancel_plan import CancelPlan
 from ..records.errors import RayLabError
 from ..records.jobs import Submission
 from ..records.wire import Job
@@ -35,8 +35,8 @@ _OUTAGE_LIMIT = 30
 """Seconds for which a cell goes on waiting for a job that can't be read."""
 _REMEMBERED_SOURCES = 100
 _AUTOSCALER_TIMEOUT = 15
-_MOST_ENDINGS = 300
-_ENDINGS_TIMEOUT = 90
+_MOST_CANCELS = 300
+_CANCEL_TIMEOUT = 90
 _KILL_ACTOR = "import ray, sys; ray.init(); ray.kill(ray.get_actor(*sys.argv[1:]))"
 
 
@@ -151,14 +151,14 @@ class Jobs:
             [_KILL_ACTOR, SUPERVISOR_PREFIX + job_id, SUPERVISOR_NAMESPACE], job_id
         )
 
-    async def run_endings(self, endings: Endings) -> None:
+    async def carry_out(self, plan: CancelPlan) -> None:
         """End work from a small job, for when no kernel is attached that could."""
-        source = resources.files(ray_internals).joinpath("endings.py").read_text()
+        source = resources.files(ray_internals).joinpath("cancel_plans.py").read_text()
         # A command line has limited room. The children of these parents are cancelled in any case.
-        few = {"tasks": endings.tasks[:_MOST_ENDINGS], "parents": endings.parents[:_MOST_ENDINGS]}
-        job_id = await self._run_hidden([source, endings.model_copy(update=few).model_dump_json()])
+        few = {"tasks": plan.tasks[:_MOST_CANCELS], "parents": plan.parents[:_MOST_CANCELS]}
+        job_id = await self._run_hidden([source, plan.model_copy(update=few).model_dump_json()])
         with suppress(TimeoutError):
-            async with asyncio.timeout(_ENDINGS_TIMEOUT):
+            async with asyncio.timeout(_CANCEL_TIMEOUT):
                 while (job := await self.get(job_id)).is_active:  # noqa: ASYNC110 - Ray is polled
                     await asyncio.sleep(_PRIVATE_INTERVAL)
                 if job.state == "succeeded":

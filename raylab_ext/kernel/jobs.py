@@ -16,7 +16,8 @@ from ..records.errors import RayLabError
 from ..records.jobs import ARGUMENT_PREFIX, KernelPython, Submission
 from ..records.wire import CellRef, Cluster, Job
 from ..summary import display
-from ..tasks.kernel.executions import cell_source, shown_source
+from ..tasks.execution import shown_source
+from ..tasks.kernel.executions import cell_source
 from .secret_variables import secret_variables
 from .session import Session
 

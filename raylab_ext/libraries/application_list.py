@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..clusters.dashboard import Dashboard, Row
-from ..records.endings import ActorCall
+from ..records.cancel_plan import ActorCall
 from ..records.errors import RayLabError
 from ..records.work import ApplicationReading, WorkloadReport
 from .base import ApplicationLibrary

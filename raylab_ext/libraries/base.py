@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ..clusters.dashboard import Dashboard, Row
-from ..records.endings import ActorCall
+from ..records.cancel_plan import ActorCall
 from ..records.wire import TaskState, WorkloadKind
 from ..records.work import WorkloadReport
 from ..waiting.diagnosis import ClusterSnapshot

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from ..records.work import WorkloadReport
-from ..tasks.kernel.executions import CellExecution
+from ..tasks.execution import CellExecution
 from ..tasks.kernel.tracker import Tracker
 
 

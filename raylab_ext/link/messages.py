@@ -6,11 +6,12 @@ of RayLab, so a change to a released message needs a new `link.VERSION`.
 
 from typing import Any, Generic, Literal, TypeVar
 
-from ..failures.causes import Capture, Failure
+from ..failures.causes import Capture
 from ..failures.tracebacks import CellSource
 from ..profiles.plan import Settings
-from ..records.endings import Endings
+from ..records.cancel_plan import CancelPlan
 from ..records.jobs import Submission
+from ..records.listing import Doubts, Listed
 from ..records.wire import (
     CancelResult,
     Cell,
@@ -112,6 +113,7 @@ class Attached(Message[None]):
     attachment_id: str
     job_id: str
     addable: list[Node]
+    has_probe: bool = False
 
 
 class Detached(Message[None]):
@@ -229,34 +231,23 @@ class Detach(Message[None]):
 
 
 class Observe(Message[dict[str, Owner | None]]):
-    """Tell the kernel what Ray lists. Returns each task's owner, or None if the task has ended."""
+    """Tell a table what Ray lists.
 
-    running: list[str]
-    """The ids of the job's running tasks."""
-    others: list[str]
-    """The ids of the job's actors and placement groups. Some of them may be the broker's."""
-    gone: list[str]
-    """The ids of the actors and placement groups that no longer exist."""
-    nested: dict[str, int] = {}
-    """The run of each running nested task, and of each nested actor's constructor, where known."""
-    pinned: list[int] = []
-    """The runs whose nested work is alive, which the kernel must therefore keep."""
+    The reply has the user's task behind each id in `running` and `others` that the table knows. It
+    is None if that task no longer runs.
+    """
 
-
-class LocateTasks(Message[dict[str, int]]):
-    """Find the run that submitted each task. Tasks that the kernel doesn't know are left out."""
-
-    task_ids: list[str]
+    at: float
+    listed: list[Listed] = []
+    gone: list[str] = []
+    """The workers, actors and placement groups that no longer exist."""
+    running: list[str] = []
+    others: list[str] = []
+    """The job's actors and placement groups. Some of them may be the broker's."""
 
 
-class GetTaskStates(Message[dict[str, TaskState]]):
-    task_ids: list[str]
-
-
-class MarkFailed(Message[None]):
-    """Ray reports that tasks failed which the kernel counted as finished."""
-
-    failures: dict[str, Failure]
+class GetDoubts(Message[Doubts]):
+    """Ask a table what to look up for it."""
 
 
 class AboutRun(Record):
@@ -272,6 +263,14 @@ class CancelTasks(Message[CancelResult], AboutRun):
     force: bool
 
 
+class PlanCancel(Message[CancelPlan], AboutRun):
+    """Plan the cancel of the tasks that only their owners, which are not the kernel, can cancel."""
+
+    task_id: str | None
+    force: bool
+    pressed_at: float
+
+
 class Release(Message[None]):
     """Kill an actor, or remove a placement group."""
 
@@ -281,7 +280,7 @@ class Release(Message[None]):
 class EndWork(Message[None]):
     """End work that this kernel need not own."""
 
-    endings: Endings
+    plan: CancelPlan
 
 
 class ListTasks(Message[TaskPage], AboutRun):
@@ -299,12 +298,7 @@ class ListStartedTasks(Message[TaskPage], AboutRun):
 class ListErrors(Message[list[ErrorGroup]], AboutRun):
     task_id: str | None = None
     """If this is given, the reply has that task's own error, or nothing if that was not kept."""
-
-
-class GetArguments(Message[dict[str, str]]):
-    """Describe the arguments of nested tasks. Those that are not known are left out."""
-
-    task_ids: list[str]
+    simulated: bool = False
 
 
 class GetCaptures(Message[dict[str, Capture]]):
@@ -326,3 +320,15 @@ class EnterCommand(Message[None]):
 
 class ListPlacementGroups(Message[list[dict[str, Any]]]):
     """Read the cluster's live placement groups from its GCS, as rows like the State API's."""
+
+
+QUESTIONS: tuple[type[Message[Any]], ...] = (
+    Observe,
+    GetDoubts,
+    PlanCancel,
+    ListTasks,
+    ListStartedTasks,
+    ListErrors,
+    GetCaptures,
+)
+"""The messages that a task table answers by itself, whether a kernel or the service holds it."""

@@ -7,9 +7,10 @@ from weakref import WeakKeyDictionary
 
 from ..ray_internals.cluster_state import addable_nodes, read_nodes
 from ..records.work import Demand, Node
-from ..tasks.kernel.executions import CellExecution
-from ..tasks.kernel.ledger import Ledger
-from ..tasks.kernel.runs import WAITING, Run
+from ..tasks.entry import WAITING
+from ..tasks.execution import CellExecution
+from ..tasks.runs import Run
+from ..tasks.table import Table
 from ..waiting import wording
 from ..waiting.facts import Impossible, Subject
 from ..waiting.feasibility import why_group_impossible, why_impossible
@@ -41,8 +42,8 @@ class InfeasibleWarner:
         """Whether some of this kernel's work is known to be impossible."""
         return self._has_verdict
 
-    def inspect(self, ledger: Ledger) -> None:
-        found = {run: self._check(run) for run in ledger.runs.values() if run.is_alive}
+    def inspect(self, table: Table) -> None:
+        found = {run: self._check(run) for run in table.runs.values() if run.is_alive}
         self._has_verdict = any(found.values())
         for run, verdicts in found.items():
             for verdict in () if self._has_strip(run.execution) else verdicts:

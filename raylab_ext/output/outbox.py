@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 
 from ..ray_internals.features import PRINTS
 from ..ray_internals.patches import optional
-from ..tasks.kernel.executions import CellExecution, CellExecutions, ipython
+from ..tasks.execution import CellExecution
+from ..tasks.kernel.executions import CellExecutions, ipython
 
 MAX_LINES = 1000
 """The most for each run of a cell. A notebook with many more is slow to scroll and to save."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from cachetools import LRUCache
 
 from ..channel.allowance import Allowance
+from ..channel.receiver import Channel
 from ..ray_internals.log_monitor import UNFINISHED
 from ..ray_internals.prints import BarState, Batch, split_bar
 from ..records.units import format_number
-from ..tasks.kernel.executions import CellExecution
-from ..tasks.kernel.task_events import TaskEvents
+from ..tasks.execution import CellExecution
 from ..tasks.kernel.tracker import Tracker
 from .outbox import Outbox
 from .sources import Sources
@@ -50,18 +50,18 @@ class Prints:
     def __init__(
         self,
         tracker: Tracker,
-        events: TaskEvents,
+        channel: Channel,
         has_panel: Callable[[], bool],
         *,
         is_capped: bool,
         has_line_endings: bool,
     ) -> None:
         """`has_line_endings` says that the nodes run RayLab's log monitor."""
-        self._channel, self._has_line_endings = events.channel, has_line_endings
+        self._channel, self._has_line_endings = channel, has_line_endings
         self._reads = Allowance(_READS, _READS_PER_SECOND)
         self._executions = tracker.executions
         self._has_panel = has_panel
-        self._sources = Sources(tracker, events)
+        self._sources = Sources(tracker)
         self._outbox = Outbox(tracker.executions, is_capped=is_capped)
         self._streams: LRUCache[object, _Stream] = LRUCache(_MAX_STREAMS)
 

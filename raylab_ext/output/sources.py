@@ -9,11 +9,10 @@ from cachetools import LRUCache
 from ..ray_internals.prints import Batch
 from ..records.errors import RayLabError
 from ..records.work import Spec, is_own
-from ..tasks.kernel.executions import CellExecution
-from ..tasks.kernel.ledger import Ledger
-from ..tasks.kernel.runs import RUNNING, WAITING
-from ..tasks.kernel.task_events import TaskEvents
+from ..tasks.entry import RUNNING, WAITING
+from ..tasks.execution import CellExecution
 from ..tasks.kernel.tracker import Tracker
+from ..tasks.table import Table
 
 _DELIVERY_SECONDS = 5
 """Lines can arrive this long after their task has ended."""
@@ -31,8 +30,8 @@ class Source(NamedTuple):
 class Sources:
     """Only the thread in which Ray delivers output uses this. It never waits for the service."""
 
-    def __init__(self, tracker: Tracker, events: TaskEvents) -> None:
-        self._tracker, self._events = tracker, events
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
         self._executions: LRUCache[str, CellExecution | None] = LRUCache(_REMEMBERED)
         self._next_wait = 0.0
 
@@ -43,11 +42,11 @@ class Sources:
         with suppress(RayLabError):  # The kernel is leaving the cluster.
             if task_id := batch.marker:
                 execution = self._execution(task_id)
-                with self._tracker.open() as ledger:
-                    rank = ledger.rank_of(task_id)
+                with self._tracker.open() as table:
+                    rank = table.broker_tasks.rank_of(task_id)
                 return Source(name if rank is None else f"{name} rank={rank}", execution, task_id)
-            with self._tracker.open() as ledger:
-                return Source(name, execution_by_name(ledger, name, time.time()))
+            with self._tracker.open() as table:
+                return Source(name, execution_by_name(table, name, time.time()))
         return Source(name)
 
     def _execution(self, task_id: str) -> CellExecution | None:
@@ -60,7 +59,7 @@ class Sources:
             deadline = now + _SUBMITTER_TIMEOUT if now > self._next_wait else now
             while not execution and time.monotonic() < deadline:
                 time.sleep(0.02)
-                self._events.channel.read()
+                self._tracker.read_workers()
                 execution = self._look_up(task_id)
             if not execution and deadline > now:
                 self._next_wait = deadline + _SUBMITTER_REST
@@ -68,15 +67,14 @@ class Sources:
         return execution
 
     def _look_up(self, task_id: str) -> CellExecution | None:
-        with self._tracker.open() as ledger:
-            self._events.read(ledger)
-            run = self._events.run_of(ledger, bytes.fromhex(task_id))
+        with self._tracker.open() as table:
+            run = table.run_of(task_id)
             return run.execution.root if run else None
 
 
-def execution_by_name(ledger: Ledger, name: str, now: float) -> CellExecution | None:
+def execution_by_name(table: Table, name: str, now: float) -> CellExecution | None:
     """Return the one execution whose function or actor of this name can have printed just now."""
-    recent = [r for r in ledger.runs.values() if r.pending or r.last_end > now - _DELIVERY_SECONDS]
+    recent = [r for r in table.runs.values() if r.pending or r.last_end > now - _DELIVERY_SECONDS]
     callers: dict[CellExecution, bool] = {}
     for run in recent:
         root = run.execution.root
@@ -88,7 +86,7 @@ def execution_by_name(ledger: Ledger, name: str, now: float) -> CellExecution | 
     if not callers:
         creators = {
             run.execution.root
-            for run in ledger.runs.values()
+            for run in table.runs.values()
             if any(actor.name == name for actor in run.actors.values())
         }
         callers = dict.fromkeys(creators, False)

@@ -101,7 +101,7 @@ class Tasks:
             self._brief_functions.add(task.function)
         else:
             self._brief_functions.discard(task.function)
-        if is_announced or task.is_nested or task.error or not is_brief:
+        if is_announced or task.is_nested or task.error or task.attempt or not is_brief:
             outcome = {"raised": bool(task.error), "error": task.error}
             self._sender.send(
                 events.END, started_at=task.started_at, **outcome, **self._facts(task)

@@ -19,7 +19,7 @@ from ..records.wire import (
     Workload,
 )
 from ..records.work import Actor, Holding, RunReport
-from ..tasks.service.kernel_work import KernelWork
+from ..tasks.service.driver_work import DriverWork
 from ..usage import gpu_wording
 from ..waiting import wording
 from ..waiting.blockers import merge_holders
@@ -32,16 +32,16 @@ Waits = dict[int, list[Wait]]
 
 
 def build_cells(
-    kernels: Sequence[KernelWork], snapshot: ClusterSnapshot, problem: str | None
+    kernels: Sequence[DriverWork], snapshot: ClusterSnapshot, problem: str | None
 ) -> list[Cell]:
     """Builds each cell that has work. `problem` says why the snapshot is out of date, if it is."""
     return [cell for builder in _builders(kernels, snapshot, problem) for cell in builder.cells()]
 
 
 def build_runs(
-    kernels: Sequence[KernelWork],
+    kernels: Sequence[DriverWork],
     snapshot: ClusterSnapshot,
-    work: KernelWork,
+    work: DriverWork,
     run_ids: Collection[int],
 ) -> list[Cell]:
     """Builds some runs of one of the kernels, each without what the cell's other runs did."""
@@ -51,7 +51,7 @@ def build_runs(
 
 
 def _builders(
-    kernels: Sequence[KernelWork], snapshot: ClusterSnapshot, problem: str | None
+    kernels: Sequence[DriverWork], snapshot: ClusterSnapshot, problem: str | None
 ) -> list["_Builder"]:
     diagnosis = Diagnosis(snapshot)
     waits: list[Waits] = [defaultdict(list) for _ in kernels]
@@ -60,10 +60,9 @@ def _builders(
         for n, work in enumerate(kernels)
         if not work.lost
         for run in work.runs.values()
-        if work.is_unfinished(run) or run.actors or run.placement_groups or work.nested_holders
+        if run.is_unfinished or run.created or run.nested.created
     ]
-    reported = (group for _, run in live for group in run.groups)
-    for group in snapshot.unlisted if snapshot.has_listing else reported:
+    for group in () if snapshot.has_listing else (g for _, run in live for g in run.groups):
         diagnosis.take_running(group)
     for n, run in sorted(live, key=lambda pair: pair[1].started_at):
         waits[n][run.run_id] = explain(kernels[n], run, diagnosis, snapshot)
@@ -74,7 +73,7 @@ class _Builder:
     """Builds the cells of one kernel."""
 
     def __init__(
-        self, work: KernelWork, waits: Waits, snapshot: ClusterSnapshot, problem: str | None
+        self, work: DriverWork, waits: Waits, snapshot: ClusterSnapshot, problem: str | None
     ) -> None:
         self._work, self._waits, self._snapshot, self._problem = work, waits, snapshot, problem
         self._by_cell: dict[str, list[RunReport]] = defaultdict(list)
@@ -91,9 +90,7 @@ class _Builder:
                 self._holdings[holding.run_id].append(holding)
         lasting = (h.holder for h in snapshot.holdings if h.holder.kind != "task")
         self._placed = {holder.id: holder for holder in merge_holders(lasting)}
-        self._nested_ids: dict[int | None, list[str]] = defaultdict(list)
-        for id_, run_id in work.nested_holders.items():
-            self._nested_ids[run_id].append(id_)
+        self._called = {task.actor_id for run in runs for task in run.running}
 
     def cells(self) -> list[Cell]:
         """A cell that has nothing alive is built once, so that old cells cost next to nothing."""
@@ -117,12 +114,12 @@ class _Builder:
         for run in runs:
             for member in self._family(run):
                 id_ = member.run_id
-                is_alive = member.actors or member.placement_groups or self._nested_ids.get(id_)
+                is_alive = member.created or member.nested.created
                 is_application = member.workload and member.workload.is_application
                 is_shown_live = member.pauses or member.old_code or is_application
                 if is_alive or is_shown_live or self._holdings.get(id_) or self._waits.get(id_):
                     return None
-                sources += member, work.nested_of(member)
+                sources.append(member)
             meter = work.gpu_meters.get(run.run_id)
             if self._is_unfinished(run) or (meter and (meter.shared or meter.idle)):
                 return None
@@ -135,7 +132,7 @@ class _Builder:
         held = [holder for run in runs for holder in self._held(run)]
         if work.lost:
             family = [member for run in runs for member in self._family(run)]
-            return cell if held or any(map(work.is_unfinished, family)) else None
+            return cell if held or any(run.is_unfinished for run in family) else None
         for run in older:
             is_unfinished = self._is_unfinished(run)
             if is_unfinished or self._last_active(run) > latest.started_at:
@@ -160,7 +157,7 @@ class _Builder:
         """Builds the part of a cell that one run accounts for."""
         work, family, active = self._work, self._family(run), self._active(run)
         functions = _functions(run, is_lost=bool(work.lost))
-        nested = work.nested_of(run)
+        nested = run.nested
         workloads, waits = self._workloads(run)
         waits = merge([*self._waits[run.run_id], *waits])
         is_unfinished = not work.lost and self._is_unfinished(run)
@@ -192,7 +189,8 @@ class _Builder:
             pauses=self._pauses(run),
             lost=work.lost,
         )
-        if not cell.partial and nested.counts.total and work.nested_is_partial:
+        is_listed = nested.groups or not work.kernel_id  # A program has only what Ray lists.
+        if not cell.partial and is_listed and work.nested_is_partial:
             cell.partial = wording.NESTED_IS_PARTIAL
         cell.state = _state(cell)
         return cell
@@ -231,7 +229,7 @@ class _Builder:
     def _is_unfinished(self, run: RunReport) -> bool:
         # What a library has left running after its workload has ended is not the user's work.
         children = self._children[run.run_id]
-        return self._work.is_unfinished(run) or any(
+        return run.is_unfinished or any(
             child.workload.state in UNFINISHED if child.workload else child.ended_at is None
             for child in children
         )
@@ -246,26 +244,23 @@ class _Builder:
         )
 
     def _last_active(self, run: RunReport) -> float:
-        ends = [member.ended_at or 0 for member in self._family(run)]
-        return max(self._work.nested_of(run).active_at, *ends)
+        return max(member.ended_at or 0 for member in self._family(run))
 
     def _active(self, run: RunReport) -> list[Holding]:
         """Returns what a run's work holds, apart from its idle actors."""
         holdings = (h for member in self._family(run) for h in self._holdings[member.run_id])
-        return [holding for holding in holdings if not holding.holder.idle]
+        return [h for h in holdings if not h.holder.idle or h.id in self._called]
 
     def _gpus(self, holdings: Sequence[Holding]) -> list[str]:
         actors = self._snapshot.actors
-        busy = [h for h in holdings if h.holder.id not in actors or actors[h.holder.id].is_busy]
+        busy = [h for h in holdings if h.id in self._called or _is_busy(actors.get(h.holder.id))]
         labels = {gpu for holding in busy for gpu in holding.gpus}
         return sorted(labels, key=lambda label: (len(label), label))
 
     def _held(self, run: RunReport) -> list[Holder]:
         """Returns the actors and groups that a run and its tasks created, placed or not."""
-        snapshot, ids = self._snapshot, self._nested_ids[run.run_id]
-        nested = [snapshot.actors.get(id_) or snapshot.placement_groups.get(id_) for id_ in ids]
         held = []
-        for made in filter(None, [*run.created, *nested]):
+        for made in [*run.created, *run.nested.created]:
             form: HolderForm = "actor" if isinstance(made, Actor) else made.form
             label = made.name if isinstance(made, Actor) else made.label
             held.append(
@@ -275,6 +270,10 @@ class _Builder:
                 )
             )
         return held
+
+
+def _is_busy(actor: Actor | None) -> bool:
+    return actor is None or actor.is_busy
 
 
 def _has_work(cell: Cell) -> bool:
@@ -304,7 +303,7 @@ def _state(cell: Cell) -> TaskState:
     )
 
 
-def _old_code(work: KernelWork, runs: Sequence[RunReport]) -> list[OldCode]:
+def _old_code(work: DriverWork, runs: Sequence[RunReport]) -> list[OldCode]:
     """Returns what is old in a cell's latest run, and in the actors that its earlier runs left."""
     if not any(run.old_code for run in runs):
         return []
@@ -334,7 +333,7 @@ def _is_stalled(waiting: Sequence[Wait], own: Sequence[Holding]) -> bool:
     )
 
 
-def _unresponsive(work: KernelWork, own: Sequence[Holding]) -> str | None:
+def _unresponsive(work: DriverWork, own: Sequence[Holding]) -> str | None:
     if work.is_silent:
         return wording.KERNEL_IS_SILENT
     for holding in own:

@@ -1,6 +1,7 @@
 """A run's tasks and timeline, with the times and places that only Ray knows."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -11,9 +12,8 @@ from ..clusters.provider import Provider
 from ..link.messages import ListStartedTasks, ListTasks
 from ..records.concurrency import run_all
 from ..records.wire import Task, TaskPage, TaskState
-from ..records.work import creation_task_id
-from ..tasks.service.job_tasks import failure_of, is_constructor
-from ..tasks.service.other_tasks import add_arguments, other_tasks
+from ..records.work import RunningTask, creation_task_id
+from ..tasks.service.rows import failure_of, is_constructor
 from ..tasks.service.scope import Scope
 
 PAGE_LIMIT = 200
@@ -21,7 +21,7 @@ _CACHED = 2000
 
 
 class Details:
-    """A kernel knows which tasks a cell has, so Ray is asked only about those on the page."""
+    """A table knows which tasks a cell has, so Ray is asked only about those on the page."""
 
     def __init__(self, provider: Provider) -> None:
         self._dashboard = provider.dashboard
@@ -39,51 +39,28 @@ class Details:
         *,
         asks_ray: bool = True,
     ) -> TaskPage:
-        own = TaskPage(tasks=[], total=0)
-        if scope.kernel:
-            states = [state] if state else None
-            own = await scope.kernel.ask(
-                ListTasks(
-                    cell_id=scope.cell_id,
-                    run_id=scope.run_id,
-                    states=states,
-                    offset=offset,
-                    limit=limit,
-                )
-            )
-        others = [task for task in other_tasks(scope) if state in (None, task.state)]
-        page = others[max(0, offset - own.total) : max(0, offset + limit - own.total)]
-        await add_arguments(scope, page)
-        tasks = [*own.tasks, *page]
+        states = [state] if state else None
+        message = ListTasks(**scope.about, states=states, offset=offset, limit=limit)
+        page = await scope.driver.ask(message)
         if asks_ray:
-            tasks = await self._described(scope, tasks)
-        return TaskPage(tasks=tasks, total=own.total + len(others))
+            page.tasks = await self.describe(page.tasks, scope.running)
+        return page
 
     async def timeline(self, scope: Scope) -> TaskPage:
         """The latest tasks that have started, with those in which a library runs users' code."""
-        own = TaskPage(tasks=[], total=0)
-        if scope.kernel:
-            with_logs = (r for r in scope.shown if r.workload and r.workload.has_task_logs)
-            for run_id in [*(run.run_id for run in with_logs), scope.run_id]:
-                message = ListStartedTasks(cell_id=scope.cell_id, run_id=run_id, limit=PAGE_LIMIT)
-                page = await scope.kernel.ask(message)
-                own.tasks, own.total = (
-                    (own.tasks + page.tasks)[-PAGE_LIMIT:],
-                    own.total + page.total,
-                )
-        others = [
-            task
-            for task in other_tasks(scope)
-            if task.state != "waiting" and not _was_dropped(task, scope.tasks.rows.get(task.id))
-        ]
-        latest = others[-max(PAGE_LIMIT // 2, PAGE_LIMIT - len(own.tasks)) :]
-        await add_arguments(scope, latest)
-        tasks = await self._described(scope, [*own.tasks, *latest])
+        with_logs = (r for r in scope.shown if r.workload and r.workload.has_task_logs)
+        tasks: list[Task] = []
+        total = 0
+        for run_id in [*(run.run_id for run in with_logs), scope.run_id]:
+            message = ListStartedTasks(cell_id=scope.cell_id, run_id=run_id, limit=PAGE_LIMIT)
+            page = await scope.driver.ask(message)
+            tasks, total = tasks[-PAGE_LIMIT:] + page.tasks, total + page.total
+        tasks = await self.describe(tasks[-2 * PAGE_LIMIT :], scope.running)
         tasks = [task for task in tasks if task.started_at or task.state != "cancelled"]
-        meters = scope.kernel.work.gpu_meters if scope.kernel else {}
+        meters = scope.work.gpu_meters
         return TaskPage(
             tasks=tasks[-PAGE_LIMIT:],
-            total=max(len(tasks), own.total + len(others)),
+            total=max(len(tasks), total),
             utilization=[
                 c for r in scope.shown if r.run_id in meters for c in meters[r.run_id].curves
             ],
@@ -93,21 +70,19 @@ class Details:
         """Whether that is known of a task which has ended, and was on a recent page."""
         return task_id in self._silent
 
-    async def _described(self, scope: Scope, tasks: list[Task]) -> list[Task]:
+    async def describe(self, tasks: list[Task], running: Mapping[str, RunningTask]) -> list[Task]:
         self._usage.refresh_assignments()
-        pauses = [pause for run in scope.shown for pause in run.pauses if not pause.is_stepping]
-        tasks = await run_all(*map(self._describe, tasks))
-        for task in tasks:
-            task.paused = any(pause.task_id == task.id for pause in pauses)
-        return tasks
+        return await run_all(*(self._describe(task, running.get(task.id)) for task in tasks))
 
-    async def _describe(self, task: Task) -> Task:
+    async def _describe(self, task: Task, running: RunningTask | None) -> Task:
         if task.state == "waiting":
             return task
         if task.id in self._ended:
             return task.model_copy(update=self._ended[task.id])
         async with self._requests:
             row = await self._dashboard.task(task.id)
+        if running and not (row and row["start_time_ms"] and row["attempt_number"] >= task.attempt):
+            return self._as_reported(task, running)
         if not row:
             return task
         if is_constructor(row) and not row["node_id"]:  # A library turns off its actors' records.
@@ -117,7 +92,7 @@ class Details:
         holder_id = creation_task_id(row["actor_id"]) if row["actor_id"] else task.id
         facts = {
             "attempt": row["attempt_number"],
-            "started_at": row["start_time_ms"] and row["start_time_ms"] / 1000,
+            "started_at": row["start_time_ms"] / 1000 if row["start_time_ms"] else task.started_at,
             "node": usage.node_name(row["node_id"]),
             "pid": row["worker_pid"],
             "gpus": usage.gpu_labels(holder_id, row["node_id"], row["worker_pid"]),
@@ -142,10 +117,14 @@ class Details:
                 self._silent[task.id] = True
         return task.model_copy(update=facts)
 
-
-def _was_dropped(task: Task, row: Row | None) -> bool:
-    """Whether a task was cancelled before it reached a worker."""
-    return task.state == "cancelled" and row is not None and not row["worker_id"]
+    def _as_reported(self, task: Task, running: RunningTask) -> Task:
+        """Ray has yet to list the start that the task's worker has reported."""
+        node_id, pid = running.node_id, running.pid
+        holder_id = creation_task_id(running.actor_id) if running.actor_id else task.id
+        query = urlencode({"task_id": task.id, "attempt_number": task.attempt, "node_id": node_id})
+        task.node, task.stack_url = self._usage.node_name(node_id), f"task/traceback?{query}"
+        task.gpus = self._usage.gpu_labels(holder_id, node_id, pid)
+        return task
 
 
 def _has_empty_log(row: Row) -> bool:

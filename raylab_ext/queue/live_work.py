@@ -10,7 +10,7 @@ from ..clusters.provider import Provider
 from ..link.messages import ListPlacementGroups
 from ..records.concurrency import run_all
 from ..records.errors import RayLabError
-from ..tasks.service.kernel import AttachedKernel
+from ..tasks.service.drivers import AttachedKernel
 
 _LISTING_SHARE = 0.02
 """While tasks end at a high rate, listing all running ones may take this share of the time."""

@@ -199,7 +199,7 @@ class Poller:
         await reader.describe_nodes()
         self._notify_live()
         await reader.read_jobs()
-        await reader.scan_nested_tasks(is_settled=is_settled, report_lag=self._pace.report_lag)
+        await reader.scan_kernels(is_settled=is_settled, report_lag=self._pace.report_lag)
         if is_settled and self._active_at == active_at:
             self._active_at = None
 

@@ -4,41 +4,40 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
 from ..clusters.provider import Provider
 from ..jobs.job_list import JobList
 from ..libraries.application_list import Applications
 from ..libraries.applications import application_of, build_application
-from ..link.messages import Observe
+from ..libraries.registry import is_of_applications
 from ..masking import mask
 from ..records.concurrency import run_all, yield_periodically
 from ..records.errors import RayLabError
 from ..records.wire import Cell, CellRef, NodeUsage, OtherWork, Workload
 from ..records.work import (
+    Actor,
     Amounts,
     Node,
     Owner,
+    PlacementGroup,
     RunReport,
     WorkloadReport,
     creation_task_id,
     is_helper,
 )
-from ..tasks.service.kernel import AttachedKernel
-from ..tasks.service.nested_tasks import NestedTasks
+from ..tasks.service.drivers import AttachedKernel, Driver, Program
+from ..tasks.service.scanner import Scanner
 from ..tasks.service.scope import Scope
 from ..usage.gpu_meter import GpuMeter
 from ..waiting.diagnosis import ClusterSnapshot
 from .cells import build_cells
 from .live_work import LiveWork, LiveWorkReader
-from .nested_actors import NestedActors
 from .other_work import find_other_work, job_id_of
-from .programs import Program
-from .snapshot import build_snapshot
+from .programs import program_cell
+from .snapshot import build_snapshot, with_new_tasks
 from .start_failures import StartFailures
 
-_REGISTRATION_TIME = 3
-"""Seconds after which an actor or a placement group that Ray has never listed is taken for gone."""
-_KERNEL_TIMEOUT = 2
 _AUTOSCALER_INTERVAL = 5
 
 Owners = dict[str, tuple[CellRef | None, Owner] | None]
@@ -71,10 +70,9 @@ class ClusterReader:
         self._gpu_meter = GpuMeter()
         self._start_failures = StartFailures(provider)
         self._live_work = LiveWorkReader(provider)
-        self._nested_tasks: dict[AttachedKernel, NestedTasks] = {}
-        self._nested_actors: dict[AttachedKernel, NestedActors] = {}
+        self._all_programs = WeakValueDictionary[str, Program]()
+        self._scanners: dict[Driver, Scanner] = {}
         self._listed_ids: set[str] = set()
-        self._gone_after: dict[str, float] = {}
         self._refused: list[Amounts] = []
         self._next_scan = self._next_program_scan = self._next_refusals = 0.0
 
@@ -113,16 +111,27 @@ class ClusterReader:
 
     def workload_of(self, scope: Scope, run: RunReport) -> WorkloadReport | None:
         """An application knows more than the call that deployed it, and can fail after that."""
-        return application_of(run, scope.tasks.work.runs.values(), self.snapshot) or run.workload
+        return application_of(run, scope.work.runs.values(), self.snapshot) or run.workload
 
     def program_cells(self, problem: str | None) -> list[Cell]:
-        cells = (program.cell(self.snapshot, problem) for program in self.programs.values())
+        cells = (
+            program_cell(program, self.snapshot, problem) for program in self.programs.values()
+        )
         return [cell for cell in cells if cell]
 
-    def nested_tasks(self, kernel: AttachedKernel) -> NestedTasks:
-        if kernel not in self._nested_tasks:
-            self._nested_tasks[kernel] = NestedTasks(kernel, self._provider.dashboard)
-        return self._nested_tasks[kernel]
+    def program(self, job_id: str, name: str) -> Program:
+        """A program has one table, which the history may hold before and after it is active."""
+        program = self._all_programs.get(job_id) or Program(job_id, name, self._cluster_id)
+        return self._all_programs.setdefault(job_id, program)
+
+    def scanner(self, driver: Driver) -> Scanner:
+        if driver not in self._scanners:
+            self._scanners[driver] = Scanner(driver, self._provider.dashboard)
+        return self._scanners[driver]
+
+    def add_new_tasks(self) -> None:
+        """Have the snapshot hold the running tasks that kernels know of and Ray has yet to list."""
+        self.snapshot = with_new_tasks(self.snapshot, self.drivers, self._provider.usage)
 
     async def read_nodes(self) -> bool:
         """Read the nodes and their GPUs, which is cheap. Returns whether reservations changed."""
@@ -134,22 +143,24 @@ class ClusterReader:
 
     async def read_work(self, *, with_tasks: bool) -> None:
         kernels, provider = self.drivers, self._provider
-        self._nested_tasks = {kernel: self.nested_tasks(kernel) for kernel in kernels}
+        drivers = [*kernels, *self.programs.values()]
+        self._scanners = {driver: self.scanner(driver) for driver in drivers}
+        # What was registered before the listing began, and is not in it, has gone.
+        runs = [(driver, run) for driver in drivers for run in driver.work.runs.values()]
+        created = [(d, made) for d, run in runs for made in [*run.created, *run.nested.created]]
         listed_at = time.time()
         live = await self._live_work.read(kernels, with_tasks=with_tasks)
-        jobs = [*self._nested_tasks.values(), *self.programs.values()]
-        orphans = {id_ for job in jobs for id_ in job.orphans.task_ids}
-        live = live._replace(tasks=[row for row in live.tasks if row["task_id"] not in orphans])
-        job_ids = {row["actor_id"]: job_id_of(row) for row in live.actors}
-        job_ids |= {row["placement_group_id"]: job_id_of(row) for row in live.groups}
-        gone = [] if live.is_cut else self._find_gone(kernels, job_ids)
         owners: Owners = {}
-        for found in await run_all(*(self._observe(k, live, job_ids, gone) for k in kernels)):
+        for found in await run_all(
+            *(
+                self._observe(driver, live, [m for d, m in created if d is driver], with_tasks)
+                for driver in drivers
+            )
+        ):
             owners.update(found)
-        # Ray goes on listing a task for a moment after its kernel has seen it end.
+        # Ray goes on listing a task for a moment after its table has seen it end.
         live = live._replace(tasks=[row for row in live.tasks if owners.get(row["task_id"], True)])
-        self._listed_ids = {*owners, *_created_ids(kernels)}
-        await self._trace_nested_actors(kernels, live)
+        self._listed_ids = {*owners, *(id_ for kernel in kernels for id_ in kernel.created_ids)}
         if self.job_list.has_active:  # The list says which cell a job's work belongs to.
             await self._refresh_job_list(live)
         provider.usage.refresh_assignments()
@@ -162,6 +173,7 @@ class ClusterReader:
             self.snapshot.nodes,
             kernels,
             live,
+            programs=self.programs.values(),
             owners={id_: owner for id_, owner in owners.items() if owner},
             job_cells=self.job_list.cells,
             applications=self.applications.latest,
@@ -169,6 +181,7 @@ class ClusterReader:
             refused=self._refused,
             slow_starts=self._start_failures.starts,
         )
+        self.add_new_tasks()
 
     async def describe_nodes(self) -> None:
         """Join the latest readings to the latest work."""
@@ -194,8 +207,7 @@ class ClusterReader:
         # On a shared cluster, a script may be someone else's.
         programs = job_list.programs | ({} if self._provider.is_shared else scripts)
         self.programs = {
-            job_id: self.programs.get(job_id)
-            or Program(job_id, name, self._cluster_id, self._provider.dashboard)
+            job_id: self.program(job_id, name)
             for job_id, name in programs.items()
             if job_id not in self.notebook_job_ids
         }
@@ -208,38 +220,33 @@ class ClusterReader:
             ends_with_stop=self._provider.is_owned,
         )
 
-    async def scan_nested_tasks(self, *, is_settled: bool, report_lag: float) -> None:
-        """Count nested tasks: of every kernel if the work has settled, and otherwise of one.
+    async def scan_kernels(self, *, is_settled: bool, report_lag: float) -> None:
+        """Scan the job of every kernel if the work has settled, and otherwise that of one.
 
         Kernels take turns, so that scans take at most a tenth of the time however many there are.
         """
-        for kernel in self.drivers:
-            if not kernel.work.is_silent:
-                with suppress(RayLabError):
-                    await self.nested_tasks(kernel).verify(is_settled=is_settled)
         began = time.monotonic()
         if not is_settled and began < self._next_scan:
             return
         due = []
         for kernel in self.drivers:
-            nested = self.nested_tasks(kernel)
+            scanner = self.scanner(kernel)
             if kernel.work.is_silent or (kernel.has_high_task_rate and not is_settled):
                 continue
-            has_news = kernel.reported_at + report_lag > nested.scanned_at
-            has_actors = any(run.actors for run in kernel.work.runs.values())
-            if kernel.work.has_unfinished or has_news or has_actors:
-                due.append(nested)
-        due.sort(key=lambda nested: nested.scanned_at)
-        for nested in due if is_settled else due[:1]:
+            has_news = kernel.reported_at + report_lag > scanner.scanned_at
+            if kernel.work.has_unfinished or has_news or kernel.created_ids:
+                due.append(scanner)
+        due.sort(key=lambda scanner: scanner.scanned_at)
+        for scanner in due if is_settled else due[:1]:
             with suppress(RayLabError):  # That kernel may have gone, and the others go on.
-                await nested.scan()
+                await scanner.scan()
         self._next_scan = began + max(1, 10 * (time.monotonic() - began))
 
     async def scan_programs(self) -> None:
         """Programs take turns too."""
-        began = time.monotonic()
-        if self.programs and began >= self._next_program_scan:
-            await min(self.programs.values(), key=lambda program: program.scanned_at).scan()
+        began, scanners = time.monotonic(), list(map(self.scanner, self.programs.values()))
+        if scanners and began >= self._next_program_scan:
+            await min(scanners, key=lambda scanner: scanner.scanned_at).scan()
             self._next_program_scan = began + max(1, 10 * (time.monotonic() - began))
 
     async def _read_refusals(self) -> None:
@@ -256,62 +263,41 @@ class ClusterReader:
         await self.job_list.refresh()
 
     async def _observe(
-        self, kernel: AttachedKernel, live: LiveWork, job_ids: dict[str, str], gone: list[str]
+        self,
+        driver: Driver,
+        live: LiveWork,
+        created: Sequence[Actor | PlacementGroup],
+        with_tasks: bool,
     ) -> Owners:
-        """Tell a kernel what runs, and learn each task's cell. A task that has ended gets None."""
-        rows = [row for row in live.tasks if row["job_id"] == kernel.job_id]
-        nested_tasks = self.nested_tasks(kernel)
-        nested = [row for row in rows if nested_tasks.is_nested(row)]
-        work = kernel.work
-        actors = [id_ for id_ in work.nested_holders if id_ in self.snapshot.actors]
-        task_ids = [*(row["task_id"] for row in nested), *map(creation_task_id, actors)]
-        pinned = {run_id for run_id, below in work.nested.items() if below.counts.unfinished}
-        message = Observe(
-            nested=nested_tasks.take_untold()
-            | {id_: run_id for id_ in task_ids if (run_id := nested_tasks.known_run(id_))},
-            pinned=[*pinned, *filter(None, set(work.nested_holders.values()))],
-            running=[row["task_id"] for row in rows],
-            others=[id_ for id_, job_id in job_ids.items() if job_id == kernel.job_id],
-            gone=gone,
-        )
+        """Tell a table what Ray lists, and learn each task's cell. One that has ended gets None."""
+        scanner, job_id, work = self.scanner(driver), driver.job_id, driver.work
+        running = [row for row in live.tasks if row["job_id"] == job_id]
+        actors = {row["actor_id"]: row for row in live.actors if row["job_id"] == job_id}
+        groups = [row["placement_group_id"] for row in live.groups if job_id_of(row) == job_id]
+        listed = {*actors, *groups}
+        missing = [] if live.is_cut else [made for made in created if made.id not in listed]
+        # Ray hears of a placement group at once, but of an actor only a moment later.
+        unseen = {
+            made.id for made in missing if isinstance(made, Actor) and made.state == "pending"
+        }
+        gone = [made.id for made in missing if made.id not in unseen]
+        gone += await scanner.find_dead(unseen)
         try:
-            owners = await kernel.ask(message, timeout=_KERNEL_TIMEOUT)
-            kernel.work.is_silent = False
-            runs = await nested_tasks.runs_of(nested)
-        except RayLabError as error:
-            kernel.work.is_silent = error.code == "kernel_busy"
-            return {}
-        for row in nested:
-            id_ = row["task_id"]
-            if (run_id := runs[id_]) is not None:
-                owners[id_] = Owner(run_id=run_id, task_id=id_, name=row["name"], is_running=True)
-        return {id_: (kernel.cell(o.run_id), o) if o else None for id_, o in owners.items()}
-
-    async def _trace_nested_actors(self, kernels: list[AttachedKernel], live: LiveWork) -> None:
-        self._nested_actors = {
-            kernel: self._nested_actors.get(kernel)
-            or NestedActors(kernel, self.nested_tasks(kernel), self._provider.dashboard)
-            for kernel in kernels
-        }
-        for nested in self._nested_actors.values():
-            await nested.update(
-                [row for row in live.actors if row["actor_id"] not in self._listed_ids],
-                [row for row in live.groups if row["placement_group_id"] not in self._listed_ids],
-                live.tasks,
+            is_complete = with_tasks and not live.is_cut
+            owners = await scanner.observe(running, [*listed], gone, is_complete=is_complete)
+            work.is_silent = False
+            known = {*owners, *(made.id for made in created)}
+            await scanner.trace(
+                creation_task_id(id_)
+                for id_, row in actors.items()
+                if not (id_ in known or is_helper(row["class_name"]) or is_of_applications(row))
             )
-
-    def _find_gone(self, kernels: list[AttachedKernel], listed: dict[str, str]) -> list[str]:
-        """The actors and placement groups that cells created, and that no longer exist."""
-        now = time.monotonic()
-        self._gone_after = {
-            id_: now if id_ in listed else self._gone_after.get(id_, now + _REGISTRATION_TIME)
-            for id_ in _created_ids(kernels)
-        }
-        return [id_ for id_, deadline in self._gone_after.items() if deadline < now]
-
-
-def _created_ids(kernels: Sequence[AttachedKernel]) -> list[str]:
-    return [id_ for kernel in kernels for id_ in kernel.created_ids]
+        except RayLabError as error:
+            work.is_silent = error.code == "kernel_busy"
+            return {}
+        if isinstance(driver, AttachedKernel):
+            return {id_: (driver.cell(o.run_id), o) if o else None for id_, o in owners.items()}
+        return {id_: None for id_, owner in owners.items() if not owner}
 
 
 def _reservations(nodes: Sequence[Node]) -> list[object]:

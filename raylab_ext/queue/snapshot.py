@@ -1,7 +1,7 @@
 """Turn the State API's rows into the snapshot that the diagnosis works on."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..clusters.dashboard import Row
@@ -26,8 +26,7 @@ from ..records.work import (
     is_helper,
     ungrouped,
 )
-from ..tasks.service.kernel import AttachedKernel
-from ..tasks.service.kernel_work import KernelWork
+from ..tasks.service.drivers import AttachedKernel, Program
 from ..waiting.diagnosis import ClusterSnapshot
 from ..waiting.holders import make_holder
 from ..waiting.slow_starts import SlowStarts
@@ -43,6 +42,7 @@ async def build_snapshot(
     kernels: Sequence[AttachedKernel],
     live: LiveWork,
     *,
+    programs: Iterable[Program],
     owners: Mapping[str, tuple[CellRef | None, Owner]],
     job_cells: Mapping[str, CellRef],
     applications: ApplicationReading,
@@ -59,6 +59,8 @@ async def build_snapshot(
         rows = [row for row in rows if job_id_of(row) in notebook_job_ids]
     left = [row for row in rows if _is_left_behind(row, job_ids)]
     builder = _Builder(provider.usage, kernels, owners, job_cells, set(map(_id_of, left)))
+    runs = (run for program in programs for run in program.work.runs.values())
+    builder.actors |= {actor.id: actor for run in runs for actor in run.nested.actors}
     await builder.add_tasks(live.tasks)
     await builder.add_actors(live.actors, live.tasks)
     await builder.add_groups(live.groups)
@@ -80,6 +82,58 @@ async def build_snapshot(
     return snapshot
 
 
+def with_new_tasks(
+    snapshot: ClusterSnapshot, kernels: Sequence[AttachedKernel], usage: Usage
+) -> ClusterSnapshot:
+    """Add the running tasks that Ray did not list, and drop those of them that have ended."""
+    known = snapshot.holdings_by_id
+    unlisted = {
+        task.id: (kernel, run, task)
+        for kernel in kernels
+        if not kernel.work.is_silent
+        for run in kernel.work.runs.values()
+        for task in run.running
+        if not task.actor_id and (task.id not in known or known[task.id].is_new)
+    }
+    if unlisted.keys() == {holding.id for holding in snapshot.holdings if holding.is_new}:
+        return snapshot
+    usage.refresh_assignments()
+    holdings = [h for h in snapshot.holdings if not h.is_new or h.id in unlisted]
+    for kernel, run, task in (unlisted[id_] for id_ in unlisted if id_ not in known):
+        holder = _as_managed(
+            make_holder("task", task.id, task.name, cell=kernel.work.cell(run)), run
+        )
+        holder.resources = task.resources
+        holding = _holding(usage, holder, task.id, task.node_id, task.pid)
+        holding.job_id, holding.run_id, holding.is_new = kernel.job_id, run.run_id, True
+        holding.placement_group, holding.bundle_index = task.placement_group, task.bundle_index
+        holdings.append(holding)
+    return snapshot.with_holdings(holdings)
+
+
+def _holding(
+    usage: Usage, holder: Holder, task_id: str, node_id: str | None, pid: int | None
+) -> Holding:
+    return Holding(
+        holder=holder,
+        id=holder.id,
+        node_id=node_id,
+        node_name=usage.node_name(node_id),
+        pid=pid,
+        gpus=usage.gpu_labels(task_id, node_id, pid),
+        slots=usage.slots(task_id),
+        is_frozen=usage.is_frozen(pid),
+    )
+
+
+def _as_managed(holder: Holder, run: RunReport | None) -> Holder:
+    """What a library holds is shown as its workload."""
+    if not (run and run.library) or run.is_abandoned:
+        return holder
+    noun = LIBRARIES[run.library].noun
+    return make_holder(run.library, holder.id, run.label, noun, cell=holder.cell, kind=holder.kind)
+
+
 class _Builder:
     """Starts from the actors and groups that kernels report, and adds what Ray lists."""
 
@@ -93,20 +147,20 @@ class _Builder:
     ) -> None:
         runs = [(kernel.work, run) for kernel in kernels for run in kernel.work.runs.values()]
         self.holdings: list[Holding] = []
-        self.actors = {actor.id: actor for _, run in runs for actor in run.actors}
-        self.groups = {group.id: group for _, run in runs for group in run.placement_groups}
+        created = [
+            (work, run, m) for work, run in runs for m in [*run.created, *run.nested.created]
+        ]
+        self.actors = {made.id: made for *_, made in created if isinstance(made, Actor)}
+        self.groups = {made.id: made for *_, made in created if isinstance(made, PlacementGroup)}
         self._usage = usage
         self._owners = owners
         self._job_cells = job_cells
         self._left_behind = left_behind
         self._works = {kernel.job_id: kernel.work for kernel in kernels}
-        self._creators: dict[str, tuple[KernelWork, RunReport | None]] = {
-            id_: (work, work.runs.get(run_id or 0))
-            for work in self._works.values()
-            for id_, run_id in work.nested_holders.items()
-        }
-        self._nested = set(self._creators)
-        self._creators |= {made.id: (work, run) for work, run in runs for made in run.created}
+        self._creators = {made.id: (work, run) for work, run, made in created}
+        self._busy = {task.actor_id for _, run in runs for task in run.running}
+        # Calls that no probe tells of, such as a library's, may be ahead of Ray's list.
+        self._busy |= {a.id for _, run in runs if run.is_unfinished for a in run.nested.actors}
         self._deployers = deployers(run for _, run in runs)
         self._work_of_run = {run.id: work for work, run in runs}
         self._with_calls = {
@@ -120,7 +174,7 @@ class _Builder:
                 self._hold(make_holder("task", id_, row["name"], cell=cell), row, id_)
 
     async def add_actors(self, actors: Sequence[Row], tasks: Sequence[Row]) -> None:
-        busy = {row["actor_id"] for row in tasks} | set(filter(self._may_work, self._nested))
+        busy = {row["actor_id"] for row in tasks} | self._busy
         constructors = {r["actor_id"]: r for r in tasks if r["type"] == "ACTOR_CREATION_TASK"}
         async for row in yield_periodically(actors):
             id_, label = row["actor_id"], row["class_name"]
@@ -172,14 +226,10 @@ class _Builder:
                         "",
                     )
 
-    def _may_work(self, id_: str) -> bool:
-        """Whether a nested actor may have calls that Ray has yet to list."""
-        work, run = self._creators[id_]
-        return not run or work.is_unfinished(run)
-
     def _attribute(self, holder: Holder, row: Row) -> tuple[Holder, RunReport | None]:
         """Return the holder as users know it, and the run that it belongs to."""
-        id_, work, run = holder.id, self._works.get(job_id_of(row)), None
+        id_, work = holder.id, self._works.get(job_id_of(row))
+        run: RunReport | None = None
         if replica := replica_of(row):
             library, name = replica
             run = self._deployers.get(name)
@@ -188,23 +238,19 @@ class _Builder:
             return holder, run
         if id_ in self._creators:
             work, run = self._creators[id_]
-            holder.cell = work.cell(run)
-            # One whose run is unknown may belong to a library that is at work.
-            runs = [run] if run else filter(work.is_unfinished, work.runs.values())
-            holder.releasable = all(not one.library or one.is_abandoned for one in runs)
+            holder.cell, holder.releasable = work.cell(run), not run.library or run.is_abandoned
         elif work and id_ in self._owners:
             # What the broker runs for a call is shown as that call.
             cell, owner = self._owners[id_]
             label, run = owner.name.removesuffix(".__init__"), work.runs.get(owner.run_id)
             holder = make_holder("task", owner.task_id, label, cell=cell, idle=holder.idle)
+        elif work and holder.kind != "task" and not is_of_applications(row):
+            # Its run is unknown, so it may belong to a library that is at work.
+            holder.cell = work.cell(None)
+            holder.releasable = not any(r.library and r.is_unfinished for r in work.runs.values())
         else:
             holder.releasable = id_ in self._left_behind
-        if run and run.library and not run.is_abandoned:
-            noun = LIBRARIES[run.library].noun
-            holder = make_holder(
-                run.library, id_, run.label, noun, cell=holder.cell, kind=holder.kind
-            )
-        return holder, run
+        return _as_managed(holder, run), run
 
     def _hold(self, holder: Holder, row: Row, task_id: str) -> None:
         id_, owner = holder.id, self._owners.get(holder.id)
@@ -212,23 +258,15 @@ class _Builder:
         holder, run = self._attribute(holder, row)
         holder.resources, bundle_index = ungrouped(row["required_resources"] or {})
         pid = row.get("worker_pid") or row.get("pid")
-        self.holdings.append(
-            Holding(
-                holder=holder,
-                id=id_,
-                job_id=job_id_of(row),
-                run_id=run and run.run_id,
-                node_id=row["node_id"],
-                node_name=self._usage.node_name(row["node_id"]),
-                placement_group=row.get("placement_group_id"),
-                bundle_index=bundle_index,
-                pid=pid,
-                gpus=self._usage.gpu_labels(task_id, row["node_id"], pid),
-                slots=self._usage.slots(task_id),
-                is_frozen=self._usage.is_frozen(pid),
-                is_preparing=is_preparing,
-            )
+        holding = _holding(self._usage, holder, task_id, row["node_id"], pid)
+        holding.id, holding.job_id, holding.run_id = (
+            id_,
+            job_id_of(row),
+            run.run_id if run else None,
         )
+        holding.placement_group, holding.bundle_index = row.get("placement_group_id"), bundle_index
+        holding.is_preparing = is_preparing
+        self.holdings.append(holding)
 
 
 def commands_to_end_detached(live_job_ids: Collection[str], rows: Sequence[Row]) -> dict[str, str]:

@@ -26,7 +26,7 @@ def current_job() -> object:
 def announce(
     spec: Spec, result: Any, dependencies: Sequence[Any], arguments: str, broker: Any
 ) -> None:
-    """Have the ledger count a call on the broker as the task that `spec` describes."""
+    """Have the table count a call on the broker as the task that `spec` describes."""
     with optional(submissions.FEATURE):
         if listener := submissions.current:
             client_submissions.announce(listener, lambda: spec, result, dependencies, arguments)

@@ -23,7 +23,7 @@ _IO_SLICE = 0.02
 _IO_TIMEOUT = 30
 _kept_ready_ref: Any = None
 
-Ending = tuple[str, str]
+RawOutcome = tuple[str, str]
 """`finished`, `unverified` or the name of Ray's `ErrorType`; and a failure's text."""
 
 
@@ -32,7 +32,7 @@ def _core() -> Any:
     return ray._private.worker.global_worker.core_worker
 
 
-def endings(refs: Sequence[Any]) -> dict[int, Ending]:
+def read_outcomes(refs: Sequence[Any]) -> dict[int, RawOutcome]:
     """Return how each ended task ended, keyed by the position of its ref.
 
     No result is fetched or unpickled.
@@ -46,7 +46,7 @@ def endings(refs: Sequence[Any]) -> dict[int, Ending]:
     found = dict.fromkeys(done, ("unverified", ""))
     if inline := [ref for ref in done if _is_inline(places.get(ref))]:
         with suppress(ray.exceptions.GetTimeoutError):
-            found.update(zip(inline, map(_ending, core.get_objects(inline, 0)), strict=True))
+            found.update(zip(inline, map(_outcome_of, core.get_objects(inline, 0)), strict=True))
     return {position: found[ref] for position, ref in enumerate(refs) if ref in found}
 
 
@@ -58,7 +58,7 @@ def _is_inline(place: dict[str, Any] | None) -> bool:
     )
 
 
-def _ending(stored: Any) -> Ending:
+def _outcome_of(stored: Any) -> RawOutcome:
     # An error's metadata is the number of its type. A value's is the name of its format.
     tag = (stored.metadata or b"").partition(b",")[0]
     if not tag.isdigit():

@@ -31,9 +31,9 @@ class Listener(Protocol):
         self,
         execution: Any,
         spec: Spec,
-        task_id: bytes,
+        task_id: str,
         ref: Any,
-        dependencies: Sequence[bytes],
+        dependencies: Sequence[str],
         is_stream: bool,
         arguments: str,
     ) -> None: ...
@@ -117,11 +117,11 @@ def watch(patches: Patches, listener: Listener) -> None:
         patches.wrap(PlacementGroup, "__init__", wrap_placement_group)
 
 
-def task_id(ref: Any) -> bytes:
-    return ref.binary()[:_TASK_ID_SIZE]  # type: ignore[no-any-return]
+def task_id(ref: Any) -> str:
+    return ref.binary()[:_TASK_ID_SIZE].hex()  # type: ignore[no-any-return]
 
 
-def _dependencies(options: Mapping[str, Any]) -> Sequence[bytes]:
+def _dependencies(options: Mapping[str, Any]) -> Sequence[str]:
     arguments = (*(options.get("args") or ()), *(options.get("kwargs") or {}).values())
     return tuple(task_id(value) for value in arguments if type(value) is ray.ObjectRef)
 
@@ -138,13 +138,21 @@ def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> S
 def _call_spec(handle: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> Spec:
     descriptor = handle._ray_actor_creation_function_descriptor
     actor = descriptor.class_name.rpartition("<locals>.")[2]
-    name = f"{actor}.{positional[0] if positional else options['method_name']}"
+    method = positional[0] if positional else options["method_name"]
+    name = f"{actor}.{method}"
+    # A compiled graph sets up its actors by such calls, which say nothing of how its own calls end.
+    is_rays = method == "__ray_call__" and _is_rays(next(iter(options.get("args") or ()), None))
     return Spec(
         options.get("name") or name,
         name,
         actor_id=handle._actor_id.hex(),
         library=library_of(descriptor.module_name),
+        is_hidden=is_rays,
     )
+
+
+def _is_rays(function: object) -> bool:
+    return str(getattr(function, "__module__", "")).startswith(("ray.dag.", "ray.experimental."))
 
 
 def packages_of(runtime_env: Mapping[str, Any] | None) -> Packages | None:

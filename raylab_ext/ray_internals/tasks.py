@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import masking
 from ..failures.causes import Failure, Outcome
-from ..records.endings import Endings
+from ..records.cancel_plan import CancelPlan
 from ..records.errors import refuse_if
 from ..records.work import PlacementGroup
 from . import core_calls
@@ -18,10 +18,10 @@ _NO_ACTOR = "f" * 24  # The actor id of an ordinary task begins with this.
 
 def outcomes(refs: Sequence[Any]) -> dict[int, Outcome]:
     """Return the outcome of each task that has ended, keyed by the position of its ref."""
-    endings = in_driver(core_calls.endings, refs)
-    if any(text for _, text in endings.values()):
+    found = in_driver(core_calls.read_outcomes, refs)
+    if any(text for _, text in found.values()):
         masking.catch_up()
-    return {position: _outcome(*ending) for position, ending in endings.items()}
+    return {position: _outcome(*raw) for position, raw in found.items()}
 
 
 def _outcome(kind: Any, text: str) -> Outcome:
@@ -53,11 +53,11 @@ def news(ref: Any) -> list[tuple[str, str, Any]] | None:
     return in_driver(core_calls.value_if_ready, ref)  # type: ignore[no-any-return]
 
 
-def end(work: Endings) -> None:
+def end(plan: CancelPlan) -> None:
     refuse_if(CANCEL_OTHERS.problem)
-    from . import endings  # It loads gRPC, which a kernel otherwise does without.
+    from . import cancel_plans  # It loads gRPC, which a kernel otherwise does without.
 
-    in_driver(endings.end, work.model_dump())
+    in_driver(cancel_plans.carry_out, plan.model_dump())
 
 
 def kill_actor(actor_id: str) -> None:

@@ -186,6 +186,39 @@ class ApplicationReading(Record):
     by_name: dict[str, WorkloadReport] = {}
 
 
+class RunningTask(Record):
+    """A task, or a call on an actor, and where it runs."""
+
+    id: str
+    name: str
+    actor_id: str | None
+    node_id: str | None
+    pid: int | None
+    resources: Amounts
+    placement_group: str | None
+    bundle_index: int
+
+
+class NestedReport(Record):
+    """What a run's tasks have submitted and created."""
+
+    groups: list[GroupReport] = []
+    """A function has one for its waiting tasks of each demand, and one for all its others."""
+    waiting_actors: list[GroupReport] = []
+    actors: list[Actor] = []
+    placement_groups: list[PlacementGroup] = []
+    failed_actors: int = 0
+    """How many actors failed in their constructors, whether the cell or a task created them."""
+
+    @property
+    def counts(self) -> Counts:
+        return sum((group.counts for group in self.groups), Counts())
+
+    @property
+    def created(self) -> list[Actor | PlacementGroup]:
+        return [*self.actors, *self.placement_groups]
+
+
 class RunReport(Record):
     """One execution of a cell, or what a library does on behalf of one."""
 
@@ -201,6 +234,10 @@ class RunReport(Record):
     groups: list[GroupReport]
     actors: list[Actor]
     placement_groups: list[PlacementGroup]
+    running: list[RunningTask] = []
+    nested: NestedReport = NestedReport()
+    unverified: int = 0
+    """How many of its tasks have ended with a result that could not be read."""
     old_code: list[OldCode] = []
     parent_id: int | None = None
     """If this holds a library's own tasks and actors, the `run_id` of the cell's execution."""
@@ -213,6 +250,10 @@ class RunReport(Record):
     pauses: list[Pause] = []
     source: str = ""
     """The cell's code."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.ended_at is None or any(g.counts.unfinished for g in self.nested.groups)
 
     @property
     def label(self) -> str:
@@ -234,12 +275,10 @@ class RunReport(Record):
 
 
 class Report(Record):
-    """What changed in a kernel's ledger."""
+    """What changed in a task table."""
 
     runs: list[RunReport]
     dropped: list[int]
-    unverified: int
-    """How many tasks were counted as finished although their result could not be read."""
 
 
 class Owner(Record):
@@ -268,6 +307,8 @@ class Holding(Record):
     slots: dict[str, list[int]] = {}
     """Which units it holds, by resource."""
     is_frozen: bool = False
+    is_new: bool = False
+    """Whether only its worker has told of it, as Ray has yet to list it."""
     is_preparing: bool = False
     """Whether it is held for a task that has not started, as when a node is being drained."""
 
@@ -290,6 +331,8 @@ class Spec(NamedTuple):
     """The library of Ray that defines the function or class."""
     environment: Packages | None = None
     is_unknown: bool = False
+    is_hidden: bool = False
+    """Whether it is machinery, which belongs to a cell but is not counted or listed."""
 
     def demand(self) -> Demand:
         return Demand(

@@ -126,5 +126,5 @@ class ReleaseHandler(JsonHandler):
 class ApplicationHandler(JsonHandler):
     async def delete(self, cluster_id: str, name: str) -> None:
         await self.service.overview.refresh()
-        await self.service.manager.get(cluster_id).services.ending.delete_application(name)
+        await self.service.manager.get(cluster_id).services.canceller.delete_application(name)
         self.answer_nothing()

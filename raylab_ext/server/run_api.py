@@ -121,7 +121,7 @@ class ErrorsHandler(RunHandler):
 
 class LogHandler(RunHandler):
     async def get(self) -> None:
-        query = self.query(LogQuery)
+        query, is_running = self.query(LogQuery), False
         if query.cluster_id is not None:
             services = self.service.manager.get(query.cluster_id).services
         else:
@@ -132,9 +132,11 @@ class LogHandler(RunHandler):
             services = found[0]
             if self.service.is_deleted(*found):
                 raise RayLabError("not_found", DELETED)
+            is_running = query.task_id in found[1].running
         if query.task_id is None:
             raise RayLabError("bad_request", "The request names no task.", "Give task_id.")
-        self.answer(await read_log(services.dashboard, query.task_id, query.attempt))
+        log = read_log(services.dashboard, query.task_id, query.attempt, is_running=is_running)
+        self.answer(await log)
 
 
 class StackHandler(JsonHandler):

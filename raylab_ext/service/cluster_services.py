@@ -17,9 +17,9 @@ from ..queue.poller import Poll, Poller
 from ..queue.reader import ClusterReader
 from ..records.units import format_duration
 from ..records.wire import Problem
-from ..tasks.service.kernel import AttachedKernel
+from ..tasks.service.drivers import AttachedKernel
 from ..tasks.service.scope import Scope
-from .ending import Ending
+from .canceller import Canceller
 from .gpu_sampler import GpuSampler
 from .idle_stop import IdleStop
 
@@ -56,7 +56,7 @@ class ClusterServices:
         self.details = Details(provider)
         self.errors = Errors(provider, self.reader.workload_of)
         self.dashboard = provider.dashboard
-        self.ending = Ending(provider, self.reader, self.jobs, self.note_use)
+        self.canceller = Canceller(provider, self.reader, self.jobs, self.note_use)
         self.recorder: Recorder | None = None
         if (history := options.history) and history.days:
             details = RunDetailsReader(provider, self.details, self.errors)
@@ -129,20 +129,17 @@ class ClusterServices:
             self._idle_stop.note_use()
 
     def find_run(self, id_: str) -> Scope | None:
-        for program in self.reader.programs.values():
-            if any(run.id == id_ for run in program.work.runs.values()):
-                return Scope(program, None, "", None)
-        for kernel in self.reader.drivers:
-            for run in kernel.work.runs.values():
+        for driver in [*self.reader.programs.values(), *self.reader.drivers]:
+            for run in driver.work.runs.values():
                 if run.id == id_ and run.parent_id is None:
-                    return Scope(self.reader.nested_tasks(kernel), kernel, run.cell_id, run.run_id)
+                    return Scope(self.reader.scanner(driver), run.cell_id, run.run_id)
         return None
 
     def close(self, reason: str, *, is_cluster_alive: bool) -> "asyncio.Task[None] | None":
         """Returns the last saving to the history, for which the cluster should be kept a moment."""
         self.poller.close()
         self._gpu_sampler.close()
-        self.ending.close()
+        self.canceller.close()
         if not self.recorder:
             return None
         return self.recorder.close(reason, is_cluster_alive=is_cluster_alive)

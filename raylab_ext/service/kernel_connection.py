@@ -13,8 +13,8 @@ from ..queue.cells import build_runs
 from ..records.errors import RayLabError
 from ..records.user_text import masked
 from ..records.wire import Cell, Cluster, ErrorGroup, HistoryPage, Job, Update
-from ..tasks.service.kernel import AttachedKernel
-from ..tasks.service.kernel_work import KernelWork
+from ..tasks.service.driver_work import DriverWork
+from ..tasks.service.drivers import AttachedKernel
 from .cluster_services import ClusterServices
 from .managed_cluster import ManagedCluster
 from .manager import ClusterManager
@@ -124,7 +124,7 @@ class KernelConnection:
         return cluster
 
     async def _add_kernel(self, cluster: ManagedCluster, identity: messages.KernelIdentity) -> None:
-        work = KernelWork(identity.kernel_id, identity.name, cluster.id, location=identity.location)
+        work = DriverWork(identity.kernel_id, identity.name, cluster.id, location=identity.location)
         self._kernel = AttachedKernel(self.peer, work, identity.pid)
         self._overview.on_kernel_joined(identity.kernel_id)
         cluster.add_kernel(self._kernel)
@@ -153,7 +153,7 @@ class KernelConnection:
     async def _attached(self, message: messages.Attached) -> None:
         if current := self._attachment(message.attachment_id):
             cluster, kernel = current
-            kernel.job_id = message.job_id
+            kernel.job_id, kernel.has_probe = message.job_id, message.has_probe
             if not cluster.provider.can_scale:
                 cluster.provider.facts.addable = message.addable
             if cluster.is_serving:
@@ -181,6 +181,7 @@ class KernelConnection:
                 cluster.services.recorder.before_runs_are_dropped(kernel, message.report.dropped)
             kernel.accept(message.report)
             if cluster.is_serving:
+                cluster.services.reader.add_new_tasks()
                 cluster.services.note_use()
             self._overview.changes.announce()
 

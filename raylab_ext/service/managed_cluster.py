@@ -15,8 +15,8 @@ from ..link.messages import Detach, TokenChanged
 from ..records.errors import RayLabError, to_problem
 from ..records.wire import Cluster
 from ..records.work import is_shown
-from ..tasks.service.kernel import AttachedKernel
-from ..tasks.service.kernel_work import KernelWork
+from ..tasks.service.driver_work import DriverWork
+from ..tasks.service.drivers import AttachedKernel
 from ..waiting.feasibility import sum_amounts
 from .cluster_services import ClusterServices, ServiceOptions
 
@@ -33,7 +33,7 @@ class ClusterContext:
 
     log: logging.Logger
     on_change: Callable[["ManagedCluster"], None] = lambda cluster: None
-    on_kernel_left: Callable[[KernelWork], None] = lambda work: None
+    on_kernel_left: Callable[[DriverWork], None] = lambda work: None
     dashboard_prefix: str | None = None
     """The path under which the server proxies dashboards, if there is a server."""
     options: ServiceOptions = field(default_factory=ServiceOptions)

@@ -13,8 +13,8 @@ from ..link.messages import KernelIdentity, PanelChanged
 from ..queue.cells import build_cells
 from ..records.user_text import without_values
 from ..records.wire import Cell, Cluster, Job, NodeUsage, Update
-from ..tasks.service.kernel import AttachedKernel
-from ..tasks.service.kernel_work import KernelWork
+from ..tasks.service.driver_work import DriverWork
+from ..tasks.service.drivers import AttachedKernel
 from ..waiting.blockers import merge_holders
 from ..waiting.diagnosis import ClusterSnapshot
 from .changes import Changes
@@ -40,7 +40,7 @@ class Overview:
         history.on_change = self.changes.announce
         self._manager = manager
         self._notebook_paths = notebook_paths
-        self._departed: list[KernelWork] = []
+        self._departed: list[DriverWork] = []
         self._deleted = LRUCache[str, tuple[Cell, Cell]](_MOST_DELETED)
         """The cell of each deleted run, as it was built and as it is shown."""
         self._panels = 0
@@ -117,7 +117,7 @@ class Overview:
     def on_kernel_joined(self, kernel_id: str) -> None:
         self._departed = [work for work in self._departed if work.kernel_id != kernel_id]
 
-    def on_kernel_left(self, work: KernelWork) -> None:
+    def on_kernel_left(self, work: DriverWork) -> None:
         self._departed = [*self._departed, work][-_MOST_DEPARTED:]
 
     def _serving(self) -> list[ManagedCluster]:

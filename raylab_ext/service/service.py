@@ -15,7 +15,7 @@ from ..link.peer import MAX_MESSAGE, Peer
 from ..profiles.policy import Policy
 from ..records.errors import RayLabError
 from ..records.wire import CancelRequest, CancelResult, ReleaseRequest, Selection
-from ..tasks.service.kernel import AttachedKernel
+from ..tasks.service.drivers import AttachedKernel
 from ..tasks.service.scope import Scope
 from .cluster_services import ClusterServices, ServiceOptions
 from .kernel_connection import KernelConnection
@@ -133,7 +133,7 @@ class Service:
         services, kernel = self.find_kernel(kernel_id)
         if not kernel.job_id:
             raise RayLabError("not_found", "That kernel is still attaching.")
-        return services, Scope(services.reader.nested_tasks(kernel), kernel, cell_id, None)
+        return services, Scope(services.reader.scanner(kernel), cell_id)
 
     def is_deleted(self, services: ClusterServices, scope: Scope) -> bool:
         """Whether a run or a job that a cluster still has was deleted from the history."""
@@ -141,13 +141,13 @@ class Service:
         ids += [
             run_id_of(job)
             for job in listed.jobs
-            if listed.driver_ids.get(job.id) == scope.tasks.job_id
+            if listed.driver_ids.get(job.id) == scope.driver.job_id
         ]
         return any(map(self.history.is_deleted, ids))
 
     async def cancel(self, request: CancelRequest) -> CancelResult:
         services, scope = self.find_scope(request.kernel_id, request.cell_id, request.run)
-        return await services.ending.cancel(scope, request.task_id, force=request.force)
+        return await services.canceller.cancel(scope, request.task_id, force=request.force)
 
     async def release(self, request: ReleaseRequest) -> None:
         if request.cluster_id is not None:
@@ -158,4 +158,4 @@ class Service:
             raise RayLabError(
                 "bad_request", "The request names no cluster.", "Give kernel_id or cluster_id."
             )
-        await services.ending.release(request.id, kernel)
+        await services.canceller.release(request.id, kernel)

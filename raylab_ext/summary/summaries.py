@@ -18,7 +18,8 @@ from ..ray_internals.patches import optional
 from ..records.errors import RayLabError
 from ..records.wire import Cell
 from ..records.work import Report
-from ..tasks.kernel.executions import CellExecution, CellExecutions, ipython
+from ..tasks.execution import CellExecution
+from ..tasks.kernel.executions import CellExecutions, ipython
 from .display import card
 from .run_text import counts_text, detail_lines, error_text, pause_text, times
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ..records.concurrency import yield_periodically
 from ..records.wire import GpuProcess, GpuUsage, NodeUsage
 from ..records.work import Holding, RunReport
-from ..tasks.service.kernel import AttachedKernel
-from ..tasks.service.kernel_work import KernelWork
+from ..tasks.service.driver_work import DriverWork
+from ..tasks.service.drivers import AttachedKernel
 from .gpu_use import Queue, RunMeter, SharedGpu, is_significant
 
 SAMPLING_INTERVAL = 2
@@ -18,7 +18,7 @@ _SAVING_INTERVAL = 60
 
 
 class _Owner(NamedTuple):
-    work: KernelWork
+    work: DriverWork
     run: RunReport
 
     @property
@@ -80,7 +80,7 @@ class GpuMeter:
         nodes: Sequence[NodeUsage],
         holdings: Sequence[Holding],
         owners: "_Owners",
-        notebooks: Mapping[int, KernelWork],
+        notebooks: Mapping[int, DriverWork],
     ) -> None:
         by_label = defaultdict(list)
         async for holding in yield_periodically(holdings):
@@ -113,7 +113,7 @@ class GpuMeter:
         node: NodeUsage,
         gpu: GpuUsage,
         held: Sequence[tuple[Holding, _Owner | None]],
-        notebooks: Mapping[int, KernelWork],
+        notebooks: Mapping[int, DriverWork],
     ) -> None:
         assert gpu.reading
         reading, now = gpu.reading, self._sampled_at
@@ -168,7 +168,7 @@ def _queue(node: NodeUsage, owner: _Owner, holdings: Sequence[Holding]) -> Queue
     first = holdings[0].holder
     if any(h.holder.form != "task" or h.holder.label != first.label for h in holdings):
         return None
-    groups = [*owner.run.groups, *owner.work.nested_of(owner.run).waiting]
+    groups = [*owner.run.groups, *owner.run.nested.groups]
     groups = [group for group in groups if group.name == first.label]
     is_plain = all(g.demand.kind == "plain" and not g.demand.placement_group for g in groups)
     if not (groups and is_plain and 0 < first.resources.get("GPU", 0) <= 1):

@@ -55,8 +55,6 @@ class ClusterSnapshot:
     """The needs for which the autoscaler has said that it has no node."""
     has_listing: bool = True
     """Whether Ray has listed the work. A new cluster takes work before its dashboard can."""
-    unlisted: Sequence[GroupReport] = ()
-    """Running tasks that are not among the holdings, since a later listing found them."""
     slow_starts: SlowStarts = field(default_factory=SlowStarts, compare=False)
     """This lasts from one snapshot of a cluster to the next."""
     _held_pools: dict[str, Pool] = field(default_factory=dict, init=False, compare=False)
@@ -77,8 +75,17 @@ class ClusterSnapshot:
             # leaves out what it reserved for a starting worker, whose task still counts as waiting.
             # The figure from the holdings misses the CPUs that a task lends out while it is blocked
             # in `ray.get`. The larger figure is right in both cases.
-            pool.free = {name: max(n, node.free.get(name, 0)) for name, n in pool.free.items()}
+            if not any(holding.is_new for holding in here):  # Ray's figure may not have that yet.
+                pool.free = {name: max(n, node.free.get(name, 0)) for name, n in pool.free.items()}
         return self._held_pools[node.id]
+
+    def with_holdings(self, holdings: Sequence[Holding]) -> "ClusterSnapshot":
+        """The pools of the nodes that this leaves unchanged are kept."""
+        new, before = replace(self, holdings=holdings), self.holdings_by_node
+        for id_, pool in self._held_pools.items():
+            if new.holdings_by_node.get(id_) == before.get(id_):
+                new._held_pools[id_] = pool
+        return new
 
     @cached_property
     def holdings_by_id(self) -> dict[str, Holding]:
@@ -102,8 +109,8 @@ class Diagnosis:
         return [self._snapshot.pool(node).copy() for node in self._snapshot.nodes]
 
     def take_running(self, group: GroupReport) -> None:
-        """Takes the resources of a group's running tasks, which the snapshot doesn't list."""
-        if group.counts.running and not (group.actor_id or group.demand.is_unknown):
+        """Takes the resources of running calls on the broker, which only Ray's lists place."""
+        if group.counts.running and group.demand.kind != "plain" and not group.actor_id:
             self._place(group.demand, group.counts.running, None)
 
     def tasks(self, group: GroupReport, cell: CellRef | None = None) -> list[Wait]:

@@ -34,7 +34,9 @@ def test_a_call_returns_its_type_fails_and_ends_with_the_link():
         callee.handle(messages.Observe, observe)
         callee.handle(messages.GetStatus, die)
         serving = asyncio.gather(caller.run(), callee.run())
-        owners = await caller.call(messages.Observe(running=[UNDECODABLE], others=[], gone=[]))
+        owners = await caller.call(
+            messages.Observe(at=0, running=[UNDECODABLE], others=[], gone=[])
+        )
         assert owners[UNDECODABLE].task_id == UNDECODABLE
         with pytest.raises(RayLabError, match="RayLab failed"):
             await caller.call(messages.Release(id="has no handler"))

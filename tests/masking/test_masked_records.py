@@ -23,11 +23,12 @@ from raylab_ext.records.user_text import without_values
 from raylab_ext.records.wire import ErrorGroup, Part, Task, TaskLog, Workload
 from raylab_ext.records.work import Spec
 from raylab_ext.summary.run_text import error_text
-from raylab_ext.tasks.kernel.executions import CellExecution
-from raylab_ext.tasks.kernel.ledger import Ledger
-from raylab_ext.tasks.kernel.listing import TaskListing
+from raylab_ext.tasks.execution import CellExecution
+from raylab_ext.tasks.table import Table
+from raylab_ext.tasks.views import RunView
 from tests.history.saved_runs import saved_run
 from tests.support.secrets import no_known_secrets, stored_bytes  # noqa: F401
+from tests.support.table import settle, submit
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("no_known_secrets")]
 
@@ -101,14 +102,14 @@ def test_a_deleted_run_keeps_only_its_counts_and_kinds_of_error():
     ("failing", "words"), [(0, "1st"), (2, "3rd"), (11, "12th"), (21, "22nd"), (1110, "1,111th")]
 )
 def test_a_cells_output_names_a_call_by_its_position(failing, words):
-    ledger, execution = Ledger(), CellExecution("c")
+    table, execution = Table(), CellExecution("c")
     for number in range(2 * failing + 2):
         # Calls of another function come between, and the calls differ in their resources.
         spec = Spec("dl", "dl", (("CPU", number % 3),)) if number % 2 else Spec("other", "other")
-        ledger.submit(execution, spec, number.to_bytes(24), object(), arguments="path='private'")
+        submit(table, execution, number, spec, arguments="path='private'")
     failure = Failure("TASK_EXECUTION_EXCEPTION", f"\nOSError: token={S}")
-    ledger.settle(ledger.find(number.to_bytes(24)), failure)
-    (group,) = TaskListing(ledger, ledger.latest("c"), "1").errors(None, simulated=False)
+    settle(table, number, failure)
+    (group,) = RunView(table, table.latest("c"), "1").errors(None, simulated=False)
     assert error_text(group) == f"The {words} call of dl failed: OSError: token=***"
 
 

@@ -15,7 +15,7 @@ from raylab_ext import masking
 from raylab_ext.failures.causes import Failure
 from raylab_ext.masking import MaskedStream, mask, mask_code
 from raylab_ext.masking.short_form import describe_arguments, short
-from raylab_ext.tasks.service.job_tasks import failure_of
+from raylab_ext.tasks.service.rows import failure_of
 from tests.support.secrets import no_known_secrets  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("no_known_secrets")

@@ -1,7 +1,6 @@
 """How printed text becomes lines and bars, and whose it is."""
 
 import io
-import os
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -18,16 +17,12 @@ from raylab_ext.ray_internals import log_monitor
 from raylab_ext.ray_internals.log_monitor import UNFINISHED, Log, without_markers
 from raylab_ext.ray_internals.prints import Batch
 from raylab_ext.records.work import Actor, Demand, Spec
-from raylab_ext.tasks.kernel import early_starts
-from raylab_ext.tasks.kernel.executions import CellExecution
-from raylab_ext.tasks.kernel.ledger import Ledger
-from raylab_ext.tasks.kernel.task_events import TaskEvents
+from raylab_ext.tasks.events import Created
+from raylab_ext.tasks.execution import CellExecution
+from raylab_ext.tasks.table import Table
+from tests.support.table import settle, submit
 
 MARKER = f":task_name:f #{'0' * 48}\n"
-
-
-def task_id(number):
-    return number.to_bytes(24, "big")
 
 
 class Shown:
@@ -117,18 +112,18 @@ def test_a_line_is_shown_whatever_came_before_it(writes):
     assert shown.lines[-1] == "result"
 
 
-class LedgerOnly:
+class TableOnly:
     """The part of a tracker that needs no Ray."""
 
     def __init__(self):
-        self.ledger, self.inspectors = Ledger(), []
+        self.table, self.inspectors = Table(), []
         self.executions = SimpleNamespace(latest=CellExecution("a", 1, {"msg_id": "a"}))
 
     @contextmanager
     def open(self):
-        yield self.ledger
+        yield self.table
 
-    def settle(self, entries):
+    def read_workers(self):
         pass
 
 
@@ -145,9 +140,9 @@ def route(monkeypatch):
     monkeypatch.setattr(outbox, "write", lambda *args: lines.extend(args[-1].splitlines()))
 
     def route(batches, has_panel=True):
-        tracker = LedgerOnly()
-        events = TaskEvents(tracker, Channel("01", has_probe=False), is_local=True)
-        prints = Prints(tracker, events, lambda: has_panel, is_capped=True, has_line_endings=True)
+        tracker = TableOnly()
+        channel = Channel("01", has_probe=False)
+        prints = Prints(tracker, channel, lambda: has_panel, is_capped=True, has_line_endings=True)
         left = []
         for pid, printed in batches:
             left += prints.route(Batch("", pid, "stdout", "f", "", None, printed, lambda _: ""))[1]
@@ -189,65 +184,18 @@ def test_without_a_panel_ray_draws_the_bars_of_ray_data(route, monkeypatch, caps
 
 
 def test_a_name_gives_a_cell_only_if_no_other_can_be_meant():
-    ledger, (a, b, c) = Ledger(lambda: 100), map(CellExecution, "abc")
-    ledger.submit(a, Spec("f", "f"), task_id(1), "ref")
-    ledger.add_actor(a, Actor(id="01" * 16, name="Model", demand=Demand()))
-    assert execution_by_name(ledger, "Model", 100) is a
-    ledger.submit(b, Spec("Model.m", "Model.m", actor_id="01" * 16), task_id(2), "ref")
-    ledger.submit(b.child("data"), Spec("g", "g"), task_id(3), "ref")
-    found = [execution_by_name(ledger, n, 900) for n in ("f", "main.<locals>.f", "Model", "g", "h")]
+    table, (a, b, c) = Table(), map(CellExecution, "abc")
+    submit(table, a, 1, Spec("f", "f"), at=100)
+    table.apply(Created(Actor(id="01" * 16, name="Model", demand=Demand()), a, 100))
+    assert execution_by_name(table, "Model", 100) is a
+    submit(table, b, 2, Spec("Model.m", "Model.m", actor_id="01" * 16), at=100)
+    submit(table, b.child("data"), 3, Spec("g", "g"), at=100)
+    found = [execution_by_name(table, n, 900) for n in ("f", "main.<locals>.f", "Model", "g", "h")]
     assert found == [a, a, b, b, None]
-    ledger.settle(ledger.find(task_id(1)), "finished")
-    assert execution_by_name(ledger, "f", 101) is None  # Cell b's tasks may have submitted it.
-    ledger.submit(c, Spec("g", "g"), task_id(4), "ref")
-    assert execution_by_name(ledger, "g", 101) is None
-    ledger.submit(c, Spec("h", "h"), task_id(5), "ref")
-    ledger.settle(ledger.find(task_id(5)), "finished")
-    assert [execution_by_name(ledger, "h", now) for now in (101, 900)] == [c, None]
-
-
-@pytest.fixture
-def workers(monkeypatch):
-    """A ledger with three tasks, and `tell`, which has it take some events of workers."""
-    tracker, clock = LedgerOnly(), SimpleNamespace(monotonic=lambda: 0)
-    tracker.wake = lambda: tracker.inspectors[0](tracker.ledger)
-    monkeypatch.setattr(early_starts, "time", clock)
-    events = TaskEvents(tracker, Channel("01", has_probe=False), is_local=True)
-    for number in (1, 2, 3):
-        tracker.ledger.submit(tracker.executions.latest, Spec("f", "f"), task_id(number), "ref")
-
-    def tell(kind, *tasks, **fields):
-        events._receive(
-            [{"kind": kind, "at": 0, "task_id": task_id(n).hex(), **fields} for n in tasks]
-        )
-
-    return SimpleNamespace(tell=tell, events=events, ledger=tracker.ledger, clock=clock)
-
-
-def test_descendants_are_traced_in_whichever_order_they_are_reported(workers):
-    events, ledger = workers.events, workers.ledger
-    for parent, child in [(11, 12), (1, 11), (9, 13)]:
-        workers.tell("child", child, parent_id=task_id(parent).hex(), arguments="")
-    runs = [events.run_of(ledger, task_id(number)) for number in (11, 12, 13)]
-    assert runs == [ledger.latest("a"), ledger.latest("a"), None]
-    ledger.submit(CellExecution("b"), Spec("f", "f"), task_id(9), "ref")
-    assert events.run_of(ledger, task_id(13)) is ledger.latest("b")
-
-
-def test_a_started_task_runs_until_ray_has_had_time_to_list_it(workers):
-    events, pid, dead = workers.events, os.getpid(), 2**22 + 1
-
-    def running_at(now):
-        workers.clock.monotonic = lambda: now
-        workers.tell("start")
-        return sorted(entry.index + 1 for entry in workers.ledger.running)
-
-    workers.tell("start", 3, pid=pid, actor_id=None)
-    workers.tell("start", 2, pid=dead, actor_id=None)
-    assert (running_at(0), running_at(1)) == ([], [3])
-    workers.tell("end", 3, pid=pid)
-    workers.tell("start", 1, 2, pid=pid, actor_id="an actor")
-    assert running_at(2) == [1, 2]
-    assert events.unlisted([task_id(1).hex()]) == events.unlisted([]) == [task_id(2).hex()]
-    workers.clock.monotonic = lambda: 6
-    assert events.unlisted([]) == []
+    settle(table, 1, at=100)
+    assert execution_by_name(table, "f", 101) is None  # Cell b's tasks may have submitted it.
+    submit(table, c, 4, Spec("g", "g"), at=100)
+    assert execution_by_name(table, "g", 101) is None
+    submit(table, c, 5, Spec("h", "h"), at=100)
+    settle(table, 5, at=100)
+    assert [execution_by_name(table, "h", now) for now in (101, 900)] == [c, None]

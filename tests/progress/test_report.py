@@ -11,11 +11,12 @@ from raylab_ext.progress.kernel.run_progress import RunProgress, TaskReport
 from raylab_ext.progress.worker import mailbox
 from raylab_ext.progress.worker.reporter import Reporter, TaskRecord
 from raylab_ext.records.wire import Progress
-from raylab_ext.records.work import Spec
 from raylab_ext.summary.run_text import progress_text
-from raylab_ext.tasks.kernel.executions import CellExecution
-from raylab_ext.tasks.kernel.runs import FINISHED, Run
+from raylab_ext.tasks.execution import CellExecution
+from raylab_ext.tasks.runs import Run
+from raylab_ext.tasks.table import Table
 from tests.support.store import Store
+from tests.support.table import settle, submit, task_id
 
 
 def sent(*reports, record=None):
@@ -44,15 +45,15 @@ def test_a_million_calls_take_no_more_memory_than_a_hundred():
 
 
 def test_progress_is_summed_over_tasks_but_not_over_ranks_repeats_or_retries():
-    run, progress = Run(CellExecution("cell"), 0, list), RunProgress()
-    ids = [number.to_bytes(24, "big") for number in range(3000)]
-    for id_ in ids:
-        run.add(Spec("f", "f"), id_, None, False, "")
+    table, execution, progress = Table(), CellExecution("cell"), RunProgress()
+    for number in range(3000):
+        submit(table, execution, number)
+    run, ids = table.latest("cell"), list(map(task_id, range(3000)))
     for number, id_ in enumerate(ids[1:]):
         twice = sent({"done": 2, "total": 2})
         progress.add(id_, "f", 0, twice)
         progress.add(id_, "f", 0, twice)
-        run.end(id_, FINISHED, 0)
+        settle(table, number + 1)
         if number % 500 == 0:
             assert progress.summary(run).total is None
     progress.add(ids[0], "f", 0, sent({"done": 9, "total": 10}))
@@ -65,10 +66,10 @@ def test_progress_is_summed_over_tasks_but_not_over_ranks_repeats_or_retries():
 
 def test_a_curve_has_each_value_once_and_follows_the_lowest_rank():
     progress, record = RunProgress(), TaskRecord("task")
-    progress.add(b"a", "f", 0, sent({"loss": 5}, record=record))
-    progress.add(b"a", "f", 1, sent({"loss": 50}, {"loss": 40}, {"loss": 30}))
-    progress.add(b"a", "f", 0, sent({"loss": 4}, record=record))
-    progress.add(b"b", "f", 0, sent({"loss": 3}))
+    progress.add("a", "f", 0, sent({"loss": 5}, record=record))
+    progress.add("a", "f", 1, sent({"loss": 50}, {"loss": 40}, {"loss": 30}))
+    progress.add("a", "f", 0, sent({"loss": 4}, record=record))
+    progress.add("b", "f", 0, sent({"loss": 3}))
     summary = progress.summary(Run(CellExecution("cell"), 0, list))
     assert (summary.curves[0].steps, summary.curves[0].values) == ([1, 2, 3], [5, 4, 3])
     assert (summary.metrics, summary.done) == ({"loss": 3}, None)

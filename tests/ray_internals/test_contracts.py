@@ -18,7 +18,7 @@ context = raylab_ext.ray_init({"simulate": True, "nodes": [node]})
 
 def ending(ref):
     ray.wait([ref], fetch_local=False)
-    return core_calls.endings([ref])[0]
+    return core_calls.read_outcomes([ref])[0]
 
 def soon(condition):
     deadline = time.monotonic() + 30
@@ -56,7 +56,7 @@ CONTRACTS = {
     ),
     "core_calls: a waiting task has no ending until it is cancelled": (
         "ref = ray.remote(num_gpus=9)(lambda: 1).remote()\n"
-        "core_calls.endings([ref]), tasks.cancel([ref], force=False), ending(ref)[0]",
+        "core_calls.read_outcomes([ref]), tasks.cancel([ref], force=False), ending(ref)[0]",
         ({}, None, "TASK_CANCELLED"),
     ),
     "core_calls: a ready ref's callback runs on the thread that handles tasks' replies": (

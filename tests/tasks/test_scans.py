@@ -1,67 +1,104 @@
-"""How often a job's tasks are listed, since a long list delays all of Ray's other answers."""
+"""What the service asks Ray about a job, since a long list delays all of Ray's other answers."""
 
 import asyncio
 
 import pytest
 
-from raylab_ext.queue.programs import RUN_ID, Program
-from raylab_ext.records.wire import Counts
-from raylab_ext.records.work import Demand, GroupReport, Node
-from raylab_ext.service import ending
-from raylab_ext.tasks.service.scope import Scope
+from raylab_ext.clusters.dashboard import Listing
+from raylab_ext.queue.programs import program_cell
+from raylab_ext.records.work import Node
+from raylab_ext.tasks.service import scanner as scanning
+from raylab_ext.tasks.service.drivers import Program
+from raylab_ext.tasks.service.scanner import Scanner
 from raylab_ext.waiting.diagnosis import ClusterSnapshot
-from tests.support.provider import StandInDashboard
+from tests.support.table import nonzero, task_id
 
 pytestmark = pytest.mark.anyio
 
+JOB = "01000000"
+DETAILS = {"required_resources": {"GPU": 1}, "placement_group_id": None, "error_message": "lost"}
 
-class SlowDashboard(StandInDashboard):
-    async def list_rows(self, kind, **query):
+
+class TaskLists:
+    """Stands in for the dashboard's lists of tasks."""
+
+    def __init__(self):
+        self.rows, self.queries = {}, []
+
+    def set(self, number, state, attempt=0, error_type=None):
+        row = {"task_id": task_id(number), "attempt_number": attempt, "state": state}
+        row |= {"name": "f", "func_or_class_name": "f", "type": "NORMAL_TASK", "job_id": JOB}
+        row |= dict.fromkeys(["actor_id", "worker_id", "node_id", "worker_pid"])
+        self.rows[number, attempt] = row | {"parent_task_id": "f" * 40 + JOB}
+        self.rows[number, attempt]["error_type"] = error_type
+
+    def matching(self, detail=True, **query):
+        rows = (row for row in self.rows.values() if query.items() <= row.items())
+        return [row | DETAILS if detail else row for row in rows]
+
+    async def list_rows(self, kind, *, detail=True, **query):
         await asyncio.sleep(0.001)
-        return await super().list_rows(kind, **query)
+        self.queries.append(query)
+        return Listing(self.matching(detail, **query), is_complete=True)
+
+    async def task(self, id_):
+        return self.matching(task_id=id_)[-1]
 
 
-def program_of(size):
-    program = Program("01", "a.py", "local", dashboard := SlowDashboard())
-    group = GroupReport(name="f", demand=Demand(), counts=Counts(cancelled=size))
-    program.work.runs[RUN_ID].groups = [group]
-    return program, dashboard.requests
+@pytest.fixture
+def ray():
+    return TaskLists()
 
 
-async def test_scans_that_wait_together_share_the_next_listing():
-    program, requests = program_of(10)
-    await asyncio.gather(*(program.scan() for _ in range(20)))
-    assert requests["tasks"] == 2
-    await program.scan()
-    assert requests["tasks"] == 3
+@pytest.fixture
+def scanner(ray):
+    return Scanner(Program(JOB, "a.py", "local"), ray)
 
 
-async def test_a_scan_of_failures_does_not_serve_one_of_unfinished_tasks():
-    program, requests = program_of(10_000)
-    await asyncio.gather(program.scan(), program.scan(), program.scan(all_unfinished=True))
-    assert requests["tasks"] == 1 + 1 + 6  # The last scan lists each of six states.
+def cell_of(scanner):
+    return program_cell(scanner.driver, ClusterSnapshot([Node(id="n", total={"CPU": 1})]), None)
 
 
-@pytest.mark.parametrize(("size", "is_listed"), [(10, True), (10_000, False)])
-async def test_a_cancel_lists_tasks_only_if_that_can_find_unfinished_ones(
-    monkeypatch, size, is_listed
-):
-    monkeypatch.setattr(ending, "_PAUSES", (0,))
-    program, requests = program_of(size)
-    done = asyncio.Event()
-    await ending.Ending(None, None, None, done.set).cancel(
-        Scope(program, None, "", None), None, force=False
-    )
-    async with asyncio.timeout(30):
-        await done.wait()
-    assert bool(requests["tasks"]) == is_listed
+async def poll(scanner, ray):
+    await scanner.observe(ray.matching(state="RUNNING"), [], [], is_complete=True)
 
 
-@pytest.mark.parametrize(("gpus", "reason"), [(1, "busy"), (2, "starting")])
-def test_a_task_that_a_scan_saw_start_after_the_last_poll_holds_its_resources(gpus, reason):
-    program = Program("01", "a.py", "local", StandInDashboard())
-    counts, demand = Counts(running=1, waiting=1), Demand(resources={"GPU": 1})
-    run = program.work.runs[RUN_ID]
-    run.groups, run.ended_at = [GroupReport(name="f", demand=demand, counts=counts)], None
-    cell = program.cell(ClusterSnapshot([Node(id="n", total={"GPU": gpus})]), None)
-    assert [wait.reason for wait in cell.waiting] == [reason]
+async def test_scans_that_wait_together_share_the_next_listing(scanner, ray):
+    await asyncio.gather(*(scanner.scan() for _ in range(20)))
+    assert len(ray.queries) == 2
+    await scanner.scan()
+    assert len(ray.queries) == 3
+
+
+async def test_a_task_that_leaves_the_running_ones_has_its_outcome_in_the_same_poll(scanner, ray):
+    for number in range(3):
+        ray.set(number, "RUNNING")
+    await poll(scanner, ray)
+    assert nonzero(cell_of(scanner).counts) == {"running": 3}
+    ray.set(0, "FINISHED")
+    ray.set(1, "FAILED", error_type="WORKER_DIED")
+    await poll(scanner, ray)
+    assert nonzero(cell_of(scanner).counts) == {"running": 1, "finished": 1, "failed": 1}
+
+
+async def test_one_waiting_tasks_needs_explain_those_of_its_function(scanner, ray):
+    for number in range(50):
+        ray.set(number, "PENDING_NODE_ASSIGNMENT")
+    await scanner.scan()
+    assert [(wait.reason, wait.count) for wait in cell_of(scanner).waiting] == [("infeasible", 50)]
+
+
+async def test_a_large_job_is_listed_by_state_and_a_retry_is_no_failure(scanner, ray, monkeypatch):
+    monkeypatch.setattr(scanning, "_SMALL_JOB", 5)
+    for number in range(10):
+        ray.set(number, "FINISHED")
+    await scanner.scan()
+    ray.queries.clear()
+    ray.set(10, "FAILED", error_type="WORKER_DIED")
+    ray.set(11, "FAILED", error_type="WORKER_DIED")
+    ray.set(11, "PENDING_NODE_ASSIGNMENT", attempt=1)
+    await scanner.scan()
+    assert {"job_id": JOB} not in ray.queries
+    cell = cell_of(scanner)
+    assert nonzero(cell.counts) == {"finished": 10, "failed": 1, "waiting": 1}
+    assert "may be more" in cell.partial

@@ -5,13 +5,10 @@ import re
 import pytest
 
 from tests.support.queue import on_queue_cluster
+from tests.support.table import nonzero
 from tests.support.waiting import until
 
 pytestmark = on_queue_cluster
-
-
-def nonzero(counts):
-    return {state: count for state, count in counts.items() if count}
 
 
 def reserved_gpus(server):

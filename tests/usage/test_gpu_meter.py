@@ -4,7 +4,7 @@ import pytest
 
 from raylab_ext.records.wire import Counts, GpuProcess, GpuReading, GpuUsage, NodeUsage
 from raylab_ext.records.work import Demand, GroupReport, Holding, RunReport
-from raylab_ext.tasks.service.kernel_work import KernelWork
+from raylab_ext.tasks.service.driver_work import DriverWork
 from raylab_ext.usage import gpu_wording
 from raylab_ext.usage.gpu_meter import GpuMeter
 from raylab_ext.waiting.holders import make_holder
@@ -18,7 +18,7 @@ async def advice_after(
     loads, *, memory=3 * GB, waiting=2, finished=1, cpus=64, other=None, second_run=False
 ):
     """Returns the advice after a reading every two seconds, with each of those loads."""
-    work = KernelWork("k", "demo.ipynb", "local")
+    work = DriverWork("k", "demo.ipynb", "local")
     counts = Counts(waiting=waiting, running=1, finished=finished)
     group = GroupReport(name="embed", demand=Demand(resources=NEEDS), counts=counts)
     blank = dict.fromkeys(["execution_count", "ended_at", "expected_end"])

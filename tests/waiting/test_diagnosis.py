@@ -8,7 +8,7 @@ from raylab_ext.failures.causes import Failure
 from raylab_ext.queue.cells import build_cells
 from raylab_ext.records.wire import CellRef, Counts
 from raylab_ext.records.work import Actor, Demand, GroupReport, Holding, Node, RunReport
-from raylab_ext.tasks.service.kernel_work import KernelWork
+from raylab_ext.tasks.service.driver_work import DriverWork
 from raylab_ext.waiting import wording
 from raylab_ext.waiting.diagnosis import ClusterSnapshot, Diagnosis
 from raylab_ext.waiting.feasibility import why_group_impossible, why_impossible
@@ -242,7 +242,7 @@ def test_no_end_is_foretold_for_work_that_waits_for_the_user(holders, gpus, expe
     times = {"started_at": 0, "ended_at": None, "expected_end": 9}
     made = {"groups": [group({"GPU": gpus}, 3)], "actors": [], "placement_groups": []}
     run = RunReport(id="r", run_id=1, cell_id="c", execution_count=1, **times, **made)
-    work = KernelWork("k", "a.ipynb", "local", {1: run})
+    work = DriverWork("k", "a.ipynb", "local", {1: run})
     common = {"resources": {"GPU": 1}, "cell": work.cell(run)}
     holdings = [
         Holding(
@@ -273,9 +273,10 @@ def test_work_that_ray_has_yet_to_list_takes_its_gpus(running, actors, expected)
         return RunReport(execution_count=number, **ids, **times, **made)
 
     gpu = Demand(resources={"GPU": 1})
-    first = GroupReport(name="f", demand=gpu, counts=Counts(running=running))
+    brokered = gpu.model_copy(update={"kind": "any_of"})
+    first = GroupReport(name="f", demand=brokered, counts=Counts(running=running))
     models = [Actor(id="a", name="Model", demand=gpu)] * actors
     runs = {1: run(1, first, models), 2: run(2, group({"GPU": 1}, 1))}
     snapshot = ClusterSnapshot(nodes_of([{"GPU": 2}]), has_listing=False)
-    *_, cell = build_cells([KernelWork("k", "a.ipynb", "local", runs)], snapshot, None)
+    *_, cell = build_cells([DriverWork("k", "a.ipynb", "local", runs)], snapshot, None)
     assert [(wait.count, wait.message) for wait in cell.waiting] == expected

@@ -10,8 +10,16 @@ from raylab_ext.failures.causes import Failure
 from raylab_ext.queue.cells import build_cells
 from raylab_ext.records.units import GB, round_size
 from raylab_ext.records.wire import Counts
-from raylab_ext.records.work import Actor, Demand, GroupReport, Holding, Node, RunReport
-from raylab_ext.tasks.service.kernel_work import KernelWork, NestedWork
+from raylab_ext.records.work import (
+    Actor,
+    Demand,
+    GroupReport,
+    Holding,
+    NestedReport,
+    Node,
+    RunReport,
+)
+from raylab_ext.tasks.service.driver_work import DriverWork
 from raylab_ext.waiting import facts, wording
 from raylab_ext.waiting.blockers import merge_holders
 from raylab_ext.waiting.diagnosis import ClusterSnapshot
@@ -28,8 +36,9 @@ def tasks(name, actor_id=None, **demand):
 def lines(groups, snapshot, nested=()):
     times = {"started_at": 0, "ended_at": None, "expected_end": None}
     made = {"groups": groups, "actors": [], "placement_groups": []}
+    made["nested"] = NestedReport(groups=nested)
     run = RunReport(id="r", run_id=1, cell_id="c", execution_count=1, **times, **made)
-    work = KernelWork("k", "a.ipynb", "local", {1: run}, nested={1: NestedWork(waiting=nested)})
+    work = DriverWork("k", "a.ipynb", "local", {1: run})
     (cell,) = build_cells([work], snapshot, None)
     return [(line.name, line.count, line.message) for line in cell.waiting]
 

@@ -12,8 +12,8 @@ from ...channel.receiver import Channel
 from ...failures.tracebacks import place_in_cells
 from ...records.errors import RayLabError
 from ...records.wire import Pause, Prompt
-from ...tasks.kernel.ledger import Ledger
-from ...tasks.kernel.runs import Run
+from ...tasks.runs import Run
+from ...tasks.table import Table
 from ..worker import debugging
 from .cell_sources import cell_sources
 
@@ -49,18 +49,18 @@ class Pauses:
         mode = debugging.AT_FAILURES if at_failures else debugging.AT_BREAKPOINTS
         self._channel.set(debugging.MODE_SETTING, mode)
 
-    def update(self, ledger: Ledger, run_of: Callable[[bytes], Run | None]) -> None:
+    def update(self, table: Table) -> None:
         """Give each run its pauses. Call this inside `Tracker.open`."""
         by_run: dict[Run, list[Pause]] = {}
         for session, pause in self._shown:
-            session.run = session.run or run_of(bytes.fromhex(pause.task_id))
+            session.run = session.run or table.run_of(pause.task_id)
             # Work of no known cell, such as a Serve replica, must still be within reach.
-            if run := session.run or next(reversed(ledger.runs.values()), None):
+            if run := session.run or next(reversed(table.runs.values()), None):
                 by_run.setdefault(run, []).append(pause)
         for run in set(chain(self._runs, by_run)):
             if run.pauses != by_run.get(run, []):
                 run.pauses = by_run.get(run, [])
-                ledger.note_change(run)
+                table.note_change(run)
         self._runs = set(by_run)
 
     def read(self, id_: str) -> Prompt:

@@ -1,7 +1,6 @@
 """Gather a run's errors from its kernel, its libraries and Ray, with their frames."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 
 import click
 
@@ -11,8 +10,7 @@ from ...failures.causes import Failure
 from ...failures.groups import ErrorGroups
 from ...failures.tracebacks import parse_traceback
 from ...link.messages import GetCaptures, ListErrors
-from ...records.errors import RayLabError
-from ...records.wire import ErrorGroup
+from ...records.wire import ErrorGroup, Task
 from ...records.work import (
     PartReport,
     RunReport,
@@ -20,8 +18,7 @@ from ...records.work import (
     actor_created_by,
     creation_task_id,
 )
-from ...tasks.service.job_tasks import failure_of
-from ...tasks.service.other_tasks import add_arguments, listed_tasks
+from ...tasks.service.rows import failure_of
 from ...tasks.service.scope import Scope
 from .deaths import Deaths
 from .stacks import link_to_cells
@@ -39,55 +36,43 @@ class Errors:
         self._deaths = Deaths(provider.dashboard)
 
     async def of_run(self, scope: Scope, *, asks_ray: bool = True) -> list[ErrorGroup]:
-        groups = await self._own(scope, None)
+        of_tasks = await self._of_tasks(scope, None)
+        groups = [group for group in of_tasks if not actor_created_by(group.task_id)]
         for run in scope.shown:
             groups += self._of_workload(scope, run)
-        if asks_ray:
-            with suppress(RayLabError):  # The kernel's errors are known without the dashboard.
-                listed = await self._listed(scope, await scope.tasks.failures(scope.listed_rows))
-                # A call on an actor whose constructor failed has the constructor's error already.
-                causes = {group.cause for group in groups}
-                groups += [
-                    group
-                    for group in listed
-                    if not (actor_created_by(group.task_id) and group.cause in causes)
-                ]
+        # A call on an actor whose constructor failed has the constructor's error already.
+        causes = {group.cause for group in groups}
+        groups += [g for g in of_tasks if actor_created_by(g.task_id) and g.cause not in causes]
         return await self._completed(scope, groups, asks_ray=asks_ray)
 
     async def of_task(self, scope: Scope, task_id: str) -> list[ErrorGroup]:
         """One task's own error, or nothing if it has none or nobody has kept it."""
-        groups = await self._own(scope, task_id)
+        groups = await self._of_tasks(scope, task_id)
         if not groups and actor_created_by(task_id):
             of_parts = (g for run in scope.shown for g in self._of_workload(scope, run))
             groups = [group for group in of_parts if task_id in group.tasks]
         if not groups:
             row = await self._dashboard.task(task_id)
-            if row and row["state"] == "FAILED" and row["job_id"] == scope.tasks.job_id:
-                groups = await self._listed(scope, [(row, failure_of(row))])
+            if row and row["state"] == "FAILED" and row["job_id"] == scope.driver.job_id:
+                groups = self._of_row(row)
         return await self._completed(scope, groups, asks_ray=True)
 
-    async def _own(self, scope: Scope, task_id: str | None) -> list[ErrorGroup]:
-        if not scope.kernel:
-            return []
-        message = ListErrors(cell_id=scope.cell_id, run_id=scope.run_id, task_id=task_id)
-        return await scope.kernel.ask(message)
-
-    async def _listed(
-        self, scope: Scope, failures: Sequence[tuple[Row, Failure]]
-    ) -> list[ErrorGroup]:
-        rows, groups = {row["task_id"]: row for row, _ in failures}, ErrorGroups[str]()
-        for row, failure in failures:
-            groups.add(row["func_or_class_name"], failure, row["task_id"])
-        gpus = {}
-        for id_ in groups.first_tasks:
-            if not rows[id_]["actor_id"] and (demand := await scope.tasks.demand(id_)):
-                gpus[id_] = demand.resources.get("GPU", 0)
-        tasks, simulated = listed_tasks(scope, rows.values()), self._provider.facts.simulated
-        records = groups.records(
-            tasks.__getitem__, lambda id_, failure: failure.hint(gpus.get(id_), simulated)
+    async def _of_tasks(self, scope: Scope, task_id: str | None) -> list[ErrorGroup]:
+        simulated = self._provider.facts.simulated
+        return await scope.driver.ask(
+            ListErrors(**scope.about, task_id=task_id, simulated=simulated)
         )
-        await add_arguments(scope, [t for r in records for m in r.messages for t in m.tasks])
-        return records
+
+    def _of_row(self, row: Row) -> list[ErrorGroup]:
+        """Ray may still have the end of an error that the table has not kept."""
+        groups, simulated = ErrorGroups[str](), self._provider.facts.simulated
+        groups.add(row["func_or_class_name"], failure_of(row), row["task_id"])
+        return groups.records(
+            lambda id_: Task(
+                id=id_, index=0, name=row["name"], state="failed", job_id=row["job_id"]
+            ),
+            lambda _, failure: failure.hint(None, simulated),
+        )
 
     def _of_workload(self, scope: Scope, run: RunReport) -> list[ErrorGroup]:
         if not (workload := self._workload_of(scope, run)):
@@ -118,8 +103,8 @@ class Errors:
     ) -> list[ErrorGroup]:
         """Add what the workers know, and the frames with their source."""
         captures = {}
-        if scope.kernel and groups:
-            captures = await scope.kernel.ask(GetCaptures(task_ids=[g.task_id for g in groups]))
+        if groups:
+            captures = await scope.driver.ask(GetCaptures(task_ids=[g.task_id for g in groups]))
         for group in groups:
             if capture := captures.get(group.task_id):
                 # Ray's own lists have only the last few hundred characters.

@@ -29,12 +29,19 @@ Queries = dict[str, dict[str, Any]]
 
 
 async def read_log(
-    dashboard: Dashboard, task_id: str, attempt: int | None = None, lines: int = LOG_LINES
+    dashboard: Dashboard,
+    task_id: str,
+    attempt: int | None = None,
+    lines: int = LOG_LINES,
+    *,
+    is_running: bool = False,
 ) -> TaskLog:
     """The id of an actor's constructor stands for all that the actor has printed."""
     if actor_id := actor_created_by(task_id):
         return await _read(dashboard, _both(actor_id=actor_id), lines)
     row = await dashboard.task(task_id, attempt)
+    if not row and is_running:  # Ray has yet to list it.
+        return TaskLog(out="", err="", truncated=False)
     if not row:
         message = "Ray has no record of this task. It keeps those of the latest 100,000."
         raise RayLabError("not_found", message)

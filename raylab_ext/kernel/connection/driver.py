@@ -33,9 +33,10 @@ from ...records.address import Address
 from ...records.errors import RayLabError
 from ...records.work import Report
 from ...summary.summaries import Summaries
-from ...tasks.kernel.executions import CellExecution, ipython
-from ...tasks.kernel.task_events import TaskEvents
+from ...tasks.execution import CellExecution
+from ...tasks.kernel.executions import ipython
 from ...tasks.kernel.tracker import Tracker
+from ...tasks.kernel.worker_events import follow_workers
 from .controls import Controls
 from .identity import identity
 from .link_client import LinkClient
@@ -212,7 +213,12 @@ class RayDriver:
         client.on_lost(patches, self._on_lost)
         addable = cluster_state.addable_nodes() if cluster.remote else []
         self._link.notify(
-            Attached(attachment_id=self._attachment_id, job_id=driver.job_id(), addable=addable)
+            Attached(
+                attachment_id=self._attachment_id,
+                job_id=driver.job_id(),
+                addable=addable,
+                has_probe=bool(self._channel and self._channel.has_probe),
+            )
         )
 
     def _start_tracking(self) -> bool:
@@ -229,21 +235,20 @@ class RayDriver:
         warner = InfeasibleWarner(lambda: tracker.executions.latest, self._has_strip)
         self._tracker = tracker = Tracker(self._patches, publish, warner.inspect)
         self._summaries = Summaries(tracker.executions, link.ask, self.flush, self._has_strip)
-        has_launcher = bool((connection := self._reply.connection).worker_directory)
+        has_launcher = bool(self._reply.connection.worker_directory)
         has_probe = bool(has_launcher or self._keys) and _can_probe_workers()
         self._channel = channel = Channel(driver.job_id(), has_probe=has_probe, keys=self._keys)
         masking.receive_from(channel.read)
         channel.subscribe(START, self._send_gpus)
-        events = TaskEvents(tracker, channel, is_local=has_launcher and not connection.node_address)
+        follow_workers(tracker, channel)
         pauses = Pauses(channel, tracker.wake)
-        events.inspectors.append(lambda it: pauses.update(it, partial(events.run_of, it)))
+        tracker.inspectors.append(pauses.update)
         # With no server there is no strip, and so no prompt.
         self._pauses = pauses if has_probe and not link.own_service else None
-        simulated = self._reply.cluster.simulated
-        self.controls = Controls(tracker, driver.job_id(), simulated, events, pauses)
+        self.controls = Controls(tracker, driver.job_id(), pauses, has_probe=has_probe)
         router = Prints(
             tracker,
-            events,
+            channel,
             self._has_panel,
             is_capped=not link.own_service,
             has_line_endings=has_launcher,
@@ -256,7 +261,7 @@ class RayDriver:
             self._link.notify(NoteGpus(attachment_id=self._attachment_id, gpus=gpus))
 
     def _finish(self) -> None:
-        """Give the summaries and the history their last state, while the ledger still exists."""
+        """Give the summaries and the history their last state, while the table still exists."""
         summaries, is_first = self._summaries, not self._has_finished
         self._has_finished = True
         if self._tracker and summaries and is_first and os.getpid() == self._pid:

@@ -29,18 +29,11 @@ class Handlers:
         def control(kind: type[Received], method: Callable[["Controls", Received], object]) -> None:
             peer.handle(kind, lambda message: asyncio.to_thread(method, self._controls(), message))
 
-        control(messages.Observe, lambda controls, message: controls.observe(message))
-        control(messages.LocateTasks, lambda controls, message: controls.locate(message))
-        control(messages.GetTaskStates, lambda controls, message: controls.states(message))
-        control(messages.MarkFailed, lambda controls, message: controls.mark_failed(message))
+        for question in messages.QUESTIONS:
+            control(question, lambda controls, message: controls.answer(message))
         control(messages.CancelTasks, lambda controls, message: controls.cancel(message))
         control(messages.Release, lambda controls, message: controls.release(message))
         control(messages.EndWork, lambda controls, message: controls.end(message))
-        control(messages.ListTasks, lambda controls, message: controls.tasks(message))
-        control(messages.ListStartedTasks, lambda controls, message: controls.started(message))
-        control(messages.ListErrors, lambda controls, message: controls.errors(message))
-        control(messages.GetArguments, lambda controls, message: controls.arguments(message))
-        control(messages.GetCaptures, lambda controls, message: controls.captures(message))
         control(messages.GetCellSources, lambda _, message: cell_sources(message.files))
         control(messages.ReadPrompt, lambda controls, message: controls.prompt(message))
         control(messages.EnterCommand, lambda controls, message: controls.enter(message))

@@ -4,7 +4,7 @@ from ...clusters.dashboard import Dashboard, Row
 from ...failures.causes import Failure
 from ...masking import mask
 from ...ray_internals.libraries import serve
-from ...records.endings import ActorCall
+from ...records.cancel_plan import ActorCall
 from ...records.wire import TaskState
 from ...records.work import Demand, PartReport, WorkloadReport
 from ...waiting.facts import Requester

@@ -5,7 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ...records.wire import Progress, Record
-from ...tasks.kernel.runs import RUNNING, WAITING, Run
+from ...tasks.entry import RUNNING, WAITING
+from ...tasks.runs import Run
 from ..curves import CurveBuffer
 from ..series import MAX_NAMES, Point
 from ..stuck_ranks import Pace
@@ -52,7 +53,7 @@ class _Call:
 
 class RunProgress:
     def __init__(self) -> None:
-        self._calls: dict[bytes, _Call] = {}
+        self._calls: dict[str, _Call] = {}
         self._history = CurveBuffer()
         self._lengths: dict[str, float] = {}
         self._metrics: dict[str, float | None] = {}
@@ -65,7 +66,7 @@ class RunProgress:
         self._summarized: tuple[int, int] | None = None
         """The run's numbers of tasks and of unfinished ones, if no report has come since."""
 
-    def add(self, call_id: bytes, function: str | None, rank: int, report: TaskReport) -> None:
+    def add(self, call_id: str, function: str | None, rank: int, report: TaskReport) -> None:
         self._summarized = None
         # The call moves to the end, so that one that still reports is the last to be forgotten.
         call = self._calls[call_id] = self._calls.pop(call_id, _Call(function))
@@ -82,7 +83,7 @@ class RunProgress:
                 self._metrics[name] = value
                 self._extend_curve(call, name, report.points[name])
 
-    def of_rank(self, call_id: bytes, rank: int) -> TaskReport | None:
+    def of_rank(self, call_id: str, rank: int) -> TaskReport | None:
         return self._calls[call_id].ranks.get(rank) if call_id in self._calls else None
 
     def is_outdated(self, run: Run) -> bool:

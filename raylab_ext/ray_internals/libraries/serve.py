@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ...records.endings import ActorCall
+from ...records.cancel_plan import ActorCall
 from ..features import Feature
 
 _CLIENT = "ray.serve._private.client: ServeControllerClient"

@@ -23,6 +23,8 @@ _PLAIN_OPTIONS = (
     "fallback_strategy",
     "lifetime",
     "max_retries",
+    "max_task_retries",
+    "enable_task_events",
 )
 
 
@@ -37,6 +39,7 @@ def watch(patches: Patches, listener: Callable[..., None]) -> None:
             name=masking.mask(name) if name else fields["function"],
             arguments=describe_submission(target, positional, options),
             options=_scheduling(options),
+            dependencies=_dependencies(options),
             placement_group=None,
             **fields,
         )
@@ -80,6 +83,13 @@ def _task_of(result: Any) -> str:
     return str(ref.hex()[:_TASK_ID_LENGTH])
 
 
+def _dependencies(options: Mapping[str, Any]) -> list[str]:
+    from ray import ObjectRef
+
+    arguments = (*(options.get("args") or ()), *(options.get("kwargs") or {}).values())
+    return [_task_of(value) for value in arguments if type(value) is ObjectRef]
+
+
 def _of_actor(handle: Any, method: str) -> dict[str, str]:
     descriptor = handle._ray_actor_creation_function_descriptor
     function = f"{descriptor.class_name.rpartition('<locals>.')[2]}.{method}"
@@ -91,9 +101,15 @@ def _of_actor(handle: Any, method: str) -> dict[str, str]:
 
 
 def _scheduling(options: Mapping[str, Any]) -> dict[str, Any]:
+    import ray
+
     found = {name: value for name in _PLAIN_OPTIONS if (value := options.get(name)) is not None}
     strategy: Any = options.get("scheduling_strategy")
     group: Any = getattr(strategy, "placement_group", None) or options.get("placement_group")
+    found["retry_exceptions"] = bool(options.get("retry_exceptions"))
+    is_captured = strategy is None and group in (None, "default")
+    if is_captured and ray.get_runtime_context().should_capture_child_tasks_in_placement_group:
+        group = ray.util.get_current_placement_group()
     if not getattr(group, "is_empty", True):
         given = options.get("placement_group_bundle_index", -1)
         found["placement_group"] = group.id.hex()

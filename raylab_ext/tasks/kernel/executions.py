@@ -1,56 +1,16 @@
 """Find the cell execution that the current code belongs to."""
 
-import itertools
 import sys
 import threading
-import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 
 from ... import masking
 from ...ray_internals.patches import Patches
-from ...records.wire import WorkloadKind
-
-_MAX_SOURCE = 10_000
-_serials = itertools.count(1)
-
-
-@dataclass(frozen=True, eq=False)
-class CellExecution:
-    cell_id: str
-    execution_count: int | None = None
-    request: Any = None
-    """The header of the execute request, or None if the front end would ignore late output."""
-    source: str = ""
-    """The cell's code as it is. Only `shown_source` may leave this process."""
-    serial: int = field(default_factory=lambda: next(_serials))
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    parent: "CellExecution | None" = None
-    """If this stands for what a library does, the cell's own execution."""
-    library: WorkloadKind | None = None
-    _machinery: dict[WorkloadKind, "CellExecution"] = field(default_factory=dict)
-
-    @property
-    def root(self) -> "CellExecution":
-        return self.parent or self
-
-    def child(self, library: WorkloadKind) -> "CellExecution":
-        """Make an execution that keeps a library's tasks and actors out of the cell's counts."""
-        return CellExecution(
-            self.cell_id, self.execution_count, self.request, parent=self.root, library=library
-        )
-
-    def for_library(self, library: WorkloadKind | None) -> "CellExecution":
-        """The execution for a submission. A library's goes to a child, even outside a workload."""
-        if not library or self.parent:
-            return self
-        if library not in self._machinery:
-            self._machinery[library] = self.child(library)
-        return self._machinery[library]
+from ..execution import MAX_SOURCE, CellExecution
 
 
 def ipython() -> Any:
@@ -70,15 +30,10 @@ def cell_source() -> str:
     """The start of the running cell's code, or nothing outside a kernel. Its secrets are noted."""
     kernel = getattr(ipython(), "kernel", None)
     request = kernel.get_parent() if kernel else {}
-    code = str(request.get("content", {}).get("code", ""))[: 2 * _MAX_SOURCE]
+    code = str(request.get("content", {}).get("code", ""))[: 2 * MAX_SOURCE]
     masking.learn_top_level()
     masking.learn_code(code)
     return code
-
-
-def shown_source(code: str) -> str:
-    """Call this late: a string in the code may turn out to be a secret once a task is given it."""
-    return masking.mask_code(code)[:_MAX_SOURCE]
 
 
 class CellExecutions:

@@ -1,4 +1,4 @@
-"""Keep the ledger up to date, from a thread of its own."""
+"""Keep the table up to date, from a thread of its own."""
 
 import threading
 import time
@@ -16,10 +16,13 @@ from ...ray_internals import brokered, client, client_submissions, cluster_state
 from ...ray_internals.patches import Patches, optional
 from ...records.errors import RayLabError
 from ...records.work import Actor, Report, Spec, WorkloadReport
-from .executions import CellExecution, CellExecutions
-from .ledger import Ledger
+from .. import events
+from ..entry import Entry
+from ..execution import CellExecution
+from ..runs import Run
+from ..table import Table
+from .executions import CellExecutions
 from .memory import Trimmer
-from .runs import Pending, Run
 
 _MIN_PAUSE = 0.1
 _NODES_MAX_AGE = 10
@@ -33,9 +36,9 @@ _PAUSE_FACTOR = 20
 
 
 class Tracker:
-    """Records submissions and their outcomes in the ledger.
+    """Records submissions and their outcomes in the table.
 
-    Threads that submit tasks only append to a queue. The ledger itself is changed under a lock,
+    Threads that submit tasks only append to a queue. The table itself is changed under a lock,
     by the tracker's thread or by a caller of `open`.
     """
 
@@ -43,18 +46,20 @@ class Tracker:
         self,
         patches: Patches,
         publish: Callable[[Report], None],
-        inspect: Callable[[Ledger], None],
+        inspect: Callable[[Table], None],
     ) -> None:
         self._publish = publish
         self.inspectors = [inspect]
-        """Each is called with the ledger at the end of every sweep."""
-        self.on_work: Callable[[], None] = lambda: None
-        """Called when the service sees running tasks, which may be nested ones."""
-        self._ledger = Ledger(
+        """Each is called with the table at the end of every sweep."""
+        self.read_workers: Callable[[], None] = lambda: None
+        """Has all that workers have sent put in the queue."""
+        self._table = Table(
             capacities=cached(TTLCache(1, _NODES_MAX_AGE))(cluster_state.capacities)
         )
-        self._queue: deque[Callable[[], None]] = deque()
-        self._unchecked: dict[Run, list[Pending]] = {}
+        self._queue: deque[Callable[[Table], None]] = deque()
+        self._refs: dict[str, Any] = {}
+        """Each is dropped when its task ends, so that Ray can free the result."""
+        self._unchecked: dict[Run, list[Entry]] = {}
         self._trimmer = Trimmer()
         self._broker: Any = None
         self._updates: tuple[Any, Any] | None = None
@@ -64,7 +69,7 @@ class Tracker:
         self._wake = threading.Event()
         self._stopped = threading.Event()
         self.executions = CellExecutions(
-            patches, lambda execution: self._enqueue(self._ledger.begin, execution)
+            patches, lambda execution: self.record(events.Began(execution, time.time()))
         )
         self.execution = self.executions.current
         submissions.current = self
@@ -85,25 +90,35 @@ class Tracker:
             self.sweep()
         self._stopped.set()
         self._wake.set()
-        self._ledger, self._unchecked = Ledger(), {}
+        self._table, self._unchecked, self._refs = Table(), {}, {}
         self._queue.clear()
         self._broker = self._updates = None
         if has_lock:
             self._lock.release()
 
     @contextmanager
-    def open(self) -> Iterator[Ledger]:
-        """Lock the ledger, add all queued submissions and yield it. Then publish its changes."""
+    def open(self) -> Iterator[Table]:
+        """Lock the table, add all queued submissions and yield it. Then publish its changes."""
         with self._lock:
             if self._stopped.is_set():
                 raise RayLabError("not_found", "The kernel has left the cluster.")
             self._apply_queued()
             self._read_broker_updates()
-            yield self._ledger
-            if report := self._ledger.take_report():
+            yield self._table
+            if report := self._table.take_report():
                 self._publish(report)
-            if self._ledger.busy_runs:
+            if self._refs:
                 self._wake.set()
+
+    def enqueue(self, change: Callable[[Table], None]) -> None:
+        """Have the table changed soon. Any thread may call this, and it never waits."""
+        if not self._stopped.is_set():
+            self._queue.append(change)
+            if not self._wake.is_set():
+                self._wake.set()
+
+    def record(self, event: events.Event) -> None:
+        self.enqueue(lambda table: table.apply(event))
 
     def wake(self) -> None:
         """Sweep soon. Any thread may call this, and it never waits."""
@@ -132,8 +147,8 @@ class Tracker:
 
     def sweep(self) -> None:
         """Ask Ray which tasks have ended, and record them."""
-        with optional("follow tasks"), suppress(RayLabError), self.open() as ledger:
-            self._unchecked = {run: self._unchecked.get(run, []) for run in ledger.busy_runs}
+        with optional("follow tasks"), suppress(RayLabError), self.open() as table:
+            self._unchecked = {run: self._unchecked.get(run, []) for run in table.busy_runs}
             for run, unchecked in self._unchecked.items():
                 # Tasks mostly end in order, so every sweep checks the oldest ones. It also checks
                 # one batch of the others, continuing where the previous sweep stopped.
@@ -146,13 +161,13 @@ class Tracker:
                         unchecked.extend(run.pending.values())
                     self.settle(unchecked[-count:])
                     del unchecked[-count:]
-            self.settle(ledger.running)
+            self.settle_running()
             for inspect in self.inspectors:
-                inspect(ledger)
-            self._trimmer.note_unfinished(sum(len(run.pending) for run in ledger.busy_runs))
+                inspect(table)
+            self._trimmer.note_unfinished(sum(len(run.pending) for run in table.busy_runs))
 
     def sweep_unless_stuck(self) -> bool:
-        """Returns False if a call to an unreachable cluster keeps the ledger locked."""
+        """Returns False if a call to an unreachable cluster keeps the table locked."""
         if has_lock := self._lock.acquire(timeout=_STOP_TIMEOUT):
             try:
                 self.sweep()
@@ -160,39 +175,59 @@ class Tracker:
                 self._lock.release()
         return has_lock
 
-    def settle(self, entries: Iterable[Pending]) -> int:
+    def settle(self, entries: Iterable[Entry]) -> int:
         """Record which of these tasks have ended, and return how many. Call it inside `open`."""
-        unfinished = [entry for entry in entries if entry.ref is not None]
-        outcomes = tasks.outcomes([entry.ref for entry in unfinished]) if unfinished else {}
+        unfinished = [entry for entry in entries if entry.id in self._refs]
+        outcomes = tasks.outcomes(self.refs(unfinished)) if unfinished else {}
+        if any(
+            outcome == "unverified" or unfinished[n].is_stream for n, outcome in outcomes.items()
+        ):
+            self.read_workers()  # Only its worker can tell whether such a task has raised.
+            self._apply_queued()
+        now = time.time()
         for position, outcome in outcomes.items():
-            self._ledger.settle(unfinished[position], outcome)
+            entry = unfinished[position]
+            # A generator that raises looks finished, because Ray makes the exception its last item.
+            is_unread = entry.is_stream and outcome == "finished"
+            self._table.apply(events.Settled(entry.id, "unverified" if is_unread else outcome, now))
+            del self._refs[entry.id]
+        if outcomes and not self._refs:
+            self._refs = {}  # An emptied dict would keep the memory of its largest size.
         self._trimmer.note_ended(len(outcomes))
         return len(outcomes)
+
+    def settle_running(self) -> None:
+        self.settle([entry for run in self._table.busy_runs for entry in run.running])
+
+    def refs(self, entries: Iterable[Entry]) -> list[Any]:
+        """The refs of those of the cell's own tasks that are unfinished. Call it inside `open`."""
+        return [self._refs[entry.id] for entry in entries if entry.id in self._refs]
 
     def task(
         self,
         execution: CellExecution,
         spec: Spec,
-        task_id: bytes,
+        task_id: str,
         ref: Any,
-        dependencies: Sequence[bytes],
+        dependencies: Sequence[str],
         is_stream: bool,
         arguments: str,
     ) -> None:
-        submit = self._ledger.submit
-        self._enqueue(submit, execution, spec, task_id, ref, dependencies, is_stream, arguments)
+        now = time.time()
+        event = events.Submitted(task_id, execution, spec, now, arguments, dependencies, is_stream)
+        self.enqueue(partial(self._submit, event, ref))
 
     def actor(self, execution: CellExecution, spec: Spec, actor_id: str) -> None:
         actor = Actor(id=actor_id, name=spec.name, demand=spec.demand())
-        self._enqueue(self._ledger.add_actor, execution.for_library(spec.library), actor)
+        self.record(events.Created(actor, execution.for_library(spec.library), time.time()))
 
     def placement_group(self, execution: CellExecution, group_id: str) -> None:
-        self._enqueue(self._add_placement_group, execution, group_id)
+        self.enqueue(lambda _: self._add_placement_group(execution, group_id))
 
     def workload(
         self, execution: CellExecution, workload: WorkloadReport, cancel: Callable[[], None]
     ) -> None:
-        self._enqueue(self._ledger.set_workload, execution, workload, cancel)
+        self.enqueue(lambda table: table.set_workload(execution, workload, cancel, time.time()))
 
     def broker(self, handle: Any) -> None:
         self._broker = handle
@@ -201,7 +236,7 @@ class Tracker:
         """Record which tasks and placement groups the broker has created for which call."""
         with optional("follow whole-node, any-of and distributed tasks"), suppress(RayLabError):
             while self._broker is not None:
-                broker, ref = self._updates = self._updates or _ask_for_news(self._broker)
+                broker, ref = self._updates = self._updates or _request_updates(self._broker)
                 try:
                     updates = tasks.news(ref)
                 except Exception:  # noqa: BLE001 - what matters is whether it has died
@@ -210,7 +245,7 @@ class Tracker:
                         return  # It is out of reach for now, and the next sweep asks again.
                     if self._broker is broker:  # Otherwise its successor has been announced.
                         self._broker = None
-                    self._ledger.broker_tasks.note_broker_death()
+                    self._table.broker_tasks.note_broker_death()
                     brokered.clean_up_after(broker)
                     continue
                 if updates is None:
@@ -221,15 +256,17 @@ class Tracker:
                     if role == "echo":
                         self._awaited_echoes.discard(created_id)
                         continue
-                    location = self._ledger.locate(bytes.fromhex(task_id))
-                    if location is None:
-                        continue
-                    run, index = location
-                    if role == "group":
-                        name = run.group(index).spec.function.partition(".")[0]
-                        self._add_placement_group(run.execution, created_id, name)
-                    else:
-                        self._ledger.broker_tasks.record(task_id, role, created_id)
+                    call = self._table.find(task_id)
+                    if role != "group":
+                        self._table.apply(events.Brokered(task_id, role, created_id, time.time()))
+                    elif call and call.run:
+                        name = call.spec.function.partition(".")[0]
+                        self._add_placement_group(call.run.execution, created_id, name)
+
+    def _submit(self, event: events.Submitted, ref: Any, table: Table) -> None:
+        table.apply(event)
+        if not event.spec.is_hidden:
+            self._refs[event.task_id] = ref
 
     def _apply_queued(self) -> None:
         remaining = len(self._queue)
@@ -238,19 +275,13 @@ class Tracker:
             with optional("follow tasks"):
                 while remaining:
                     remaining -= 1
-                    self._queue.popleft()()
+                    self._queue.popleft()(self._table)
 
     def _add_placement_group(self, execution: CellExecution, group_id: str, name: str = "") -> None:
-        if not self._ledger.holder_of(group_id) and (group := tasks.placement_group(group_id)):
+        if not self._table.find(group_id) and (group := tasks.placement_group(group_id)):
             if name:
                 group.form, group.label = "actor_group", name
-            self._ledger.add_placement_group(execution, group)
-
-    def _enqueue(self, function: Callable[..., None], *args: object) -> None:
-        if not self._stopped.is_set():
-            self._queue.append(partial(function, *args))
-            if not self._wake.is_set():
-                self._wake.set()
+            self._table.apply(events.Created(group, execution, time.time()))
 
     def _sweep_until_stopped(self) -> None:
         while self._wake.wait() and not self._stopped.is_set():
@@ -262,5 +293,5 @@ class Tracker:
             )
 
 
-def _ask_for_news(broker: Any) -> tuple[Any, Any]:
+def _request_updates(broker: Any) -> tuple[Any, Any]:
     return broker, broker.news.remote()

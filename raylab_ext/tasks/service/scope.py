@@ -1,36 +1,48 @@
 """The part of a driver's work that a request names."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from ...clusters.dashboard import Row
-from ...records.work import RunReport
-from .job_tasks import JobTasks
-from .kernel import AttachedKernel
+from ...records.work import RunningTask, RunReport
+from .driver_work import DriverWork
+from .drivers import Driver
+from .scanner import Scanner
 
 
 @dataclass(frozen=True)
 class Scope:
     """A cell, one run of it, or a program."""
 
-    tasks: JobTasks
-    kernel: AttachedKernel | None
-    """None for a program."""
-    cell_id: str
-    run_id: int | None
+    scanner: Scanner
+    cell_id: str = ""
+    run_id: int | None = None
     """None stands for the whole cell, whose details are those of its latest run."""
+
+    @property
+    def driver(self) -> Driver:
+        return self.scanner.driver
+
+    @property
+    def work(self) -> DriverWork:
+        return self.driver.work
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """The fields by which a message names it."""
+        return {"cell_id": self.cell_id, "run_id": self.run_id}
 
     @property
     def runs(self) -> list[RunReport]:
         """The executions, the latest last. The kernel may have yet to report the very latest."""
-        runs = self.tasks.work.runs_of_cell(self.cell_id)
+        runs = self.work.runs_of_cell(self.cell_id)
         return [run for run in runs if self.run_id in (None, run.run_id)]
 
     @property
     def shown(self) -> list[RunReport]:
         """The run whose details are meant, and those that hold its workloads."""
-        return self.tasks.work.with_children(self.runs[-1:])
+        return self.work.with_children(self.runs[-1:])
 
     @property
-    def listed_rows(self) -> list[Row]:
-        """That run's tasks and constructors that no ledger counts."""
-        return [row for run in self.runs[-1:] for row in self.tasks.by_run.get(run.run_id, ())]
+    def running(self) -> dict[str, RunningTask]:
+        """The driver's running tasks, which its table knows of before Ray lists them."""
+        return {task.id: task for run in self.work.runs.values() for task in run.running}

@@ -5,7 +5,7 @@ from typing import Any
 from .wire import Record
 
 
-class TaskEnding(Record):
+class TaskCancel(Record):
     task_id: str
     worker_id: str | None = None
     """The worker that submitted the task. With neither this nor an actor, its job's driver did."""
@@ -23,12 +23,14 @@ class ActorCall(Record):
     arguments: list[Any]
 
 
-class Endings(Record):
-    tasks: list[TaskEnding] = []
-    parents: list[TaskEnding] = []
+class CancelPlan(Record):
+    tasks: list[TaskCancel] = []
+    parents: list[TaskCancel] = []
     """Tasks whose children are cancelled. Here `worker_id` is the worker that ran the task."""
     actors: list[str] = []
     placement_groups: list[str] = []
+    busy_actors: list[str] = []
+    """The actors that are running one of `tasks`. Nothing is done to them."""
     calls: list[ActorCall] = []
     """The calls by which a library ends its own work."""
 

@@ -1,43 +1,51 @@
-"""The service's view of one attached kernel or script."""
+"""The service's view of each driver: an attached kernel, or a program."""
 
 import asyncio
 import math
 import time
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
-
-from cachetools import LRUCache
 
 from ...link.messages import Message, Reply
 from ...link.peer import Peer
 from ...records.errors import RayLabError
 from ...records.wire import CellRef
-from ...records.work import Report, RunReport
-from .kernel_work import KernelWork
+from ...records.work import Report, RunReport, Spec
+from ..answers import answer
+from ..events import Submitted
+from ..execution import CellExecution
+from ..table import Table
+from .driver_work import DriverWork
 
 _TIMEOUT = 10
-_REMEMBERED_ACTORS = 10_000
 _HIGH_RATE = 200
 """The number of tasks ending each second above which listing them is a waste of Ray's time."""
 
 
-class AttachedKernel:
-    """One attachment. It lasts from the reply to `Join` until the kernel detaches or dies."""
+class Driver(ABC):
+    """A process that submits work, and the table of that work."""
 
-    def __init__(self, peer: Peer, work: KernelWork, pid: int) -> None:
-        self.attachment_id = uuid.uuid4().hex
-        """Messages carry this, because one may arrive after the next attachment has begun."""
-        self.peer = peer
+    is_kernel: bool
+    """Whether RayLab runs in it, and so sees what it submits."""
+
+    def __init__(self, work: DriverWork) -> None:
         self.work = work
-        self.pid = pid
         self.job_id = ""
-        """The id of its Ray job. It is empty until the kernel has become a driver."""
-        self.unverified = 0
-        self.creators = LRUCache[str, int](_REMEMBERED_ACTORS)
-        """The run that created each actor, even one that has died since."""
+        """The id of its Ray job. It is empty until a kernel has become a driver."""
+        self.has_probe = False
+        """Whether its workers report their tasks."""
         self.reported_at = 0.0
         self._rate = 0.0
         self._changed_runs: set[int] = set()
+
+    @abstractmethod
+    async def ask(self, message: Message[Reply], *, timeout: float = _TIMEOUT) -> Reply: ...
+
+    @property
+    def task_id(self) -> str:
+        """The id under which Ray lists it as the parent of what it submits."""
+        return "f" * 40 + self.job_id
 
     @property
     def has_high_task_rate(self) -> bool:
@@ -45,13 +53,12 @@ class AttachedKernel:
 
     @property
     def has_running_tasks(self) -> bool:
-        work = self.work
         return any(
             run.counts.running
-            or work.nested_of(run).counts.running
+            or run.nested.counts.running
             or (run.workload and run.workload.state == "running")
-            for run in work.runs.values()
-            if work.is_unfinished(run) or run.workload
+            for run in self.work.runs.values()
+            if run.is_unfinished or run.workload
         )
 
     @property
@@ -64,9 +71,7 @@ class AttachedKernel:
         before = [runs[run.run_id] for run in report.runs if run.run_id in runs]
         self._rate = self._current_rate() + _count_ended(report.runs) - _count_ended(before)
         self.reported_at = time.monotonic()
-        self.unverified = report.unverified
         runs.update({run.run_id: run for run in report.runs})
-        self.creators.update({a.id: run.run_id for run in report.runs for a in run.actors})
         self._changed_runs.update(run.parent_id or run.run_id for run in report.runs)
         for run_id in report.dropped:
             runs.pop(run_id, None)
@@ -88,6 +93,23 @@ class AttachedKernel:
         run = self.work.runs.get(run_id)
         return self.work.cell(run) if run else None
 
+    def _current_rate(self) -> float:
+        """Tasks ended per second, as an average that decays over one second."""
+        return self._rate * math.exp(self.reported_at - time.monotonic())
+
+
+class AttachedKernel(Driver):
+    """One attachment. It lasts from the reply to `Join` until the kernel detaches or dies."""
+
+    is_kernel = True
+
+    def __init__(self, peer: Peer, work: DriverWork, pid: int) -> None:
+        super().__init__(work)
+        self.attachment_id = uuid.uuid4().hex
+        """Messages carry this, because one may arrive after the next attachment has begun."""
+        self.peer = peer
+        self.pid = pid
+
     async def ask(self, message: Message[Reply], *, timeout: float = _TIMEOUT) -> Reply:
         try:
             async with asyncio.timeout(timeout):
@@ -99,10 +121,30 @@ class AttachedKernel:
                 "It may be inside a long call that holds Python's lock. Try again, or restart it.",
             ) from None
 
-    def _current_rate(self) -> float:
-        """Tasks ended per second, as an average that decays over one second."""
-        return self._rate * math.exp(self.reported_at - time.monotonic())
+
+class Program(Driver):
+    """A job, or a script that doesn't use RayLab. The service holds its table of one run."""
+
+    is_kernel = False
+
+    def __init__(self, job_id: str, name: str, cluster_id: str) -> None:
+        super().__init__(DriverWork("", name, cluster_id))
+        self.job_id = job_id
+        self._table = Table()
+        itself = Spec(name, name, is_hidden=True)
+        self._table.apply(Submitted(self.task_id, CellExecution(""), itself, time.time()))
+        self._take_report()
+
+    async def ask(self, message: Message[Reply], *, timeout: float = _TIMEOUT) -> Reply:
+        reply: Reply = answer(self._table, self.job_id, message)
+        self._take_report()
+        return reply
+
+    def _take_report(self) -> None:
+        if report := self._table.take_report():
+            self.accept(report)
 
 
 def _count_ended(runs: Iterable[RunReport]) -> int:
-    return sum(run.counts.total - run.counts.unfinished for run in runs)
+    groups = (group for run in runs for group in [*run.groups, *run.nested.groups])
+    return sum(group.counts.total - group.counts.unfinished for group in groups)

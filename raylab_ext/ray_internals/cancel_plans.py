@@ -1,7 +1,7 @@
 """End tasks, actors, placement groups and applications that this driver doesn't own.
 
 Over `ray://` this runs in the cluster, and with no kernel attached its source runs as a job. So it
-imports none of RayLab, and takes the fields of `records.endings.Endings` as plain data.
+imports none of RayLab, and takes the fields of `records.cancel_plan.CancelPlan` as plain data.
 """
 
 import json
@@ -27,14 +27,14 @@ _WORKERS_AT_ONCE = 16
 _FIRST_RETURN = (1).to_bytes(4, "little")  # A ref's id is its task's id, followed by this index.
 
 
-def end(endings: Mapping[str, Any]) -> None:
+def carry_out(plan: Mapping[str, Any]) -> None:
     core = ray._private.worker.global_worker.core_worker
-    _cancel(endings["parents"], endings["tasks"])
-    for actor_id in endings["actors"]:
+    _cancel(plan["parents"], plan["tasks"])
+    for actor_id in plan["actors"]:
         _kill(actor_id)
-    for group_id in endings["placement_groups"]:
+    for group_id in plan["placement_groups"]:
         core.remove_placement_group(ray.PlacementGroupID.from_hex(group_id))
-    for call in endings["calls"]:
+    for call in plan["calls"]:
         method = getattr(ray.get_actor(call["name"], call["namespace"]), call["method"])
         ray.get(method.remote(*call["arguments"]), timeout=30)
 
@@ -57,15 +57,20 @@ def _cancel(parents: list[dict[str, Any]], tasks: list[dict[str, Any]]) -> None:
     """
     if parents:
         creators = _workers_creating_actors()
-        parents = [parent for parent in parents if parent["worker_id"] not in creators]
+        parents = [parent for parent in parents if _worker_of(parent) not in creators]
     by_owner: dict[tuple[str | None, str | None, str], list[tuple[bool, dict[str, Any]]]] = {}
-    for is_parent, endings in ((True, parents), (False, tasks)):
-        for ending in endings:
-            owner = ending["worker_id"], ending["actor_id"], ending["task_id"][-8:]
-            by_owner.setdefault(owner, []).append((is_parent, ending))
+    for is_parent, cancels in ((True, parents), (False, tasks)):
+        for cancel in cancels:
+            owner = cancel["worker_id"], cancel["actor_id"], cancel["task_id"][-8:]
+            by_owner.setdefault(owner, []).append((is_parent, cancel))
     addresses = [_address(*owner) for owner in by_owner]
     with ThreadPoolExecutor(_WORKERS_AT_ONCE) as pool:
         list(pool.map(_ask_owner, addresses, by_owner.values()))
+
+
+def _worker_of(cancel: dict[str, Any]) -> str:
+    """A driver's id as a worker is made from its job's id, with which its tasks' ids end."""
+    return str(cancel["worker_id"] or cancel["task_id"][-8:] + "f" * 48)
 
 
 def _workers_creating_actors() -> set[str]:
@@ -77,7 +82,7 @@ def _workers_creating_actors() -> set[str]:
     }
 
 
-def _ask_owner(address: str | None, endings: list[tuple[bool, dict[str, Any]]]) -> None:
+def _ask_owner(address: str | None, cancels: list[tuple[bool, dict[str, Any]]]) -> None:
     if not address:
         return
     # Ray 2.52 has the same call under another name.
@@ -85,11 +90,11 @@ def _ask_owner(address: str | None, endings: list[tuple[bool, dict[str, Any]]]) 
     by_ref = "RequestOwnerToCancelTask" if has_new_name else "CancelRemoteTask"
     with init_grpc_channel(address, _OPTIONS) as channel:
         stub = core_worker_pb2_grpc.CoreWorkerServiceStub(channel)
-        for is_parent, ending in endings:
-            task_id = bytes.fromhex(ending["task_id"])
+        for is_parent, cancel in cancels:
+            task_id = bytes.fromhex(cancel["task_id"])
             method = "CancelTask" if is_parent else by_ref
             request = getattr(core_worker_pb2, f"{method}Request")(
-                force_kill=ending["force"], recursive=True
+                force_kill=cancel["force"], recursive=True
             )
             if is_parent:
                 request.intended_task_id = task_id
@@ -128,6 +133,6 @@ def _address(worker_id: str | None, actor_id: str | None, job_id: str) -> str | 
 
 if __name__ == "__main__":
     ray.init(log_to_driver=False)
-    end(json.loads(sys.argv[1]))
+    carry_out(json.loads(sys.argv[1]))
 else:
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])

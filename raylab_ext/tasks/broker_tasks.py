@@ -7,8 +7,8 @@ from typing import Any
 
 from cachetools import FIFOCache, LRUCache
 
-from ...failures.causes import Failure
-from ...records.wire import TaskState
+from ..failures.causes import Failure
+from ..records.wire import TaskState
 
 _MAX_ENTRIES = 50_000
 _MAX_STARTED = 1000

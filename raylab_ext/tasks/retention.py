@@ -1,9 +1,9 @@
-"""Decide which ended runs the ledger drops."""
+"""Decide which ended runs the table drops."""
 
 from collections import defaultdict
 from collections.abc import Collection
 
-from .executions import CellExecution
+from .execution import CellExecution
 from .runs import Run
 
 MAX_RUNS = 1000
@@ -13,9 +13,8 @@ _KEPT_EARLIER_RUNS = 3
 _KEPT_WORKLOADS = 20
 
 
-def runs_to_drop(runs: Collection[Run], pinned: Collection[int]) -> set[Run]:
-    """`pinned` has the serial numbers of the runs whose nested work is alive."""
-    alive = {r.execution.root for r in runs if r.is_alive or r.execution.serial in pinned}
+def runs_to_drop(runs: Collection[Run], pinned: Collection[Run]) -> set[Run]:
+    alive = {run.execution.root for run in runs if run.is_alive or run in pinned}
     by_cell: dict[str, list[Run]] = defaultdict(list)
     children: dict[CellExecution, list[Run]] = defaultdict(list)
     for run in runs:

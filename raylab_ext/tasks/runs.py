@@ -3,30 +3,31 @@
 import math
 import sys
 from array import array
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
-from ...failures.causes import Failure
-from ...failures.groups import ErrorGroups
-from ...records.old_code import OldCode
-from ...records.wire import Counts, Pause, Progress, TaskState
-from ...records.work import (
+from ..failures.causes import Failure
+from ..failures.groups import ErrorGroups
+from ..records.old_code import OldCode
+from ..records.wire import Counts, Pause, Progress
+from ..records.work import (
     Actor,
     Amounts,
     GroupReport,
     PartReport,
     PlacementGroup,
+    RunningTask,
     RunReport,
     Spec,
     WorkloadReport,
+    ungrouped,
 )
-from ...waiting.feasibility import fits
-from .executions import CellExecution, shown_source
-
-STATES: tuple[TaskState, ...] = get_args(TaskState)
-WAITING, RUNNING, FINISHED, FAILED, CANCELLED = range(len(STATES))
+from ..waiting.feasibility import fits
+from .entry import CANCELLED, FAILED, FINISHED, RUNNING, STATES, WAITING, Entry
+from .execution import CellExecution, shown_source
+from .nested import NestedWork
 
 _ID_SIZE = 24
 _NEARBY = 1000 * _ID_SIZE
@@ -36,7 +37,8 @@ _MAX_GROUPS = 2000
 _MAX_FAILED = 100_000
 _MAX_TRACEBACKS = 200
 _OLDEST_CANCELLED = 20
-"""This many cancelled tasks may have started without the ledger knowing it."""
+"""This many cancelled tasks may have started without the table knowing it."""
+_OUTCOMES: dict[int, Any] = {FINISHED: "unverified", FAILED: "failed", CANCELLED: "cancelled"}
 
 
 @dataclass
@@ -53,25 +55,11 @@ class FailedTask(NamedTuple):
     """Only a run's first failures keep their tracebacks."""
 
 
-class Pending:
-    """An unfinished task. Its ref is dropped when it ends, so that Ray can free the result."""
-
-    __slots__ = ("arguments", "blockers", "dependents", "index", "is_stream", "ref", "run")
-
-    def __init__(self, run: "Run", index: int, ref: Any, is_stream: bool, arguments: str) -> None:
-        self.run = run
-        self.arguments = arguments
-        self.index = index
-        self.ref = ref
-        self.is_stream = is_stream
-        self.blockers = 0
-        self.dependents: list[Pending] | None = None
-
-
 class Run:
     """The tasks, actors and placement groups that one execution of a cell created.
 
-    Tasks are stored in arrays, so one that has ended costs 27 bytes: its id, state and group.
+    The cell's own tasks are stored in arrays, so one that ended long ago costs 27 bytes: its id,
+    state and group.
     """
 
     def __init__(
@@ -81,8 +69,16 @@ class Run:
         self._capacities = capacities
         self.started_at = self._working_since = self._last_end = now
         self.groups: list[Group] = []
-        self.pending: dict[bytes, Pending] = {}
-        self.errors = ErrorGroups[int]()
+        self.pending: dict[str, Entry] = {}
+        """The cell's own unfinished tasks."""
+        self.running: dict[Entry, None] = {}
+        """Its running tasks, nested ones included."""
+        self.nested = NestedWork()
+        self.unverified = 0
+        """How many of its own tasks have ended with a result that could not be read."""
+        self.revisable: dict[int, Entry] = {}
+        """Its own failed tasks that further events could still show to have succeeded."""
+        self.errors = ErrorGroups[int | Entry]()
         self.failed: dict[int, FailedTask] = {}
         self.pauses: list[Pause] = []
         self.actors: dict[str, Actor] = {}
@@ -123,25 +119,67 @@ class Run:
 
     @property
     def is_alive(self) -> bool:
-        return bool(self.is_unfinished or self.actors or self.placement_groups)
+        is_nested = self.nested.unfinished or self.nested.holders
+        return bool(self.is_unfinished or self.actors or self.placement_groups or is_nested)
 
-    def set_workload(self, workload: WorkloadReport, now: float) -> None:
-        self.workload, self._last_end = workload, now
-        if workload.state not in ("waiting", "running"):
-            self.cancel_workload = None  # It would keep the library's objects alive.
+    def set_workload(self, workload: WorkloadReport, cancel: Callable[[], None], at: float) -> None:
+        self.workload, self._last_end = workload, at
+        # The function keeps the library's objects alive.
+        self.cancel_workload = cancel if workload.state in ("waiting", "running") else None
 
-    def add(self, spec: Spec, task_id: bytes, ref: Any, is_stream: bool, arguments: str) -> Pending:
-        position = self._positions.get(spec)
+    def add(self, entry: Entry) -> None:
+        """Count a task as one that the cell itself has submitted."""
+        position = self._positions.get(entry.spec)
         if position is None:
-            position = self._group_position(spec)
-        if self.groups[position].counts[FINISHED]:
+            position = self._group_position(entry.spec)
+        group = self.groups[position]
+        if group.counts[FINISHED]:
             self._ended_at_refill = self.size - len(self.pending)
-        self.pending[task_id] = entry = Pending(self, self.size, ref, is_stream, arguments)
-        self._ids += task_id
+        if entry.spec == group.spec:
+            entry.spec = group.spec  # All these tasks then share one object.
+        entry.index, self.pending[entry.id] = self.size, entry
+        self._ids += bytes.fromhex(entry.id)
         self._states.append(WAITING)
         self._group_of.append(position)
-        self.groups[position].counts[WAITING] += 1
-        return entry
+        group.counts[WAITING] += 1
+
+    def update(self, entry: Entry, gone: Container[str | None]) -> bool:
+        """Take in an entry's state. Returns whether that can change the run's report."""
+        if entry.spec.is_hidden and not entry.holder:
+            return False
+        if entry.state == RUNNING and entry.is_counted:
+            self.running[entry] = None
+        elif self.running:
+            self.running.pop(entry, None)
+        if entry.index >= 0:
+            return self._update_own(entry)
+        self.nested.update(entry, gone)
+        if entry.is_counted and not self.workload:
+            self._last_end = max(self._last_end, entry.ended_at)
+        if (holder := entry.holder) and not entry.parent:
+            created: dict[str, Any] = (
+                self.actors if isinstance(holder, Actor) else self.placement_groups
+            )
+            created[holder.id] = holder
+            if holder.id in gone:
+                del created[holder.id]
+        return True
+
+    def remove(self, entry: Entry) -> None:
+        """Give up a nested entry that has turned out to belong elsewhere."""
+        self.running.pop(entry, None)
+        self.nested.remove(entry, stays_counted=False)
+
+    def recall(self, task_id: str) -> Entry | None:
+        """Make an entry for an ended task of the cell's own, from its compact form."""
+        if (index := self.index(task_id)) is None:
+            return None
+        if index in self.revisable:
+            return self.revisable[index]
+        state, spec = self._states[index], self.group(index).spec
+        outcome = _OUTCOMES[state]
+        at = self.started_at
+        return Entry(task_id, at, spec, self, index, state, outcome=outcome, is_witnessed=True)
 
     def group(self, index: int) -> Group:
         return self.groups[self._group_of[index]]
@@ -149,17 +187,18 @@ class Run:
     def state(self, index: int) -> int:
         return self._states[index]
 
-    def task_id(self, index: int) -> bytes:
-        return bytes(self._ids[index * _ID_SIZE : (index + 1) * _ID_SIZE])
+    def task_id(self, index: int) -> str:
+        return self._ids[index * _ID_SIZE : (index + 1) * _ID_SIZE].hex()
 
-    def index(self, task_id: bytes) -> int | None:
+    def index(self, task_id: str) -> int | None:
         if entry := self.pending.get(task_id):
             return entry.index
+        wanted = bytes.fromhex(task_id)
         # Tasks print, and are looked up, roughly in order. So the search begins near the last hit.
         near = max(0, self._last_found - _NEARBY), self._last_found + _NEARBY
         for start, end in (near, (0, len(self._ids))):
             # A match that is not aligned with the start of an id spans two ids, and is skipped.
-            while (offset := self._ids.rfind(task_id, start, end)) >= 0 and offset % _ID_SIZE:
+            while (offset := self._ids.rfind(wanted, start, end)) >= 0 and offset % _ID_SIZE:
                 end = offset + _ID_SIZE - 1
             if offset >= 0:
                 self._last_found = offset
@@ -189,40 +228,16 @@ class Run:
         known = sorted({*latest, *self._interrupted})[-limit:]
         return sorted({*known, *oldest}), total + len(self._interrupted)
 
-    def move(self, index: int, state: int) -> None:
-        if state == CANCELLED and self._states[index] != WAITING:
-            self._interrupted.add(index)
-        counts = self.group(index).counts
-        counts[self._states[index]] -= 1
-        counts[state] += 1
-        self._states[index] = state
-
-    def end(self, task_id: bytes, state: int, now: float) -> None:
-        self.move(self.pending.pop(task_id).index, state)
-        self._last_end = now
-        if not self.pending:
-            self.pending = {}  # An emptied dict would keep the memory of its largest size.
-
-    def note_running(self, now: float) -> None:
-        running = sum(group.counts[RUNNING] for group in self.groups)
-        if running and not self._peak_running and len(self.pending) == self.size:
-            self._working_since = now
-        self._peak_running = max(self._peak_running, running)
-
-    def note_failure(self, index: int, failure: Failure, arguments: str | None) -> None:
-        self.errors.add(self.group(index).spec.function, failure, index)
-        if len(self.failed) < _MAX_FAILED:
-            kept = failure.shortened() if len(self.failed) < _MAX_TRACEBACKS else None
-            self.failed[index] = FailedTask(arguments, sys.intern(failure.cause), kept)
-
     def report(self) -> RunReport:
+        # What a library leaves running after its workload has ended is not the user's work.
+        goes_on = self.is_unfinished or (self.nested.is_unfinished and not self.workload)
         return RunReport(
             id=self.execution.id,
             run_id=self.execution.serial,
             cell_id=self.execution.cell_id,
             execution_count=self.execution.execution_count,
             started_at=self.started_at,
-            ended_at=None if self.is_unfinished else self._last_end,
+            ended_at=None if goes_on else self._last_end,
             expected_end=self._expected_end(),
             groups=[
                 GroupReport(
@@ -237,6 +252,9 @@ class Run:
             ],
             actors=list(self.actors.values()),
             placement_groups=list(self.placement_groups.values()),
+            running=list(filter(None, map(_as_running, self.running))),
+            nested=self.nested.report(),
+            unverified=self.unverified,
             old_code=self.old_code,
             parent_id=self.execution.parent.serial if self.execution.parent else None,
             library=self.execution.library,
@@ -246,6 +264,43 @@ class Run:
             pauses=self.pauses,
             source=shown_source(self.execution.source),
         )
+
+    def _update_own(self, entry: Entry) -> bool:
+        index, state, before = entry.index, entry.state, self._states[entry.index]
+        counts = self.group(index).counts
+        counts[before] -= 1
+        counts[state] += 1
+        self._states[index] = state
+        if state == RUNNING:
+            if not self._peak_running and len(self.pending) == self.size and entry.attempt:
+                self._working_since = entry.attempt.started_at or entry.attempt.listed_at
+            if before != RUNNING:
+                running = len(self.running) - self.nested.running
+                self._peak_running = max(self._peak_running, running)
+        elif state > RUNNING:
+            self._end(entry)
+        return state != before or state == RUNNING
+
+    def _end(self, entry: Entry) -> None:
+        if self.pending.pop(entry.id, None):
+            self._last_end = max(self._last_end, entry.ended_at)
+            self.unverified += entry.outcome == "unverified"
+            if not self.pending:
+                self.pending = {}  # An emptied dict would keep the memory of its largest size.
+        if entry.state == CANCELLED and entry.attempt and entry.attempt.has_started:
+            self._interrupted.add(entry.index)
+        failure = entry.outcome
+        if entry.state != FAILED:
+            self.revisable.pop(entry.index, None)
+        elif isinstance(failure, Failure) and not failure.is_actors_exit:
+            entry.outcome = "failed"
+            self.errors.add(entry.spec.function, failure, entry.index)
+            if len(self.failed) < _MAX_FAILED:
+                kept = failure.shortened() if len(self.failed) < _MAX_TRACEBACKS else None
+                cause = sys.intern(failure.cause)
+                self.failed[entry.index] = FailedTask(entry.arguments, cause, kept)
+        elif failure != "failed" and len(self.revisable) < _MAX_FAILED:
+            self.revisable[entry.index] = entry
 
     def _expected_end(self) -> float | None:
         """Estimate the end, assuming equal rounds of as many tasks as have ever run at once."""
@@ -284,3 +339,20 @@ class Run:
             self._positions[key] = len(self.groups)
             self.groups.append(Group(spec))
         return self._positions[key]
+
+
+def _as_running(entry: Entry) -> RunningTask | None:
+    """A call on the broker has no place of its own. Its bodies and its support have."""
+    attempt, spec = entry.attempt, entry.spec
+    if entry.bodies or not attempt or attempt.has_returned:
+        return None
+    return RunningTask(
+        id=entry.id,
+        name=spec.name,
+        actor_id=spec.actor_id,
+        node_id=attempt.node_id,
+        pid=attempt.pid,
+        resources=ungrouped(dict(spec.resources))[0],
+        placement_group=spec.placement_group,
+        bundle_index=spec.bundle_index,
+    )

@@ -1,0 +1,138 @@
+"""All that the table can be told. Each event is plain data, and its `at` is a Unix time.
+
+The events are grouped by their source. `entry.py` says which source wins where they disagree.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..failures.causes import Capture, Outcome
+from ..records.listing import Listed
+from ..records.work import Actor, PlacementGroup, Spec
+from .execution import CellExecution
+
+# From the driver, which owns what a cell submits
+
+
+class Began(NamedTuple):
+    """A cell runs again, which resets its counts even if it submits nothing this time."""
+
+    execution: CellExecution
+    at: float
+
+
+class Submitted(NamedTuple):
+    task_id: str
+    execution: CellExecution
+    spec: Spec
+    at: float
+    arguments: str = ""
+    dependencies: Sequence[str] = ()
+    """The tasks whose refs are among its arguments."""
+    is_stream: bool = False
+
+
+class Created(NamedTuple):
+    holder: Actor | PlacementGroup
+    execution: CellExecution
+    at: float
+
+
+class Settled(NamedTuple):
+    """The task's owner has its result."""
+
+    task_id: str
+    outcome: Outcome
+    at: float
+
+
+class Brokered(NamedTuple):
+    """One report of the broker's about a user's call. Its `news` method describes the roles."""
+
+    task_id: str
+    role: str
+    subject: Any
+    at: float
+
+
+class CancelAsked(NamedTuple):
+    task_id: str
+    at: float
+
+
+# From workers
+
+
+class Spawned(NamedTuple):
+    """A task has submitted another task, or an actor's constructor."""
+
+    task_id: str
+    parent_id: str
+    spec: Spec
+    at: float
+    owner_id: str | None = None
+    """The worker that submitted it."""
+    arguments: str | None = None
+    dependencies: Sequence[str] = ()
+    retries: float = 0
+    """How often Ray may run it again after an exception."""
+
+
+class Reserved(NamedTuple):
+    """A task has created a placement group."""
+
+    group: PlacementGroup
+    parent_id: str
+    at: float
+
+
+class Started(NamedTuple):
+    task_id: str
+    attempt: int
+    at: float
+    worker_id: str | None = None
+    node_id: str | None = None
+    pid: int | None = None
+
+
+class Raised(NamedTuple):
+    task_id: str
+    attempt: int
+    capture: Capture
+    at: float
+
+
+class Stopped(NamedTuple):
+    """A task's code has returned, or has raised an exception of the class `error`."""
+
+    task_id: str
+    attempt: int
+    error: str | None
+    at: float
+
+
+# From the State API, along with `Listed`
+
+
+class Gone(NamedTuple):
+    """These workers, actors and placement groups no longer exist."""
+
+    ids: Sequence[str]
+    at: float
+
+
+Event = (
+    Began
+    | Submitted
+    | Created
+    | Settled
+    | Brokered
+    | CancelAsked
+    | Spawned
+    | Reserved
+    | Started
+    | Raised
+    | Stopped
+    | Listed
+    | Gone
+)
