@@ -268,6 +268,12 @@ BROKER = Feature(
     "ray.actor: ActorHandle._actor_id",
     "ray.core.generated.gcs_pb2: ActorTableData.DEAD",
 )
+FINGERPRINTS = Feature(
+    "tell when a remote function has changed",
+    "ray.remote_function: RemoteFunction._function RemoteFunction._default_options",
+    "ray.remote_function: RemoteFunction._last_export_cluster_and_job",
+    "ray.actor: ActorClass.__ray_metadata__",
+)
 ASSIGNED = Feature(
     "tell a task its units with raylab.assigned",
     _CORE_WORKER,
