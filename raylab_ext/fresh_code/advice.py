@@ -64,6 +64,8 @@ class Adviser:
 def _locate(table: Table, actor_id: str, changes: Changes) -> tuple[OldCode, Run] | None:
     """Return the fact and the run of an actor that a cell created, alone or as a group's rank."""
     if run := table.holder_of(actor_id):
+        if run.actors[actor_id].loaded:  # It gets no further call.
+            return None
         return OldCode("actor", changes, run.actors[actor_id].name, holder_id=actor_id), run
     broker_tasks = table.broker_tasks
     if broker_tasks.is_support(actor_id):

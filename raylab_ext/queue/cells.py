@@ -261,6 +261,9 @@ class _Builder:
         """Returns the actors and groups that a run and its tasks created, placed or not."""
         held = []
         for made in [*run.created, *run.nested.created]:
+            if isinstance(made, Actor) and made.loaded:
+                held.append(self._loaded_worker(made, run))
+                continue
             form: HolderForm = "actor" if isinstance(made, Actor) else made.form
             label = made.name if isinstance(made, Actor) else made.label
             held.append(
@@ -270,6 +273,13 @@ class _Builder:
                 )
             )
         return held
+
+    def _loaded_worker(self, actor: Actor, run: RunReport) -> Holder:
+        """The kernel's word on its state is more recent than the snapshot."""
+        holder = self._placed.get(actor.id) or make_holder("loaded", actor.id, actor.name)
+        is_idle, is_loading = actor.loaded == "idle", actor.loaded == "loading"
+        state = {"idle": is_idle, "releasable": is_idle, "loading": is_loading}
+        return holder.model_copy(update={**state, "cell": self._work.cell(run)})
 
 
 def _is_busy(actor: Actor | None) -> bool:

@@ -9,14 +9,18 @@ from ..records.wire import CellRef, Counts
 from ..records.work import GroupReport, RunReport
 from ..tasks.service.driver_work import DriverWork
 from ..waiting.diagnosis import ClusterSnapshot, Diagnosis
-from ..waiting.facts import Wait, WaitCause
+from ..waiting.facts import Step, Wait, WaitCause
 
 
 def explain(
     work: DriverWork, run: RunReport, diagnosis: Diagnosis, snapshot: ClusterSnapshot
 ) -> list[Wait]:
     cell = work.cell(run)
-    waits = [wait for group in run.groups for wait in diagnosis.tasks(group, cell)]
+    waits = [
+        _unless_loading(wait, group, run)
+        for group in run.groups
+        for wait in diagnosis.tasks(group, cell)
+    ]
     called = {group.actor_id for group in run.groups if group.counts.waiting}
     for created in run.actors:
         actor = snapshot.actors.get(created.id)
@@ -50,6 +54,14 @@ def merge(waits: Iterable[Wait]) -> list[Wait]:
             wait = replace(first, count=first.count + wait.count)
         merged[wait.cause] = wait
     return sorted(merged.values(), key=lambda w: (w.reason != "infeasible", w.reason == "starting"))
+
+
+def _unless_loading(wait: Wait, group: GroupReport, run: RunReport) -> Wait:
+    """Until a worker has loaded, that is what the calls of a function with `setup` wait for."""
+    states = {actor.loaded for actor in run.actors if actor.name == group.demand.setup}
+    if "loading" in states and "busy" not in states and wait.reason != "dependency":
+        return Wait(Step("loading", group.demand.setup), wait.count, subject=wait.subject)
+    return wait
 
 
 def _nested_waits(

@@ -13,6 +13,7 @@ from ..ray_internals.jobs import SUPERVISOR_CLASS, SUPERVISOR_PREFIX
 from ..records.concurrency import yield_periodically
 from ..records.wire import CellRef, Holder, HolderForm
 from ..records.work import (
+    LOADED_CLASS,
     Actor,
     Amounts,
     ApplicationReading,
@@ -183,6 +184,9 @@ class _Builder:
             if label == SUPERVISOR_CLASS:  # It holds its job's GPUs, and is its process's parent.
                 form, label = "job", row["name"].removeprefix(SUPERVISOR_PREFIX)
                 cell = self._job_cells.get(label)
+            elif label == LOADED_CLASS:
+                self._add_loaded_worker(row, is_busy=id_ in busy)
+                continue
             elif is_helper(label) and id_ not in self._owners:
                 continue
             state = _ACTOR_STATES.get(row["state"], "pending")
@@ -199,6 +203,18 @@ class _Builder:
                 holder = make_holder(form, id_, label, idle=idle, cell=cell)
                 placed = {**row, "node_id": constructors.get(id_, row)["node_id"]}
                 self._hold(holder, placed, creation_task_id(id_))
+
+    def _add_loaded_worker(self, row: Row, *, is_busy: bool) -> None:
+        """Only a kernel knows the name and the state of its own."""
+        id_, known = row["actor_id"], self.actors.get(row["actor_id"])
+        if row["state"] == "ALIVE" and (known or job_id_of(row) not in self._works):
+            idle = known.loaded == "idle" if known else not is_busy
+            holder = make_holder("loaded", id_, known.name if known else "", idle=idle)
+            holder.loading = bool(known and known.loaded == "loading")
+            holder.cell = self._job_cells.get(job_id_of(row))
+            if known:
+                self.actors[id_] = known.model_copy(update={"is_busy": not idle})
+            self._hold(holder, row, creation_task_id(id_))
 
     async def add_groups(self, groups: Sequence[Row]) -> None:
         async for row in yield_periodically(groups):
@@ -239,6 +255,7 @@ class _Builder:
         if id_ in self._creators:
             work, run = self._creators[id_]
             holder.cell, holder.releasable = work.cell(run), not run.library or run.is_abandoned
+            holder.releasable &= holder.idle or holder.form != "loaded"
         elif work and id_ in self._owners:
             # What the broker runs for a call is shown as that call.
             cell, owner = self._owners[id_]

@@ -274,6 +274,16 @@ FINGERPRINTS = Feature(
     "ray.remote_function: RemoteFunction._last_export_cluster_and_job",
     "ray.actor: ActorClass.__ray_metadata__",
 )
+LOADED_WORKERS = Feature(
+    "keep workers loaded for setup",
+    "ray._private.worker: Worker.node",
+    "ray._private.node: Node.raylet_socket_name",
+    "ray._private.state: GlobalState._connect_and_get_accessor GlobalState.node_table",
+    "ray._private.state: GlobalState.available_resources_per_node",
+    "ray._raylet: GlobalStateAccessor.get_all_resource_usage CoreWorker.resource_ids",
+    "ray.core.generated.gcs_pb2: ResourceUsageBatchData",
+    "ray.core.generated.common_pb2: LABEL_OPERATOR_IN PlacementStrategy",
+)
 ASSIGNED = Feature(
     "tell a task its units with raylab.assigned",
     _CORE_WORKER,

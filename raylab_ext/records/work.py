@@ -18,6 +18,8 @@ WORKER_RESOURCE = "raylab_worker_node"
 """Each worker node that RayLab gets from Slurm, SSH or KubeRay has one of this. No head has."""
 ADDABLE_PREFIX = "addable-"
 """Begins the id of a `Node` that stands for a kind of node."""
+LOADED_CLASS = "_raylab_Loaded"
+"""The class of the actors that run the calls of a function with `setup`."""
 POSITION_LABEL = "raylab.io/node"
 """A local node's index in its cluster's plan."""
 
@@ -111,6 +113,8 @@ class Demand(Record):
     environment: Packages | None = None
     is_unknown: bool = False
     """Whether it stands for tasks with all sorts of needs."""
+    setup: str = ""
+    """If it runs in a loaded worker, the name of that worker's `setup` function."""
 
 
 class GroupReport(Record):
@@ -134,6 +138,8 @@ class Actor(Record):
     state: Literal["pending", "alive", "restarting", "dead"] = "pending"
     is_busy: bool = False
     """Whether Ray lists one of its calls, or its constructor, as running."""
+    loaded: Literal["loading", "busy", "idle"] | None = None
+    """The broker's word on a loaded worker, whose `name` is that of its `setup` function."""
 
 
 class PlacementGroup(Record):
@@ -333,6 +339,7 @@ class Spec(NamedTuple):
     is_unknown: bool = False
     is_hidden: bool = False
     """Whether it is machinery, which belongs to a cell but is not counted or listed."""
+    setup: str = ""
 
     def demand(self) -> Demand:
         return Demand(
@@ -345,4 +352,5 @@ class Spec(NamedTuple):
             ranks=self.ranks,
             environment=self.environment,
             is_unknown=self.is_unknown,
+            setup=self.setup,
         )

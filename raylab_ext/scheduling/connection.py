@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import ray
+from cachetools import LRUCache
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..masking.short_form import describe_arguments
@@ -25,6 +26,7 @@ _NODES_MAX_AGE = 2
 """How many seconds a reading of the nodes is reused for further submissions."""
 _BROKER_MAX_AGE = 1
 """Over `ray://`, how many seconds a broker that was alive is assumed to be so still."""
+_KEPT_VERSIONS = 16
 _SIMPLE_TYPES = (type(None), bool, int, float, str)
 _lock = threading.Lock()
 _current: "Connection | None" = None
@@ -38,6 +40,7 @@ class Connection:
         self._broker: Any = None
         self._checked_at = 0.0
         self._targets: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+        self._versions: LRUCache[str, Any] = LRUCache(_KEPT_VERSIONS)
         self._nodes: tuple[float, list[Node], list[Node]] | None = None
 
     @property
@@ -87,6 +90,16 @@ class Connection:
         is_simple = all(type(value) in _SIMPLE_TYPES for value in [*args, *kwargs.values()])
         arguments = (args, kwargs) if is_simple else ray.put((args, kwargs))
         return Call(target, arguments, list(refs), list(refs.values()), num_returns)
+
+    def put_version(self, function: Any, digest: str) -> Any:
+        """Returns a ref to a function as it is now. It is pickled once for each digest."""
+        with _lock:
+            ref = self._versions.get(digest)
+        if ref is None:
+            ref = ray.put(function)
+            with _lock:
+                self._versions[digest] = ref
+        return ref
 
     def announce(self, spec: Spec, result: Any, call: Call, arguments: str) -> None:
         """Reports a call on the broker to the kernel's tracker as a task of the user's."""

@@ -1,5 +1,6 @@
 """Check RayLab's scheduling options, and turn them into Ray's."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,10 +16,11 @@ from .shipped.broker import Retries
 Options = dict[str, Any]
 Nodes = Sequence[Node]
 
-RAYLAB_OPTIONS = ("whole_node", "any_of", "gpu_memory")
+RAYLAB_OPTIONS = ("whole_node", "any_of", "gpu_memory", "setup")
 _RESOURCE_OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 _CONFLICTS = {
     "whole_node": ("any_of", "gpu_memory", "num_cpus", "scheduling_strategy", "fallback_strategy"),
+    "setup": ("whole_node", "placement_group"),
     "any_of": ("gpu_memory",),
     "gpu_memory": ("num_gpus", "fallback_strategy"),
 }
@@ -42,6 +44,8 @@ def check_options(options: Mapping[str, Any], is_class: bool) -> None:
             "whole_node and any_of work on functions: an actor's needs are fixed at its creation.",
             "For an actor, use gpu_memory or num_cpus; raylab.nodes() gives the nodes' sizes.",
         )
+    if is_set(options, "setup"):
+        _check_setup(options["setup"], is_class)
     if is_set(options, "gpu_memory"):
         try:
             to_bytes(options["gpu_memory"])
@@ -56,6 +60,22 @@ def check_options(options: Mapping[str, Any], is_class: bool) -> None:
             f"any_of is a list of resources with amounts above 0, not {options['any_of']!r}.",
             'For example: any_of=[{"gpu12": 1}, {"gpu16": 0.5}]',
         )
+
+
+def _check_setup(setup: Any, is_class: bool) -> None:
+    if is_class:
+        raise unsupported("setup works on functions.", "An actor can load in its __init__.")
+    hint = "For example: setup=load, or setup=functools.partial(load, name)"
+    is_deferred = inspect.iscoroutinefunction(setup) or inspect.isgeneratorfunction(setup)
+    if not callable(setup) or is_deferred or hasattr(setup, "remote"):
+        kind = "an async function or a generator" if is_deferred else f"a {type(setup).__name__}"
+        raise RayLabError("bad_request", f"setup is a plain function, not {kind}.", hint)
+    try:
+        inspect.signature(setup).bind()
+    except ValueError:  # It is built in, and has no signature.
+        pass
+    except TypeError as error:
+        raise RayLabError("bad_request", f"setup is called with no arguments: {error}.", hint) from None
 
 
 def _is_alternatives(value: object) -> bool:

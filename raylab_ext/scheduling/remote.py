@@ -1,4 +1,4 @@
-"""`raylab.remote`: `ray.remote` with `whole_node`, `any_of` and `gpu_memory`."""
+"""`raylab.remote`: `ray.remote` with `whole_node`, `any_of`, `gpu_memory` and `setup`."""
 
 import functools
 import inspect
@@ -17,6 +17,7 @@ from ..records.work import GPU_MEMORY_LABEL, NODE_ID_LABEL, Kind, Spec
 from ..waiting.feasibility import EPSILON, could_run
 from .cards import shares
 from .connection import arguments_of, connection
+from .loaded import label_of, recipe_for, worker_options
 from .options import (
     RAYLAB_OPTIONS,
     Nodes,
@@ -74,6 +75,8 @@ class Remote:
                 "whole_node", decide_with_nodes(self._whole_node_requests), args, kwargs
             )
         requests, ray_remote = decide_with_nodes(self._requests)
+        if is_set(self._options, "setup"):
+            return self._submit_to_loaded_worker(requests, args, kwargs)
         if len(requests) == 1:
             return ray_remote.remote(*args, **kwargs)
         return self._submit_to_broker("any_of", requests, args, kwargs)
@@ -127,22 +130,18 @@ class Remote:
     def _submit_to_broker(
         self, kind: Kind, requests: Sequence[Options], args: Any, kwargs: Any
     ) -> Any:
-        target, count = self._target, self._options.get("num_returns")
-        if inspect.isgeneratorfunction(target) or not isinstance(count, int | None):
-            raise unsupported(
-                "A generator can't use whole_node, any_of, or gpu_memory on unequal cards.",
-                "Return a list, or pick one kind of card with accelerator_type.",
-            )
+        target = self._target
+        count = self._num_returns(
+            "A generator can't use whole_node, any_of, or gpu_memory on unequal cards.",
+            "Return a list, or pick one kind of card with accelerator_type.",
+        )
         inspect.signature(target).bind(*args, **kwargs)
-        if count is None:
-            count = 1
         name = self._options.get("name") or target.__name__
         requests = [
             for_broker(target, {**options, "name": name, "num_returns": 1}) for options in requests
         ]
-        default = int(os.environ.get("RAY_TASK_MAX_RETRIES", 3))
         for options in requests:
-            retries = take_retries(options, default)
+            retries = take_retries(options, _default_retries())
         job = connection()
         call = job.call(target, args, kwargs, count)
         method = getattr(job.broker, kind).options(num_returns=max(1, count))
@@ -151,6 +150,34 @@ class Remote:
         spec = Spec(name, target.__name__, kind=kind, alternatives=alternatives)
         job.announce(spec, result, call, arguments_of(target, args, kwargs))
         return result if count else None
+
+    def _submit_to_loaded_worker(self, requests: Sequence[Options], args: Any, kwargs: Any) -> Any:
+        target, setup = self._target, self._options["setup"]
+        count = self._num_returns("A generator can't use setup.", "Return a list.")
+        try:
+            inspect.signature(target).bind(None, *args, **kwargs)
+        except TypeError as error:
+            error.add_note(f"The first argument of {target.__name__} is what setup returns.")
+            raise
+        name = self._options.get("name") or target.__name__
+        requests = [for_broker(target, for_broker(setup, worker_options(one))) for one in requests]
+        retries = take_retries(dict(self._options), _default_retries())
+        job = connection()
+        recipe, call = recipe_for(job, self._options, requests), job.call(target, args, kwargs, count)
+        method = job.broker.setup if count == 1 else job.broker.setup.options(num_returns=count or 1)
+        result = method.remote(tuple(call), tuple(recipe), tuple(retries), name)
+        specs = tuple(spec_of(name, target.__name__, options) for options in requests)
+        spec = Spec(name, target.__name__, kind="any_of", alternatives=specs)
+        spec = (spec if specs[1:] else specs[0])._replace(setup=label_of(setup))
+        job.announce(spec, result, call, arguments_of(target, args, kwargs, is_method=True))
+        return result if count else None
+
+    def _num_returns(self, refusal: str, hint: str) -> int:
+        """The broker can't pass a generator's items on."""
+        count = self._options.get("num_returns")
+        if inspect.isgeneratorfunction(self._target) or not isinstance(count, int | None):
+            raise unsupported(refusal, hint)
+        return 1 if count is None else count
 
     def _create_actor(self, args: Any, kwargs: Any) -> Any:
         requests = decide_with_nodes(self._requests)[0]
@@ -172,6 +199,10 @@ class Remote:
         if label:
             connection().actor_gpu_shares[actor_id_of(handle)] = label, options["num_gpus"]
         return handle
+
+
+def _default_retries() -> int:
+    return int(os.environ.get("RAY_TASK_MAX_RETRIES", 3))
 
 
 def _card_with_room(needs: dict[str, float]) -> str | None:
@@ -204,13 +235,15 @@ def _card_with_room(needs: dict[str, float]) -> str | None:
 
 
 def remote(target: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Like `ray.remote`, with three more options. A request that can never fit raises.
+    """Like `ray.remote`, with more options. A request that can never fit raises.
 
     Args:
         whole_node: Reserve every CPU of whichever node the task lands on.
         any_of: Alternative resources, such as `[{"gpu12": 1}, {"gpu16": 0.5}]`. The task runs
             once, with whichever is free first added to its other needs.
         gpu_memory: A size such as `"8GB"`. Reserves that share of whichever GPU has room.
+        setup: A function that each worker runs once, such as one that loads a model. Its result is
+            the first argument of every call there.
     """
     if target is None:
         return lambda target: Remote(target, options)

@@ -166,7 +166,9 @@ class Run:
         return True
 
     def remove(self, entry: Entry) -> None:
-        """Give up a nested entry that has turned out to belong elsewhere."""
+        """Give up a nested entry or a loaded worker, which belongs elsewhere."""
+        if entry.holder:
+            self.actors.pop(entry.holder.id, None)
         self.running.pop(entry, None)
         self.nested.remove(entry, stays_counted=False)
 

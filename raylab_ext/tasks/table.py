@@ -16,6 +16,7 @@ from ..records.old_code import OldCode
 from ..records.work import (
     Actor,
     Amounts,
+    Demand,
     Report,
     Spec,
     WorkloadReport,
@@ -178,6 +179,14 @@ class Table:
 
     def _brokered(self, event: events.Brokered) -> None:
         call = self._parent_entry(event.task_id, event.at)
+        if event.role == "worker":
+            self._loaded_worker(call.run, *event.subject, event.at)
+            return
+        if event.role == "setup":
+            entry = self._entry(event.subject, event.at)
+            entry.spec, entry.is_witnessed = UNSEEN, True
+            self._set_parent(entry, call, event.at)
+            return
         self.broker_tasks.record(call.id, event.role, event.subject)
         if event.role == "support":  # A new attempt begins with new support.
             call.bodies, ids = [], [event.subject]
@@ -192,6 +201,19 @@ class Table:
                 entry.spec, entry.is_witnessed = UNSEEN, True
                 self._set_parent(entry, call, event.at)
         self._update(call, event.at)
+
+    def _loaded_worker(self, run: Run | None, id_: str, name: str, state: Any, at: float) -> None:
+        """A loaded worker belongs to the run whose call it took last."""
+        entry = self._entry(creation_task_id(id_), at)
+        if state == "ended":
+            self._departed(events.Gone([id_], at))
+            return
+        holder = Actor(id=id_, name=name, demand=Demand(), state="alive", loaded=state)
+        if run and self._is_kept(run) and (holder != entry.holder or run is not entry.run):
+            if entry.parent:
+                self._set_parent(entry, None, at)
+            entry.spec, entry.holder, entry.is_witnessed = UNSEEN, holder, True
+            self._place(entry, run, at)
 
     def _cancel_asked(self, event: events.CancelAsked) -> None:
         entry = self._entry(event.task_id, event.at)

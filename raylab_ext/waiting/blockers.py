@@ -99,7 +99,9 @@ class Blockers:
 
     def _way_out(self, holders: list[Holder]) -> WayOut | None:
         """Returns None if the cell waits only for its own work, or if no holder is known."""
-        if releasable := [h for h in holders if h.releasable and h.id not in self.detached]:
+        # A loaded worker needs no release, since it ends by itself for work that waits.
+        lasting = (h for h in holders if h.form != "loaded" and h.id not in self.detached)
+        if releasable := [holder for holder in lasting if holder.releasable]:
             has_gpu_actor = any(h.kind == "actor" and "GPU" in h.resources for h in holders)
             holds_cpu = self.lacks[0].resource == "CPU" and has_gpu_actor
             return replace(self._release(releasable, holders), gpu_actor_holds_cpu=holds_cpu)
@@ -111,7 +113,8 @@ class Blockers:
         if all(is_from_cell(holder, self.cell) for holder in holders):
             return None
         # Ray hands on what each task frees, even if more of that cell's tasks are queued.
-        return WayOut("take_turn" if all(h.form == "task" for h in holders) else "wait_or_cancel")
+        takes_turns = all(holder.form in ("task", "loaded") for holder in holders)
+        return WayOut("take_turn" if takes_turns else "wait_or_cancel")
 
     def _release(self, releasable: Sequence[Holder], holders: list[Holder]) -> WayOut:
         """Finds how many must be released, and moves those to the front of `holders`."""

@@ -175,6 +175,7 @@ _REASONS: dict[str, Reason] = {
     "slow_worker": "starting",
     "actor_starting": "starting",
     "group_reservation": "starting",
+    "loading": "loading",
     "killed_for_memory": "no_worker",
     "too_many_files": "no_worker",
     "workers_die": "no_worker",

@@ -16,6 +16,7 @@ _NOUNS: dict[HolderForm, str] = {
     "job": "job",
     "placement_group": "placement group",
     "actor_group": "actor group",
+    "loaded": "setup worker",
 }
 
 
@@ -73,6 +74,7 @@ _STEPS = {
     "slow_worker": "Starting a worker, which is taking unusually long.{logged}",
     "actor_starting": "The actor {} is starting.",
     "group_reservation": "The placement group is being reserved.",
+    "loading": "Waiting for loading: {} runs once in each worker.",
     "killed_for_memory": (
         "Ray keeps killing workers, because the node's use of memory ({}) is over its threshold. "
         "Use less, or raise RAY_memory_usage_threshold and restart the cluster."

@@ -36,6 +36,12 @@ def assigned(resource: str) -> list[int]:
     return sorted({slot for name in held if own.fullmatch(name) for slot, _ in held[name]})
 
 
+def held_units() -> dict[str, dict[int, float]]:
+    """For each resource that this worker holds, its share of each unit."""
+    held = ray._private.worker.global_worker.core_worker.resource_ids()
+    return {name: dict(shares) for name, shares in held.items()}
+
+
 def set_visible_gpus(ids: list[str]) -> None:
     """Set the variable in which this machine's vendor of GPUs lists the visible ones."""
     manager = ray._private.accelerators.get_accelerator_manager_for_resource("GPU")

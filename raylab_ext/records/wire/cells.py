@@ -8,10 +8,10 @@ from .base import Record, Request
 
 TaskState = Literal["waiting", "running", "finished", "failed", "cancelled"]
 Reason = Literal[
-    "busy", "infeasible", "dependency", "actor", "starting", "no_worker", "scaling", "unknown"
+    "busy", "infeasible", "dependency", "actor", "starting", "loading", "no_worker", "scaling", "unknown"
 ]
 WorkloadKind = Literal["data", "train", "tune", "serve"]
-HolderForm = Literal["task", "actor", "job", "placement_group", "actor_group", WorkloadKind]
+HolderForm = Literal["task", "actor", "job", "placement_group", "actor_group", "loaded", WorkloadKind]
 
 
 class Counts(Record):
@@ -61,6 +61,8 @@ class Holder(Record):
     """How many tasks of one function and cell this stands for."""
     idle: bool = False
     """An actor with no call in flight."""
+    loading: bool = False
+    """A worker of the form `loaded` that is still running its `setup` function, `label`."""
     pending: bool = False
     """An actor or placement group that is not placed yet, and so holds nothing."""
     releasable: bool = False

@@ -17,6 +17,7 @@ import ray
 
 from .cancels import Cancels
 from .gang import Gang
+from .pools import Job, Pools, Recipe, SetupError
 from .race import Options, Race, Reporter, wait_until_ready
 from .ranks import RankLocation
 from .removals import PlacementGroupRemover
@@ -62,6 +63,7 @@ class _raylab_Broker:
         self._races: dict[str, Race] = {}
         self._gangs: dict[str, Gang] = {}
         self._drains = DrainManager()
+        self._pools = Pools(name, self._ids)
         self._remover = PlacementGroupRemover()
         self._cancels = Cancels()
         self._news: deque[tuple[str, str, Any]] = deque(maxlen=100_000)
@@ -69,8 +71,8 @@ class _raylab_Broker:
 
     # Users' calls
 
-    # `any_of` and `whole_node` take their `Call` and `Retries` as plain tuples, because pickling a
-    # class by value is slow.
+    # `any_of`, `whole_node` and `setup` take their `Call`, `Recipe` and `Retries` as plain tuples,
+    # because pickling a class by value is slow.
 
     @_cancellable
     async def any_of(self, call_fields: Any, requests: Sequence[Options], retries: Any) -> Any:
@@ -104,6 +106,26 @@ class _raylab_Broker:
             await self._drains.drain_until_won(self._name, race, sized[0], node_ids)
 
         return await self._race(call, submit, Retries(*retries))
+
+    @_cancellable
+    async def setup(self, call_fields: Any, recipe: Any, retry_fields: Any, name: str) -> Any:
+        call, retries = Call(*call_fields), Retries(*retry_fields)
+        task_id = ray.get_runtime_context().get_task_id()
+        job = Job(call, name, retries.limit, self._reporter())
+
+        async def attempt() -> Any:
+            pool = self._pools.pool(Recipe(*recipe))
+            serialized = await pool.attempt(job, lambda: self._cancels.is_forced(task_id))
+            results = [SerializedValue(result) for result in serialized]
+            return results if call.num_returns > 1 else results[0]
+
+        async def run() -> Any:
+            try:
+                return await _with_retries(attempt, retries)
+            except SetupError as failure:
+                raise failure.args[0].with_traceback(None) from None
+
+        return await _returning_task_errors(run(), call.num_returns)
 
     @_cancellable
     async def gang(self, call: Call, shape: tuple[int, Options, Options], retries: Retries) -> Any:
@@ -180,6 +202,8 @@ class _raylab_Broker:
           comes first, and ranks that merely lost a peer are left out.
         - `ranks_ended`: has no subject. The ranks that were not reported as either were stopped.
         - `group`: the placement group of a group of actors, once all of them are created.
+        - `worker`: the actor id, the `setup` function's name and the new state of a loaded worker.
+        - `setup`: the task in which such a worker runs that function.
         - `echo`: a token that was passed to `echo`. It belongs to no call.
         """
         await self._has_news.wait()
@@ -198,6 +222,12 @@ class _raylab_Broker:
 
     async def hold_cpu(self, race_id: str, number: int) -> None:
         await self._drains.hold_cpu(race_id, number)
+
+    async def next_order(self, worker_id: str) -> int:
+        return await self._pools.next_order(worker_id)
+
+    async def kill_loaded(self, worker_id: str) -> None:
+        self._pools.allow_kill(worker_id)
 
     async def rendezvous(
         self, gang_id: str, position: int, location: RankLocation

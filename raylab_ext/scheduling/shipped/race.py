@@ -12,7 +12,7 @@ from typing import Any
 import ray
 
 from ...ray_internals.core_calls import cancel_soon
-from .serialization import Call, fill_arguments, serialize
+from .serialization import Call, fill_arguments, serialize_results
 
 Options = dict[str, Any]
 Reporter = Callable[[str, Any], None]
@@ -48,16 +48,7 @@ def _raylab_run_if_first(
         return None
     keys, num_returns = layout
     args, kwargs = fill_arguments(arguments, keys, values)
-    result = function(*args, **kwargs)
-    if num_returns == 0:
-        results = [None]
-    elif num_returns == 1:
-        results = [result]
-    else:
-        results = list(result)
-    if len(results) != max(1, num_returns):
-        raise ValueError(f"Task returned {len(results)} objects, but num_returns={num_returns}.")
-    return [serialize(value) for value in results]
+    return serialize_results(function(*args, **kwargs), num_returns)
 
 
 _remote_functions: dict[int | None, Any] = {}

@@ -69,6 +69,19 @@ def serialize(value: Any) -> tuple[bytes, list[Any], list[Any]]:
     return file.getvalue(), buffers, pickler.handles
 
 
+def serialize_results(result: Any, num_returns: int) -> list[Any]:
+    """Serializes each of the values that a function has returned."""
+    if num_returns == 0:
+        results = [None]
+    elif num_returns == 1:
+        results = [result]
+    else:
+        results = list(result)
+    if len(results) != max(1, num_returns):
+        raise ValueError(f"Task returned {len(results)} objects, but num_returns={num_returns}.")
+    return [serialize(value) for value in results]
+
+
 def deserialize(data: bytes, buffers: Sequence[Any], handles: Sequence[Any]) -> Any:
     unpickler = _HandleUnpickler(io.BytesIO(data), buffers=buffers)
     unpickler.handles = handles
