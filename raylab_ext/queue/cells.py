@@ -137,6 +137,7 @@ class _Builder:
             is_unfinished = self._is_unfinished(run)
             if is_unfinished or self._last_active(run) > latest.started_at:
                 earlier = self.run(run)
+                earlier.held = []
                 if is_unfinished or earlier.state == "failed":
                     cell.earlier_runs.append(earlier)
         left = sum((run.counts + run.nested for run in cell.earlier_runs), Counts())
@@ -178,7 +179,7 @@ class _Builder:
             waiting=[wording.waiting(wait) for wait in waits],
             earlier=Counts(),
             nested=as_cancelled(nested.counts) if work.lost else nested.counts,
-            held=[],
+            held=[] if work.lost else [self._loaded_worker(a, run) for a in run.actors if a.loaded],
             gpus=self._gpus(active),
             gpu_use=meter and meter.use,
             advice=gpu_wording.advice([meter]),

@@ -65,6 +65,12 @@ def send_cancels(refs: Sequence[Any], *, force: bool) -> None:
         broker.cancel.remote(own, force)
 
 
+def release_loaded(actor_id: str) -> None:
+    """Have a loaded worker ended by the broker that owns it."""
+    for broker in list(_brokers.values()):
+        broker.release.remote(actor_id)
+
+
 def _broker_of(ref: Any) -> Any:
     return _brokers.get(ref.task_id().actor_id().hex())
 

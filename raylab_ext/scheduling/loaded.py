@@ -6,12 +6,16 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import ray
+
+from ..ray_internals.exports import is_actor_handle
 from ..ray_internals.features import LOADED_WORKERS
 from ..ray_internals.submissions import spec_of
+from ..ray_internals.worker.slots import actor_id_of
 from ..records.errors import refuse_if
 from ..waiting.feasibility import EPSILON, could_run
-from . import fingerprints
 from .connection import Connection
+from .fingerprints.walker import Walker
 from .options import Nodes, Options
 from .shipped.pools import Recipe
 
@@ -40,7 +44,7 @@ def recipe_for(job: Connection, options: Options, requests: Sequence[Options]) -
     """`requests` has the options of a worker for each alternative."""
     refuse_if(LOADED_WORKERS.problem)
     setup, max_calls = options["setup"], options.get("max_calls") or 0
-    digest = fingerprints.of_function(setup).digest
+    digest = _digest(setup)
     text = json.dumps([digest, max_calls, requests], sort_keys=True, default=_described)
     room, limits = zip(*(_room(request, job.nodes()[0]) for request in requests), strict=True)
     # Closures and partials of one function may be in use side by side. Its edited versions are not.
@@ -63,6 +67,20 @@ def recipe_for(job: Connection, options: Options, requests: Sequence[Options]) -
 def label_of(setup: Any) -> str:
     function = getattr(setup, "func", setup)
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+class _SetupWalker(Walker):
+    """Refs and actors count by their ids, since a worker is never shared with another driver."""
+
+    def _compound(self, value: Any, kind: type) -> bytes:
+        if is_actor_handle(value):
+            return actor_id_of(value).encode()
+        return value.binary() if issubclass(kind, ray.ObjectRef) else super()._compound(value, kind)
+
+
+def _digest(setup: Any) -> str:
+    walker = _SetupWalker()
+    return walker.finish(walker.digest_of(setup, label_of(setup)), {}).digest
 
 
 def _room(request: Options, nodes: Nodes) -> tuple[int, bool]:

@@ -75,7 +75,9 @@ def _check_setup(setup: Any, is_class: bool) -> None:
     except ValueError:  # It is built in, and has no signature.
         pass
     except TypeError as error:
-        raise RayLabError("bad_request", f"setup is called with no arguments: {error}.", hint) from None
+        raise RayLabError(
+            "bad_request", f"setup is called with no arguments: {error}.", hint
+        ) from None
 
 
 def _is_alternatives(value: object) -> bool:

@@ -163,8 +163,13 @@ class Remote:
         requests = [for_broker(target, for_broker(setup, worker_options(one))) for one in requests]
         retries = take_retries(dict(self._options), _default_retries())
         job = connection()
-        recipe, call = recipe_for(job, self._options, requests), job.call(target, args, kwargs, count)
-        method = job.broker.setup if count == 1 else job.broker.setup.options(num_returns=count or 1)
+        recipe, call = (
+            recipe_for(job, self._options, requests),
+            job.call(target, args, kwargs, count),
+        )
+        method = (
+            job.broker.setup if count == 1 else job.broker.setup.options(num_returns=count or 1)
+        )
         result = method.remote(tuple(call), tuple(recipe), tuple(retries), name)
         specs = tuple(spec_of(name, target.__name__, options) for options in requests)
         spec = Spec(name, target.__name__, kind="any_of", alternatives=specs)

@@ -1,7 +1,7 @@
 """Word a run for the outputs that a kernel shows."""
 
 from ..records.units import format_amount, format_duration, plural
-from ..records.wire import Cell, Counts, ErrorGroup, Frame, Pause, Progress, Workload
+from ..records.wire import Cell, Counts, ErrorGroup, Frame, Holder, Pause, Progress, Workload
 from ..usage.gpu_wording import describe_use
 
 _STATE_ORDER = ("finished", "failed", "cancelled", "running", "waiting")
@@ -57,11 +57,20 @@ def detail_lines(cell: Cell) -> list[str]:
         if counts.total:
             lines.append(f"{label}: {counts_text(counts)}")
     if cell.held:
-        lines.append(f"Keeps alive: {', '.join(holder.name for holder in cell.held)}")
+        lines.append(f"Keeps alive: {', '.join(map(_held_text, cell.held))}")
     if cell.gpu_use:
         lines.append(describe_use(cell.gpu_use))
     lines += [advice.message for advice in cell.advice]
     return list(filter(None, [*lines, cell.partial]))
+
+
+def _held_text(holder: Holder) -> str:
+    if holder.form != "loaded":
+        return holder.name
+    state = "loading" if holder.loading else "idle" if holder.idle else "busy"
+    gpus = holder.resources.get("GPU")
+    held = f", {format_amount('GPU', gpus)}" if gpus else ""
+    return f"{holder.name} ({state}{held})"
 
 
 def pause_text(pause: Pause) -> str:

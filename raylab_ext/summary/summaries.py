@@ -102,6 +102,8 @@ class Summaries:
             for summary in self._known.values():
                 if summary.cell and summary.cell.cancellable:
                     self._show(summary, as_cut_off(summary.cell, reason), is_last=True)
+                elif summary.cell and summary.cell.held:
+                    self._show(summary, summary.cell.model_copy(update={"held": []}), is_last=True)
 
     def _before_cell(self, _: object) -> None:
         execution = self._executions.latest

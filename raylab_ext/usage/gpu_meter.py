@@ -149,6 +149,8 @@ class _Owners:
         self._works = {kernel.work.kernel_id: kernel.work for kernel in kernels}
 
     def of(self, holding: Holding) -> _Owner | None:
+        if holding.holder.form == "loaded" and holding.holder.idle:
+            return None  # It keeps no work from the GPU, so its time is no cell's.
         cell = holding.holder.cell
         work = self._works.get(cell.kernel_id) if cell else None
         run = work.runs.get(holding.run_id or 0) if work else None

@@ -183,6 +183,8 @@ export function holderName(...holders: HolderGroup): string {
     state = 'pending ';
   } else if (holders.every(holder => holder.idle)) {
     state = 'idle ';
+  } else if (holders.every(holder => holder.loading)) {
+    state = 'loading ';
   }
   if (count === 1) {
     return first.form === 'actor' ? `${state}actor ${first.name}` : `${state}${first.name}`;
@@ -200,6 +202,8 @@ function pluralHolderName({ form, label, name }: Holder): string {
       return label ? `placement groups ${label}` : 'placement groups';
     case 'actor_group':
       return `actor groups ${label}`;
+    case 'loaded':
+      return `setup workers ${label}`.trim();
     default:
       return `${name} actors`;
   }

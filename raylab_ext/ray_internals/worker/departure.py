@@ -1,7 +1,7 @@
 """Keep a worker's resources reserved until its process is gone. This is pickled by value.
 
-A worker that Ray ends first tells its raylet, which hands the GPU to the next task at once, and only
-then exits, which is when the GPU's memory is freed. To reverse that order, the worker gives its
+A worker that Ray ends first tells its raylet, which hands the GPU to the next task at once. Only
+then does it exit and free the GPU's memory. To reverse that order, the worker gives its
 connection to the raylet to a small relay process. When the worker's farewell arrives, the relay
 kills the worker and its descendants, waits until they are gone, and then passes the farewell on.
 """

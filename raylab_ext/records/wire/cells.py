@@ -8,10 +8,20 @@ from .base import Record, Request
 
 TaskState = Literal["waiting", "running", "finished", "failed", "cancelled"]
 Reason = Literal[
-    "busy", "infeasible", "dependency", "actor", "starting", "loading", "no_worker", "scaling", "unknown"
+    "busy",
+    "infeasible",
+    "dependency",
+    "actor",
+    "starting",
+    "loading",
+    "no_worker",
+    "scaling",
+    "unknown",
 ]
 WorkloadKind = Literal["data", "train", "tune", "serve"]
-HolderForm = Literal["task", "actor", "job", "placement_group", "actor_group", "loaded", WorkloadKind]
+HolderForm = Literal[
+    "task", "actor", "job", "placement_group", "actor_group", "loaded", WorkloadKind
+]
 
 
 class Counts(Record):

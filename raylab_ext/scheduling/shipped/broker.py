@@ -188,6 +188,9 @@ class _raylab_Broker:
         for task_id in task_ids:
             self._cancels.cancel(task_id, force=force)
 
+    async def release(self, actor_id: str) -> None:
+        self._pools.release(actor_id)
+
     async def news(self) -> list[tuple[str, str, Any]]:
         """Waits until there are reports that the driver has not read, and returns them.
 

@@ -68,7 +68,7 @@ class _Plan:
                 self._release(place)
 
     def nodes_for(self, request: Request) -> list[str]:
-        """The nodes that could run a request if they were idle, with the one where it waits first."""
+        """The nodes that could run a request if they were idle. Its own comes first."""
         ids = [
             node.id
             for node in self._nodes
@@ -94,7 +94,9 @@ class _Plan:
 
     def _lacks(self, request: Request, node: str) -> set[str]:
         free = self._free[node]
-        lacks = {name for name, need in request.needs.items() if need > free.get(name, 0) + _EPSILON}
+        lacks = {
+            name for name, need in request.needs.items() if need > free.get(name, 0) + _EPSILON
+        }
         gpus = {name for name in request.needs if name.startswith("GPU")}
         # What a node has free may be parts of several GPUs, which can't serve one request.
         if not lacks and node == request.node_id and not self._freed[node] & gpus:
@@ -111,7 +113,9 @@ class _Plan:
         first = next((id_ for id_, place in here.items() if lacks & {*place.resources}), None)
         if first is None:
             return False
-        needs_whole_gpus = any(name.startswith("GPU") and request.needs[name] >= 1 for name in lacks)
+        needs_whole_gpus = any(
+            name.startswith("GPU") and request.needs[name] >= 1 for name in lacks
+        )
         for id_, place in here.items():
             if id_ == first or (needs_whole_gpus and {*place.gpus} & {*here[first].gpus}):
                 self._release(self.idle.pop(id_))

@@ -1,6 +1,6 @@
 """The broker's side of `setup`: pools of loaded workers, and the calls that wait for them.
 
-A pool serves the calls that have the same `setup` function and the same needs. Its calls wait in one
+A pool serves the calls that have the same `setup` function and the same needs. They wait in one
 queue, and a worker is given a call only when it is free, so none waits behind a slow one.
 """
 
@@ -97,8 +97,8 @@ class Pool:
         self._pools = pools
         self._queue: dict[Job, None] = {}
         self._arrivals = self._crashes = 0
-        self._failure: BaseException | None = None
-        """No worker is added while this is set."""
+        self._has_failed = False
+        """Whether `setup` has failed for the calls in the queue. No worker is added meanwhile."""
 
     def in_state(self, *states: State) -> list[Worker]:
         return [worker for worker in self.workers if worker.state in states]
@@ -160,7 +160,7 @@ class Pool:
                 self.end(worker)
             elif self._queue:
                 self._start_next(worker)
-        wanted = 0 if self._failure else max(0, len(self._queue) - len(self.in_state("loading")))
+        wanted = 0 if self._has_failed else max(0, len(self._queue) - len(self.in_state("loading")))
         for alternative, room in enumerate(self.recipe.room):
             own = [worker for worker in self.workers if worker.alternative == alternative]
             asked = [worker for worker in own if worker.state == "asked"]
@@ -202,32 +202,27 @@ class Pool:
             self._carry_on(worker)
 
     async def _note_failure(self, error: BaseException, loading: Any) -> None:
-        """A worker that died is replaced as often as a task would be retried."""
-        if _is_death(error) and not self._failure:
-            self._crashes += 1
-            retries = next(iter(self._queue)).retries if self._queue else 0
-            if retries < 0 or self._crashes <= retries:
-                self._adjust()
-                return
-        if self._failure:
-            return
-        self._failure = error
-        self._adjust()
-        try:
-            while self._queue and self.workers:
-                if self.in_state("busy", "idle"):
-                    cause = getattr(error, "cause", None) or error
-                    text = f"{self.recipe.label} failed in one worker, so others run its calls"
-                    print(f"[RayLab] {text}: {cause!r}", file=sys.stderr)  # noqa: T201
-                    while self._queue and self.workers:
-                        await asyncio.sleep(_CHECK_INTERVAL)
-                    return
-                await asyncio.sleep(_CHECK_INTERVAL)
-            if not self.workers:
-                await self._fail_all(_as_of_task(error), loading)
-        finally:
-            self._failure, self._crashes = None, 0
+        """The calls fail only if no other worker loads.
+
+        A worker that has died is replaced as often as a task would be retried.
+        """
+        self._crashes += _is_death(error)
+        retries = next(iter(self._queue)).retries if self._queue else 0
+        if self._has_failed or (_is_death(error) and (retries < 0 or self._crashes <= retries)):
             self._adjust()
+            return
+        self._has_failed, is_told = True, False
+        self._adjust()
+        while self.workers and self._queue:
+            if self.in_state("busy") and not is_told:
+                is_told, cause = True, getattr(error, "cause", error)
+                text = f"{self.recipe.label} failed in one worker, so others run its calls"
+                print(f"[RayLab] {text}: {cause!r}", file=sys.stderr)
+            await asyncio.sleep(_CHECK_INTERVAL)
+        if self._queue and not is_told:
+            await self._fail_all(_as_of_task(error), loading)
+        self._has_failed, self._crashes = False, 0
+        self._adjust()
 
     async def _fail_all(self, error: BaseException, loading: Any) -> None:
         """Waits for calls that are still being submitted, each of which would load again."""
@@ -288,7 +283,7 @@ class Pool:
 
 
 class Pools:
-    """A broker's pools. This also ends the workers that have been idle too long, or are in the way."""
+    """A broker's pools. This also ends the idle workers that are old or in the way."""
 
     def __init__(self, broker: str, ids: Iterator[str]) -> None:
         self.broker, self.ids = broker, ids
@@ -322,6 +317,12 @@ class Pools:
         if worker := self.workers.get(worker_id):
             worker.may_be_killed.set()
 
+    def release(self, actor_id: str) -> None:
+        for pool in self._pools.values():
+            for worker in pool.in_state("idle", "busy"):
+                if worker.actor_id == actor_id:
+                    pool.end(worker)
+
     def dismiss(self, worker: Worker) -> None:
         worker.orders.put_nowait(END)
         self.spawn(self._kill(worker))
@@ -329,7 +330,8 @@ class Pools:
     async def _kill(self, worker: Worker) -> None:
         if worker.place and not has_died(worker.actor_id):
             with suppress(TimeoutError):
-                await asyncio.wait_for(worker.may_be_killed.wait(), _EXIT_TIMEOUT)
+                async with asyncio.timeout(_EXIT_TIMEOUT):
+                    await worker.may_be_killed.wait()
         await asyncio.to_thread(ray.kill, worker.actor)
         worker.since = time.monotonic()
         del self.workers[worker.id]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from ...link.messages import CancelTasks
-from ...ray_internals import tasks
+from ...ray_internals import brokered, tasks
 from ...ray_internals.patches import optional
 from ...records.wire import CancelResult
 from ..answers import runs_meant
@@ -54,7 +54,9 @@ def cancel_cell(tracker: Tracker, message: CancelTasks) -> CancelResult:
 
 
 def release(table: Table, run: Run, id_: str) -> None:
-    if id_ in run.actors:
+    if id_ in run.actors and run.actors[id_].loaded:
+        brokered.release_loaded(id_)
+    elif id_ in run.actors:
         tasks.kill_actor(id_)
     else:
         tasks.remove_placement_group(id_)
