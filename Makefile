@@ -54,6 +54,7 @@ test-gpu: $(BUNDLE) ## Test CUDA, NCCL and advice. This needs an NVIDIA GPU that
 
 bench: $(BUNDLE) ## Run the benchmarks, or those in BENCH_ARGS
 	scripts/system-tools
+	$(VENV)/bin/python scripts/fetch_model.py
 	scripts/isolated $(VENV)/bin/python -m benchmarks $(BENCH_ARGS)
 
 wheel: $(INSTALLED) ## Build the last commit as a user's pip would: from a git URL, without our Node

@@ -1,4 +1,4 @@
-"""Download the model of `examples/ray_data.ipynb`, since the tests run with no network."""
+"""Download the model of the examples and benchmarks, which are run with no network."""
 
 from huggingface_hub import snapshot_download
 

@@ -72,12 +72,11 @@ def _check_setup(setup: Any, is_class: bool) -> None:
         raise RayLabError("bad_request", f"setup is a plain function, not {kind}.", hint)
     try:
         inspect.signature(setup).bind()
-    except ValueError:  # It is built in, and has no signature.
-        pass
-    except TypeError as error:
-        raise RayLabError(
-            "bad_request", f"setup is called with no arguments: {error}.", hint
-        ) from None
+    except (TypeError, ValueError) as error:
+        # A `ValueError` with no such cause means that it is built in, and has no signature.
+        if isinstance(cause := error.__cause__ or error, TypeError):
+            message = f"setup is called with no arguments: {cause}."
+            raise RayLabError("bad_request", message, hint) from None
 
 
 def _is_alternatives(value: object) -> bool:

@@ -273,6 +273,18 @@ running = sleep.remote()
     until(lambda: kernel.value("ray.available_resources().get('CPU', 0)") == 3)
 
 
+def test_setup_over_ray_client(kernel):
+    cell = kernel.run("""
+loaded = raylab.remote(num_gpus=1, setup=os.getpid)(lambda pid, seconds: time.sleep(seconds) or pid)
+refs = [loaded.remote(seconds) for seconds in (0, 600, 0)]
+""")
+    cell.until_counts(finished=1, running=1, waiting=1)
+    assert kernel.value("ray.cancel(refs[1]); ray.get(refs[0]) == ray.get(refs[2])")
+    until(lambda: [holder["idle"] for holder in cell.cell["held"]] == [True])
+    kernel.run("ray.get(ray.remote(num_gpus=1)(lambda: 1).remote(), timeout=60)")
+    until(lambda: cell.cell["held"] == [])
+
+
 def test_others_work_shows_only_as_who_holds_what(kernel, server, outside):
     theirs = outside.submit("sleep 600 # secret", entrypoint_num_gpus=1, submission_id="theirs")
     until(lambda: server.get("queue")["nodes"][0]["reserved"]["GPU"] == 1)

@@ -165,6 +165,7 @@ export function actor(label: string, some: Partial<Holder> = {}): Holder {
     name: label,
     count: 1,
     idle: true,
+    loading: false,
     pending: false,
     releasable: true,
     deletable: false,

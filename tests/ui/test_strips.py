@@ -225,3 +225,34 @@ def test_a_notebook_that_was_written_for_ray_alone(lab):
     opened.value.close()
     (lab.server.root / "go").touch()
     expect(strip).to_contain_text("3 finished")
+
+
+def test_a_worker_that_loads_once(lab):
+    work = """import os, raylab_ext as raylab
+def gate(name):
+    while not os.path.exists(name):
+        time.sleep(0.05)
+def load():
+    gate("loaded")
+@raylab.remote(num_gpus=1, setup=load)
+def embed(model, shard):
+    gate("embedded")
+shards = [embed.remote(shard) for shard in range(3)]"""
+    lab.open_new("setup.ipynb", init=INIT, work=work, other="ref = hold.remote(0)")
+    lab.run("init", "work")
+    strip = lab.strip_of("shards =")
+    expect(strip).to_contain_text("Waiting for loading: load runs once in each worker.")
+    expect(strip).to_contain_text("loading setup worker load (1 GPU)")
+    lab.screenshot("strip-loading", strip)
+    (lab.server.root / "loaded").touch()
+    expect(strip).to_contain_text("1 running on GPU 0 2 waiting")
+    lab.run("other")
+    expect(lab.strip_of("ref =")).to_contain_text("held by the setup worker load from cell [2].")
+    lab.screenshot("strip-loaded")
+    (lab.server.root / "embedded").touch()
+    expect(lab.strip_of("ref =")).to_contain_text("1 finished")
+    expect(strip).not_to_contain_text("setup worker")
+    lab.run("work")
+    expect(strip).to_contain_text("idle setup worker load (1 GPU)")
+    expect(strip.get_by_role("button", name="Release setup worker load")).to_be_visible()
+    lab.screenshot("strip-idle", strip)

@@ -104,6 +104,7 @@ export interface Holder {
     | 'job'
     | 'placement_group'
     | 'actor_group'
+    | 'loaded'
     | 'data'
     | 'train'
     | 'tune'
@@ -125,6 +126,10 @@ export interface Holder {
    * An actor with no call in flight.
    */
   idle: boolean;
+  /**
+   * A worker of the form `loaded` that is still running its `setup` function, `label`.
+   */
+  loading: boolean;
   /**
    * An actor or placement group that is not placed yet, and so holds nothing.
    */
@@ -155,6 +160,7 @@ export interface Waiting {
     | 'dependency'
     | 'actor'
     | 'starting'
+    | 'loading'
     | 'no_worker'
     | 'scaling'
     | 'unknown';
