@@ -279,7 +279,8 @@ class _Builder:
         """The kernel's word on its state is more recent than the snapshot."""
         holder = self._placed.get(actor.id) or make_holder("loaded", actor.id, actor.name)
         is_idle, is_loading = actor.loaded == "idle", actor.loaded == "loading"
-        state = {"idle": is_idle, "releasable": is_idle, "loading": is_loading}
+        # It may still be loading, or running a cancelled call, when nothing else can be cancelled.
+        state = {"idle": is_idle, "loading": is_loading, "releasable": not run.is_unfinished}
         return holder.model_copy(update={**state, "cell": self._work.cell(run)})
 
 

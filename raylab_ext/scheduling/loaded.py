@@ -53,7 +53,7 @@ def recipe_for(job: Connection, options: Options, requests: Sequence[Options]) -
     family = [setup.__module__, setup.__qualname__, needs] if is_plain else None
     return Recipe(
         key=hashlib.sha256(text.encode()).hexdigest(),
-        family=family and json.dumps(family, sort_keys=True, default=_described),
+        family=json.dumps(family, sort_keys=True, default=_described) if family else None,
         label=label_of(setup),
         setup=job.put_version(setup, digest),
         requests=requests,

@@ -180,7 +180,7 @@ class Table:
     def _brokered(self, event: events.Brokered) -> None:
         call = self._parent_entry(event.task_id, event.at)
         if event.role == "worker":
-            self._loaded_worker(call.run, *event.subject, event.at)
+            self._loaded_worker(event, call.run)
             return
         if event.role == "setup":
             entry = self._entry(event.subject, event.at)
@@ -202,8 +202,9 @@ class Table:
                 self._set_parent(entry, call, event.at)
         self._update(call, event.at)
 
-    def _loaded_worker(self, run: Run | None, id_: str, name: str, state: Any, at: float) -> None:
+    def _loaded_worker(self, event: events.Brokered, run: Run | None) -> None:
         """A loaded worker belongs to the run whose call it took last."""
+        (id_, name, state), at = event.subject, event.at
         entry = self._entry(creation_task_id(id_), at)
         if state == "ended":
             self._departed(events.Gone([id_], at))

@@ -127,7 +127,7 @@ refs = [failing.remote() for _ in range(20)]""")
     assert "RayTaskError(KeyError)" in error
     assert "in broken" in error
     assert kernel.value("loads()") == 1
-    (group,) = cell.detail("errors")
+    (group,) = cell.detail("errors")["groups"]
     assert (group["count"], group["frames"][-1]["line"]) == (20, 7)
     assert group["variables"] == {"layer": "7"}
     until(lambda: held(cell) == [])
@@ -171,8 +171,11 @@ def stubborn():
         try:
             time.sleep(600)
         except KeyboardInterrupt:
-            pass
+            print("interrupted")
 ref = one.remote(stubborn)""")
+    cell.until_counts(running=1)
+    cell.cancel()
+    until(lambda: cell.lines == ["(call) interrupted"])
     cell.until_counts(running=1)
     kernel.run("ray.cancel(ref, force=True)")
     cell.until_counts(cancelled=1)
@@ -209,7 +212,7 @@ def test_with_unequal_cards_no_gpu_and_other_limits(kernel):
     cell = kernel.run("""
 shared = call.options(num_gpus=None, gpu_memory="8GB")
 refs = [shared.remote(record, 0, "unequal") for _ in range(6)]""")
-    cell.until_counts(running=5, waiting=1)
+    cell.until_counts(running=4, waiting=2)
     kernel.run("Path('unequal').touch(); ray.get(refs)")
     assert kernel.value("ray.get(raylab.distributed(gpus=3)(lambda: 1).remote())") == [1] * 3
     until(lambda: held(cell) == [])

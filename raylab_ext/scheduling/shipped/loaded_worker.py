@@ -62,6 +62,7 @@ class _raylab_Loaded:
     @contextmanager
     def _interruptible(self, number: int) -> Iterator[None]:
         signal.signal(signal.SIGINT, self._on_signal)  # An earlier call may have set its own.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # Ray blocks it in actors.
         try:
             self._running = number
             self._on_signal()  # The order may have overtaken the call.

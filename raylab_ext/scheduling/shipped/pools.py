@@ -119,7 +119,7 @@ class Pool:
             await wait_until_ready(job.call.dependencies)
             if not job.ended.done():
                 self._queue[job] = None
-                self._adjust()
+                self.adjust()
             outcome = await asyncio.shield(job.ended)
         except asyncio.CancelledError:
             await self._cancel(job, is_forced)
@@ -151,9 +151,9 @@ class Pool:
         if not self._queue:
             for worker in self.in_state("loading"):
                 self.end(worker)
-        self._adjust()
+        self.adjust()
 
-    def _adjust(self) -> None:
+    def adjust(self) -> None:
         """Gives calls to free workers, and asks for one more worker for each call that is left."""
         for worker in sorted(self.in_state("idle"), key=lambda worker: -worker.since):
             if has_died(worker.actor_id):
@@ -190,16 +190,15 @@ class Pool:
             loading = worker.actor.load.options(name=self.recipe.label).remote(self.recipe.setup)
             self._set_state(worker, "loading")
             worker.report("setup", loading.task_id().hex())
-            self._adjust()
+            self.adjust()
             await loading
         except Exception as error:  # noqa: BLE001 - it becomes the calls' error
             if worker.state != "ended":
                 self.end(worker)
                 await self._note_failure(error, loading)
             return
-        if worker.state != "ended":
-            self._crashes = 0
-            self._carry_on(worker)
+        self._crashes = 0
+        self._carry_on(worker)
 
     async def _note_failure(self, error: BaseException, loading: Any) -> None:
         """The calls fail only if no other worker loads.
@@ -209,10 +208,10 @@ class Pool:
         self._crashes += _is_death(error)
         retries = next(iter(self._queue)).retries if self._queue else 0
         if self._has_failed or (_is_death(error) and (retries < 0 or self._crashes <= retries)):
-            self._adjust()
+            self.adjust()
             return
         self._has_failed, is_told = True, False
-        self._adjust()
+        self.adjust()
         while self.workers and self._queue:
             if self.in_state("busy") and not is_told:
                 is_told, cause = True, getattr(error, "cause", error)
@@ -222,7 +221,7 @@ class Pool:
         if self._queue and not is_told:
             await self._fail_all(_as_of_task(error), loading)
         self._has_failed, self._crashes = False, 0
-        self._adjust()
+        self.adjust()
 
     async def _fail_all(self, error: BaseException, loading: Any) -> None:
         """Waits for calls that are still being submitted, each of which would load again."""
@@ -257,7 +256,11 @@ class Pool:
     async def _finish(self, worker: Worker, job: Job, results: Any) -> None:
         outcome = results
         try:
-            await job.body
+            try:
+                await job.body
+            except ray.exceptions.TaskCancelledError:
+                await worker.actor.locate.remote()  # Ray may say so before the code has stopped.
+                raise
         except Exception as error:  # noqa: BLE001 - it becomes the call's error
             outcome = _as_of_task(error)
             is_raised = isinstance(error, ray.exceptions.RayTaskError)
@@ -275,7 +278,7 @@ class Pool:
                 self._start_next(worker)
             else:
                 self._set_state(worker, "idle")
-        self._adjust()
+        self.adjust()
 
     def _set_state(self, worker: Worker, state: State) -> None:
         worker.state, worker.since = state, time.monotonic()
@@ -319,9 +322,10 @@ class Pools:
 
     def release(self, actor_id: str) -> None:
         for pool in self._pools.values():
-            for worker in pool.in_state("idle", "busy"):
+            for worker in pool.in_state("loading", "busy", "idle"):
                 if worker.actor_id == actor_id:
                     pool.end(worker)
+                    pool.adjust()
 
     def dismiss(self, worker: Worker) -> None:
         worker.orders.put_nowait(END)
@@ -396,7 +400,7 @@ def _is_death(error: BaseException) -> bool:
 def _as_of_task(error: BaseException) -> BaseException:
     """Users wrote no actor, so a worker's death is told as that of a task's worker."""
     if _is_death(error) and not isinstance(error, ray.exceptions.OutOfMemoryError):
-        crash = ray.exceptions.WorkerCrashedError()
+        crash: BaseException = ray.exceptions.WorkerCrashedError()
         crash.__cause__ = error
         return crash
     return error

@@ -42,7 +42,10 @@ def cancel_cell(tracker: Tracker, message: CancelTasks) -> CancelResult:
     for start in range(0, len(ordered), _BATCH_SIZE):
         with tracker.open():
             batch = ordered[start : start + _BATCH_SIZE]
-            tasks.cancel(tracker.refs(batch), force=force)
+            # Ray's own cancel would end such a call at once, and leave nothing to stop by force.
+            loaded = {entry for entry in batch if entry.spec.setup and entry.state == RUNNING}
+            tasks.cancel(tracker.refs(e for e in batch if e not in loaded), force=force)
+            brokered.send_cancels(tracker.refs(loaded), force=force)
     if force:
         with tracker.open() as table:
             for run in runs:
