@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import ray
 from ray.actor import ActorClass, ActorHandle
 from ray.remote_function import RemoteFunction
 
@@ -24,6 +25,17 @@ def definition_of(value: Any) -> tuple[Any, ...] | None:
         return None
     options = value._default_options
     return target, options.get("num_returns"), dict(options.get("runtime_env") or {})
+
+
+def is_in_worker() -> bool:
+    return bool(ray._private.worker.global_worker.mode == ray.WORKER_MODE)
+
+
+def forget(remote: object) -> None:
+    """Have a remote function pickled again at its next call. Anything else is left alone."""
+    if isinstance(remote, RemoteFunction):
+        remote._last_export_cluster_and_job = None
+        vars(remote).pop(ray._private.client_mode_hook.RAY_CLIENT_MODE_ATTR, None)
 
 
 @contextmanager

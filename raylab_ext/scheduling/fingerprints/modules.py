@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import FileFinder, ModuleSpec
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import NamedTuple
@@ -35,7 +35,8 @@ class Reach(NamedTuple):
     parts: dict[str, str]
     """A digest for each of the user's modules, and the version of each installed package."""
     files: dict[str, str]
-    """The digest of each of those modules, by its path."""
+    """The label of each of those modules, by its path."""
+    names: frozenset[str]
     strings: frozenset[str]
     missing: frozenset[str]
     """The imports that lead nowhere in this process."""
@@ -45,12 +46,12 @@ class Reach(NamedTuple):
 _known: LRUCache[object, tuple[Reach, dict[str, Stamp]]] = LRUCache(256)
 
 
-def reach(imports: frozenset[str], names: frozenset[str]) -> Reach:
+def reach(imports: frozenset[str], names: frozenset[str], paths: tuple[str, ...]) -> Reach:
     """Follow imports. A package's submodule is followed too if it is among `names`."""
-    key = imports, names, tuple(sys.path), os.getcwd()  # noqa: PTH109 - a Path is slower
+    key = imports, names, (*paths, *sys.path), os.getcwd()  # noqa: PTH109 - a Path is slower
     if (known := _known.get(key)) and all(_stamp(p) == stamp for p, stamp in known[1].items()):
         return known[0]
-    search = _Search(names)
+    search = _Search(names, paths)
     found = search.run(imports)
     if not any(map(_may_hide_an_edit, search.stamps.values())):
         _known[key] = found, search.stamps
@@ -72,10 +73,10 @@ def absolute(name: str, level: int, package: str | None) -> str:
 
 
 class _Search:
-    def __init__(self, names: Iterable[str]) -> None:
-        self.stamps = {path: _stamp(path or ".") for path in map(str, sys.path) if path}
+    def __init__(self, names: Iterable[str], paths: tuple[str, ...]) -> None:
+        self.stamps = {path: _stamp(path) for path in map(str, [*paths, *sys.path]) if path}
         self.stamps["."] = _stamp(".")
-        self._names = set(names)
+        self._names, self._paths = set(names), paths
         self._specs: dict[str, ModuleSpec | None] = {}
         self._submodules: list[tuple[str, str]] = []
         self._parts: dict[str, str] = {}
@@ -84,7 +85,9 @@ class _Search:
         self._missing: set[str] = set()
 
     def run(self, imports: Iterable[str]) -> Reach:
-        PathFinder.invalidate_caches()
+        for finder in filter(None, list(sys.path_importer_cache.values())):
+            if isinstance(finder, FileFinder) and not is_installed(finder.path):
+                finder.invalidate_caches()
         wanted = list(imports)
         while wanted:
             for name in wanted:
@@ -98,6 +101,7 @@ class _Search:
         return Reach(
             self._parts,
             self._files,
+            frozenset(self._names),
             frozenset().union(*(facts.strings for facts in self._facts)),
             frozenset(self._missing),
             any(facts.may_extend_path for facts in self._facts),
@@ -115,7 +119,10 @@ class _Search:
                 return
         elif name in (*MACHINERY, "__main__", ""):
             return
-        if not (spec := _find(name, locations)):
+        spec = _find(name, locations) if parent else _find(name, self._paths)
+        if not parent and not (spec and spec.loader):
+            spec = _find(name, None) or spec
+        if not spec:
             self._missing.add(name)
             return
         directories = list(spec.submodule_search_locations or ())
@@ -146,7 +153,7 @@ class _Search:
             path = next(str(parent) for parent in Path(path).parents if parent.is_file())
             self.stamps[path], content = _stamp(path), Path(path).read_bytes()
         digest, facts = _read(content, path.endswith(".py"))
-        self._parts[f"module {name}"] = self._files[path] = digest
+        self._parts[f"module {name}"], self._files[path] = digest, f"module {name}"
         if facts:
             self._facts.append(facts)
             self._names |= facts.names | facts.strings

@@ -46,9 +46,21 @@ class Fingerprint(NamedTuple):
     """Digests by labels such as `function embed`, `class Model`, `global SCALE`, `module helpers`,
     `variable HF_HOME` and `package torch`. A second part of the same name ends with ` #2`."""
     files: Mapping[str, str]
-    """The digest of each of the user's modules, by its path."""
+    """The label of each of the user's modules, by its path."""
+    names: frozenset[str]
+    """The names and the strings in its code. Any of these may be a variable's."""
     remotes: tuple[Any, ...]
     """Ray's remote functions and actor classes among what it reaches."""
+
+
+class Context(NamedTuple):
+    """How a task's process differs from this one, and what the task may do with a string."""
+
+    variables: Mapping[str, str] = {}
+    paths: tuple[str, ...] = ()
+    """Directories that come before `sys.path`."""
+    reads_variables: bool = True
+    imports_by_name: bool = False
 
 
 class Unkeyable(RayLabError):
@@ -69,11 +81,7 @@ def of_function(function: Any, variables: Mapping[str, str] | None = None) -> Fi
         Unkeyable: If it reaches something like an actor's handle or a lock.
     """
     walker = Walker()
-    name = getattr(function, "__name__", "the function")
-    digest = walker.digest_of(function, name)
-    if isinstance(function, FunctionType) and "<" in function.__qualname__:
-        walker.parts[f"function {name} #0"] = digest.hex()
-    return walker.finish(digest, variables or {})
+    return walker.finish(walker.digest_of_function(function), Context(variables or {}))
 
 
 def digest_text(*values: Any) -> str:
@@ -93,31 +101,43 @@ class Walker:
         self.constants: set[str] = set()
         self._on_ref = on_ref or self._value_of
         self._names: set[str] = set()
-        self._remotes: list[Any] = []
-        self._imports_by_name = self._may_extend_path = False
-        self._where = ""
+        self.remotes: list[Any] = []
+        self.imports_by_name = self._may_extend_path = False
+        self.where = ""
         self._depths: dict[int, int] = {}
         self._done: dict[int, tuple[Any, bytes]] = {}
         """Each value is kept, so that no other gets its id."""
 
     def digest_of(self, value: Any, where: str) -> bytes:
-        outer, self._where = self._where, where
+        outer, self.where = self.where, where
         try:
             return self._walk(value)
         except RecursionError:
             raise Unkeyable(where, "it is nested too deeply") from None
         finally:
-            self._where = outer
+            self.where = outer
 
-    def finish(self, digest: bytes, variables: Mapping[str, str]) -> Fingerprint:
+    def digest_of_function(self, function: Any) -> bytes:
+        """Unlike `digest_of`, this makes a part even of a lambda or an inner function."""
+        name = getattr(function, "__name__", "the function")
+        digest = self.digest_of(function, name)
+        if isinstance(function, FunctionType) and "<" in function.__qualname__:
+            self.parts[f"function {name} #0"] = digest.hex()
+        return digest
+
+    def release(self) -> None:
+        """Let go of the values that have been walked."""
+        self._done = {}
+
+    def finish(self, digest: bytes, context: Context) -> Fingerprint:
         """Add the modules and the environment variables that the walk has come across."""
         strings, parts, files = self.constants | self.texts, dict(self.parts), {}
-        imports = set(self.imports)
-        if self._imports_by_name:
+        imports, names = set(self.imports), self._names
+        if self.imports_by_name or context.imports_by_name:
             imports.update(filter(modules.is_module_name, strings))
         if imports := {name for name in imports if not _is_fixed(name)}:
             try:
-                reach = modules.reach(frozenset(imports), frozenset(self._names))
+                reach = modules.reach(frozenset(imports), frozenset(self._names), context.paths)
             except OSError as error:
                 raise Unkeyable(f"the module {error.filename}", "it can't be read") from None
             if (self._may_extend_path or reach.may_extend_path) and reach.missing - strings:
@@ -126,15 +146,16 @@ class Walker:
                 refusal.hint = "Add its directory to sys.path before the call."
                 raise refusal
             parts.update(reach.parts)
-            strings, files = strings | reach.strings, reach.files
-        environ = os.environ
+            strings, names, files = strings | reach.strings, names | reach.names, reach.files
+        environ, variables = os.environ, context.variables
+        strings = strings if context.reads_variables else set()
         for name in strings.intersection([*environ, *variables]) if len(strings) > 50 else strings:
             if name.isascii() and name not in _NOT_INPUTS:
                 value = variables.get(name, environ.get(name))
                 if value is not None:
                     parts[f"variable {name}"] = digest_text(value)
         whole = digest_text(digest, sorted(parts.items()))
-        return Fingerprint(whole, parts, files, tuple(self._remotes))
+        return Fingerprint(whole, parts, files, frozenset(names | strings), tuple(self.remotes))
 
     def _walk(self, value: Any) -> bytes:
         kind = type(value)
@@ -185,9 +206,9 @@ class Walker:
         if issubclass(kind, ray.ObjectRef):
             return self._all("ref", [self._on_ref(value)])
         if exports.is_actor_handle(value):
-            raise Unkeyable(self._where, "it holds an actor, whose state can change at any time")
+            raise Unkeyable(self.where, "it holds an actor, whose state can change at any time")
         if remote := exports.definition_of(value):
-            self._remotes.append(value)
+            self.remotes.append(value)
             return self._all("remote", remote)
         if kind is FunctionType or issubclass(kind, type):
             return self._definition(value)
@@ -211,7 +232,7 @@ class Walker:
             raise
         except Exception as error:
             reason = f"it holds a {kind.__name__}, which can't be pickled"
-            raise Unkeyable(self._where, reason) from error
+            raise Unkeyable(self.where, reason) from error
         if isinstance(reduced, str):
             module = getattr(value, "__module__", None) or kind.__module__
             if module != "__main__":
@@ -225,7 +246,7 @@ class Walker:
 
     def _by_name(self, module: str, name: str) -> bytes:
         self.imports.add(module)
-        self._imports_by_name |= name == "import_module"
+        self.imports_by_name |= name == "import_module"
         return _hash(b"name", f"{module} {name}".encode())
 
     def _module(self, module: ModuleType) -> bytes:
@@ -275,7 +296,7 @@ class Walker:
         self.imports.update(modules.absolute(*imported, package) for imported in facts.imports)
         self.constants |= facts.strings
         self._names |= facts.names
-        self._imports_by_name |= facts.imports_by_name
+        self.imports_by_name |= facts.imports_by_name
         self._may_extend_path |= facts.may_extend_path
         return facts.digest
 
@@ -291,7 +312,7 @@ class Walker:
         try:
             return ray.get(ref)
         except ray.exceptions.RayError as error:
-            raise Unkeyable(self._where, "it holds a ref that has no value") from error
+            raise Unkeyable(self.where, "it holds a ref that has no value") from error
 
 
 def _hash(tag: bytes, data: Any) -> bytes:

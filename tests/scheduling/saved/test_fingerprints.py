@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from raylab_ext.scheduling.fingerprints import Unkeyable, of_function
-from raylab_ext.scheduling.fingerprints.walker import Walker
+from raylab_ext.scheduling.fingerprints.walker import Context, Walker
 
 
 def notebook(source, file="<cell>"):
@@ -27,7 +27,7 @@ def changed(before, after):
 
 def digest(value):
     walker = Walker()
-    return walker.finish(walker.digest_of(value, "x"), {}).digest
+    return walker.finish(walker.digest_of(value, "x"), Context()).digest
 
 
 NOTEBOOK = """
