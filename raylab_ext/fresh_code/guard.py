@@ -1,6 +1,7 @@
 """Check for changes before and after each cell, and before each submission."""
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -27,6 +28,8 @@ from .state import StateReader
 from .workers import Workers
 
 _FIRST = Generation()
+current: "FreshCodeGuard | None" = None
+"""The guard while this process is attached to a cluster, and otherwise None."""
 
 
 class FreshCodeGuard:
@@ -46,6 +49,7 @@ class FreshCodeGuard:
         driver_files: DriverFiles | None,
         has_panel: Callable[[], bool],
     ) -> None:
+        self.runtime_env = runtime_env
         self._tracker = tracker
         self._adviser = Adviser(tracker.executions, has_panel)
         self._lock = threading.RLock()
@@ -56,7 +60,7 @@ class FreshCodeGuard:
         self._definitions = Definitions(files)
         self._uploads = uploads = Uploads(runtime_env, files, is_local=bool(driver_files))
         self._first_directory = self._state.directory
-        self._out_of_reach: list[OldCode] = []
+        self.out_of_reach: list[OldCode] = []
         self._old_actors: dict[str, Changes] = {}
         self._workers: Workers | None = None
         self._foreign: ForeignWorkers | None = None
@@ -77,6 +81,7 @@ class FreshCodeGuard:
         is_client = bool(client.connection())
         submission_variables.watch(patches, self._before_submission, is_client=is_client)
         tracker.inspectors.append(self._inspect)
+        patches.set(sys.modules[__name__], "current", self)
         if shell:
             for event in ("pre_run_cell", "post_run_cell"):
                 shell.events.register(event, self.check_between_cells)
@@ -90,7 +95,7 @@ class FreshCodeGuard:
             generation = self._workers.generation if self._workers else _FIRST
             if self._foreign:
                 self._foreign.note_submission()
-            for fact in self._out_of_reach:
+            for fact in self.out_of_reach:
                 has_changed |= self._adviser.note_submission(fact)
             if definition := self._definitions.find(target, self._state.directory):
                 has_changed |= self._adviser.note_submission(definition)
@@ -145,13 +150,13 @@ class FreshCodeGuard:
 
     def _find_old_code(self) -> None:
         state = self._state
-        self._out_of_reach = self._uploads.find(state)
+        self.out_of_reach = self._uploads.find(state)
         if self._foreign:
-            self._out_of_reach += self._foreign.find(state)
+            self.out_of_reach += self._foreign.find(state)
         if self._workers:
             self._old_actors = self._workers.old_actors(state)
             if self._uploads.has_working_dir and state.directory != self._first_directory:
-                self._out_of_reach.append(OldCode("upload", Changes(directory=True)))
+                self.out_of_reach.append(OldCode("upload", Changes(directory=True)))
 
     def _inspect(self, table: Table) -> None:
         """The tracker calls this under its own lock, which is never taken under this one."""

@@ -28,6 +28,7 @@ _JOB_STATES: dict[str, TaskState] = {
     "failed": "failed",
     "stopped": "cancelled",
 }
+_LASTING_ADVICE = ("gpu_oversized", "cache_miss", "cache_earlier", "cache_unsaved")
 JOB_LOG = ""
 """The key of a job's own log among those of its tasks."""
 _OUTCOME_UNKNOWN = "The job may have gone on, so its outcome is not known here."
@@ -74,7 +75,7 @@ def without_live_state(cell: Cell) -> Cell:
     cell = cell.model_copy(deep=True)
     cell.cancellable, cell.expected_end, cell.partial = False, None, None
     cell.waiting, cell.held, cell.gpus, cell.pauses = [], [], [], []
-    cell.advice = [advice for advice in cell.advice if advice.code == "gpu_oversized"]
+    cell.advice = [advice for advice in cell.advice if advice.code in _LASTING_ADVICE]
     for workload in cell.workloads:
         workload.expected_end = None
     for part in [*cell.ranks, *(part for workload in cell.workloads for part in workload.parts)]:

@@ -161,6 +161,8 @@ def ray_shutdown(*, cluster: bool = False) -> None:
     an existing cluster, the server only disconnects from it.
     """
     session = current_session()
+    if saver := sys.modules.get("raylab_ext.scheduling.saved.saver"):
+        saver.flush()
     session.detach()
     if cluster and (others := session.stop_cluster()):
         print(

@@ -90,6 +90,14 @@ HISTORY = MagicParser("%ray_history", "Show this notebook's past runs, the newes
 HISTORY.add_argument(
     "--limit", type=_count, default=20, metavar="N", help="how many; 20 by default"
 )
+CACHE = MagicParser("%ray_cache", "Show the results that cache=True has saved, by function.")
+CACHE.add_argument(
+    "--clear",
+    nargs="?",
+    const="",
+    metavar="FUNCTION",
+    help="delete this function's results, or with no name all that are listed",
+)
 JOB = _job_parser("%%ray_job", "Run this cell as a Ray job, and show its log.")
 SUBMIT = _job_parser("%ray_submit", "Run a script as a Ray job, and show its log.")
 SUBMIT.add_argument("script", metavar="SCRIPT", help="other words, and all after --, go to it")
@@ -163,6 +171,16 @@ class RayMagics(Magics):
     def ray_history(self, line: str) -> None:
         page = api.current_session().history(HISTORY.read(line).limit)
         display(history_bundle(page), raw=True)
+
+    @line_magic
+    @_documented_by(CACHE)
+    def ray_cache(self, line: str) -> None:
+        from ..scheduling.saved import listing, place  # They import Ray, which takes a moment.
+
+        if (function := CACHE.read(line).clear) is None:
+            display(listing.listing(place.own_store()), raw=True)
+        else:
+            print(listing.clear(place.own_store(), function or None))
 
     @cell_magic
     @_documented_by(JOB)

@@ -26,6 +26,7 @@ from ..waiting.blockers import merge_holders
 from ..waiting.diagnosis import ClusterSnapshot, Diagnosis
 from ..waiting.facts import Wait
 from ..waiting.holders import make_holder
+from . import cache_wording
 from .run_waits import explain, merge
 
 Waits = dict[int, list[Wait]]
@@ -146,6 +147,7 @@ class _Builder:
         cell.gpus = self._gpus([holding for run in runs for holding in self._active(run)])
         cell.held = held
         cell.advice = old_code_wording.advice(_old_code(work, runs))
+        cell.advice += cache_wording.advice(latest.cache_notes)
         cell.advice += gpu_wording.advice([work.gpu_meters.get(run.run_id) for run in runs])
         # An earlier run's actor may be paused with no unfinished call.
         listed = {pause.id for earlier in cell.earlier_runs for pause in earlier.pauses}
@@ -158,7 +160,7 @@ class _Builder:
         """Builds the part of a cell that one run accounts for."""
         work, family, active = self._work, self._family(run), self._active(run)
         functions = _functions(run, is_lost=bool(work.lost))
-        nested = run.nested
+        counts, nested = sum((function.counts for function in functions), Counts()), run.nested
         workloads, waits = self._workloads(run)
         waits = merge([*self._waits[run.run_id], *waits])
         is_unfinished = not work.lost and self._is_unfinished(run)
@@ -171,7 +173,9 @@ class _Builder:
             cluster_id=work.cluster_id,
             run_id=run.run_id,
             cancellable=is_unfinished or self._has_leftovers(run),
-            counts=sum((function.counts for function in functions), Counts()),
+            counts=counts,
+            reused=min(run.reused, counts.finished),  # A held call ends a moment after its answer.
+            unlisted=sum(run.unlisted.values()),
             failed_actors=nested.failed_actors,
             workloads=[as_lost(workload) for workload in workloads] if work.lost else workloads,
             ranks=[] if work.lost else build_parts(run.ranks, self._snapshot),
@@ -182,7 +186,7 @@ class _Builder:
             held=[] if work.lost else [self._loaded_worker(a, run) for a in run.actors if a.loaded],
             gpus=self._gpus(active),
             gpu_use=meter and meter.use,
-            advice=gpu_wording.advice([meter]),
+            advice=[*cache_wording.advice(run.cache_notes), *gpu_wording.advice([meter])],
             started_at=run.started_at,
             ended_at=None if None in ends else max(end or 0 for end in ends),
             expected_end=None if work.lost or _is_stalled(waits, active) else run.expected_end,
@@ -299,6 +303,9 @@ def _functions(run: RunReport, *, is_lost: bool) -> list[FunctionProgress]:
         new = FunctionProgress(name=group.name, actor_class=group.actor_class, counts=Counts())
         counts = as_cancelled(group.counts) if is_lost else group.counts
         functions.setdefault(group.name, new).counts += counts
+    for name, count in run.unlisted.items():
+        new = FunctionProgress(name=name, counts=Counts())
+        functions.setdefault(name, new).counts += Counts(finished=count)
     return list(functions.values())
 
 

@@ -70,6 +70,11 @@ def release_loaded(actor_id: str) -> None:
     for broker in list(_brokers.values()):
         broker.release.remote(actor_id)
 
+def answer(ref: Any, saved: Sequence[Any] | None) -> None:
+    """Send the `answer` for a held call to the broker that has it."""
+    if broker := _broker_of(ref):
+        broker.answer.remote(ref.task_id().hex(), saved)
+
 
 def _broker_of(ref: Any) -> Any:
     return _brokers.get(ref.task_id().actor_id().hex())

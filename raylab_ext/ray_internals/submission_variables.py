@@ -79,7 +79,7 @@ def _client_target(stub: Any) -> tuple[str, Any]:
     attributes = vars(vars(stub).get("_remote_stub", stub))
     name = attributes.get("_name", "")
     # The tracker polls the broker from its own thread, which is no submission of the user's.
-    is_broker = attributes.get("_method_name") in ("news", "echo")
+    is_broker = attributes.get("_method_name") in ("news", "echo", "answer")
     return "_raylab" if is_broker else name, attributes.get("_func") or attributes.get("actor_cls")
 
 

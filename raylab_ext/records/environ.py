@@ -10,6 +10,8 @@ LINK_VARIABLE = "RAYLAB_LINK"
 """Names the socket on which a RayLab server answers its kernels."""
 SERVE_VARIABLE = "RAYLAB_SERVE_RAY_INIT"
 """Holds the pid of a server whose kernels serve `ray.init()`. IPython's startup file reads it."""
+CACHE_VARIABLE = "RAYLAB_CACHE_DIR"
+"""Gives a server's `cache_dir` to its kernels."""
 
 OUTLIVE_THE_GCS = {"RAY_gcs_rpc_server_reconnect_timeout_s": "2000000"}
 """Without this, each of Ray's processes ends itself a minute after it has lost the GCS."""

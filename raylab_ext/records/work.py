@@ -3,6 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
+from .cache_notes import CacheNote
 from .old_code import OldCode
 from .wire import Counts, Holder, Part, Pause, Progress, Record, Workload, WorkloadKind
 
@@ -245,6 +246,12 @@ class RunReport(Record):
     unverified: int = 0
     """How many of its tasks have ended with a result that could not be read."""
     old_code: list[OldCode] = []
+    reused: int = 0
+    """How many of its calls have got a saved result."""
+    unlisted: dict[str, int] = {}
+    """Those of them that never became tasks, and so are in no group, by name."""
+    cache_notes: list[tuple[CacheNote, int]] = []
+    """Each with the number of calls that it is true of."""
     parent_id: int | None = None
     """If this holds a library's own tasks and actors, the `run_id` of the cell's execution."""
     library: WorkloadKind | None = None

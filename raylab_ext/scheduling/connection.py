@@ -4,8 +4,9 @@ import inspect
 import threading
 import time
 import uuid
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -30,6 +31,8 @@ _KEPT_VERSIONS = 16
 _SIMPLE_TYPES = (type(None), bool, int, float, str)
 _lock = threading.Lock()
 _current: "Connection | None" = None
+awaited_refs: ContextVar[Sequence[Any]] = ContextVar("raylab_awaited_refs", default=())
+"""Until these are ready, it is unknown whether the call being submitted has a saved result."""
 
 
 class Connection:
@@ -89,7 +92,12 @@ class Connection:
         # The broker can unpickle simple values, so they need not go through the object store.
         is_simple = all(type(value) in _SIMPLE_TYPES for value in [*args, *kwargs.values()])
         arguments = (args, kwargs) if is_simple else ray.put((args, kwargs))
-        return Call(target, arguments, list(refs), list(refs.values()), num_returns)
+        is_held = bool(awaited_refs.get())
+        return Call(target, arguments, list(refs), list(refs.values()), num_returns, is_held)
+
+    def forget(self, target: Any) -> None:
+        """Have a function pickled again at its next call, with the globals that it has then."""
+        self._targets.pop(target, None)
 
     def put_version(self, function: Any, digest: str) -> Any:
         """Returns a ref to a function as it is now. It is pickled once for each digest."""
@@ -103,7 +111,18 @@ class Connection:
 
     def announce(self, spec: Spec, result: Any, call: Call, arguments: str) -> None:
         """Reports a call on the broker to the kernel's tracker as a task of the user's."""
-        brokered.announce(spec, result, call.dependencies, arguments, self.broker)
+        dependencies = [*{*call.dependencies, *awaited_refs.get()}]
+        brokered.announce(spec, result, dependencies, arguments, self.broker)
+
+
+@contextmanager
+def holding(refs: Sequence[Any]) -> Iterator[None]:
+    """If there are refs, the broker holds the call that this block submits until its `answer`."""
+    token = awaited_refs.set(refs)
+    try:
+        yield
+    finally:
+        awaited_refs.reset(token)
 
 
 def arguments_of(

@@ -18,7 +18,8 @@ from ..records.work import Spec
 from ..waiting import wording
 from ..waiting.feasibility import why_gang_impossible
 from .connection import Connection, arguments_of, connection
-from .options import Nodes, Options, decide_with_nodes, take_retries, unsupported
+from .options import Nodes, Options, decide_with_nodes, is_set, take_retries, unsupported
+from .saved.cached import call_cached, check_cache
 
 _PER_RANK = (
     "accelerator_type",
@@ -49,8 +50,20 @@ class Distributed:
         replaced = {"gpus": None, "cpus": None} if {"gpus", "cpus"} & options.keys() else {}
         return Distributed(self._target, {**self._options, **replaced, **options})
 
+    def _raylab_definition(self) -> list[Any]:
+        """What counts in the key of a cached function that uses this one."""
+        options = self._options
+        return [self._target, options.get("gpus") or options["cpus"], options.get("runtime_env")]
+
     def remote(self, *args: Any, **kwargs: Any) -> Any:
+        if is_set(self._options, "cache"):
+            submit = functools.partial(self._submit, args, kwargs)
+            return call_cached(self._target, self._options, args, kwargs, submit)
+        return self._submit(args, kwargs)
+
+    def _submit(self, args: Any, kwargs: Any) -> Any:
         target, options = self._target, dict(self._options)
+        options.pop("cache", None)
         inspect.signature(target).bind(*args, **kwargs)
         function = f"{target.__name__}.__init__" if inspect.isclass(target) else target.__name__
         options.setdefault("name", function)
@@ -133,8 +146,9 @@ def _check(target: Any, options: Options) -> None:
             "distributed takes either gpus or cpus, as a whole number of ranks.",
             "For example: @raylab.distributed(gpus=16). For more CPUs a rank, add num_cpus.",
         )
+    check_cache(target, options)
     allowed = _PER_RANK + (() if inspect.isclass(target) else _RETRIES)
-    if unknown := sorted(options.keys() - {"gpus", "cpus", *allowed}):
+    if unknown := sorted(options.keys() - {"gpus", "cpus", "cache", *allowed}):
         raise unsupported(
             f"distributed doesn't take {unknown[0]}.", f"It takes {', '.join(allowed)}."
         )
@@ -150,7 +164,8 @@ def distributed(
     """Run a function or class as one rank per GPU, or per CPU, reserved all or nothing.
 
     Each rank has torchrun's environment variables. `.remote()` on a function gives one ref, of the
-    results in rank order; on a class, a group of actors. `options` are Ray's, for each rank.
+    results in rank order; on a class, a group of actors. `options` are Ray's, for each rank,
+    and for a function also `cache`, as for `raylab.remote`.
     """
     if target is not None:
         _check(target, {})

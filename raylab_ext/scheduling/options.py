@@ -16,7 +16,7 @@ from .shipped.broker import Retries
 Options = dict[str, Any]
 Nodes = Sequence[Node]
 
-RAYLAB_OPTIONS = ("whole_node", "any_of", "gpu_memory", "setup")
+RAYLAB_OPTIONS = ("whole_node", "any_of", "gpu_memory", "setup", "cache")
 _RESOURCE_OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 _CONFLICTS = {
     "whole_node": ("any_of", "gpu_memory", "num_cpus", "scheduling_strategy", "fallback_strategy"),

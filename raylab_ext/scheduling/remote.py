@@ -16,7 +16,7 @@ from ..records.units import to_bytes
 from ..records.work import GPU_MEMORY_LABEL, NODE_ID_LABEL, Kind, Spec
 from ..waiting.feasibility import EPSILON, could_run
 from .cards import shares
-from .connection import arguments_of, connection
+from .connection import arguments_of, awaited_refs, connection
 from .loaded import label_of, recipe_for, worker_options
 from .options import (
     RAYLAB_OPTIONS,
@@ -31,6 +31,7 @@ from .options import (
     with_gpu_share,
     with_resources,
 )
+from .saved.cached import call_cached, check_cache
 
 
 class Remote:
@@ -38,6 +39,7 @@ class Remote:
 
     def __init__(self, target: Any, options: Options, ray_remote: Any = None) -> None:
         check_options(options, inspect.isclass(target))
+        check_cache(target, options)
         functools.update_wrapper(self, target, updated=())
         self._target = target
         self._options = options
@@ -67,7 +69,17 @@ class Remote:
         )
         return Remote(self._target, {**self._options, **options}, self._ray_remote)
 
+    def _raylab_definition(self) -> list[Any]:
+        """What counts in the key of a cached function that uses this one."""
+        return [self._target, *map(self._options.get, ("setup", "num_returns", "runtime_env"))]
+
     def remote(self, *args: Any, **kwargs: Any) -> Any:
+        if is_set(self._options, "cache"):
+            submit = functools.partial(self._submit, args, kwargs)
+            return call_cached(self._target, self._options, args, kwargs, submit, self._ray_remote)
+        return self._submit(args, kwargs)
+
+    def _submit(self, args: Any, kwargs: Any) -> Any:
         if inspect.isclass(self._target):
             return self._create_actor(args, kwargs)
         if is_set(self._options, "whole_node"):
@@ -77,7 +89,7 @@ class Remote:
         requests, ray_remote = decide_with_nodes(self._requests)
         if is_set(self._options, "setup"):
             return self._submit_to_loaded_worker(requests, args, kwargs)
-        if len(requests) == 1:
+        if len(requests) == 1 and not awaited_refs.get():
             return ray_remote.remote(*args, **kwargs)
         return self._submit_to_broker("any_of", requests, args, kwargs)
 
@@ -249,6 +261,8 @@ def remote(target: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         gpu_memory: A size such as `"8GB"`. Reserves that share of whichever GPU has room.
         setup: A function that each worker runs once, such as one that loads a model. Its result is
             the first argument of every call there.
+        cache: Save each result, and reuse it while the code and the inputs are the same. With
+            `"arguments"`, reuse it whatever version of the function made it.
     """
     if target is None:
         return lambda target: Remote(target, options)

@@ -12,7 +12,7 @@ from jupyter_server.utils import url_path_join
 
 from ..history.history import History, default_store
 from ..profiles.plan import Settings
-from ..records.environ import LINK_VARIABLE, SERVE_VARIABLE
+from ..records.environ import CACHE_VARIABLE, LINK_VARIABLE, SERVE_VARIABLE
 from ..records.errors import RayLabError
 from ..service.cluster_services import ServiceOptions
 from ..service.configuration import Options
@@ -70,6 +70,7 @@ class RayLab(Options, ExtensionApp):
         if sys.platform == "win32":
             return
         # Kernels and terminals inherit the variables.
+        os.environ[CACHE_VARIABLE] = self.cache_dir or os.environ.get(CACHE_VARIABLE, "")
         try:
             os.environ[LINK_VARIABLE] = await self._service.listen()
             if self.serve_ray_init:

@@ -62,6 +62,11 @@ class Options(Configurable):
     history_days = Float(
         30, min=0, help="Keep runs in the history for this many days. 0 keeps none."
     ).tag(config=True)
+    cache_dir = Unicode(
+        "",
+        help="Where cache=True saves results. If empty: __raylab__ beside the notebook, from where "
+        "a relative path starts too.",
+    ).tag(config=True)
 
     mistakes: Mapping[str, str] = {}
     """What is wrong with each setting that was ignored, by its key."""

@@ -30,7 +30,7 @@ def _row(run: SavedRun) -> tuple[str, ...]:
     duration = format_duration((run.ended_at or run.saved_at) - run.started_at)
     names = f"Job {run.job.name}" if run.job else ", ".join(f.name for f in run.functions)
     lines = [
-        ": ".join(filter(None, [names, counts_text(run.counts + run.nested)])),
+        ": ".join(filter(None, [names, counts_text(run.counts + run.nested, run.reused)])),
         *(workload_lines(workload)[0] for workload in run.workloads),
         progress_text(run),
         run.lost or run.partial,

@@ -4,11 +4,12 @@ from ..records.units import format_amount, format_duration, plural
 from ..records.wire import Cell, Counts, ErrorGroup, Frame, Holder, Pause, Progress, Workload
 from ..usage.gpu_wording import describe_use
 
-_STATE_ORDER = ("finished", "failed", "cancelled", "running", "waiting")
+_STATE_ORDER = ("reused", "finished", "failed", "cancelled", "running", "waiting")
 
 
-def counts_text(counts: Counts) -> str:
-    return ", ".join(f"{n:,} {state}" for state in _STATE_ORDER if (n := getattr(counts, state)))
+def counts_text(counts: Counts, reused: int = 0) -> str:
+    amounts = {"reused": reused, **dict(counts), "finished": counts.finished - reused}
+    return ", ".join(f"{n:,} {state}" for state in _STATE_ORDER if (n := amounts[state]))
 
 
 def progress_text(progress: Progress, unit: str = "") -> str:

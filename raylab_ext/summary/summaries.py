@@ -226,7 +226,8 @@ def summary_text(cell: Cell, now: float) -> str:
     names = [function.name for function in cell.functions]
     if len(names) > _MAX_NAMES:
         names = [f"{names[0]} and {len(names) - 1} more"]
-    facts = [f"{', '.join(names)}: {counts_text(cell.counts)}", *times(cell, now)] if names else []
+    counts = counts_text(cell.counts, cell.reused)
+    facts = [f"{', '.join(names)}: {counts}", *times(cell, now)] if names else []
     lines = [" · ".join(facts), *detail_lines(cell)]
     if cell.cancellable or cell.waiting:  # The output may be saved like this, and outlive the run.
         lines.append(time.strftime("As of %Y-%m-%d %H:%M:%S.", time.localtime(now)))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..failures.causes import Capture, Outcome
+from ..records.cache_notes import CacheNote
 from ..records.listing import Listed
 from ..records.work import Actor, PlacementGroup, Spec
 from .execution import CellExecution
@@ -52,6 +53,22 @@ class Brokered(NamedTuple):
     task_id: str
     role: str
     subject: Any
+    at: float
+
+
+class Reused(NamedTuple):
+    """A call has got a saved result."""
+
+    execution: CellExecution
+    name: str
+    is_task: bool
+    """Whether it had been submitted, which happens if its key had to wait for an argument."""
+    at: float
+
+
+class CacheNoted(NamedTuple):
+    execution: CellExecution
+    note: CacheNote
     at: float
 
 
@@ -127,6 +144,8 @@ Event = (
     | Created
     | Settled
     | Brokered
+    | Reused
+    | CacheNoted
     | CancelAsked
     | Spawned
     | Reserved

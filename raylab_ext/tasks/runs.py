@@ -3,6 +3,7 @@
 import math
 import sys
 from array import array
+from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..failures.causes import Failure
 from ..failures.groups import ErrorGroups
+from ..records.cache_notes import CacheNote
 from ..records.old_code import OldCode
 from ..records.wire import Counts, Pause, Progress
 from ..records.work import (
@@ -35,6 +37,7 @@ _MAX_NAMES = 50
 _EXACT_GROUPS = 200
 _MAX_GROUPS = 2000
 _MAX_FAILED = 100_000
+_MAX_CACHE_NOTES = 100
 _MAX_TRACEBACKS = 200
 _OLDEST_CANCELLED = 20
 """This many cancelled tasks may have started without the table knowing it."""
@@ -84,6 +87,9 @@ class Run:
         self.actors: dict[str, Actor] = {}
         self.placement_groups: dict[str, PlacementGroup] = {}
         self.old_code: list[OldCode] = []
+        self.reused = 0
+        self._unlisted = Counter[str]()
+        self._cache_notes = Counter[CacheNote]()
         self.progress = Progress()
         self.ranks: list[PartReport] = []
         self.workload: WorkloadReport | None = None
@@ -126,6 +132,19 @@ class Run:
         self.workload, self._last_end = workload, at
         # The function keeps the library's objects alive.
         self.cancel_workload = cancel if workload.state in ("waiting", "running") else None
+
+    def reuse(self, name: str, at: float, *, is_task: bool) -> None:
+        self.reused += 1
+        if not is_task:
+            is_named = name in self._unlisted or len(self._unlisted) < _MAX_NAMES
+            self._unlisted[name if is_named else "other tasks"] += 1
+            self._last_end = max(self._last_end, at)
+
+    def note_cache(self, note: CacheNote) -> None:
+        """Past the limit, a note is counted under an earlier one of its kind."""
+        if note not in self._cache_notes and len(self._cache_notes) >= _MAX_CACHE_NOTES:
+            note = next((known for known in self._cache_notes if known[:2] == note[:2]), note)
+        self._cache_notes[note] += 1
 
     def add(self, entry: Entry) -> None:
         """Count a task as one that the cell itself has submitted."""
@@ -258,6 +277,9 @@ class Run:
             nested=self.nested.report(),
             unverified=self.unverified,
             old_code=self.old_code,
+            reused=self.reused,
+            unlisted=dict(self._unlisted),
+            cache_notes=list(self._cache_notes.items()),
             parent_id=self.execution.parent.serial if self.execution.parent else None,
             library=self.execution.library,
             workload=self.workload,

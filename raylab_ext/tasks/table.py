@@ -216,6 +216,12 @@ class Table:
             entry.spec, entry.holder, entry.is_witnessed = UNSEEN, holder, True
             self._place(entry, run, at)
 
+    def _reused(self, event: events.Reused) -> None:
+        self._run(event.execution, event.at).reuse(event.name, event.at, is_task=event.is_task)
+
+    def _cache_noted(self, event: events.CacheNoted) -> None:
+        self._run(event.execution, event.at).note_cache(event.note)
+
     def _cancel_asked(self, event: events.CancelAsked) -> None:
         entry = self._entry(event.task_id, event.at)
         entry.cancelled_at = max(entry.cancelled_at, event.at)
@@ -437,7 +443,9 @@ class Table:
     def _prune(self) -> list[int]:
         """Drop the runs that are no longer needed, and return their serial numbers."""
         # A run with tasks is kept until its last state has been reported.
-        dropped = runs_to_drop(self.runs.values(), {run for run in self._changed if run.size})
+        dropped = runs_to_drop(
+            self.runs.values(), {run for run in self._changed if run.size or run.reused}
+        )
         for run in dropped:
             del self.runs[run.execution.serial]
             if self._latest_runs.get(run.execution.cell_id) is run:
@@ -451,6 +459,8 @@ _HANDLERS: dict[type, Callable[[Table, Any], None]] = {
     events.Created: Table._created,
     events.Settled: Table._settled,
     events.Brokered: Table._brokered,
+    events.Reused: Table._reused,
+    events.CacheNoted: Table._cache_noted,
     events.CancelAsked: Table._cancel_asked,
     events.Spawned: Table._spawned,
     events.Reserved: Table._reserved,

@@ -23,6 +23,8 @@ export function cell(some: Partial<Cell> = {}): Cell {
     ...NO_PROGRESS,
     state: failed ? 'failed' : isUnfinished ? 'running' : 'finished',
     cancellable: isUnfinished,
+    reused: 0,
+    unlisted: 0,
     failed_actors: 0,
     workloads: [],
     ranks: [],

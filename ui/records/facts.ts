@@ -113,7 +113,8 @@ export function hasTasks(cell: Cell): boolean {
 /** Counts what the task list has: a run's own and nested tasks, and its training runs' ranks. */
 export function listedCounts(cell: Cell): Counts {
   const ranks = cell.workloads.flatMap(({ parts }) => parts).filter(({ rank }) => rank !== null);
-  return addCounts(cell.counts, cell.nested, countStates(ranks));
+  const own = { ...cell.counts, finished: cell.counts.finished - cell.unlisted };
+  return addCounts(own, cell.nested, countStates(ranks));
 }
 
 export function hasTaskList(cell: Cell): boolean {

@@ -163,8 +163,11 @@ export function framePlace({ cell, file, line }: Frame): string {
   return `${cell ? `cell [${cell.execution_count}]` : shortFile}, line ${line}`;
 }
 
-export function countsInWords(counts: Counts): string {
-  return STATES.filter(state => counts[state])
+/** `reused` is how many of the finished calls came from saved results. */
+export function countsInWords(all: Counts, reused = 0): string {
+  const counts = { ...all, reused, finished: all.finished - reused };
+  return (['reused', ...STATES] as const)
+    .filter(state => counts[state])
     .map(state => `${number(counts[state])} ${state}`)
     .join(', ');
 }

@@ -60,11 +60,11 @@ export function RunBody(props: { run: Run; isBrief?: boolean }): React.JSX.Eleme
 export function AdviceLines({ cell }: { cell: Cell }): React.ReactNode {
   return cell.advice.map(({ code, message }) => (
     <p
-      key={code === 'old_code' ? message : code}
-      className="raylab-Advice raylab-Callout raylab-mod-warn"
+      key={code.startsWith('gpu_') ? code : message}
+      className={`raylab-Advice ${code === 'cache_earlier' ? 'raylab-Quiet' : 'raylab-Callout raylab-mod-warn'}`}
       data-code={code}
       // The figures in advice about GPUs change with each reading, so it is not read out.
-      role={code === 'old_code' ? 'status' : undefined}
+      role={code.startsWith('gpu_') ? undefined : 'status'}
     >
       <Message text={message} />
     </p>
@@ -83,12 +83,19 @@ export function ErrorsLink({ run }: { run: Run }): React.ReactNode {
 }
 
 function Legend({ cell }: { cell: Cell }): React.JSX.Element {
+  const counts = { ...cell.counts, finished: cell.counts.finished - cell.reused };
   return (
     <p className="raylab-Legend">
-      {STATES.filter(state => cell.counts[state]).map(state => (
+      {cell.reused > 0 && (
+        <span title="These calls got saved results, and did not run">
+          <span className="raylab-Swatch raylab-Fill raylab-mod-finished" />
+          {number(cell.reused)} reused{' '}
+        </span>
+      )}
+      {STATES.filter(state => counts[state]).map(state => (
         <span key={state}>
           <span className={`raylab-Swatch raylab-Fill raylab-mod-${state}`} />
-          {number(cell.counts[state])} {state}
+          {number(counts[state])} {state}
           {state === 'running' && cell.gpus.length > 0 && ` on ${gpuList(cell.gpus)}`}{' '}
         </span>
       ))}

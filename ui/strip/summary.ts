@@ -22,7 +22,7 @@ export function runInWords(cell: Cell): string {
   const failedBelow = cell.state === 'failed' && total(cell.counts) > 0 && !cell.counts.failed;
   return joinWithDots([
     failedBelow && 'failed',
-    countsInWords(cell.counts),
+    countsInWords(cell.counts, cell.reused),
     total(cell.nested) > 0 && `nested: ${countsInWords(cell.nested)}`,
     main && workloadInWords(main),
     workloadStatesInWords(cell.workloads.filter(workload => workload !== main)),

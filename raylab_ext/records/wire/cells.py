@@ -111,7 +111,15 @@ class FunctionProgress(Record):
 class Advice(Record):
     """Something about a cell's work that the user may want to change."""
 
-    code: Literal["old_code", "gpu_idle", "gpu_oversized", "gpu_shared"]
+    code: Literal[
+        "old_code",
+        "gpu_idle",
+        "gpu_oversized",
+        "gpu_shared",
+        "cache_miss",
+        "cache_earlier",
+        "cache_unsaved",
+    ]
     message: str
 
 
@@ -253,6 +261,10 @@ class Cell(CellRef, Progress):
     """Whether it, or an earlier run, has unfinished work that `POST cancel` would end."""
     counts: Counts
     """Sums to the tasks and actor calls that the latest run submitted, apart from libraries'."""
+    reused: int = 0
+    """How many of `counts.finished` came from saved results."""
+    unlisted: int = 0
+    """How many of `reused` were answered at once. They never became tasks, so no list has them."""
     failed_actors: int = 0
     """How many of its actors failed in their constructors."""
     workloads: list[Workload] = []

@@ -55,7 +55,9 @@ def call_cached(
     refuse_if(FINGERPRINTS.problem)
     name = target.__name__
     if exports.is_in_worker():
-        message = f"{name} is called in a task, where cache has no effect: the store is the driver's."
+        message = (
+            f"{name} is called in a task, where cache has no effect: the store is the driver's."
+        )
         warnings.warn(message, stacklevel=3)
         return submit()
     current = saver()
@@ -126,18 +128,25 @@ def _version(current: Saver, target: Any, options: Mapping[str, Any]) -> Version
     return Version(code, settings, origins, context)
 
 
-def _environment(job: Mapping[str, Any], own: Mapping[str, Any]) -> tuple[Context, list[dict[str, Any]]]:
+def _environment(
+    job: Mapping[str, Any], own: Mapping[str, Any]
+) -> tuple[Context, list[dict[str, Any]]]:
     """Return where a task finds variables and modules, and the rest of what its job installs."""
     installs = {name: job[name] for name in _INSTALLS if job.get(name)}
     paths = []
-    for name, entries in (("working_dir", [job.get("working_dir")]), ("py_modules", job.get("py_modules"))):
+    for name, entries in (
+        ("working_dir", [job.get("working_dir")]),
+        ("py_modules", job.get("py_modules")),
+    ):
         for entry in filter(None, entries or ()):
             if "://" in str(entry):
                 if not str(entry).startswith("gcs://"):  # An upload's name changes with any file.
                     installs[str(entry)] = name
             elif not isinstance(entry, ModuleType):
                 path = Path(entry).absolute()
-                paths.append(str(path if name == "working_dir" or path.suffix == ".whl" else path.parent))
+                paths.append(
+                    str(path if name == "working_dir" or path.suffix == ".whl" else path.parent)
+                )
     with suppress(OSError, TypeError):  # A file of requirements counts by what it lists.
         installs |= {n: Path(v).read_text() for n, v in installs.items() if n in _INSTALLS[:3]}
     variables = {**(job.get("env_vars") or {}), **(own.get("env_vars") or {})}

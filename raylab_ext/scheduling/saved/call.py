@@ -18,7 +18,9 @@ from .inputs import Inputs, Origin, Refs, Values, files_among
 from .result_file import HoldsRefs
 from .store import Key, Store
 
-PYTHON = {"Python": "{} {}.{}".format(platform.python_implementation(), *platform.python_version_tuple())}
+PYTHON = {
+    "Python": "{} {}.{}".format(platform.python_implementation(), *platform.python_version_tuple())
+}
 
 
 class Version(NamedTuple):
@@ -81,7 +83,7 @@ class Call:
         for found in usable:
             try:
                 values: list[Any] = store.read(found)
-            except Exception:  # noqa: BLE001, S112 - a pickle may raise anything
+            except Exception:  # noqa: BLE001 - a pickle may raise anything
                 continue
             if found == key:
                 with suppress(OSError):
@@ -136,7 +138,9 @@ class Call:
             if other.inputs == key.inputs:
                 self.note("changed", _differences(parts, self.version.code.parts))
             else:
-                self.note("inputs", _differences(self.store.inputs_of(other) or {}, self._input_parts))
+                self.note(
+                    "inputs", _differences(self.store.inputs_of(other) or {}, self._input_parts)
+                )
             return
 
     def _changed_inputs(self) -> tuple[str, ...]:
@@ -156,7 +160,9 @@ class Call:
             if digest_of_file(path) != code.parts[label] or old_files.intersection(shown):
                 changed.add(label)
         for changes in self.old_code:
-            changed.update(f"variable {name}" for name in code.names.intersection(changes.variables))
+            changed.update(
+                f"variable {name}" for name in code.names.intersection(changes.variables)
+            )
             changed.update(code.parts.keys() & {f"package {name}" for name in changes.packages})
         return tuple(sorted(changed))
 

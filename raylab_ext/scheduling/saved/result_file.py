@@ -35,9 +35,9 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if isinstance(value, ray.ObjectRef) or is_actor_handle(value):
             raise HoldsRefs
         # By value, it would be another class after a restart, and `==` and `isinstance` would fail.
-        if isinstance(value, type) and value.__module__ == "__main__":
-            if getattr(sys.modules["__main__"], value.__qualname__, None) is value:
-                return NotImplemented
+        is_notebooks = isinstance(value, type) and value.__module__ == "__main__"
+        if is_notebooks and getattr(sys.modules["__main__"], value.__qualname__, None) is value:
+            return NotImplemented
         return super().reducer_override(value)
 
 

@@ -58,7 +58,7 @@ class Saver:
         """Held during the thread's calls to Ray, which must not shut down in the midst of one."""
         self._wake, self._stopped = threading.Event(), threading.Event()
         self._pid, self._patches = os.getpid(), Patches()
-        driver.on_shutdown(self._patches, before=self._stop, after=self._patches.undo)
+        driver.on_shutdown(self._patches, before=self._stop, after=lambda: None)
         threading.Thread(target=self._run, name="raylab-saver", daemon=True).start()
 
     def call(self, call: Call, submit: Callable[[], Any], holders: Iterable[Any]) -> Any:
@@ -104,6 +104,7 @@ class Saver:
 
     def _stop(self) -> None:
         self.flush()
+        self._patches.undo()
         self._stopped.set()
         self._wake.set()
         with self.lock:
@@ -146,9 +147,13 @@ class Saver:
             return [fact.changes for fact in guard.current.out_of_reach]
         # On a plain Ray, workers keep what they have imported, and never get a new variable.
         code, first = call.version.code, self._first_seen.setdefault
-        paths = [p for p, label in code.files.items() if first(p, code.parts[label]) != code.parts[label]]
+        paths = [
+            p for p, label in code.files.items() if first(p, code.parts[label]) != code.parts[label]
+        ]
         variables = {name: code.parts.get(f"variable {name}") for name in code.names}
-        changed = tuple(n for n, value in variables.items() if first(digest_text(n), value) != value)
+        changed = tuple(
+            n for n, value in variables.items() if first(digest_text(n), value) != value
+        )
         return [describe_files(paths, os.getcwd())._replace(variables=changed)]  # noqa: PTH109
 
     def _run(self) -> None:
@@ -229,7 +234,7 @@ class Saver:
             del self._held[call]
             if results is None:
                 self._follow(call)
-        brokered.release(call.refs[0], results)
+        brokered.answer(call.refs[0], results)
 
     def _tell(self, call: Call, *, is_reused: bool = False, is_task: bool = False) -> None:
         notes = [

@@ -59,12 +59,12 @@ class Store:
         try:
             self._check_owner()
             with os.scandir(self._calls(key)) as entries:
-                found = [(entry, _RESULT_NAME.fullmatch(entry.name)) for entry in entries]
+                found = [entry for entry in entries if _RESULT_NAME.fullmatch(entry.name)]
             if len(found) > 1:
-                found.sort(key=lambda pair: pair[1] and pair[0].stat().st_mtime or 0, reverse=True)
+                found.sort(key=lambda entry: -entry.stat().st_mtime_ns)
         except OSError:
             return []
-        return [key._replace(inputs=name[1], version=name[2]) for _, name in found if name]
+        return [Key(key.function, key.arguments, *entry.name.split("-")) for entry in found]
 
     def read(self, key: Key) -> Any:
         return result_file.read(self._path(key), str(key))
@@ -93,7 +93,7 @@ class Store:
     def clearing_of(self, function: str) -> str:
         """A value that differs after each time that the function's results are cleared."""
         try:
-            return os.readlink(f"{self._folder(function)}/cleared")
+            return os.readlink(f"{self._folder(function)}/cleared")  # noqa: PTH115 - a Path is slow
         except OSError:
             return ""
 

@@ -9,7 +9,7 @@ import asyncio
 import functools
 import itertools
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -53,6 +53,25 @@ def _cancellable(method: Any) -> Any:
     return run
 
 
+def _unless_saved(method: Any) -> Any:
+    """Lets the broker's `answer` method end a held call, which until then reserves nothing."""
+
+    @functools.wraps(method)
+    async def run(self: Any, call_fields: Any, *args: Any) -> Any:
+        if Call(*call_fields).is_held:
+            task_id = ray.get_runtime_context().get_task_id()
+            try:
+                saved = await self._answers[task_id]
+            finally:
+                del self._answers[task_id]
+            if saved:
+                results = [SerializedValue(serialized) for serialized in saved]
+                return results if results[1:] else results[0]
+        return await method(self, call_fields, *args)
+
+    return run
+
+
 class _raylab_Broker:
     def __init__(self, name: str) -> None:
         # The broker reads the result of every task that it owns. Any other failure is that of an
@@ -66,6 +85,7 @@ class _raylab_Broker:
         self._pools = Pools(name, self._ids)
         self._remover = PlacementGroupRemover()
         self._cancels = Cancels()
+        self._answers: dict[str, asyncio.Future[Any]] = defaultdict(asyncio.Future)
         self._news: deque[tuple[str, str, Any]] = deque(maxlen=100_000)
         self._has_news = asyncio.Event()
 
@@ -75,6 +95,7 @@ class _raylab_Broker:
     # because pickling a class by value is slow.
 
     @_cancellable
+    @_unless_saved
     async def any_of(self, call_fields: Any, requests: Sequence[Options], retries: Any) -> Any:
         async def submit(race: Race) -> None:
             race.submit(requests[0])
@@ -88,6 +109,7 @@ class _raylab_Broker:
         return await self._race(Call(*call_fields), submit, Retries(*retries))
 
     @_cancellable
+    @_unless_saved
     async def whole_node(self, call_fields: Any, requests: Sequence[Options], retries: Any) -> Any:
         """Each request asks for all the CPUs of any one of the nodes in its label selector.
 
@@ -108,6 +130,7 @@ class _raylab_Broker:
         return await self._race(call, submit, Retries(*retries))
 
     @_cancellable
+    @_unless_saved
     async def setup(self, call_fields: Any, recipe: Any, retry_fields: Any, name: str) -> Any:
         call, retries = Call(*call_fields), Retries(*retry_fields)
         task_id = ray.get_runtime_context().get_task_id()
@@ -128,6 +151,7 @@ class _raylab_Broker:
         return await _returning_task_errors(run(), call.num_returns)
 
     @_cancellable
+    @_unless_saved
     async def gang(self, call: Call, shape: tuple[int, Options, Options], retries: Retries) -> Any:
         report, attempts = self._reporter(), itertools.count()
 
@@ -190,6 +214,11 @@ class _raylab_Broker:
 
     async def release(self, actor_id: str) -> None:
         self._pools.release(actor_id)
+
+    async def answer(self, task_id: str, saved: Sequence[Any] | None) -> None:
+        """Gives a held call its saved results in serialized form, or with None lets it run."""
+        if not self._answers[task_id].done():
+            self._answers[task_id].set_result(saved)
 
     async def news(self) -> list[tuple[str, str, Any]]:
         """Waits until there are reports that the driver has not read, and returns them.

@@ -24,6 +24,8 @@ class Call(NamedTuple):
     dependencies: Sequence[Any]
     """The refs among the arguments, in the order of `keys`."""
     num_returns: int = 1
+    is_held: bool = False
+    """Whether it must wait for the driver to find out if its result has been saved."""
 
 
 def fill_arguments(
