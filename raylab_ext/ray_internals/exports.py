@@ -1,8 +1,12 @@
-"""Look inside remote functions and actor classes, which Ray pickles once and never again."""
+"""Look inside remote functions and actor classes, which Ray pickles once and never again.
+
+Workers keep each under an id, so a new pickle needs a new id.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from uuid import uuid4
 
 import ray
 from ray.actor import ActorClass, ActorHandle
@@ -34,7 +38,7 @@ def is_in_worker() -> bool:
 def forget(remote: object) -> None:
     """Have a remote function pickled again at its next call. Anything else is left alone."""
     if isinstance(remote, RemoteFunction):
-        remote._last_export_cluster_and_job = None
+        remote._last_export_cluster_and_job, remote._uuid = None, uuid4()
         vars(remote).pop(ray._private.client_mode_hook.RAY_CLIENT_MODE_ATTR, None)
 
 
@@ -45,6 +49,11 @@ def as_never_sent(remotes: Iterable[Any]) -> Iterator[None]:
         for remote in remotes:
             if isinstance(remote, RemoteFunction):
                 patches.set(remote, "_last_export_cluster_and_job", None)
+                patches.set(remote, "_uuid", uuid4())
             else:
-                patches.set(remote.__ray_metadata__, "last_export_cluster_and_job", None)
+                metadata = remote.__ray_metadata__
+                kind = type(metadata.actor_creation_function_descriptor)
+                renamed = kind.from_class(metadata.modified_class.__ray_actor_class__)
+                patches.set(metadata, "last_export_cluster_and_job", None)
+                patches.set(metadata, "actor_creation_function_descriptor", renamed)
         yield

@@ -271,7 +271,7 @@ BROKER = Feature(
 FINGERPRINTS = Feature(
     "tell when a remote function has changed",
     "ray.remote_function: RemoteFunction._function RemoteFunction._default_options",
-    "ray.remote_function: RemoteFunction._last_export_cluster_and_job",
+    "ray.remote_function: RemoteFunction._last_export_cluster_and_job RemoteFunction._uuid",
     "ray._private.client_mode_hook: RAY_CLIENT_MODE_ATTR",
     "ray._private.worker: global_worker Worker.mode",
     "ray.actor: ActorClass.__ray_metadata__",

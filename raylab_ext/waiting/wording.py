@@ -65,7 +65,7 @@ def _origin(origin: facts.Origin) -> str:
 # Waiting work
 
 _STEPS = {
-    "arguments": "Waiting for the tasks whose results it takes as arguments.",
+    "arguments": "Waiting for the tasks whose results it needs.",
     "new_worker": "Starting a worker.",
     "new_environment": (
         "Starting a worker in the {} environment{packages}. "

@@ -12,6 +12,7 @@ from tests.support.channel import check_the_channel
 from tests.support.driver import A10
 from tests.support.namespaces import needs_namespace
 from tests.support.outside import HOST, OutsideCluster, behind_tls
+from tests.support.saved_results import check_saved_results
 from tests.support.server import Server
 from tests.support.waiting import until
 
@@ -283,6 +284,10 @@ refs = [loaded.remote(seconds) for seconds in (0, 600, 0)]
     until(lambda: [holder["idle"] for holder in cell.cell["held"]] == [True])
     kernel.run("ray.get(ray.remote(num_gpus=1)(lambda: 1).remote(), timeout=60)")
     until(lambda: cell.cell["held"] == [])
+
+
+def test_saved_results_over_ray_client(kernel):
+    check_saved_results(kernel)
 
 
 def test_others_work_shows_only_as_who_holds_what(kernel, server, outside):

@@ -14,6 +14,7 @@ EXPECTED = {
     "whole_node": [r"2 CPUs, OMP_NUM_THREADS=2", r"4 CPUs, OMP_NUM_THREADS=4"],
     "assigned_ids": [rf"panel {number}: \S" for number in range(4)],
     "this_or_that": [r"Shares of a GPU: \[0.5, 0.5, 0.67\]", "'gpu12': 1.0", "'gpu16': 0.5"],
+    "saved_results": ["12 shards are embedded"],
     "gpu_job": [r"Hello from GPU \d+: CPU \(simulated GPU\)", "succeeded"],
     "distributed_training": [r"\[True, True, True, True\]"],
 }

@@ -197,7 +197,14 @@ export interface FunctionProgress {
  * Something about a cell's work that the user may want to change.
  */
 export interface Advice {
-  code: 'old_code' | 'gpu_idle' | 'gpu_oversized' | 'gpu_shared';
+  code:
+    | 'old_code'
+    | 'gpu_idle'
+    | 'gpu_oversized'
+    | 'gpu_shared'
+    | 'cache_miss'
+    | 'cache_earlier'
+    | 'cache_unsaved';
   message: string;
 }
 /**
@@ -455,6 +462,14 @@ export interface Cell {
    */
   cancellable: boolean;
   counts: Counts;
+  /**
+   * How many of `counts.finished` came from saved results.
+   */
+  reused: number;
+  /**
+   * How many of `reused` were answered at once. They never became tasks, so no list has them.
+   */
+  unlisted: number;
   /**
    * How many of its actors failed in their constructors.
    */
@@ -1193,6 +1208,14 @@ export interface SavedRun {
    */
   cancellable: boolean;
   counts: Counts;
+  /**
+   * How many of `counts.finished` came from saved results.
+   */
+  reused: number;
+  /**
+   * How many of `reused` were answered at once. They never became tasks, so no list has them.
+   */
+  unlisted: number;
   /**
    * How many of its actors failed in their constructors.
    */

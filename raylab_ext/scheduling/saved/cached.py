@@ -16,9 +16,10 @@ from ...ray_internals.features import FINGERPRINTS
 from ...records.errors import RayLabError, refuse_if
 from ..fingerprints.walker import Context, Unkeyable, Walker, digest_text
 from .call import PYTHON, Call, Version
-from .inputs import NotReady, Origin, Values
+from .inputs import NotReady, Origin, Value
 from .place import own_store
 from .saver import Saver, saver, wait_for
+from .store import Store
 
 _INSTALLS = ("pip", "uv", "conda", "container", "image_uri", "py_executable")
 
@@ -61,34 +62,51 @@ def call_cached(
         warnings.warn(message, stacklevel=3)
         return submit()
     current = saver()
-    version = _version(current, target, options)
-    listener = submissions.current
-    call = Call(
-        own_store(),
+    call = describe_call(current, own_store(), target, options, args, kwargs)
+    return current.call(call, submit, filter(None, [target, ray_remote]))
+
+
+def describe_call(
+    current: Saver,
+    store: Store,
+    target: Any,
+    options: Mapping[str, Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+) -> Call:
+    name, listener = target.__name__, submissions.current
+    return Call(
+        store,
         name,
         masking.mask(options["name"]) if options.get("name") else name,
         options,
-        version,
+        _version(current, target, options),
         _arguments(target, options, args, kwargs),
         listener and listener.execution(),
     )
-    return current.call(call, submit, filter(None, [target, ray_remote]))
 
 
 def _arguments(
     target: Any, options: Mapping[str, Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> Values:
+) -> list[Value]:
     """An argument counts the same by position and by name. A default is part of the code."""
     signature, name = inspect.signature(target), target.__name__
     given = signature.bind(*([None] if options.get("setup") else []), *args, **kwargs)
     ranks = options.get("gpus") or options.get("cpus")
     shape = len(given.args), [*given.kwargs], options.get("num_returns") or 1, ranks
     identity = digest_text(target.__module__, target.__qualname__, shape)
-    named = {f"the argument {key} of {name}": value for key, value in given.arguments.items()}
-    values = Values({"": bytes.fromhex(identity), **named})
+    values = [Value(bytes.fromhex(identity), name)]
     for key, parameter in signature.parameters.items():
-        if key not in given.arguments and isinstance(parameter.default, str | Path):
-            values.walker.texts.add(str(parameter.default))
+        where, value = f"the argument {key} of {name}", given.arguments.get(key)
+        if key not in given.arguments:
+            if isinstance(parameter.default, str | Path):
+                values[0].walker.texts.add(str(parameter.default))
+        elif parameter.kind == parameter.VAR_POSITIONAL:
+            values += [Value(one, where) for one in given.arguments[key]]
+        elif parameter.kind == parameter.VAR_KEYWORD:
+            values += [Value(one, where) for one in given.arguments[key].values()]
+        else:
+            values.append(Value(value, where))
     return values
 
 
@@ -101,7 +119,7 @@ def _version(current: Saver, target: Any, options: Mapping[str, Any]) -> Version
         while True:
             try:
                 with current.lock:
-                    inputs = current.refs.resolve(Values({"": ref}), context)
+                    inputs = current.refs.resolve([Value(ref, "")], context)
             except NotReady as waiting:
                 wait_for(waiting.refs)
             except ray.exceptions.RayError as error:

@@ -14,7 +14,7 @@ from ...records.cache_notes import CacheNote, NoteKind
 from ...records.old_code import Changes
 from ..fingerprints.modules import digest_of_file
 from ..fingerprints.walker import Context, Fingerprint, digest_text
-from .inputs import Inputs, Origin, Refs, Values, files_among
+from .inputs import Inputs, Origin, Refs, Value, files_among
 from .result_file import HoldsRefs
 from .store import Key, Store
 
@@ -43,7 +43,7 @@ class Call:
     """Its name in the strip."""
     options: Mapping[str, Any]
     version: Version
-    arguments: Values
+    arguments: list[Value]
     execution: Any
     refs: list[Any] = field(default_factory=list)
     """Those of its results, once it has been submitted."""

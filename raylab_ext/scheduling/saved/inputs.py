@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,14 +36,15 @@ class Origin:
     """The call, until it has ended and has been checked."""
 
 
-class Values:
-    """Some values as they were when this was made, with a gap for each ref among them."""
+class Value:
+    """A value as it was when this was made, with a gap for each ref in it."""
 
-    def __init__(self, named: Mapping[str, Any]) -> None:
-        """`named` has each value under the words that name it in an error."""
+    def __init__(self, value: Any, where: str) -> None:
+        """`where` names the value in an error."""
         self.refs: list[Any] = []
+        self.is_ref = isinstance(value, ray.ObjectRef)
         self.walker = Walker(self._leave_gap)
-        self.digest = b"".join(self.walker.digest_of(v, where) for where, v in named.items())
+        self.digest = self.walker.digest_of(value, where)
         self.walker.release()
 
     def _leave_gap(self, ref: Any) -> int:
@@ -66,25 +67,30 @@ class Refs:
 
     def __init__(self) -> None:
         self._origins = LRUCache[bytes, tuple[Origin, int]](_KEPT_CALLS)
-        self._values = LRUCache[bytes, Values](_KEPT_VALUES)
+        self._values = LRUCache[bytes, Value](_KEPT_VALUES)
 
     def add(self, refs: list[Any], origin: Origin) -> None:
         for position, ref in enumerate(refs):
             self._origins[ref.binary()] = origin, position
 
-    def resolve(self, values: Values, context: Context) -> Inputs:
+    def resolve(self, values: Sequence[Value], context: Context) -> Inputs:
         """Raises `NotReady`, `Unkeyable`, or the error of a ref whose task has failed."""
         inputs = Inputs()
-        inputs.digest = self._fill(values, context, inputs)
+        inputs.digest = digest_text(self._fill(values, context, inputs))
         return inputs
 
-    def _fill(self, values: Values, context: Context, inputs: Inputs) -> str:
-        unread = {ref for ref in values.refs if not self._is_known(ref)}
-        if waiting := unready(unread):
+    def _fill(self, values: Sequence[Value], context: Context, inputs: Inputs) -> list[object]:
+        if waiting := unready(r for value in values for r in value.refs if not self._is_known(r)):
             raise NotReady(waiting)
-        inputs.code.append(values.walker.finish(b"", context))
-        inputs.files.update(files_among(values.walker.texts))
-        return digest_text(values.digest, [self._name(r, context, inputs) for r in values.refs])
+        filled = []
+        for value in values:
+            names = [self._name(ref, context, inputs) for ref in value.refs]
+            # Ray gives a task the value in place of such a ref, but not of one in a container.
+            filled.append(names[0] if value.is_ref else (value.digest, names))
+            if (code := value.walker.finish(b"", context)).parts:
+                inputs.code.append(code)
+            inputs.files.update(files_among(value.walker.texts))
+        return filled
 
     def _is_known(self, ref: Any) -> bool:
         return bool(self._origin(ref)) or ref.binary() in self._values
@@ -97,13 +103,13 @@ class Refs:
         if made := self._origin(ref):
             inputs.origins.append(made[0])
             return made[0].identity, made[1]
-        if (values := self._values.get(ref.binary())) is None:
-            values = Values({"the value of a ref among the arguments": ray.get(ref)})
-            if len(texts := values.walker.texts) > _KEPT_TEXTS:
-                values.walker.texts = {*files_among(texts), *texts.intersection(os.environ)}
-            if not values.refs:  # Remembering those would keep their objects in the store.
-                self._values[ref.binary()] = values
-        return self._fill(values, context, inputs)
+        if (value := self._values.get(ref.binary())) is None:
+            value = Value(ray.get(ref), "the value of a ref among the arguments")
+            if len(texts := value.walker.texts) > _KEPT_TEXTS:
+                value.walker.texts = {*files_among(texts), *texts.intersection(os.environ)}
+            if not value.refs:  # Remembering those would keep their objects in the store.
+                self._values[ref.binary()] = value
+        return self._fill([value], context, inputs)[0]
 
 
 def unready(refs: Iterable[Any]) -> list[Any]:

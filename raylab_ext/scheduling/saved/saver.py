@@ -140,7 +140,7 @@ class Saver:
                 self._sent[holder] = code.digest
                 self.job.forget(holder)
                 exports.forget(holder)
-        return [*code.remotes, *call.arguments.walker.remotes]
+        return [*code.remotes, *(one for value in call.arguments for one in value.walker.remotes)]
 
     def _old_code(self, call: Call) -> list[Changes]:
         if guard.current:

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.support.channel import check_the_channel
+from tests.support.saved_results import check_saved_results
 from tests.support.server import own_environment
 from tests.support.waiting import until
 
@@ -114,6 +115,7 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
     assert kernel.value("ray.get(loaded.remote()) == ray.get(loaded.remote())")
     kernel.run("ray.get(ranks.remote())")  # The loaded worker gives way.
     check_the_channel(kernel, site.hosts[1].address)
+    check_saved_results(kernel)
     assert scale(server, nodes=3).status_code == 422
     assert "running 2x8xH100; asked for 4xH100" in kernel.fail("%ray_init far --size 4xH100")
 

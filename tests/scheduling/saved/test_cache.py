@@ -61,7 +61,8 @@ def test_fail_rerun_fix_and_keep(kernel, name):
     missed = kernel.run(call)
     assert missed.until_counts(finished=12)["reused"] == 3
     assert advice(missed, "cache_miss") == (
-        f'9 saved results are not used, since {name} has changed. To keep them, use cache="arguments".'
+        f"9 saved results are not used, since {name} has changed. "
+        'To keep them, use cache="arguments".'
     )
     assert name in kernel.run("%ray_cache").displays()[0]
     assert "Cleared 21 saved results" in kernel.run(f"%ray_cache --clear {name}").printed
@@ -77,14 +78,18 @@ def test_a_changed_global_reaches_the_task_though_ray_pickles_a_function_once(
 K = [1]
 @ray.remote(num_cpus=0)
 def inner(): return K[0]
+@ray.remote(num_cpus=0)
+class Inner:
+    def get(self): return K[0]
+def both(): return ray.get([inner.remote(), Inner.remote().get.remote()])
 @raylab.remote({options} cache=True)
-def {name}(): return K[0], ray.get(inner.remote())
-assert ray.get(inner.remote()) == 1 and ray.get({name}.remote()) == (1, 1)""")
+def {name}(): return K[0], *both()
+assert both() == [1, 1] and ray.get({name}.remote()) == (1, 1, 1)""")
     changed = kernel.run(f"K[0] = 2; ray.get({name}.remote())")
-    assert changed.result == "(2, 2)"
+    assert changed.result == "(2, 2, 2)"
     assert "since the global K has changed" in advice(changed, "cache_miss")
     back = kernel.run(f"K[0] = 1; ray.get({name}.options(num_cpus=0.5).remote())")
-    assert (back.result, back.until_counts(finished=1)["reused"]) == ("(1, 1)", 1)
+    assert (back.result, back.until_counts(finished=1)["reused"]) == ("(1, 1, 1)", 1)
 
 
 def test_a_module_a_variable_and_a_file(kernel, name):
