@@ -70,6 +70,7 @@ def release_loaded(actor_id: str) -> None:
     for broker in list(_brokers.values()):
         broker.release.remote(actor_id)
 
+
 def answer(ref: Any, saved: Sequence[Any] | None) -> None:
     """Send the `answer` for a held call to the broker that has it."""
     if broker := _broker_of(ref):

@@ -36,6 +36,20 @@ function tasksOf(name: string, own = RUNNING): Partial<Cell> {
   return { counts: own, functions: [{ name, actor_class: null, counts: own }] };
 }
 
+test('reused results are counted apart, and have no task list', () => {
+  const saved = { reused: 9, unlisted: 9 };
+  const live = strip({ ...tasksOf('embed', counts({ finished: 11, running: 1 })), ...saved });
+  expect(live.text).toContain('9 reused 2 finished 1 running');
+  const ended = strip({
+    ...tasksOf('embed', counts({ finished: 9 })),
+    ...saved,
+    state: 'finished'
+  });
+  expect(ended.text).toContain('9 reused');
+  expect(ended.text).not.toContain('finished');
+  expect(ended.controls).toEqual([]);
+});
+
 test('a finished workload is one line until it is opened', () => {
   const parts = [part('Embed', { state: 'finished', done: 8 })];
   const workloads = [workload('data', { state: 'finished', done: 8, parts })];

@@ -99,7 +99,7 @@ class Walker:
         """The short strings and the paths among the values. The constants of code are not here."""
         self.imports: set[str] = set()
         self.constants: set[str] = set()
-        self._on_ref = on_ref or self._value_of
+        self._on_ref = on_ref
         self._names: set[str] = set()
         self.remotes: list[Any] = []
         self.imports_by_name = self._may_extend_path = False
@@ -126,8 +126,8 @@ class Walker:
         return digest
 
     def release(self) -> None:
-        """Let go of the values that have been walked."""
-        self._done = {}
+        """Let go of the values that have been walked, whose refs keep objects in Ray's store."""
+        self._done, self._on_ref = {}, None
 
     def finish(self, digest: bytes, context: Context) -> Fingerprint:
         """Add the modules and the environment variables that the walk has come across."""
@@ -204,7 +204,7 @@ class Walker:
         if issubclass(kind, ModuleType):
             return self._module(value)
         if issubclass(kind, ray.ObjectRef):
-            return self._all("ref", [self._on_ref(value)])
+            return self._all("ref", [(self._on_ref or self._value_of)(value)])
         if exports.is_actor_handle(value):
             raise Unkeyable(self.where, "it holds an actor, whose state can change at any time")
         if remote := exports.definition_of(value):

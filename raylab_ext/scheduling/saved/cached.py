@@ -138,6 +138,7 @@ def _version(current: Saver, target: Any, options: Mapping[str, Any]) -> Version
     if any(installs):
         walker.parts["option runtime_env"] = Walker().digest_of(installs, "runtime_env").hex()
     walker.parts |= PYTHON
+    walker.release()
     code = walker.finish(digest, context)
     context = context._replace(
         reads_variables=not code.names.isdisjoint(("environ", "getenv")),

@@ -94,16 +94,18 @@ class Saver:
             self._wake.set()
         return list(call.refs) if call.refs[1:] else call.refs[0]
 
-    def flush(self) -> None:
+    def flush(self, *, is_last: bool = False) -> None:
         """Save the results of the tasks that have ended."""
         if os.getpid() == self._pid and self._working.acquire(timeout=_FLUSH_TIMEOUT):
             try:
                 self._sweep()
             finally:
+                if is_last:
+                    self._stopped.set()
                 self._working.release()
 
     def _stop(self) -> None:
-        self.flush()
+        self.flush(is_last=True)
         self._patches.undo()
         self._stopped.set()
         self._wake.set()

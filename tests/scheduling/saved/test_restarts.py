@@ -78,6 +78,13 @@ def test_a_killed_server_and_a_full_disk(new_server, tmp_path):
         large = kernel.run("len(ray.get(raylab.remote(cache=True)(lambda: bytes(2**21)).remote()))")
         assert large.result == str(2**21)
         until(lambda: "was not saved. No space left on device" in str(large.shown["advice"]))
+
+        (kernel.directory / "gate").unlink()
+        kernel.run("unfinished = [score.remote(9), score.remote(9)]")
+        kernel.run("%ray_init cpu --restart")
+        kernel.open_gate("gate")
+        restarted = kernel.run("assert ray.get([score.remote(2), score.remote(9)])[1] == Score(9)")
+        assert restarted.until_counts(finished=2)["reused"] == 1
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 
