@@ -15,7 +15,7 @@ from ..ray_internals.worker.slots import actor_id_of
 from ..records.errors import refuse_if
 from ..waiting.feasibility import EPSILON, could_run
 from .connection import Connection
-from .fingerprints.walker import Walker
+from .fingerprints.walker import Context, Walker
 from .options import Nodes, Options
 from .shipped.pools import Recipe
 
@@ -80,7 +80,7 @@ class _SetupWalker(Walker):
 
 def _digest(setup: Any) -> str:
     walker = _SetupWalker()
-    return walker.finish(walker.digest_of(setup, label_of(setup)), {}).digest
+    return walker.finish(walker.digest_of(setup, label_of(setup)), Context()).digest
 
 
 def _room(request: Options, nodes: Nodes) -> tuple[int, bool]:
