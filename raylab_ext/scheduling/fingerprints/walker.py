@@ -273,6 +273,7 @@ class Walker:
 
     def _function(self, function: FunctionType) -> bytes:
         code, scope = function.__code__, function.__globals__
+        _refresh_copied_globals(function)
         digests = [
             self._code(code, scope.get("__package__")),
             self._all("defaults", [function.__defaults__, function.__kwdefaults__]),
@@ -319,6 +320,20 @@ def _hash(tag: bytes, data: Any) -> bytes:
     digest = hashlib.sha256(b"%d %s" % (len(tag), tag))
     digest.update(data)
     return digest.digest()
+
+
+def _refresh_copied_globals(function: FunctionType) -> None:
+    """Give a method of a notebook's class the notebook's present globals.
+
+    When Ray unpickles an instance, it replaces the methods of the notebook's own class by copies
+    whose globals are frozen. No later change of a global would reach those, or their key.
+    """
+    scope, notebook = function.__globals__, vars(sys.modules["__main__"])
+    if scope is not notebook and scope.get("__name__") == "__main__":
+        owner = notebook.get(function.__qualname__.partition(".")[0])
+        if isinstance(owner, type):
+            names = facts_of(function.__code__).globals
+            scope.update({name: notebook[name] for name in names if name in notebook})
 
 
 def _is_fixed(module: str) -> bool:

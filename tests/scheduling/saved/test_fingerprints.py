@@ -112,6 +112,9 @@ def test_another_process_gets_the_same_digest_even_after_a_round_trip():
         print(of_function(g).digest)
         ray.cloudpickle.loads(ray.cloudpickle.dumps([Model(), Kind.SMALL, Settings()]))
         print(of_function(g).digest)
+        before, SCALE = of_function(Model).digest, 3
+        assert of_function(Model).digest != before and Model().size == 16
+        print(of_function(g).digest)
     """)
     runs = [
         subprocess.Popen(
@@ -122,7 +125,8 @@ def test_another_process_gets_the_same_digest_even_after_a_round_trip():
         for seed in "12"
     ]
     digests = [line for run in runs for line in run.communicate()[0].split()]
-    assert digests == digests[:1] * 4
+    assert digests == [digests[0], digests[0], digests[2]] * 2
+    assert digests[0] != digests[2]
 
 
 @pytest.fixture
