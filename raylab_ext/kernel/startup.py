@@ -19,7 +19,8 @@ def _set_up_raylab() -> None:
     if not shell or getattr(shell, "_has_raylab", False):
         return
     shell._has_raylab = True
-    for name in ("init", "scale", "status", "shutdown", "job", "submit", "debug", "history"):
+    names = "init", "scale", "status", "shutdown", "job", "submit", "debug", "history", "cache"
+    for name in names:
         shell.magics_manager.register_lazy(f"ray_{name}", "raylab_ext")
 
     # A traceback links to the cell that defined a function, which may run before Ray is imported.

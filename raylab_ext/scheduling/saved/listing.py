@@ -32,8 +32,7 @@ def clear(store: Store, function: str | None) -> str:
     chosen = [one for one in usage if function is None or one.function == folder_name(function)]
     if function is not None and not chosen:
         guess = closest(function, (one.function for one in usage))
-        hint = f"Did you mean {guess}?" if guess else "%ray_cache lists what is saved."
-        raise RayLabError("not_found", f"No results of {function} are saved.", hint)
+        return f"No results of {function} are saved.{f' Did you mean {guess}?' if guess else ''}"
     try:
         for one in chosen:
             store.clear(one.function)

@@ -66,7 +66,7 @@ def test_fail_rerun_fix_and_keep(kernel, name):
     )
     assert name in kernel.run("%ray_cache").displays()[0]
     assert "Cleared 21 saved results" in kernel.run(f"%ray_cache --clear {name}").printed
-    assert "No results of" in kernel.fail(f"%ray_cache --clear {name}")
+    assert "No results of" in kernel.run(f"%ray_cache --clear {name}").printed
     assert kernel.value(f"runs(), ray.get({name}.remote(1)), runs()") == (9, 2, 1)
 
 

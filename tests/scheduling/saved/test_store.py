@@ -234,8 +234,7 @@ def test_clearing_one_function_or_all(store):
     scope = notebook("def embed(): pass\ndef train(): pass")
     assert listing.clear(store, None).startswith("No results are saved")
     run(store, scope["embed"]), run(store, scope["train"])
-    with pytest.raises(raylab.RayLabError, match="Did you mean embed"):
-        listing.clear(store, "embd")
+    assert listing.clear(store, "embd") == "No results of embd are saved. Did you mean embed?"
     assert listing.clear(store, "embed").startswith("Cleared 1 saved result (")
     assert [run(store, scope[name])[1] for name in ("embed", "train")] == [False, True]
     assert listing.clear(store, None).startswith("Cleared 2 saved results (")
