@@ -282,6 +282,7 @@ LOADED_WORKERS = Feature(
     "ray._private.node: Node.raylet_socket_name",
     "ray._private.state: GlobalState._connect_and_get_accessor GlobalState.node_table",
     "ray._private.state: GlobalState.available_resources_per_node",
+    "ray._private.state: GlobalState.total_resources_per_node",
     "ray._raylet: GlobalStateAccessor.get_all_resource_usage CoreWorker.resource_ids",
     "ray.core.generated.gcs_pb2: ResourceUsageBatchData",
     "ray.core.generated.common_pb2: LABEL_OPERATOR_IN PlacementStrategy",

@@ -48,6 +48,14 @@ def read_waiting_requests() -> list[Request]:
     return requests
 
 
+def read_rooms() -> list[tuple[str, Any, Any, Any]]:
+    """Each live node's id, its total and free resources with those of bundles, and its labels."""
+    state = ray._private.state.state
+    total, free = state.total_resources_per_node(), state.available_resources_per_node()
+    labels = {row["NodeID"]: row["Labels"] for row in state.node_table() if row["Alive"]}
+    return [(id_, total.get(id_, {}), free.get(id_, {}), labels[id_]) for id_ in labels]
+
+
 def _constraints(selector: Any) -> Selector:
     is_in = ray.core.generated.common_pb2.LABEL_OPERATOR_IN
     return [

@@ -127,7 +127,7 @@ refs = [failing.remote() for _ in range(20)]""")
     assert "RayTaskError(KeyError)" in error
     assert "in broken" in error
     assert kernel.value("loads()") == 1
-    (group,) = cell.detail("errors")["groups"]
+    (group,) = cell.detail("errors")["errors"]
     assert (group["count"], group["frames"][-1]["line"]) == (20, 7)
     assert group["variables"] == {"layer": "7"}
     until(lambda: held(cell) == [])
@@ -208,6 +208,22 @@ ref = score.remote(4)""")
     until(lambda: (cell.cell["pauses"], states(cell)) == ([], ["idle"]))
 
 
+def test_saved_calls_load_nothing_and_a_changed_load_computes_again(kernel):
+    kernel.run("""
+@raylab.remote(num_gpus=1, resources={"gpu12": 1}, setup=load, cache=True)
+def tag(model, shard):
+    return model == NAME and shard
+def tag_all():
+    return ray.get([tag.remote(1), tag.remote(ray.remote(lambda: 2).remote())])""")
+    assert kernel.value("tag_all(), loads()") == ([1, 2], 1)
+    kernel.run("ray.get(ray.remote(num_gpus=1, resources={'gpu12': 1})(record).remote(0))")
+    again = kernel.run("tag_all(), loads()")
+    assert again.result == "([1, 2], 1)"
+    until(lambda: (again.shown["reused"], held(again)) == (2, []))
+    assert kernel.value("NAME = uuid.uuid4().hex; tag_all(), loads()") == ([1, 2], 2)
+
+
+@pytest.mark.soak
 def test_with_unequal_cards_no_gpu_and_other_limits(kernel):
     cell = kernel.run("""
 shared = call.options(num_gpus=None, gpu_memory="8GB")
@@ -217,8 +233,16 @@ refs = [shared.remote(record, 0, "unequal") for _ in range(6)]""")
     assert kernel.value("ray.get(raylab.distributed(gpus=3)(lambda: 1).remote())") == [1] * 3
     until(lambda: held(cell) == [])
 
-    twice = "[one.options(max_calls=2).remote() for _ in range(4)]"
-    assert kernel.value(f"len(set(ray.get({twice})))") == 2
+    kernel.run("twice = raylab.remote(setup=os.getpid, max_calls=2)(lambda pid: pid)")
+    assert kernel.value("len({ray.get(twice.remote()) for _ in range(4)})") == 2
+
+    kernel.run("""
+group = ray.util.placement_group([{"GPU": 1}])
+strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(group)
+inside = {"scheduling_strategy": strategy}
+assert len({ray.get(call.options(**inside).remote()) for _ in range(2)}) == 1
+ray.get(ray.remote(num_gpus=1, num_cpus=0, **inside)(lambda: 1).remote(), timeout=60)
+ray.util.remove_placement_group(group)""")
     cell = kernel.run("""
 raylab.scheduling.loaded.IDLE_SECONDS, usual = 0.5, raylab.scheduling.loaded.IDLE_SECONDS
 pid = ray.get(call.options(num_gpus=0).remote())

@@ -15,8 +15,8 @@ from typing import Any, Literal, NamedTuple
 
 import ray
 
-from ...ray_internals.core_calls import cancel_soon, has_died, node_tables
-from ...ray_internals.waiting_requests import Request, read_waiting_requests
+from ...ray_internals.core_calls import cancel_soon, has_died
+from ...ray_internals.waiting_requests import Request, read_rooms, read_waiting_requests
 from ...ray_internals.worker.slots import actor_id_of
 from .eviction import NodeRoom, Place, choose_evicted
 from .loaded_worker import END, loaded_actor
@@ -362,12 +362,7 @@ class Pools:
         listed = await asyncio.to_thread(read_waiting_requests)
         if not any(map(self._still_waiting, listed)):
             return
-        rows, free = await asyncio.to_thread(node_tables)
-        nodes = [
-            NodeRoom(row["NodeID"], row["Resources"], free.get(row["NodeID"], {}), row["Labels"])
-            for row in rows
-            if row["Alive"]
-        ]
+        nodes = [NodeRoom(*fields) for fields in await asyncio.to_thread(read_rooms)]
         since = time.monotonic() - _REQUESTS_MAX_AGE
         self._evicted = {w: None for w in self._evicted if w.id in self.workers or w.since > since}
         spare = [(worker, pool) for pool in self._pools.values() for worker in pool.spare]
