@@ -25,7 +25,8 @@ def answer(table: Table, job_id: str, message: messages.Message[Any]) -> Any:
         case messages.GetDoubts():
             return _doubts(table)
         case messages.GetCaptures():
-            return {id_: table.captures[id_] for id_ in message.task_ids if id_ in table.captures}
+            raised = {i: table.broker_tasks.failed_setups.get(i, i) for i in message.task_ids}
+            return {id_: table.captures[by] for id_, by in raised.items() if by in table.captures}
         case messages.PlanCancel():
             roots = (run for run in runs_meant(table, message) if not run.execution.parent)
             return plan_cancel(table, roots, message)

@@ -39,6 +39,8 @@ class BrokerTaskMap:
         self._gangs: FIFOCache[str, list[Rank]] = FIFOCache(_MAX_ENTRIES, getsizeof=len)
         self._ranks: FIFOCache[str, Rank] = FIFOCache(_MAX_ENTRIES)
         self._actor_ranks: LRUCache[str, int] = LRUCache(_MAX_ENTRIES)
+        self.failed_setups: FIFOCache[str, str] = FIFOCache(_MAX_ENTRIES)
+        """For each call that failed because its `setup` did, the task that ran that function."""
         self.started: deque[tuple[str, list[Rank]]] = deque(maxlen=_MAX_STARTED)
         """The calls whose ranks have started. Whoever describes them takes them from here."""
 
@@ -50,6 +52,8 @@ class BrokerTaskMap:
             self._end_rank(subject, "finished", None)
         elif role == "rank_failed":
             self._end_rank(subject[0], "failed", Failure(*subject[1:]).shortened())
+        elif role == "failed_setup":
+            self.failed_setups[call_id] = subject
         elif role == "ranks_ended":
             _stop(self.gang(call_id))
         else:

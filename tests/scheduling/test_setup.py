@@ -98,14 +98,23 @@ elsewhere = ray.remote(num_gpus=1, resources={"gpu16": 1})(record)
 ray.get([elsewhere.remote(0.7) for _ in range(2)])
 assert all(map(runs_on, pids))""")
     cell = kernel.run("""
-began = time.time()
-ref = ray.remote(num_gpus=1, resources={"gpu12": 1})(lambda: list(map(runs_on, pids))).remote()
-while runs_on(pids[0]):
-    time.sleep(0.01)
-time.time() - began, ray.get(ref)""")
-    seconds, were_running = kernel.value("_")
-    assert (seconds < 2, were_running) == (True, [False, False]), seconds
-    assert cell.printed == ""
+look = ray.remote(num_gpus=1, resources={"gpu12": 1})(lambda: list(map(runs_on, pids)))
+ray.get(look.remote(), timeout=60)""")
+    assert (cell.result, cell.printed) == ("[False, False]", "")
+
+
+@pytest.mark.soak
+def test_an_idle_worker_ends_within_two_seconds(kernel):
+    kernel.run("""
+def seconds_until_gone():
+    pid, began = ray.get(one.remote()), time.time()
+    ref = ray.remote(num_gpus=1, resources={"gpu12": 1})(record).remote(0)
+    while psutil.pid_exists(pid):
+        time.sleep(0.01)
+    seconds = time.time() - began
+    ray.get(ref)
+    return seconds""")
+    assert kernel.value("max(seconds_until_gone() for _ in range(3))") < 2
 
 
 def test_loading_is_shown_and_a_failing_load_fails_the_calls_once(kernel):
@@ -129,7 +138,7 @@ refs = [failing.remote() for _ in range(20)]""")
     assert kernel.value("loads()") == 1
     (group,) = cell.detail("errors")["errors"]
     assert (group["count"], group["frames"][-1]["line"]) == (20, 7)
-    assert group["variables"] == {"layer": "7"}
+    until(lambda: cell.detail("errors")["errors"][0]["variables"] == {"layer": "7"})
     until(lambda: held(cell) == [])
     kernel.fail("ray.get(failing.remote())")
     assert kernel.value("loads()") == 2

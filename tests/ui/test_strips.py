@@ -227,6 +227,7 @@ def test_a_notebook_that_was_written_for_ray_alone(lab):
     expect(strip).to_contain_text("3 finished")
 
 
+@pytest.mark.soak
 def test_a_worker_that_loads_once(lab):
     work = """import os, raylab_ext as raylab
 def gate(name):

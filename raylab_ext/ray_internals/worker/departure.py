@@ -21,7 +21,10 @@ import os, signal, socket, sys, time
 if os.fork():
     os._exit(0)
 worker, raylet = (socket.socket(fileno=int(number)) for number in sys.argv[1:3])
-farewell = worker.recv(65536)
+# A message is written in pieces: a header of 24 bytes that ends with its length, and then the rest.
+farewell = worker.recv(24, socket.MSG_WAITALL)
+length = int.from_bytes(farewell[16:], sys.byteorder)
+farewell += worker.recv(length if length < 65536 else 0, socket.MSG_WAITALL)
 left, began = [int(pid) for pid in sys.argv[3:]], time.monotonic()
 
 def is_gone(pid):
@@ -39,9 +42,6 @@ def is_gone(pid):
 
 while (left := [pid for pid in left if not is_gone(pid)]) and time.monotonic() - began < 60:
     time.sleep(0.002)
-worker.settimeout(1)
-while rest := worker.recv(65536):
-    farewell += rest
 raylet.settimeout(5)
 raylet.sendall(farewell)
 if farewell:

@@ -236,6 +236,7 @@ class _raylab_Broker:
         - `group`: the placement group of a group of actors, once all of them are created.
         - `worker`: the actor id, the `setup` function's name and the new state of a loaded worker.
         - `setup`: the task in which such a worker runs that function.
+        - `failed_setup`: such a task, whose failure is that of the call.
         - `echo`: a token that was passed to `echo`. It belongs to no call.
         """
         await self._has_news.wait()

@@ -28,7 +28,7 @@ _POOL_LABEL = "raylab.io/pool"
 _CHECK_INTERVAL = 0.1
 _REQUESTS_MAX_AGE = 1.2
 """Ray may list a request for this many seconds after it has been granted."""
-_EXIT_TIMEOUT = 2
+_EXIT_TIMEOUT, _FORCED_EXIT_TIMEOUT = 10, 2
 """A worker that hasn't obeyed the order to exit after this many seconds is killed anyway."""
 _QUIET, _LONGEST_BURST = 0.2, 10
 _BROKEN_GPU = re.compile(
@@ -130,13 +130,13 @@ class Pool:
             raise outcome
         return await outcome
 
-    def end(self, worker: Worker) -> None:
+    def end(self, worker: Worker, timeout: float = _EXIT_TIMEOUT) -> None:
         if worker.state != "ended":
             self.workers.remove(worker)
             if worker.place:
                 self._set_state(worker, "ended")
             worker.state = "ended"
-            self._pools.dismiss(worker)
+            self._pools.dismiss(worker, timeout)
 
     async def _cancel(self, job: Job, is_forced: Callable[[], bool]) -> None:
         """As for a task, the call is not over until its code has stopped."""
@@ -146,7 +146,7 @@ class Pool:
             cancel_soon(job.body)  # This cancels the tasks that it has submitted.
             while not job.ended.done():
                 if is_forced():
-                    self.end(worker)
+                    self.end(worker, _FORCED_EXIT_TIMEOUT)
                 await asyncio.wait([job.ended], timeout=0.1)
         if not self._queue:
             for worker in self.in_state("loading"):
@@ -229,11 +229,13 @@ class Pool:
         while arrivals != self._arrivals and time.monotonic() < deadline:
             arrivals = self._arrivals
             await asyncio.sleep(_QUIET)
-        if loading and self._queue:  # The first call shows the log and the variables.
+        if loading and self._queue:  # The first call shows the log.
             next(iter(self._queue)).report("body", loading.task_id().hex())
         self._queue.clear()
         for job in self.jobs:
             if not job.ended.done() and not job.worker:
+                if loading:
+                    job.report("failed_setup", loading.task_id().hex())
                 job.ended.set_result(SetupError(error))
 
     def _start_next(self, worker: Worker) -> None:
@@ -327,14 +329,14 @@ class Pools:
                     pool.end(worker)
                     pool.adjust()
 
-    def dismiss(self, worker: Worker) -> None:
+    def dismiss(self, worker: Worker, timeout: float) -> None:
         worker.orders.put_nowait(END)
-        self.spawn(self._kill(worker))
+        self.spawn(self._kill(worker, timeout))
 
-    async def _kill(self, worker: Worker) -> None:
+    async def _kill(self, worker: Worker, seconds: float) -> None:
         if worker.place and not has_died(worker.actor_id):
             with suppress(TimeoutError):
-                async with asyncio.timeout(_EXIT_TIMEOUT):
+                async with asyncio.timeout(seconds):
                     await worker.may_be_killed.wait()
         await asyncio.to_thread(ray.kill, worker.actor)
         worker.since = time.monotonic()
