@@ -13,6 +13,7 @@ import websocket
 from tests.support.server import Server
 
 MB = 2**20
+ANY_GPUS = ("env", "--unset=CUDA_VISIBLE_DEVICES")  # Ray then accepts GPUs that don't exist.
 STOCK_RAY = {"RayLab": {"serve_ray_init": False}}
 """The config of a server whose kernels run Ray's own `ray.init`."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tests.support.server import Server
 
-from .common import STOCK_RAY, Row
+from .common import ANY_GPUS, STOCK_RAY, Row
 
 _ROUNDS = 3
 _DEFINE = """
@@ -53,7 +53,8 @@ def measure(way):
 
 
 def measure(directory: Path) -> Iterator[Row]:
-    with Server(directory / "stock", config=STOCK_RAY) as stock, Server(directory / "ours") as ours:
+    stock = Server(directory / "stock", config=STOCK_RAY, wrapper=ANY_GPUS)
+    with stock, Server(directory / "ours", wrapper=ANY_GPUS) as ours:
         sides = [(ours, "setup"), (stock, "actor"), (ours, "actor")]
         rounds = [[_in_new_kernel(*side) for side in sides] for _ in range(_ROUNDS)]
         setup, actor, warm_actor = (

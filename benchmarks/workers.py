@@ -8,7 +8,7 @@ from typing import Any
 
 from tests.support.server import Server
 
-from .common import MB, STOCK_RAY, Row, medians
+from .common import ANY_GPUS, MB, STOCK_RAY, Row, medians
 
 _SETUP = """
 import itertools, logging, os, statistics, time
@@ -71,13 +71,12 @@ def rank():
 _INIT = "ray.init(num_cpus=8, num_gpus=8, resources={'first': 1})"
 _RANKS = "seconds(lambda: ray.get(raylab.distributed(gpus=16)(rank).remote()))"
 _ROUNDS = 3
-_ANY_GPUS = ("env", "--unset=CUDA_VISIBLE_DEVICES")  # Ray then accepts GPUs that don't exist.
 
 
 def measure(directory: Path) -> Iterator[Row]:
     """Each round has a new kernel and cluster, so it includes the fork server's own imports."""
-    stock = Server(directory / "stock", config=STOCK_RAY, wrapper=_ANY_GPUS)
-    with stock, Server(directory / "raylab", wrapper=_ANY_GPUS) as warm:
+    stock = Server(directory / "stock", config=STOCK_RAY, wrapper=ANY_GPUS)
+    with stock, Server(directory / "raylab", wrapper=ANY_GPUS) as warm:
 
         def compare(code: str) -> list[tuple[float, ...]]:
             """Returns each figure that the code yields, on RayLab and then on stock Ray."""
