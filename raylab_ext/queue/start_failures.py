@@ -36,41 +36,43 @@ class StartFailures:
     def __init__(self, provider: Provider) -> None:
         self.starts = SlowStarts()
         self._provider = provider
-        self._logged: dict[tuple[str, str], tuple[str, int]] = {}
-        """The end of each raylet's errors, and how many workers Ray listed when that was new."""
+        self._logged: dict[tuple[str, str], tuple[str, int, float]] = {}
+        """The end of each raylet's errors, and Ray's number of workers and the time when it was new."""
         self._next_reading = 0.0
 
     async def update(self, nodes: Sequence[Node]) -> None:
         now = time.time()
         if self.starts.needs_cause(now) and now >= self._next_reading:
             with suppress(RayLabError):
-                self.starts.cause = await self._find_cause(nodes, now)
+                self.starts.cause, self.starts.logged_at = await self._find_cause(nodes, now)
             self._next_reading = now + max(_INTERVAL, 10 * (time.time() - now))
 
-    async def _find_cause(self, nodes: Sequence[Node], now: float) -> Step:
+    async def _find_cause(self, nodes: Sequence[Node], now: float) -> tuple[Step, float]:
         rows = (await self._provider.dashboard.list_rows("workers")).rows
         workers = [row for row in rows if row["worker_type"] == "WORKER"]
         recently = (now - _LONGEST_RETRY_DELAY) * 1000
         for row in workers:
             if row["exit_type"] == "NODE_OUT_OF_MEMORY" and row["end_time_ms"] > recently:
                 use = _MEMORY_USE.search(row["exit_detail"])
-                return Step("killed_for_memory", f"{use[1]} of {use[2]} GB" if use else "unknown")
+                return Step(
+                    "killed_for_memory", f"{use[1]} of {use[2]} GB" if use else "unknown"
+                ), now
         # On a shared cluster, the other failures may be those of someone else's workers.
         if self._provider.is_shared:
-            return Step("slow_worker")
+            return Step("slow_worker"), now
         last_line = ""
         async for log, text in self._raylet_errors(nodes):
-            if self._logged.get(log, ("", 0))[0] != text:
-                self._logged[log] = text, len(workers)
+            if self._logged.get(log, ("",))[0] != text:
+                self._logged[log] = text, len(workers), now
             # Once another worker has registered, an error no longer shows that none can.
             if (failure := failure_in(text)) and self._logged[log][1] == len(workers):
-                return failure
+                return failure, self._logged[log][2]
             last_line = failure.detail if failure else _plain(text.rpartition("\n")[2]) or last_line
         newest = max(workers, key=lambda row: row["start_time_ms"], default=None)
         if newest and _has_crashed_at_once(newest) and newest["end_time_ms"] > recently:
             text = await self._read(node_id=newest["node_id"], pid=newest["pid"], suffix="err")
-            return failure_in(text) or Step("slow_worker", last_line)
-        return Step("slow_worker", last_line)
+            return failure_in(text) or Step("slow_worker", last_line), now
+        return Step("slow_worker", last_line), now
 
     async def _raylet_errors(
         self, nodes: Sequence[Node]

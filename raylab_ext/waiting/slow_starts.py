@@ -1,5 +1,6 @@
 """Notice work that has had its resources for seconds, and still has no worker."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ class SlowStarts:
 
     def __init__(self) -> None:
         self.cause = Step("slow_worker")
+        self.logged_at = math.inf
+        """When the error behind `cause` was first read. Work that came later may have another."""
         self._starts: dict[Hashable, _Start] = {}
 
     def explain(self, work: Hashable, started: int, now: float) -> Step | None:
@@ -31,8 +34,11 @@ class SlowStarts:
         if not start or started > start.started:
             start = self._starts[work] = _Start(now, started, now)
         start.asked_at = now
-        patience = _SUSPECT_AFTER if self.cause.reason == "no_worker" else _SLOW_AFTER
-        return self.cause if now - start.since >= patience else None
+        cause = (
+            Step("slow_worker", self.cause.detail) if start.since > self.logged_at else self.cause
+        )
+        patience = _SUSPECT_AFTER if cause.reason == "no_worker" else _SLOW_AFTER
+        return cause if now - start.since >= patience else None
 
     def needs_cause(self, now: float) -> bool:
         self._starts = {

@@ -81,3 +81,12 @@ def test_an_actor_in_its_constructor_has_its_worker(is_busy, reason):
     starts, actor = SlowStarts(), Actor(id="a", name="A", demand=Demand(), is_busy=is_busy)
     starts.cause = FAILURE
     assert [diagnosis(starts, now).actor(actor).reason for now in (0, 5)] == ["starting", reason]
+
+
+def test_later_work_is_not_given_an_earlier_error_as_its_cause():
+    starts = SlowStarts()
+    starts.explain("earlier", 0, now=0)
+    starts.cause, starts.logged_at = FAILURE, 4
+    assert starts.explain("later", 0, now=5) is starts.explain("later", 0, now=10) is None
+    assert starts.explain("earlier", 0, now=15) == FAILURE
+    assert starts.explain("later", 0, now=15) == Step("slow_worker", FAILURE.detail)
