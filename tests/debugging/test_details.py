@@ -28,10 +28,12 @@ refs = [fail.remote("row", n) for n in range(3)]
 refs += [fail.remote("exit"), fail.remote("cuda"), fail.remote("huge"), stream.remote()]
 """)
     cell.until_counts(failed=7)
+    died = "The worker process exited with status 1"
+    until(lambda: died in [error["cause"] for error in cell.detail("errors")["errors"]])
     errors = {error["cause"].partition(":")[0]: error for error in cell.detail("errors")["errors"]}
     assert (errors["ValueError"]["count"], errors["ValueError"]["function"]) == (3, "fail")
     assert "in fail" in errors["ValueError"]["traceback"]
-    assert {"KeyError", "LookupError", "The worker process died"} < errors.keys()
+    assert {"KeyError", "LookupError", died} < errors.keys()
     assert any("Add num_gpus=1" in error["hint"] for error in errors.values())
     assert "bad row 0" in kernel.fail("ray.get(refs[0])")
 

@@ -75,7 +75,8 @@ def test_a_worker(server, kernel, how):
         cell.until_counts(cancelled=1)
     else:
         cell.until_counts(failed=1)
-        assert cell.detail("errors")["errors"][0]["cause"] == "The worker process died"
+        cause = "The worker process was killed by SIGKILL"
+        until(lambda: cell.detail("errors")["errors"][0]["cause"] == cause)
     until(lambda: free_cpus(server))
 
 

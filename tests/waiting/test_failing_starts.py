@@ -8,6 +8,7 @@ from raylab_ext.waiting import wording
 from raylab_ext.waiting.diagnosis import ClusterSnapshot, Diagnosis
 from raylab_ext.waiting.facts import Step
 from raylab_ext.waiting.slow_starts import SlowStarts
+from tests.support.waiting import until
 
 FAILURE = Step("workers_die", "OSError: x")
 
@@ -34,8 +35,9 @@ ref = ray.remote(lambda: time.sleep(600)).remote()""")
 @pytest.mark.soak
 def test_a_raylet_that_may_open_no_more_files(new_server):
     with new_server(wrapper=["prlimit", "--nofile=256:256"]).kernel() as kernel:
-        cell = kernel.run("""import ray
-ray.init()
+        kernel.run("import ray; ray.init()")
+        until(lambda: kernel.server.get("queue") and kernel.server.cluster["work_is_known"])
+        cell = kernel.run("""
 @ray.remote(num_cpus=0)
 class Idle:
     pass
