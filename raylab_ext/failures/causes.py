@@ -7,7 +7,6 @@ from typing import Literal
 from ..masking import mask
 from ..records.wire import Record
 from . import wording
-from .facts import FailureCause, FailureEvent, GpuProblem
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*m")
 _EXCEPTION_LINE = re.compile(r"^[A-Za-z_][\w.]*(?::(?!:).*)?$", re.MULTILINE)
@@ -28,7 +27,7 @@ _IN_CONSTRUCTOR = "The actor died because of an error raised in its creation tas
 _CANCELLATIONS = ("ray.exceptions.TaskCancelledError", "KeyboardInterrupt")
 
 # The keys are names of Ray's `ErrorType`.
-_EVENTS: dict[str, FailureEvent] = {
+_EVENTS = {
     "TASK_EXECUTION_EXCEPTION": "raised",
     "OUT_OF_MEMORY": "out_of_memory",
     "WORKER_DIED": "worker_died",
@@ -36,7 +35,7 @@ _EVENTS: dict[str, FailureEvent] = {
     "NODE_DIED": "node_died",
 }
 # Ray has one error type for every death of an actor. These phrases in its message tell them apart.
-_ACTOR_EVENTS: dict[str, FailureEvent] = {
+_ACTOR_EVENTS = {
     _IN_CONSTRUCTOR: "constructor_raised",
     "exit_actor() is called": "actor_exited",
     "killed by `ray.kill`": "actor_killed",
@@ -62,23 +61,15 @@ class Failure:
         object.__setattr__(self, "text", mask(_ANSI.sub("", self.text)))
 
     @property
-    def facts(self) -> FailureCause:
-        event = self._event
-        if event in ("raised", "constructor_raised"):
-            return FailureCause(event, self.kind, self._exception_line)
-        return FailureCause(event, self.kind)
-
-    @property
     def key(self) -> str:
         """A key that is equal for failures that differ only in their numbers and ids."""
-        facts = self.facts
-        return f"{facts.event}/{facts.error_type}/{_NUMBER_OR_ID.sub('#', facts.exception)}"
+        return f"{self._event}/{self.kind}/{_NUMBER_OR_ID.sub('#', self.exception)}"
 
     @property
     def is_cancellation(self) -> bool:
         """A task that is cancelled while it runs may end with an ordinary exception."""
         if self._event == "raised":
-            return self._exception_line.startswith(_CANCELLATIONS)
+            return self.exception.startswith(_CANCELLATIONS)
         return self.kind == "TASK_CANCELLED"
 
     @property
@@ -108,14 +99,18 @@ class Failure:
     @property
     def cause(self) -> str:
         """The cause in one line, for users."""
-        return wording.failure_cause(self.facts)
+        return wording.EVENTS[self._event][0].format(
+            exception=self.exception or "The task raised an exception",
+            error_type=self.kind.replace("_", " ").capitalize(),
+        )
 
     def hint(self, gpus: float | None, simulated: bool) -> str:
         """Says what to try. `gpus` is what the task or its actor reserved, if that is known."""
-        return wording.failure_hint(self._gpu_problem(gpus, simulated) or self._event)
+        problem = self._gpu_problem(gpus, simulated)
+        return wording.GPU_HINTS[problem] if problem else wording.EVENTS[self._event][1]
 
     @property
-    def _event(self) -> FailureEvent:
+    def _event(self) -> str:
         if self.kind == "ACTOR_DIED":
             for phrase, event in _ACTOR_EVENTS.items():
                 if phrase in self.text:
@@ -123,13 +118,14 @@ class Failure:
         return _EVENTS.get(self.kind, "other")
 
     @property
-    def _exception_line(self) -> str:
-        text = self.text
+    def exception(self) -> str:
+        """The line that names the exception, if the user's code raised one."""
+        text = self.text if self._event in ("raised", "constructor_raised") else ""
         # The exception's line is the first unindented one after the last frame.
         found = _EXCEPTION_LINE.search(text, max(text.rfind('\n  File "'), text.find("\n"), 0))
         return found[0][:200] if found else ""
 
-    def _gpu_problem(self, gpus: float | None, simulated: bool) -> GpuProblem | None:
+    def _gpu_problem(self, gpus: float | None, simulated: bool) -> str | None:
         if self._event in ("out_of_memory", "worker_died", "node_died"):
             return None
         if _CUDA_MEMORY.search(self.text):

@@ -1,23 +1,36 @@
 """The causes and hints that users read about failed tasks."""
 
-from . import facts
+from typing import Literal, NamedTuple
 
-_FAILURE_CAUSES: dict[facts.FailureEvent, str] = {
-    "actor_exited": "The actor exited",
-    "actor_killed": "The actor was killed or released",
-    "actor_died": "The actor died",
-    "out_of_memory": "Killed because the node ran out of memory",
-    "worker_died": "The worker process died",
-    "node_died": "The node died",
-}
-_FAILURE_HINTS: dict[facts.FailureEvent | facts.GpuProblem, str] = {
-    "constructor_raised": "Fix that, and create it again.",
+
+class Death(NamedTuple):
+    """How a worker's process ended."""
+
+    kind: Literal["crash", "sys_exit", "exit", "signal", "by_ray", "unknown"]
+    detail: str = ""
+    """Python's word for the crash, the exit status, the signal's name, or Ray's reason."""
+
+
+EVENTS = {
+    "raised": ("{exception}", ""),
+    "constructor_raised": (
+        "The actor's constructor failed: {exception}",
+        "Fix that, and create it again.",
+    ),
     # Ray doesn't restart an actor that was ended on purpose, so max_restarts would not help.
-    "actor_exited": "Create it again.",
-    "actor_killed": "Create it again.",
-    "actor_died": "Create it again, or give it max_restarts.",
-    "out_of_memory": "Run fewer at once: reserve with @ray.remote(memory=...), or raise num_cpus.",
-    "worker_died": "Its log has what it printed last.",
+    "actor_exited": ("The actor exited", "Create it again."),
+    "actor_killed": ("The actor was killed or released", "Create it again."),
+    "actor_died": ("The actor died", "Create it again, or give it max_restarts."),
+    "out_of_memory": (
+        "Killed because the node ran out of memory",
+        "Run fewer at once: reserve with @ray.remote(memory=...), or raise num_cpus.",
+    ),
+    "worker_died": ("The worker process died", "Its log has what it printed last."),
+    "node_died": ("The node died", ""),
+    "other": ("{error_type}", ""),
+}
+"""The cause and the hint for each `Failure.event`."""
+GPU_HINTS = {
     "memory_unreserved": "It reserved no GPU, so it shared one with other work. Add num_gpus=1.",
     "memory_shared": "Tasks with a fraction of a GPU share its memory. Raise num_gpus.",
     "memory_full": "The GPU's memory ran out. Use a smaller batch or model, or lower precision.",
@@ -47,25 +60,9 @@ _DEATHS = {
 }
 
 
-def failure_cause(cause: facts.FailureCause) -> str:
-    exception = cause.exception or "The task raised an exception"
-    if cause.event == "raised":
-        return exception
-    if cause.event == "constructor_raised":
-        return f"The actor's constructor failed: {exception}"
-    if cause.event == "other":
-        return cause.error_type.replace("_", " ").capitalize()
-    return _FAILURE_CAUSES[cause.event]
-
-
-def death_cause(death: facts.Death) -> tuple[str, str]:
+def death_cause(death: Death) -> tuple[str, str]:
     """Returns the cause and the hint. An empty one leaves that of Ray's own error in place."""
     cause, hint = _DEATHS[death.kind]
-    if death == facts.Death("signal", "SIGKILL"):
+    if death == Death("signal", "SIGKILL"):
         hint = "The system sends that when memory runs out, and so does kill -9."
     return cause.format(death.detail), hint.format(death.detail)
-
-
-def failure_hint(problem: facts.FailureEvent | facts.GpuProblem) -> str:
-    """Returns what to try, or an empty string if there is no advice."""
-    return _FAILURE_HINTS.get(problem, "")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ..clusters.dashboard import Dashboard, Row
 from ..records.cancel_plan import ActorCall
 from ..records.errors import RayLabError
-from ..records.work import ApplicationReading, WorkloadReport
+from ..records.work import ApplicationReading
 from .base import ApplicationLibrary
 from .registry import APPLICATION_LIBRARIES
 
@@ -26,10 +26,6 @@ class Applications:
         self._dashboard = dashboard
         self._reading: asyncio.Task[None] | None = None
         self._next_reading = 0.0
-
-    @property
-    def by_name(self) -> dict[str, WorkloadReport]:
-        return self.latest.by_name
 
     def refresh(self, actors: Sequence[Row], listed_at: float) -> None:
         """Only a library that runs is asked, since asking makes the dashboard load that library."""

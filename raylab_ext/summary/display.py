@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from ..records.units import format_amount, format_number, format_size, plural
-from ..records.wire import Cell, Cluster, Counts, GpuUsage, Holder, Job, NodeUsage, Update
+from ..records.wire import Cell, Cluster, Counts, GpuUsage, Holder, Job, NodeUsage, SavedRun, Update
 from ..tasks.kernel.executions import ipython
 from .run_text import detail_lines, progress_line, workload_lines
 
@@ -40,24 +40,16 @@ class UpdatingOutput:
 
     def show_served(self, cluster: Cluster, notes: Sequence[str]) -> None:
         """The one line that says which cluster a plain `ray.init()` is on."""
-        name = f"{cluster.profile} (simulated)" if cluster.simulated else cluster.profile
-        line = f"Ray cluster: {name} · {_resources(cluster)}"
-        html = escape(line) + _link(cluster.dashboard_url or "", "Open dashboard")
-        remarks = [f'<span style="{_QUIET}">{escape(note)}</span>' for note in notes]
-        text = "\n".join([f"{line} · {cluster.dashboard_url}", *notes])
-        self._show(text, card("<br>".join([html, *remarks])))
+        line = f"Ray cluster: {profile_name(cluster)} · {_resources(cluster)}"
+        html = escape(line) + _link(cluster, "Open dashboard")
+        self._show("\n".join([f"{line} · {cluster.dashboard_url}", *notes]), card(html, notes))
 
     def show_job(self, job: Job, cluster: Cluster, *, is_followed: bool = True) -> None:
         """An output that is no longer updated names no state, since that would become false."""
-        simulated = " (simulated)" if cluster.simulated else ""
         state = job.state if is_followed else "submitted. For its state, run %ray_status."
-        title = f"Job {job.id} on {cluster.profile}{simulated}: {state}"
-        html = f"<b>{escape(title)}</b>"
-        if cluster.dashboard_url:
-            html += _link(
-                f"{cluster.dashboard_url.rstrip('/')}/#/jobs/{job.id}", "Open in dashboard"
-            )
-        self._show(title, card(html))
+        title = f"Job {job.id} on {profile_name(cluster)}: {state}"
+        link = _link(cluster, "Open in dashboard", f"#/jobs/{job.id}")
+        self._show(title, card(f"<b>{escape(title)}</b>{link}"))
 
     def clear(self) -> None:
         if self._handle:
@@ -76,22 +68,21 @@ class UpdatingOutput:
             self._handle = display(bundle, raw=True, display_id=True)
 
 
+def profile_name(source: Cluster | SavedRun) -> str:
+    return f"{source.profile} (simulated)" if source.simulated else source.profile
+
+
 def cluster_text(cluster: Cluster) -> str:
-    simulated = " (simulated)" if cluster.simulated else ""
-    lines = [f"Ray is {cluster.state}: {cluster.profile}{simulated}", _resources(cluster)]
-    if cluster.dashboard_url:
-        lines.append(f"Dashboard: {cluster.dashboard_url}")
-    return "\n".join(filter(None, [*lines, *_remarks(cluster)]))
+    title = f"Ray is {cluster.state}: {profile_name(cluster)}"
+    dashboard = cluster.dashboard_url and f"Dashboard: {cluster.dashboard_url}"
+    return "\n".join(filter(None, [title, _resources(cluster), dashboard, *_remarks(cluster)]))
 
 
 def cluster_html(cluster: Cluster) -> str:
-    title = f"<b>Ray is {cluster.state}: {escape(cluster.profile)}</b>"
-    if cluster.simulated:
-        title += f' <span style="{_BADGE}">simulated</span>'
-    if cluster.dashboard_url:
-        title += _link(cluster.dashboard_url, "Open dashboard")
-    remarks = [f'<span style="{_QUIET}">{escape(remark)}</span>' for remark in _remarks(cluster)]
-    return card("<br>".join(filter(None, [title, escape(_resources(cluster)), *remarks])))
+    badge = f' <span style="{_BADGE}">simulated</span>' if cluster.simulated else ""
+    title = f"<b>Ray is {cluster.state}: {escape(cluster.profile)}</b>{badge}"
+    lines = title + _link(cluster, "Open dashboard"), escape(_resources(cluster))
+    return card("<br>".join(filter(None, lines)), _remarks(cluster))
 
 
 def status_text(update: Update) -> str:
@@ -124,11 +115,15 @@ def table_html(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return f'<table style="margin:8px 0 0">{table}</table>'
 
 
-def _link(url: str, text: str) -> str:
-    return f' &nbsp; <a href="{escape(url)}" target="_blank" rel="noopener">{text}</a>'
+def _link(cluster: Cluster, text: str, page: str = "") -> str:
+    if not (url := cluster.dashboard_url):
+        return ""
+    url = escape(f"{url.rstrip('/')}/{page}" if page else url)
+    return f' &nbsp; <a href="{url}" target="_blank" rel="noopener">{text}</a>'
 
 
-def card(html: str) -> str:
+def card(html: str, remarks: Iterable[str] = ()) -> str:
+    html += "".join(f'<br><span style="{_QUIET}">{escape(remark)}</span>' for remark in remarks)
     return f'<div class="raylab-Output tex2jax_ignore mathjax_ignore" style="{_CARD}">{html}</div>'
 
 

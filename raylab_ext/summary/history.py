@@ -5,7 +5,7 @@ from html import escape
 
 from ..records.units import format_duration
 from ..records.wire import HistoryPage, SavedRun
-from .display import card, table_html, table_text
+from .display import card, profile_name, table_html, table_text
 from .run_text import counts_text, progress_text, workload_lines
 
 _HEAD = ("Cell", "Started", "Cluster", "Duration", "Outcome", "Detail")
@@ -38,7 +38,7 @@ def _row(run: SavedRun) -> tuple[str, ...]:
     return (
         "" if run.execution_count is None else f"[{run.execution_count}]",
         time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started_at)),
-        f"{run.profile} (simulated)" if run.simulated else run.profile,
+        profile_name(run),
         duration if run.ended_at else f"at least {duration}",
         "cut off" if run.lost else "unknown" if run.partial else run.state,
         "\n".join(filter(None, lines)),

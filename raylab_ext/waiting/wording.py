@@ -229,7 +229,8 @@ def impossible(verdict: facts.Impossible) -> str:
         labelled=" with its labels" if verdict.is_narrowed else "",
         instead=_instead(verdict),
     )
-    return f"Can never {'be placed' if who == facts.BUNDLE else 'start'}: {text.lstrip()}"
+    opening = "Can never be placed:" if who == facts.BUNDLE else "Can never start:"
+    return f"{opening} {text.lstrip()}"
 
 
 def _instead(verdict: facts.Impossible) -> str:

@@ -10,8 +10,8 @@ from cachetools import LRUCache
 from ...clusters.dashboard import Dashboard, Row
 from ...failures import wording
 from ...failures.causes import Failure
-from ...failures.facts import Death
 from ...failures.tracebacks import parse_crash
+from ...failures.wording import Death
 from ...masking import mask
 from ...records.errors import RayLabError
 from ...records.wire import ErrorGroup, ErrorMessage, Frame

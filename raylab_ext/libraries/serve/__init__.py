@@ -85,7 +85,7 @@ def _error(message: str) -> tuple[str, str]:
     """The line that names a failure, and its traceback, with which Serve's message may end."""
     message = mask(message)
     failure = Failure("TASK_EXECUTION_EXCEPTION", message)
-    exception = '\n  File "' in message and failure.facts.exception
+    exception = '\n  File "' in message and failure.exception
     return exception or message.partition("\n")[0], failure.traceback
 
 
