@@ -67,6 +67,7 @@ lint: $(INSTALLED) ## Linters and type checkers
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 	$(VENV)/bin/python scripts/private_names.py raylab_ext
+	$(VENV)/bin/python scripts/check_layout.py
 	$(VENV)/bin/npm run lint
 	$(GENERATE) --check
 

@@ -20,7 +20,7 @@ _NOT_RAYS = {
     *("_find_spec", "_get_running_loop", "_getframe", "_handle_fromlist", "_load_unlocked"),
     *("_exit", "_make", "_name_", "_register_atexit", "_replace"),
     # IPython's and Jupyter's
-    *("_filename_map", "_load_config"),
+    *("_filename_map", "_load_config", "_parent_header"),
     # Those of every message of protobuf
     *("FromString", "Name"),
     # torch's

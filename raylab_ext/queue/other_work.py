@@ -5,8 +5,9 @@ from typing import Any
 
 from ..clusters.dashboard import Row
 from ..libraries.registry import is_of_applications, replica_of
+from ..ray_internals.libraries.actors import is_helper
 from ..records.wire import OtherWork
-from ..records.work import is_helper, ungrouped
+from ..records.work import ungrouped
 from .live_work import LiveWork
 
 

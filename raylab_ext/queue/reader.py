@@ -12,6 +12,7 @@ from ..libraries.application_list import Applications
 from ..libraries.applications import application_of, build_application
 from ..libraries.registry import is_of_applications
 from ..masking import mask
+from ..ray_internals.libraries.actors import is_helper
 from ..records.concurrency import run_all, yield_periodically
 from ..records.errors import RayLabError
 from ..records.wire import Cell, CellRef, NodeUsage, OtherWork, Workload
@@ -24,7 +25,6 @@ from ..records.work import (
     RunReport,
     WorkloadReport,
     creation_task_id,
-    is_helper,
 )
 from ..tasks.service.drivers import AttachedKernel, Driver, Program
 from ..tasks.service.scanner import Scanner

@@ -10,6 +10,7 @@ from ..clusters.usage import Usage
 from ..libraries.applications import deployers
 from ..libraries.registry import LIBRARIES, is_of_applications, replica_of
 from ..ray_internals.jobs import SUPERVISOR_CLASS, SUPERVISOR_PREFIX
+from ..ray_internals.libraries.actors import is_helper
 from ..records.concurrency import yield_periodically
 from ..records.wire import CellRef, Holder, HolderForm
 from ..records.work import (
@@ -23,7 +24,6 @@ from ..records.work import (
     PlacementGroup,
     RunReport,
     creation_task_id,
-    is_helper,
     ungrouped,
 )
 from ..tasks.service.drivers import AttachedKernel, Program

@@ -37,7 +37,7 @@ class StartFailures:
         self.starts = SlowStarts()
         self._provider = provider
         self._logged: dict[tuple[str, str], tuple[str, int, float]] = {}
-        """The end of each raylet's errors, and Ray's number of workers and the time when it was new."""
+        """The end of each raylet's errors, with the number of workers and the time when it came."""
         self._next_reading = 0.0
 
     async def update(self, nodes: Sequence[Node]) -> None:

@@ -10,7 +10,8 @@ from ray.util.client import common
 
 from .. import masking
 from ..masking.short_form import describe_arguments
-from ..records.work import Spec, is_helper
+from ..records.work import Spec
+from .libraries.actors import is_helper
 from .patches import Patches, optional
 from .submissions import FEATURE, Listener, library_of, spec_of, task_id
 

@@ -12,7 +12,8 @@ from ray.util.placement_group import PlacementGroup
 from ..masking import mask
 from ..masking.short_form import describe_submission
 from ..records.wire import WorkloadKind
-from ..records.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Packages, Spec, is_helper
+from ..records.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Packages, Spec
+from .libraries.actors import is_helper
 from .patches import Patches, optional, warn_once
 
 FEATURE = "follow tasks"

@@ -23,16 +23,6 @@ POSITION_LABEL = "raylab.io/node"
 
 # Ray renames a placement group's resources to GPU_group_<id> and GPU_group_<bundle>_<id>.
 _IN_GROUP = re.compile(r"(.+)_group_(?:(\d+)_)?([0-9a-f]{36})")
-_HELPERS = {
-    "ActorLocationTracker",
-    "AutoscalingRequester",
-    "JobSupervisor",
-    "ProxyActor",
-    "ServeController",
-    "_AutoscalingCoordinatorActor",
-    "_StatsActor",
-    "bundle_reservation_check_func",
-}
 
 
 def group_resource(name: str) -> re.Match[str] | None:
@@ -59,11 +49,6 @@ def ungrouped(required: Amounts) -> tuple[Amounts, int]:
 def is_own(name: str) -> bool:
     """Whether a function, class or method is internal to RayLab."""
     return name.startswith("_raylab")
-
-
-def is_helper(name: str) -> bool:
-    """Whether a function, class or method is internal to Ray or RayLab, and not users' work."""
-    return is_own(name) or name.partition(".")[0] in _HELPERS
 
 
 def creation_task_id(actor_id: str) -> str:

@@ -1,6 +1,6 @@
 """Describe RayLab's public interface as JSON, and find what a later release lost of it.
 
-To record a release, run `python -m tests.support.interface > tests/released/VERSION.json`.
+To record a release, run `python -m tests.project.interface > tests/released/VERSION.json`.
 """
 
 import inspect

@@ -12,7 +12,7 @@ from raylab_ext import cli
 from raylab_ext.kernel import api, jobs
 from raylab_ext.kernel.magics import RayMagics
 from raylab_ext.records.wire import Cluster
-from tests.support.interface import describe, losses
+from tests.project.interface import describe, losses
 
 RELEASES = sorted((Path(__file__).parents[1] / "released").glob("*.json"))
 JOB = {

@@ -1,8 +1,25 @@
-"""The classes of the actors that Ray's libraries create, as the State API lists them."""
+"""The classes of the actors that Ray and its libraries create, as the State API lists them."""
 
 import re
 
+from ...records.work import is_own
+
 _WORKER_CLASS = re.compile(r"MapWorker\(|(TrainController|RayTrainWorker|ImplicitFunc)$")
+_HELPERS = {
+    "ActorLocationTracker",
+    "AutoscalingRequester",
+    "JobSupervisor",
+    "ProxyActor",
+    "ServeController",
+    "_AutoscalingCoordinatorActor",
+    "_StatsActor",
+    "bundle_reservation_check_func",
+}
+
+
+def is_helper(name: str) -> bool:
+    """Whether a function, class or method is internal to Ray or RayLab, and not users' work."""
+    return is_own(name) or name.partition(".")[0] in _HELPERS
 
 
 def is_library_actor(class_name: str) -> bool:

@@ -9,7 +9,8 @@ from ...channel.events import CHILD, END, FAILED, START, Event
 from ...channel.receiver import Channel
 from ...failures.causes import Capture
 from ...ray_internals import submissions, tasks
-from ...records.work import NODE_ID_LABEL, Spec, is_helper
+from ...ray_internals.libraries.actors import is_helper
+from ...records.work import NODE_ID_LABEL, Spec
 from .. import events
 from ..table import Table
 from .tracker import Tracker

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from ...clusters.dashboard import Row
 from ...failures.causes import Failure
+from ...ray_internals.libraries.actors import is_helper
 from ...records.listing import Listed, Stage
-from ...records.work import Spec, is_helper, ungrouped
+from ...records.work import Spec, ungrouped
 
 _RAISED, _KEPT_OF_ERROR = "User exception:\n", 500
 _STAGES = {

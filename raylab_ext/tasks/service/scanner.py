@@ -8,8 +8,9 @@ from cachetools import LRUCache
 
 from ...clusters.dashboard import Dashboard, Row
 from ...link.messages import GetDoubts, Observe
+from ...ray_internals.libraries.actors import is_helper
 from ...records.listing import Doubts, Listed, Stage
-from ...records.work import Owner, actor_created_by, is_helper
+from ...records.work import Owner, actor_created_by
 from .drivers import Driver
 from .rows import is_constructor, is_detailed, latest_attempts, listed_from, stage_of
 
