@@ -8,8 +8,8 @@ from .facts import Step
 
 _SUSPECT_AFTER = 4
 _SLOW_AFTER = 10
-_FORGOTTEN_AFTER = 7
-"""Work that nobody has asked about for this many seconds is no longer starting."""
+_FORGOTTEN_AFTER = 5
+"""Work that nobody has asked about for this many seconds before a poll is no longer starting."""
 
 
 @dataclass
@@ -27,6 +27,7 @@ class SlowStarts:
         self.logged_at = math.inf
         """When the error behind `cause` was first read. Work that came later may have another."""
         self._starts: dict[Hashable, _Start] = {}
+        self._polled_at = 0.0
 
     def explain(self, work: Hashable, started: int, now: float) -> Step | None:
         """Returns None while a start is ordinary. `started` counts the work's tasks that have."""
@@ -44,8 +45,9 @@ class SlowStarts:
         self._starts = {
             work: start
             for work, start in self._starts.items()
-            if now - start.asked_at < _FORGOTTEN_AFTER
+            if self._polled_at - start.asked_at < _FORGOTTEN_AFTER
         }
+        self._polled_at = now
         if any(now - start.since >= _SUSPECT_AFTER for start in self._starts.values()):
             return True
         self.cause = Step("slow_worker")

@@ -92,3 +92,12 @@ def test_later_work_is_not_given_an_earlier_error_as_its_cause():
     assert starts.explain("later", 0, now=5) is starts.explain("later", 0, now=10) is None
     assert starts.explain("earlier", 0, now=15) == FAILURE
     assert starts.explain("later", 0, now=15) == Step("slow_worker", FAILURE.detail)
+
+
+def test_slow_polls_forget_only_the_work_that_is_no_longer_asked_about():
+    starts = SlowStarts()
+    starts.explain("work", 0, now=0)
+    for now in (20, 40):
+        assert starts.needs_cause(now)
+        assert starts.explain("work", 0, now)
+    assert [starts.needs_cause(now) for now in (60, 61)] == [True, False]
