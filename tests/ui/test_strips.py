@@ -197,8 +197,17 @@ def test_a_notebook_of_many_screens(lab):
 def test_settings_hide_the_strips_and_notify(lab):
     settings = {"showStrips": False, "notify": True, "notifyAfterSeconds": 1}
     lab.server.set_lab_settings("raylab-ext/settings", **settings)
-    lab.open_new("settings.ipynb", init=INIT, work="ref = hold.remote(2)")
+    work = """import os
+@ray.remote
+def gated():
+    time.sleep(1)
+    while not os.path.exists("seen"):
+        time.sleep(0.05)
+ref = gated.remote()"""
+    lab.open_new("settings.ipynb", init=INIT, work=work)
     lab.run("init", "work")
+    expect(lab.status_item).to_contain_text("1 running")  # Only a run that was seen is announced.
+    (lab.server.root / "seen").touch()
     toast = lab.page.locator(".jp-toast-message")
     expect(toast).to_contain_text("settings.ipynb [2]: 1 finished after")
     expect(lab.page.locator(".raylab-CellQueue")).to_have_count(0)
