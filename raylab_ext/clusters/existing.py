@@ -3,7 +3,7 @@
 import os
 import platform
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from importlib import metadata
 from typing import Self
 
@@ -37,7 +37,6 @@ class ExistingProvider(Provider):
 
     def __init__(self, request: ClusterRequest) -> None:
         super().__init__(request)
-        self._acquired = AsyncExitStack()
         self._is_reachable = True
         self._last_seen = time.monotonic()
 
@@ -93,12 +92,9 @@ class ExistingProvider(Provider):
 
     async def check(self) -> None:
         self._parse()
-        name, settings = self.facts.profile, self.request.settings
+        name = self.facts.profile
         self.request.policy.check(name, is_local=False)
-        shaping = list(settings.overrides.model_dump(exclude_none=True))
-        if settings.simulate:
-            shaping.insert(0, "simulate")
-        if shaping:
+        if shaping := self.request.settings.shaping:
             message = f"{name} is an existing cluster, which {', '.join(shaping)} can't change."
             raise RayLabError("bad_request", message, "Leave that out, or name a local profile.")
         self._config.read_token(self.request.environ)
@@ -117,12 +113,12 @@ class ExistingProvider(Provider):
         self._callbacks = callbacks
         self._token = self._config.read_token(self.request.environ)
         self._directory = PrivateDirectory(os.environ)
-        self._acquired.callback(self._directory.remove)
+        self.acquired.callback(self._directory.remove)
         self._write_token_copy()
         self.dashboard = Dashboard(
             self._url, self._current_token, self._config.tls_context(), is_owned=self.is_owned
         )
-        self._acquired.push_async_callback(self.dashboard.close)
+        self.acquired.push_async_callback(self.dashboard.close)
         self.usage = DashboardUsage(self.dashboard)
         await self._probe(is_thorough=True)
 
@@ -154,9 +150,6 @@ class ExistingProvider(Provider):
         if not self.usage.is_fresh:
             await self.list_nodes()
         return self.facts.nodes
-
-    async def stop(self) -> None:
-        await self._acquired.aclose()
 
     def _parse(self) -> None:
         request = self.request

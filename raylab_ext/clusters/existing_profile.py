@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from ..profiles.config import NodeConfig, Strict, find_configured, parse_record
+from ..profiles.config import NodeConfig, Strict, parse_profile
 from ..profiles.sizes import kind_of_node
 from ..records.address import DASHBOARD_PORT, parse_address
 from ..records.environ import kubernetes_token_file
@@ -76,12 +76,7 @@ def is_existing(raw: object) -> bool:
 
 
 def parse_existing(profile: object, configured: Mapping[str, object]) -> tuple[str, ExistingConfig]:
-    """The name and the settings of a profile that is given by its name or as a dict."""
-    name = find_configured(profile, configured) if isinstance(profile, str) else None
-    raw = configured[name] if name else profile
-    name = name or "custom"
-    hint = f"An existing cluster's profile takes {', '.join(ExistingConfig.model_fields)}."
-    return name, parse_record(ExistingConfig, name, raw, hint)
+    return parse_profile(ExistingConfig, "An existing cluster's profile", profile, configured)
 
 
 def inherited_profile(environ: Mapping[str, str]) -> dict[str, str | None] | None:

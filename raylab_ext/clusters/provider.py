@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
@@ -116,6 +117,8 @@ class Provider(ABC):
     def __init__(self, request: ClusterRequest) -> None:
         """Only stores the request. Creating a provider has no effect on anything."""
         self.request = request
+        self.acquired = AsyncExitStack()
+        """Put each thing's release here before acquiring it, since a start may be cancelled."""
 
     # Profiles
 
@@ -228,6 +231,6 @@ class Provider(ABC):
         that is busy. The user sees the cluster as stopped from here on, and may start another.
         """
 
-    @abstractmethod
     async def stop(self) -> None:
         """Release everything that `start` acquired, including the dashboard client."""
+        await self.acquired.aclose()

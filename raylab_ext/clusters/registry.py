@@ -41,11 +41,9 @@ def profile_for_driver(
     `environ` is the driver's environment, in which Ray has found the cluster's token.
     """
     wanted = parse_address(address)
-    for name in configured:
+    for name in (name for name in configured if is_existing(configured[name])):
         with suppress(RayLabError):
-            if is_existing(configured[name]) and parse_existing(name, configured)[1].address == str(
-                wanted
-            ):
+            if parse_existing(name, configured)[1].address == str(wanted):
                 return name, None
     variables = {**environ, "RAY_ADDRESS": address, "RAY_API_SERVER_ADDRESS": dashboard_url}
     return f"{wanted.host}:{wanted.port}", inherited_profile(variables)

@@ -14,8 +14,7 @@ from weakref import WeakKeyDictionary
 
 from ..records.old_code import OldCode
 from ..workers.generations import is_installed
-from .files import WatchedFiles
-from .naming import describe_files
+from .files import WatchedFiles, describe_files
 
 
 class _Source(NamedTuple):

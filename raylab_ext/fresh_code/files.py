@@ -4,10 +4,12 @@ import os
 import site
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ..workers.generations import PACKAGE_DIRECTORIES, version
+from ..records.old_code import Changes
+from ..workers.generations import PACKAGE_DIRECTORIES, installed_part, version
 from . import inotify
 
 _MIN_PAUSE = 0.05
@@ -86,6 +88,19 @@ class WatchedFiles:
                     if entry.name.endswith(_INSTALLATION_SUFFIXES):
                         self.installed[entry.path] = _signature(entry.path)
         return self.installed != before
+
+
+def describe_files(paths: Iterable[str], directory: str) -> Changes:
+    """An installed file is named by its package, and another by its path from `directory`."""
+    files, packages = set(), set()
+    for path in paths:
+        if part := installed_part(path):
+            packages.add(part.partition("/")[0].partition(".")[0].partition("-")[0])
+        elif Path(path).is_relative_to(directory):
+            files.add(str(Path(path).relative_to(directory)))
+        else:
+            files.add(path)
+    return Changes(files=tuple(sorted(files)), packages=tuple(sorted(packages)))
 
 
 def _signature(path: str) -> Signature:

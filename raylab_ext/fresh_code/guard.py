@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ class FreshCodeGuard:
         if shell:
             for event in ("pre_run_cell", "post_run_cell"):
                 shell.events.register(event, self.check_between_cells)
-            patches.on_undo(lambda: self._unregister(shell))
+                patches.on_undo(partial(shell.events.unregister, event, self.check_between_cells))
 
     def _before_submission(self, name: str, target: Any) -> tuple[str, str] | None:
         if is_own(name):
@@ -161,10 +162,6 @@ class FreshCodeGuard:
             if self._workers:
                 self._workers.retire(_oldest_unfinished(table))
             self._adviser.update(table, self._old_actors)
-
-    def _unregister(self, shell: Any) -> None:
-        for event in ("pre_run_cell", "post_run_cell"):
-            shell.events.unregister(event, self.check_between_cells)
 
 
 def _oldest_unfinished(table: Table) -> float:

@@ -9,8 +9,7 @@ from typing import Any
 from ..records.old_code import Changes, OldCode
 from ..workers.generations import is_installed
 from ..workers.modules import find_modules
-from .files import WatchedFiles
-from .naming import describe_files
+from .files import WatchedFiles, describe_files
 from .state import ProcessState
 
 

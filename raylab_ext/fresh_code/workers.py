@@ -1,20 +1,17 @@
 """Begin a new generation of workers when the existing ones would run old code."""
 
-import json
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from ..records.old_code import Changes
-from ..workers.generations import MISSING, Generation, JobFiles, write_generation
+from ..workers.generations import MISSING, AppendedLines, Generation, JobFiles, write_generation
 from .driver_files import DriverFiles
-from .files import WatchedFiles
-from .naming import describe_files
+from .files import WatchedFiles, describe_files
 from .state import ProcessState
 
 
@@ -25,25 +22,6 @@ class _Actor:
     files: dict[str, str] = field(default_factory=dict)
     variables: set[str] = field(default_factory=set)
     has_drivers_directory: bool = False
-
-
-class _Log:
-    """A file of JSON lines to which workers append."""
-
-    def __init__(self, path: str) -> None:
-        self._path, self._position = Path(path), 0
-        self._path.touch()
-
-    def read_new(self) -> Iterator[Any]:
-        try:
-            with self._path.open("rb") as file:
-                file.seek(self._position)
-                text = file.read()
-        except FileNotFoundError:  # The cluster has stopped.
-            return
-        complete = text[: text.rfind(b"\n") + 1]
-        self._position += len(complete)
-        yield from map(json.loads, complete.splitlines())
 
 
 class Workers:
@@ -60,9 +38,10 @@ class Workers:
         self._sent: set[tuple[str, str]] | None = None
         self._actors: dict[str, _Actor] = {}
         self._beginnings: deque[tuple[float, Generation]] = deque()
-        self._imports_log, self._actors_log = _Log(job.imports), _Log(job.actors)
-        files.add_log(job.imports)
-        files.add_log(job.actors)
+        self._imports_log, self._actors_log = map(AppendedLines, (job.imports, job.actors))
+        for log in (job.imports, job.actors):
+            Path(log).touch()
+            files.add_log(log)
         write_generation(job.latest, self.generation)
         write_generation(job.oldest_needed, self.generation)
 

@@ -4,19 +4,17 @@ import asyncio
 import json
 import logging
 import os
-import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-import psutil
 from cachetools import LRUCache
 from jupyter_core.paths import jupyter_data_dir
 from pydantic import BaseModel
 
+from ..hardware.liveness import is_running, own_process
 from ..records.errors import RayLabError, to_problem
 from ..records.user_text import learn_from, masked
 from ..records.wire import HistoryPage, Problem, SavedRun
@@ -52,7 +50,7 @@ class History:
         self.on_change: Callable[[], None] = lambda: None
         self._store, self._log, self._root = store, log, root
         self._thread = ThreadPoolExecutor(1, "raylab-history")
-        self._owner = _owner_name(psutil.Process())
+        self._owner = own_process()
         self._deleted = LRUCache[str, bool](_REMEMBERED_DELETIONS)
         self._searched = LRUCache[str, bool](_REMEMBERED_SEARCHES)
         self._problem: Problem | None = None
@@ -197,17 +195,6 @@ def _to_json(record: BaseModel) -> str:
     return json.dumps(masked(record.model_dump()), separators=(",", ":"))
 
 
-def _owner_name(process: psutil.Process) -> str:
-    return f"{socket.gethostname()} {process.pid} {process.create_time():.0f}"
-
-
 def _is_alive(row: Row) -> bool:
-    host, pid, created_at = (row.owner or "").rsplit(" ", 2)
-    if host != socket.gethostname():
-        return time.time() - row.saved_at < _SILENCE_LIMIT
-    with suppress(psutil.Error):
-        process = psutil.Process(int(pid))
-        # The system's clock may have been adjusted a little since.
-        is_same = abs(process.create_time() - float(created_at)) < 2
-        return is_same and process.status() != psutil.STATUS_ZOMBIE
-    return False
+    is_alive = is_running(row.owner or "")
+    return time.time() - row.saved_at < _SILENCE_LIMIT if is_alive is None else is_alive

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shlex
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..clusters.provider import Provider
 from ..records.jobs import ARGUMENT_PREFIX, Submission
@@ -14,12 +14,7 @@ _PAUSE = "sleep 0.5"
 With this pause first, the signal comes before the user's code."""
 
 
-class Launch(NamedTuple):
-    entrypoint: str
-    runtime_env: dict[str, Any]
-
-
-def plan_launch(submission: Submission, provider: Provider) -> Launch:
+def plan_launch(submission: Submission, provider: Provider) -> tuple[str, dict[str, Any]]:
     environment: dict[str, Any] = {
         "working_dir": f"gcs://{Path(submission.package).name}",
         "env_vars": {"PYTHONUNBUFFERED": "1", **submission.variables},
@@ -36,7 +31,7 @@ def plan_launch(submission: Submission, provider: Provider) -> Launch:
     else:
         commands = [["python" if provider.is_remote else kernel.executable, *submission.arguments]]
     lines = [" ".join(_quoted(word, submission) for word in command) for command in commands]
-    return Launch(" && ".join([_PAUSE, *lines]), environment)
+    return " && ".join([_PAUSE, *lines]), environment
 
 
 def _quoted(word: str, submission: Submission) -> str:

@@ -72,17 +72,14 @@ class Jobs:
         with self._cell_waits():
             doubt = await self._check_feasible(submission)
             await self._upload(Path(submission.package))
-            launch, cell = (
-                plan_launch(submission, self._provider),
-                self._list.locate(submission.cell),
-            )
+            entrypoint, runtime_env = plan_launch(submission, self._provider)
             body = {
-                "entrypoint": launch.entrypoint,
-                "runtime_env": launch.runtime_env,
+                "entrypoint": entrypoint,
+                "runtime_env": runtime_env,
                 "metadata": {
                     NAME_KEY: submission.name,
                     OWNER_KEY: self._list.user,
-                    CELL_KEY: cell.model_dump_json(),
+                    CELL_KEY: self._list.locate(submission.cell).model_dump_json(),
                 },
                 "entrypoint_num_gpus": submission.gpus or None,
                 "entrypoint_num_cpus": submission.cpus or None,

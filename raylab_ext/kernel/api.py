@@ -119,12 +119,8 @@ def ray_init(
     options = sort_options(profile, simulate, ray_init_options)
     options.settings.size = None if size is None else str(size)
     options.settings.time = None if time is None else str(time)
-    output = display.UpdatingOutput()
-    try:
+    with display.UpdatingOutput() as output:
         cluster, ray_context, notes = session.init(options, restart, output.show_progress)
-    except BaseException:
-        output.clear()
-        raise
     cluster.notes += [*notes, *options.notes]
     if not session.has_server:
         ending = "" if cluster.existing else ", and this cluster ends with this process"
@@ -141,12 +137,8 @@ def ray_scale(nodes: int, *, force: bool = False) -> None:
     """
     if not isinstance(nodes, int) or nodes < 0:
         raise RayLabError("bad_request", f"{nodes!r} is not a number of nodes.")
-    output = display.UpdatingOutput()
-    try:
+    with display.UpdatingOutput() as output:
         output.show_cluster(current_session().scale(nodes, force, output.show_progress))
-    except BaseException:
-        output.clear()
-        raise
 
 
 def ray_status() -> Status:

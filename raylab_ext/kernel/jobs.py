@@ -50,48 +50,9 @@ def _run(
     script: Path,
     arguments: list[str],
 ) -> None:
-    output = display.UpdatingOutput()
-    try:
-        cluster, job = _submit(session, options, cell, name, script, arguments, output)
-    except BaseException:
-        output.clear()
-        raise
-    if options.no_wait:
-        output.show_job(job, cluster, is_followed=False)
-        return
-
-    def show(text: str) -> None:
-        if job.state == "pending":
-            job.state = "running"
-            output.show_job(job, cluster)
-        print(text, end="", flush=True)
-
-    try:
-        output.show_job(job, cluster)
-        job = session.follow_job(job, show)
-    except BaseException as error:
-        output.show_job(job, cluster, is_followed=False)
-        if isinstance(error, KeyboardInterrupt):
-            print(f"[RayLab] The job {job.id} goes on. See Jobs in the Ray panel.", file=sys.stderr)
-        raise
-    output.show_job(job, cluster)
-    if job.state != "succeeded":
-        ending = "was stopped." if job.state == "stopped" else f"failed. {job.message}"
-        raise RayLabError("job_failed", f"The job {job.id} {ending}")
-
-
-def _submit(
-    session: Session,
-    options: argparse.Namespace,
-    cell: CellRef,
-    name: str,
-    script: Path,
-    arguments: list[str],
-    output: display.UpdatingOutput,
-) -> tuple[Cluster, Job]:
     source = cell_source()
     arguments, variables, secrets = _withhold_secrets(arguments, options)
-    with tempfile.TemporaryDirectory() as scratch:
+    with display.UpdatingOutput() as output, tempfile.TemporaryDirectory() as scratch:
         try:
             files, entry = _files(options.working_dir, script)
             if secrets:
@@ -122,7 +83,33 @@ def _submit(
             packages=options.pip,
             variables=variables,
         )
-        return cluster, session.submit_job(cluster, submission)
+        job = session.submit_job(cluster, submission)
+    if options.no_wait:
+        output.show_job(job, cluster, is_followed=False)
+    else:
+        _follow(session, cluster, job, output)
+
+
+def _follow(session: Session, cluster: Cluster, job: Job, output: display.UpdatingOutput) -> None:
+
+    def show(text: str) -> None:
+        if job.state == "pending":
+            job.state = "running"
+            output.show_job(job, cluster)
+        print(text, end="", flush=True)
+
+    try:
+        output.show_job(job, cluster)
+        job = session.follow_job(job, show)
+    except BaseException as error:
+        output.show_job(job, cluster, is_followed=False)
+        if isinstance(error, KeyboardInterrupt):
+            print(f"[RayLab] The job {job.id} goes on. See Jobs in the Ray panel.", file=sys.stderr)
+        raise
+    output.show_job(job, cluster)
+    if job.state != "succeeded":
+        ending = "was stopped." if job.state == "stopped" else f"failed. {job.message}"
+        raise RayLabError("job_failed", f"The job {job.id} {ending}")
 
 
 def _withhold_secrets(

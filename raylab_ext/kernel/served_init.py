@@ -11,7 +11,7 @@ from ..link.messages import RayInitCall
 from ..ray_internals.features import SERVED_INIT
 from ..ray_internals.kernel import init_hook
 from ..records.address import DASHBOARD_PORT, parse_address
-from ..records.errors import RayLabError
+from ..records.errors import RayLabError, ignoring
 from ..summary.display import UpdatingOutput
 from .api import current_session
 from .connection.options import InitOptions, sort_options
@@ -74,22 +74,16 @@ class ServedInit:
             raise RayLabError("unsupported", "RayLab's clusters listen on loopback only.")
         options = sort_options(None, False, kwargs)
         if address is None:
-            try:
+            with ignoring("version_mismatch"):
                 return self._attach(options, RayInitCall(wants="any"))
-            except RayLabError as error:
-                if error.code != "version_mismatch":
-                    raise
         return self._attach(options, RayInitCall(wants="own"))
 
     def _join_running(self, address: str | None, kwargs: dict[str, Any]) -> Joined | None:
         # Ray gets every option, and refuses those that can't apply to a running cluster.
         options = InitOptions(sort_options(None, False, {}).settings, kwargs, dict(os.environ), [])
         call = RayInitCall(wants="running", address=None if address == "auto" else address)
-        try:
+        with ignoring("not_found"):
             return self._attach(options, call)
-        except RayLabError as error:
-            if error.code != "not_found":
-                raise
         return None
 
     def _attach(self, options: InitOptions, call: RayInitCall) -> Joined:

@@ -1,10 +1,13 @@
 """What `ray_init`, the magics and jobs ask of the service, on the thread of the user's code."""
 
+import gc
 import importlib
+import logging
 import os
 import queue
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -12,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..link import messages
 from ..link.messages import Message, Reply
+from ..ray_internals.patches import Patches
 from ..ray_internals.worker.forks import FOR_SERIALIZATION
 from ..records.errors import RayLabError
 from ..records.jobs import Submission
@@ -21,7 +25,6 @@ from .connection.handlers import Handlers
 from .connection.identity import identity, interpreter
 from .connection.link_client import LinkClient
 from .connection.options import InitOptions, is_same_option, sort_options
-from .connection.ray_import import importing_ray
 
 if TYPE_CHECKING:
     from .connection.driver import RayDriver
@@ -44,7 +47,7 @@ class Session:
     """Each process has one. It reads and changes the attachment through the link's thread."""
 
     def __init__(self) -> None:
-        self._attachment: Attachment[RayDriver] = Attachment(lambda m: self._link.notify_now(m))
+        self._attachment = Attachment(lambda m: self._link.notify_now(m))
         self._handlers = Handlers(self._attachment)
         self._link = LinkClient(self._handlers.add_to, self._handlers.on_link_closed)
         self._init_lock = threading.Lock()
@@ -132,7 +135,7 @@ class Session:
 
     def submit_job(self, cluster: Cluster, submission: Submission) -> Job:
         message = messages.SubmitJob(cluster_id=cluster.id, submission=submission)
-        return _wait_for(self._link.request(message), lambda: None)
+        return _wait_for(self._link.request(message))
 
     def follow_job(self, job: Job, show: Show) -> Job:
         """The log is shown from the calling thread, so that it lands in the calling cell."""
@@ -161,7 +164,7 @@ class Session:
     def _reserve(self, join: messages.Join, show: Show) -> messages.JoinReply:
         answer = self._request_cluster(join, show)
         try:
-            with importing_ray():  # The head process imports it at the same time.
+            with _importing_ray():  # The head process imports it at the same time.
                 importlib.import_module(".connection.driver", __package__)
                 for name in FOR_SERIALIZATION:  # The first task would otherwise wait for these.
                     if not answer.done():
@@ -239,6 +242,16 @@ def _join_message(options: InitOptions, *, restart: bool = False, **fields: Any)
         identity=identity(),
         **fields,
     )
+
+
+def _importing_ray() -> Patches:
+    """In a kernel, Ray and tqdm each advise installing ipywidgets, which RayLab doesn't need."""
+    warnings.filterwarnings("ignore", "IProgress not found")
+    (patches := Patches()).set(logging.getLogger("ray.widgets.util"), "disabled", True)
+    if gc.isenabled():  # The import makes many objects and no garbage.
+        patches.on_undo(gc.enable)
+        gc.disable()
+    return patches
 
 
 def _wait_for(answer: Future[Reply], on_tick: Callable[[], None] = lambda: None) -> Reply:

@@ -160,6 +160,18 @@ def parse_record(kind: type[Config], name: str, raw: object, hint: str) -> Confi
         raise RayLabError("bad_profile", message, hint) from None
 
 
+def parse_profile(
+    kind: type[Config], title: str, profile: object, configured: Mapping[str, object]
+) -> tuple[str, Config]:
+    """The name and the settings of a profile that is given by its name or as a dict."""
+    name = find_configured(profile, configured) if isinstance(profile, str) else None
+    raw, hint = (
+        configured[name] if name else profile,
+        f"{title} takes {', '.join(kind.model_fields)}.",
+    )
+    return name or "custom", parse_record(kind, name or "custom", raw, hint)
+
+
 def parse_config(name: str, raw: object) -> ProfileConfig:
     hint = (
         f"A profile takes {', '.join(ProfileConfig.model_fields)}, an existing cluster's "

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -41,6 +41,11 @@ class Settings(BaseModel):
     like_ray: bool = False
     """Start the one node that a plain `ray.init` with these overrides would start."""
 
+    @property
+    def shaping(self) -> list[str]:
+        """The names of the given options that only a cluster on this machine can follow."""
+        return ["simulate"] * self.simulate + [*self.overrides.model_dump(exclude_none=True)]
+
 
 class Device(BaseModel):
     id: str
@@ -61,27 +66,6 @@ class NodePlan(BaseModel):
     """The raylet's CUDA_VISIBLE_DEVICES; None leaves it unset."""
     detect_others: bool
     """Whether Ray looks for other vendors' accelerators."""
-
-
-class _NodeFacts(NamedTuple):
-    """What must be equal for two nodes to count as the same."""
-
-    cpus: int
-    gpus: int
-    gpu_type: str | None
-    custom: list[tuple[str, object]]
-    """Its custom resources and labels, sorted by name."""
-
-    @classmethod
-    def of(cls, node: NodePlan) -> "_NodeFacts":
-        custom: dict[str, object] = {**node.resources, **node.unit_resources, **node.labels}
-        return cls(node.cpus, len(node.devices), node.gpu_type, sorted(custom.items()))
-
-    def describe(self) -> str:
-        parts = [plural(self.cpus, "CPU")]
-        if self.gpus:
-            parts.append(f"{self.gpus}x{self.gpu_type}")
-        return ", ".join(parts + [f"{name}={value}" for name, value in self.custom])
 
 
 class Plan(BaseModel):
@@ -111,36 +95,35 @@ class Plan(BaseModel):
         if ours["nodes"] == theirs["nodes"] and {*uuids} <= {*wanted.visible_gpus}:
             theirs["attached GPUs"] = ours["attached GPUs"]
         return [
-            f"{key}: running {_describe_fact(key, ours[key])}; "
-            f"asked for {_describe_fact(key, theirs[key])}"
+            f"{key}: running {ours[key]}; asked for {theirs[key]}"
             for key in ours
             if ours[key] != theirs[key]
         ]
 
     def _facts(self) -> dict[str, object]:
+        """What must be equal for two plans to count as the same, as users are shown it."""
         devices = [device for node in self.nodes for device in node.devices]
-        sizes = sorted({device.memory for device in devices if device.memory})
+        sizes = sorted({round_size(device.memory) for device in devices if device.memory})
         return {
-            "simulated": self.simulated,
-            "nodes": [_NodeFacts.of(node) for node in self.nodes],
-            "GPU memory": [round_size(size) for size in sizes],
-            "attached GPUs": [device.id for device in devices if device.uuid],
-            **{name: value or None for name, value in self.overrides if name not in _IN_NODES},
+            "simulated": "yes" if self.simulated else "no",
+            "nodes": " + ".join(map(_describe_node, self.nodes)),
+            "GPU memory": ", ".join(map(format_size, sizes)) or "none",
+            "attached GPUs": ", ".join(device.id for device in devices if device.uuid) or "none",
+            **{
+                key: value or "the default" for key, value in self.overrides if key not in _IN_NODES
+            },
         }
 
 
-def _describe_fact(key: str, value: Any) -> str:
-    match key:
-        case "simulated":
-            return "yes" if value else "no"
-        case "nodes":
-            return " + ".join(f"[{node.describe()}]" for node in value)
-        case "GPU memory":
-            return ", ".join(map(format_size, value)) or "none"
-        case "attached GPUs":
-            return ", ".join(value) or "none"
-        case _:
-            return str(value or "the default")
+def _describe_node(node: NodePlan) -> str:
+    custom = {**node.resources, **node.unit_resources, **node.labels}
+    gpus = [f"{len(node.devices)}x{node.gpu_type}"] if node.devices else []
+    parts = [
+        plural(node.cpus, "CPU"),
+        *gpus,
+        *(f"{name}={custom[name]}" for name in sorted(custom)),
+    ]
+    return f"[{', '.join(parts)}]"
 
 
 def make_plan(settings: Settings, machine: Machine, configured: Mapping[str, object]) -> Plan:

@@ -107,13 +107,6 @@ def on_lost(patches: Patches, callback: Callable[[], None]) -> None:
         return
     closing = threading.Event()
 
-    def note_closing(original: Callable[[], None]) -> Callable[[], None]:
-        def close() -> None:
-            closing.set()
-            original()
-
-        return close
-
     def watch() -> None:
         worker.data_client.data_thread.join()
         if not closing.is_set():
@@ -121,7 +114,7 @@ def on_lost(patches: Patches, callback: Callable[[], None]) -> None:
             callback()
 
     _raise_without_disconnecting(worker.data_client)
-    patches.wrap(worker, "close", note_closing)
+    patches.before(worker, "close", closing.set, CLIENT_CONNECTION)
     threading.Thread(target=watch, name="raylab-client", daemon=True).start()
 
 

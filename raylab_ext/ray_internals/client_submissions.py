@@ -1,7 +1,7 @@
 """Tell a listener of each submission over `ray://`, where ids arrive after the call returns."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
@@ -24,7 +24,7 @@ def watch(patches: Patches, listener: Listener) -> None:
     actor_specs: FIFOCache[str, Spec] = FIFOCache(_MAX_ACTOR_NAMES)
     names_lock = threading.Lock()
 
-    def record(stub: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
+    def record(result: Any, stub: Any, /, *args: Any, **kwargs: Any) -> None:
         execution, values = listener.execution(), [*args, *kwargs.values()]
         options: dict[str, Any] = {}
         if isinstance(stub, common.OptionWrapper):
@@ -66,20 +66,10 @@ def watch(patches: Patches, listener: Listener) -> None:
         elif name == "placement_group":  # Ray Client creates a placement group through a task.
             result._on_completed(lambda group: _on_group_created(listener, execution, group))
 
-    def wrap(original: Any) -> Any:
-        def remote(self: Any, *args: Any, **kwargs: Any) -> Any:
-            result = original(self, *args, **kwargs)
-            with optional(FEATURE):
-                record(self, args, kwargs, result)
-            return result
-
-        return remote
-
     with optional(FEATURE):
-        for stub in ("RemoteFunc", "RemoteMethod", "ActorClass"):
-            patches.wrap(getattr(common, f"Client{stub}"), "remote", wrap)
-        patches.wrap(common.OptionWrapper, "remote", wrap)
-        patches.wrap(common.ActorOptionWrapper, "remote", wrap)
+        stubs = common.ClientRemoteFunc, common.ClientRemoteMethod, common.ClientActorClass
+        for stub in (*stubs, common.OptionWrapper, common.ActorOptionWrapper):
+            patches.after(stub, "remote", record, FEATURE)
 
 
 def announce(

@@ -1,13 +1,36 @@
-"""Share the event loop: make several requests at once, and pause a long computation."""
+"""Share the event loop: wait for changes, make requests at once, and pause a long computation."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _TIME_SLICE = 0.005
+
+
+class Changes:
+    """Readers compare versions and rebuild what they show, so a slow one builds no backlog."""
+
+    def __init__(self) -> None:
+        self.version = 0
+        self._event = asyncio.Event()
+
+    def announce(self) -> None:
+        self.version += 1
+        self._event.set()
+        self._event = asyncio.Event()
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._event.wait()
+
+    async def after(self, version: int) -> int:
+        """Wait for a version other than the given one, and return it."""
+        await self.until(lambda: self.version != version)
+        return self.version
 
 
 async def run_all(*requests: Coroutine[Any, Any, T]) -> list[T]:
@@ -25,6 +48,13 @@ async def run_all(*requests: Coroutine[Any, Any, T]) -> list[T]:
     if (caller := asyncio.current_task()) and caller.cancelling():
         raise asyncio.CancelledError from first  # A group prefers an error to a cancellation.
     raise first
+
+
+async def at_most(seconds: float, waiting: Awaitable[object]) -> None:
+    """Wait for something, and go on without it after that many seconds."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await waiting
 
 
 async def yield_periodically(items: Iterable[T]) -> AsyncIterator[T]:

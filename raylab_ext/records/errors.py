@@ -1,6 +1,7 @@
 """The one exception that RayLab raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 from pydantic import ValidationError
@@ -33,6 +34,16 @@ def to_problem(error: RayLabError) -> Problem:
 
 def from_problem(problem: Problem) -> RayLabError:
     return RayLabError(problem.code, problem.message, problem.hint, problem.log)
+
+
+@contextmanager
+def ignoring(*codes: str) -> Iterator[None]:
+    """Like `suppress`, for the `RayLabError`s that have those codes."""
+    try:
+        yield
+    except RayLabError as error:
+        if error.code not in codes:
+            raise
 
 
 def explain(error: ValidationError) -> str:

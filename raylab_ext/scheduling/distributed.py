@@ -6,6 +6,7 @@ import uuid
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import ray
@@ -94,10 +95,10 @@ class Group:
             "A group of actors can't be passed to a task.", "Pass the ref that its method returns."
         )
 
-    def __getattr__(self, name: str) -> "_Method":
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not callable(getattr(self._class, name, None)):
             raise AttributeError(f"The group has no public method {name!r}.")
-        return _Method(functools.partial(self._call, name))
+        return SimpleNamespace(remote=functools.partial(self._call, name))
 
     def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         job, name = self._job, f"{self._class.__name__}.{method}"
@@ -109,11 +110,6 @@ class Group:
         arguments = arguments_of(getattr(self._class, method), args, kwargs, is_method=is_method)
         job.announce(Spec(name, name, actor_id=self._id, kind="gang"), ref, call, arguments)
         return ref
-
-
-class _Method:
-    def __init__(self, submit: Callable[..., Any]) -> None:
-        self.remote = submit
 
 
 def _end_group(job: Connection, group_id: str, after: list[Any]) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from .. import masking
 from ..history.store import Query
@@ -10,6 +10,7 @@ from ..link import messages
 from ..link.peer import Peer
 from ..profiles.plan import Settings
 from ..queue.cells import build_runs
+from ..records.concurrency import at_most
 from ..records.errors import RayLabError
 from ..records.user_text import masked
 from ..records.wire import Cell, Cluster, ErrorGroup, HistoryPage, Job, Update
@@ -79,8 +80,8 @@ class KernelConnection:
         if join.ray_init:
             calls = RayInitCalls(self._manager, join.settings.overrides, join.interpreter)
             with self._sending_progress():
-                cluster, is_beside_another = await calls.serve(join.ray_init)
-            if is_beside_another:
+                cluster = await calls.serve(join.ray_init)
+            if calls.is_beside_another:
                 notes.append(_sharing_note(cluster))
         else:
             cluster = await self._obtain_or_move(join)
@@ -199,9 +200,8 @@ class KernelConnection:
     async def _get_own_runs(self, message: messages.GetOwnRuns) -> list[Cell]:
         services, kernel = self._attached_services()
         if message.polls and not services.poller.is_live:
-            with suppress(TimeoutError):  # The counts don't have to wait for a slow dashboard.
-                async with asyncio.timeout(_POLL_WAIT):
-                    await asyncio.shield(services.poller.refresh())
+            # The counts don't have to wait for a slow dashboard.
+            await at_most(_POLL_WAIT, asyncio.shield(services.poller.refresh()))
         works = [driver.work for driver in services.reader.drivers]
         return build_runs(works, services.reader.snapshot, kernel.work, message.run_ids)
 

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from ..clusters.provider import ClusterCallbacks, Health, Provider
 from ..link.messages import Detach, TokenChanged
+from ..records.concurrency import at_most
 from ..records.errors import RayLabError, to_problem
 from ..records.wire import Cluster
 from ..records.work import is_shown
@@ -290,9 +291,7 @@ class ManagedCluster:
         try:
             await self._start()
             while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(self.provider.poll_interval):
-                        await self._poll_requested.wait()
+                await at_most(self.provider.poll_interval, self._poll_requested.wait())
                 self._poll_requested.clear()
                 await self._poll_health(is_thorough=False)
         except RayLabError as error:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from cachetools import LRUCache
 
@@ -11,13 +11,13 @@ from ..history.history import History
 from ..history.saved_runs import run_id_of
 from ..link.messages import KernelIdentity, PanelChanged
 from ..queue.cells import build_cells
+from ..records.concurrency import Changes, at_most
 from ..records.user_text import without_values
 from ..records.wire import Cell, Cluster, Job, NodeUsage, Update
 from ..tasks.service.driver_work import DriverWork
 from ..tasks.service.drivers import AttachedKernel
 from ..waiting.blockers import merge_holders
 from ..waiting.diagnosis import ClusterSnapshot
-from .changes import Changes
 from .managed_cluster import ManagedCluster
 from .manager import ClusterManager
 
@@ -79,10 +79,7 @@ class Overview:
         self._request_timer = loop.call_later(_REQUEST_WATCH, self._forget_request)
         self._set_polling()
         await self.refresh_paths()
-        with suppress(TimeoutError):
-            polls = asyncio.gather(*(poller.refresh() for poller in stale))
-            async with asyncio.timeout(3):
-                await asyncio.shield(polls)
+        await at_most(3, asyncio.shield(asyncio.gather(*(poller.refresh() for poller in stale))))
 
     async def refresh_paths(self) -> None:
         """Follow renamed notebooks, and drop the lost work of those that were shut down."""

@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import replace
-from typing import NamedTuple
 
 from ..clusters.provider import ClusterRequest, Provider
 from ..clusters.registry import profile_for_driver, provider_for
@@ -14,33 +13,29 @@ from .managed_cluster import ManagedCluster
 from .manager import ClusterManager, join
 
 
-class Served(NamedTuple):
-    cluster: ManagedCluster
-    is_beside_another: bool = False
-    """Whether it was started for this notebook while another cluster runs on the same machine."""
-
-
 class RayInitCalls:
     """Serves one call. A `RayLabError` makes the kernel fall back on Ray's own `ray.init`."""
 
     def __init__(self, manager: ClusterManager, overrides: Overrides, interpreter: Interpreter):
+        self.is_beside_another = False
+        """Whether the cluster was started for this notebook while another runs on the machine."""
         self._manager = manager
         self._overrides = overrides
         self._interpreter = interpreter
 
-    async def serve(self, call: RayInitCall) -> Served:
+    async def serve(self, call: RayInitCall) -> ManagedCluster:
         """Return the cluster once it takes work."""
         if call.wants == "watching":
-            return Served(await self._watch(call))
+            return await self._watch(call)
         async with self._manager.lock:
             if call.wants == "running":
-                served = Served(self._find_running(call.address))
+                cluster = self._find_running(call.address)
             elif call.wants == "any" and self._overrides == Overrides():
-                served = await self._join_or_start()
+                cluster = await self._join_or_start()
             else:
-                served = await self._with_shape(is_own=call.wants == "own")
-        await self._wait_for(served.cluster)
-        return served
+                cluster = await self._with_shape(is_own=call.wants == "own")
+        await self._wait_for(cluster)
+        return cluster
 
     async def _wait_for(self, cluster: ManagedCluster) -> None:
         cluster.requesters.add("ray.init")
@@ -59,22 +54,22 @@ class RayInitCalls:
                 return cluster
         raise RayLabError("not_found", "RayLab runs no such cluster.")
 
-    async def _join_or_start(self) -> Served:
+    async def _join_or_start(self) -> ManagedCluster:
         manager = self._manager
         picked = manager.target(Settings(**dict(manager.pick)))
         # The current cluster may only be there for a job, or may have no address to attach to.
         for cluster_id in (manager.current_id, picked.cluster_id):
             cluster = manager.live(cluster_id)
             if cluster and self._may_join(cluster, is_picked=cluster_id == picked.cluster_id):
-                return Served(cluster)
+                return cluster
             if cluster_id == picked.cluster_id and not cluster:
                 provider = picked.kind(self._request(picked.settings))
                 await provider.check()
                 if provider.facts.address or provider.is_owned:
-                    return Served(await self._start(cluster_id, provider, is_private=False))
+                    return await self._start(cluster_id, provider, is_private=False)
         for cluster in self._clusters_here():
             if self._may_join(cluster, is_picked=False):
-                return Served(cluster)
+                return cluster
         return await self._with_shape(is_own=False)
 
     def _may_join(self, cluster: ManagedCluster, *, is_picked: bool) -> bool:
@@ -86,7 +81,7 @@ class RayInitCalls:
         is_chosen = is_picked or "user" in cluster.requesters
         return is_chosen or not (provider.is_remote or provider.facts.simulated)
 
-    async def _with_shape(self, *, is_own: bool) -> Served:
+    async def _with_shape(self, *, is_own: bool) -> ManagedCluster:
         """Join or start a cluster on this machine that is the one that Ray would start."""
         settings = Settings(profile="auto", overrides=self._overrides, like_ray=True)
         target = self._manager.target(settings)
@@ -95,13 +90,13 @@ class RayInitCalls:
         running = self._manager.live(target.cluster_id)
         if not (is_own or provider.facts.simulated):
             if running and not running.provider.differences(provider):
-                return Served(running)
+                return running
             if not running or await running.is_unused():
-                return Served(await self._start(target.cluster_id, provider, is_private=False))
-        is_beside_another = bool(self._clusters_here())
+                return await self._start(target.cluster_id, provider, is_private=False)
+        self.is_beside_another = bool(self._clusters_here())
         ids = (f"{target.cluster_id}-{number}" for number in itertools.count(2))
         free_id = next(id_ for id_ in ids if not self._manager.live(id_))
-        return Served(await self._start(free_id, provider, is_private=True), is_beside_another)
+        return await self._start(free_id, provider, is_private=True)
 
     async def _watch(self, call: RayInitCall) -> ManagedCluster:
         """Connect to the cluster that the kernel is a driver of, trying each dashboard in turn."""

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import Any
+from typing import Any, Self
 
 from ..records.units import format_amount, format_number, format_size, plural
 from ..records.wire import Cell, Cluster, Counts, GpuUsage, Holder, Job, NodeUsage, SavedRun, Update
@@ -29,6 +29,13 @@ class UpdatingOutput:
     def __init__(self) -> None:
         self._handle: Any = None
         self._step = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure:
+            self.clear()
 
     def show_progress(self, step: str) -> None:
         if step != self._step:

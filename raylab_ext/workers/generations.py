@@ -5,12 +5,13 @@ a change, the driver therefore adds a new generation's name to the `runtime_env`
 The name is two numbers. All that it stands for stays in the cluster's private directory.
 """
 
+import json
 import os
 import stat
 import sysconfig
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .launcher import GENERATION_VARIABLE
 
@@ -60,6 +61,27 @@ class JobFiles:
         """A link to the name of the latest generation."""
         self.oldest_needed = prefix + "oldest-needed"
         """A link to the name of the oldest generation that may still have tasks to run."""
+
+
+class AppendedLines:
+    """Follows a file of JSON lines to which workers append."""
+
+    def __init__(self, path: str | Path, most_bytes: int = 2**62) -> None:
+        """A reading skips all but the last `most_bytes`."""
+        self._path, self._most_bytes, self._position = Path(path), most_bytes, 0
+
+    def read_new(self) -> list[Any]:
+        try:
+            with self._path.open("rb") as file:
+                if (earliest := file.seek(0, os.SEEK_END) - self._most_bytes) > self._position:
+                    self._position = file.seek(earliest) + len(file.readline())
+                file.seek(self._position)
+                text = file.read()
+        except FileNotFoundError:  # No worker has written yet, or the cluster has stopped.
+            return []
+        complete = text[: text.rfind(b"\n") + 1]
+        self._position += len(complete)
+        return [json.loads(line) for line in complete.splitlines()]
 
 
 def write_generation(link: str, generation: Generation) -> None:

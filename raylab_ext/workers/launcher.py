@@ -72,7 +72,12 @@ def main() -> None:
     # variables such as PYTHONNOUSERSITE, which a worker takes from its own driver instead.
     arguments = list(dropwhile(lambda argument: argument[:-1] == "-", sys.argv[1:]))
     ray_launcher = str(Path(arguments[0]).with_name("setup_worker.py"))
-    generation, arguments = _take_generation(arguments)
+    contexts = [argument for argument in arguments if argument.startswith(_CONTEXT)]
+    context = json.loads(contexts[0].removeprefix(_CONTEXT) or "{}") if contexts else {}
+    arguments = [argument for argument in arguments if argument not in contexts]
+    generation = (context.get("env_vars") or {}).pop(GENERATION_VARIABLE, "")
+    if generation and all(not value or value == sys.executable for value in context.values()):
+        contexts, context = [], {}  # It holds nothing else, so Ray's own launcher need not run.
     state = int(generation.partition(".")[0] or 0)
     if (agent := Path(directory, AGENT_SOCKET)).exists():
         with socket.socket(socket.AF_UNIX) as peer:
@@ -85,9 +90,6 @@ def main() -> None:
     if generation:
         environ[GENERATION_VARIABLE] = generation  # The observer removes it.
 
-    contexts = [argument for argument in arguments if argument.startswith(_CONTEXT)]
-    context = json.loads(contexts[0].removeprefix(_CONTEXT)) if contexts else {}
-    arguments = [argument for argument in arguments if argument not in contexts]
     is_contained = context.get("override_worker_entrypoint") or context.get("container")
     if "--language=PYTHON" not in arguments or is_contained:
         _become(sys.executable, [ray_launcher, *arguments, _CONTEXT + json.dumps(context)], environ)
@@ -157,22 +159,6 @@ def _become(python: str, arguments: list[str], environ: dict[str, str]) -> NoRet
 
 def _is_plain_python(command: str) -> bool:
     return command == "python" or (command.endswith("/bin/python") and " " not in command)
-
-
-def _take_generation(arguments: list[str]) -> tuple[str, list[str]]:
-    """Return the worker's generation, if it has one, and the arguments without it.
-
-    A context that holds nothing else is dropped, which saves running Ray's own launcher.
-    """
-    given = next((argument for argument in arguments if argument.startswith(_CONTEXT)), "")
-    context = json.loads(given.removeprefix(_CONTEXT) or "{}")
-    generation = (context.get("env_vars") or {}).pop(GENERATION_VARIABLE, "")
-    if not generation:
-        return "", arguments
-    others = [argument for argument in arguments if argument != given]
-    if any(value and value != sys.executable for value in context.values()):
-        others.append(_CONTEXT + json.dumps(context))
-    return generation, others
 
 
 def _quoted(path: str) -> str:

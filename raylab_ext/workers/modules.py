@@ -1,9 +1,12 @@
-"""Find the modules that the user has written."""
+"""Find the modules that other machines get: the user's, and RayLab's own."""
 
+import io
 import os
+import zipfile
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -41,3 +44,13 @@ def modules_to_send(root: str) -> list[Path]:
             if not is_installed(path) and Path(path).stat().st_size <= _MAX_MODULE_BYTES:
                 found.append(Path(path))
     return found
+
+
+@cache
+def zipped_source(*patterns: str) -> bytes:
+    """Those of RayLab's own files, under `raylab_ext`, for a machine that may lack it."""
+    root, buffer = Path(__file__).parents[1], io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for path in (path for pattern in patterns for path in root.glob(pattern)):
+            archive.write(path, path.relative_to(root.parent))
+    return buffer.getvalue()

@@ -35,7 +35,9 @@ def start_warm(
     if environ.get(SWITCH_VARIABLE) == "0":
         return False
     # `os.getcwd` raises an OSError too, if the directory has been deleted.
-    with suppress(OSError), _connect(directory, SILENCE_TIMEOUT) as peer:
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as peer:
+        peer.settimeout(SILENCE_TIMEOUT)
+        peer.connect(os.path.join(directory, SOCKET_FILE))
         origin = {"python": python, "environ": environ, "cwd": os.getcwd()}
         request = {
             "job": environ.get("RAY_JOB_ID", ""),
@@ -69,16 +71,7 @@ def request_preload(
     A worker names the preloaded modules that its task has found `unusable`.
     """
     names = {"modules": [*modules], "variables": [*variables], "unusable": [*unusable]}
-    with suppress(OSError), _connect(directory, 0.1) as peer:
-        sockets.send(peer, {"job": job_id, **names, "origin": origin})
-
-
-def _connect(directory: str, timeout: float) -> socket.socket:
-    peer = socket.socket(socket.AF_UNIX)
-    peer.settimeout(timeout)
-    try:
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as peer:
+        peer.settimeout(0.1)
         peer.connect(os.path.join(directory, SOCKET_FILE))
-    except OSError:
-        peer.close()
-        raise
-    return peer
+        sockets.send(peer, {"job": job_id, **names, "origin": origin})

@@ -2,7 +2,7 @@ import pytest
 
 from raylab_ext.clusters.existing_profile import ExistingConfig
 from raylab_ext.clusters.slurm import reasons
-from raylab_ext.clusters.slurm.config import SlurmConfig
+from raylab_ext.clusters.slurm.provider import SlurmConfig
 from raylab_ext.kernel import api
 from raylab_ext.kernel.magics import RayMagics
 from raylab_ext.profiles.sizes import name_of, parse_time

@@ -11,8 +11,8 @@ from raylab_ext import RayLabError
 from raylab_ext.clusters.provider import ClusterCallbacks, ClusterRequest
 from raylab_ext.clusters.slurm import provider as slurm_provider
 from raylab_ext.clusters.slurm.client import Slurm
-from raylab_ext.clusters.slurm.config import SlurmConfig
 from raylab_ext.clusters.slurm.gpu_types import choose_type
+from raylab_ext.clusters.slurm.provider import SlurmConfig
 from raylab_ext.link.messages import Interpreter
 from raylab_ext.profiles.plan import Settings
 from raylab_ext.profiles.policy import Policy

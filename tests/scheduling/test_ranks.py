@@ -3,8 +3,7 @@ import os
 import ray
 from ray._private.accelerators import AMDGPUAcceleratorManager
 
-from raylab_ext.scheduling.shipped.devices import show_devices
-from raylab_ext.scheduling.shipped.ranks import RankLocation, rank_environments
+from raylab_ext.scheduling.shipped.ranks import RankLocation, rank_environments, show_devices
 
 
 def environments(*devices):

@@ -8,7 +8,7 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
-from ...records.errors import RayLabError
+from ...records.errors import RayLabError, ignoring
 
 Resource = dict[str, Any]
 
@@ -102,11 +102,8 @@ class Kubernetes:
 
     async def delete(self, path: str) -> None:
         """Delete it and all that it owns, unless it has gone already."""
-        try:
+        with ignoring("not_found"):
             await self.call("DELETE", path, params={"propagationPolicy": "Background"})
-        except RayLabError as error:
-            if error.code != "not_found":
-                raise
 
     async def may(self, verb: str, resource: str) -> bool:
         name, _, part = resource.partition("/")

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...records.errors import RayLabError
+from ...records.errors import RayLabError, ignoring
 from ...records.units import format_duration
 from . import kueue, ownership, pods
 from .api import Kubernetes, Resource
@@ -108,12 +108,10 @@ class Lease:
         if self.ends_at and _ENDS_AT not in metadata["annotations"]:
             annotations = {_ENDS_AT: str(self.ends_at)}
             await self._kubernetes.patch(path, {"metadata": {"annotations": annotations}})
-        try:
+        job = None
+        with ignoring("not_found"):
             job = await self._kubernetes.patch(self._path, {})  # This reads it without `get`.
-        except RayLabError as error:
-            if error.code != "not_found":
-                raise
-            job = await self._kubernetes.create("jobs", self._manifest())
+        job = job or await self._kubernetes.create("jobs", self._manifest())
         owners = metadata.get("ownerReferences", [])
         if _reference(job) not in owners:
             owners = [*(one for one in owners if one["name"] != self._name), _reference(job)]

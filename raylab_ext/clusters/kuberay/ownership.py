@@ -2,15 +2,12 @@
 
 import getpass
 import hashlib
-import os
 import re
 import secrets
 import socket
 from collections.abc import Mapping
-from contextlib import suppress
 
-import psutil
-
+from ...hardware.liveness import is_running, own_process
 from .api import Resource
 
 _OWNER, _SERVER, SETTINGS = "raylab.io/owner", "raylab.io/server", "raylab.io/settings"
@@ -31,20 +28,13 @@ def selector(profile: str, environ: Mapping[str, str]) -> str:
 
 
 def claim() -> dict[str, str]:
-    return {_SERVER: f"{socket.gethostname()} {os.getpid()} {psutil.Process().create_time():.0f}"}
+    return {_SERVER: own_process()}
 
 
 def is_abandoned(cluster: Resource) -> bool:
     """The same owner on another host is an earlier pod of the same hosted server."""
     metadata = cluster["metadata"]
-    if metadata.get("deletionTimestamp"):
-        return False
-    host, pid, created_at = metadata["annotations"][_SERVER].rsplit(" ", 2)
-    with suppress(psutil.Error):
-        process = psutil.Process(int(pid))
-        is_same = host == socket.gethostname() and abs(process.create_time() - int(created_at)) < 2
-        return not is_same or process.status() == psutil.STATUS_ZOMBIE
-    return True
+    return not (metadata.get("deletionTimestamp") or is_running(metadata["annotations"][_SERVER]))
 
 
 def _owner(profile: str, environ: Mapping[str, str]) -> str:

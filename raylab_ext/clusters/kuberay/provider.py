@@ -56,8 +56,6 @@ class KubeRayProvider(ProvisionedProvider[KubeRayConfig]):
 
     async def _verify(self) -> None:
         self._kubernetes = kubernetes = self._kubernetes or await self._log_in()
-        self._kinds = list({repr(kind): kind for kind in self.wanted}.values())
-        """The kind of node in each of the RayCluster's groups."""
         body = self._found or self._manifest()
         self._cluster = RayCluster(kubernetes, self.config, body, self.seconds)
         if not self._found:
@@ -78,13 +76,13 @@ class KubeRayProvider(ProvisionedProvider[KubeRayConfig]):
         metadata = ownership.new_metadata(self.facts.profile, self.request.environ)
         saved = {"nodes": [kind.model_dump() for kind in self.wanted], "seconds": self.seconds}
         metadata["annotations"][ownership.SETTINGS] = json.dumps(saved)
-        groups = [(kind, self.wanted.count(kind)) for kind in self._kinds]
+        groups = [(kind, self.wanted.count(kind)) for kind in self.kinds]
         return manifest.ray_cluster(self.config, metadata, groups, self.versions)
 
     async def _open(self) -> None:
         cluster = self._cluster
         self.acquired.push_async_callback(self._release)
-        self._workers = Workers(self._kinds)
+        self._workers = Workers(self.kinds)
         # A cluster that is taken over may be for another environment.
         versions = None if self._found else self.versions
         # The head gets a client of its own, so that no refused call can close its port-forwards.
@@ -161,7 +159,7 @@ class KubeRayProvider(ProvisionedProvider[KubeRayConfig]):
         kept = [member for member in self._live if member not in removed]
         kinds = [*(member.kind for member in kept), *added]
         await self._cluster.resize(
-            [kinds.count(kind) for kind in self._kinds],
+            [kinds.count(kind) for kind in self.kinds],
             removed=[member.id for member in removed],
             kept=[member.id for member in kept],
         )

@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from ...profiles.sizes import parse_time
-from ...records.errors import RayLabError
+from ...records.errors import RayLabError, ignoring
 from . import kueue, ownership, pods, sizing
 from .api import Kubernetes, Resource
 from .lease import Lease
@@ -93,13 +93,12 @@ class RayCluster:
         self.lease.keep_renewing()
 
     async def read(self) -> Reading:
-        try:
+        cluster = None
+        with ignoring("not_found"):
             cluster = await self._kubernetes.call("GET", self._path)
-        except RayLabError as error:
-            if error.code != "not_found":
-                raise
+        if not cluster:
             self.is_gone = True
-            raise self._why_gone() from None
+            raise self._why_gone()
         listed = await self._kubernetes.list("pods", labelSelector=f"ray.io/cluster={self.name}")
         self._removed.update(*map(sizing.named_in, sizing.groups_of(cluster)))
         if not listed or not all(map(pods.is_ready, listed)):
@@ -113,13 +112,10 @@ class RayCluster:
         """Give each group its size. The `removed` pods are deleted, and the `kept` ones are not."""
         for attempt in range(1, _PATCH_ATTEMPTS + 1):
             reading = await self._read_before_resizing(sizes)
-            try:
+            with ignoring("conflict") if attempt < _PATCH_ATTEMPTS else nullcontext():
                 # Under Kueue a pod may be replaced, but the size must not change even briefly.
                 await self._apply(reading, None if reading.has_fixed_size else sizes, removed, kept)
                 break
-            except RayLabError as error:
-                if error.code != "conflict" or attempt == _PATCH_ATTEMPTS:
-                    raise
         self._removed.update(removed)
 
     async def correct(self, reading: Reading, kept: Collection[str]) -> None:

@@ -74,7 +74,7 @@ class Head:
             notes=nodes.notes(is_warm="--warm" in sys.argv),
             python_version=platform.python_version(),
             ray_version=ray.__version__,
-            nodes=[node.model_dump() for node in nodes.read()],
+            nodes=nodes.read(),
             processes={"head process": os.getpid(), **nodes.processes()},
         )
         gc.enable()
@@ -88,10 +88,7 @@ class Head:
 
         threading.Thread(target=start_dashboard, daemon=True).start()
 
-        tables = {
-            "nodes": lambda: [node.model_dump() for node in nodes.read()],
-            "placement_groups": nodes.read_placement_groups,
-        }
+        tables = {"nodes": nodes.read, "placement_groups": nodes.read_placement_groups}
 
         def read_tables() -> None:
             while name := self._requests.get().strip():
@@ -102,7 +99,8 @@ class Head:
         threading.Thread(target=read_tables, daemon=True).start()
         while not (ended := nodes.ended_process()):
             time.sleep(0.2)
-        self._emit("failed", cause=f"its {ended.name} process ended", log=ended.log_name)
+        name, log = ended
+        self._emit("failed", cause=f"its {name} process ended", log=log)
 
     def _emit(self, event: str, **fields: object) -> None:
         try:

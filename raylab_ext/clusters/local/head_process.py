@@ -4,16 +4,19 @@ import asyncio
 import json
 import re
 import secrets
+import shutil
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import psutil
+from jupyter_core.paths import jupyter_data_dir
 
 from ...link.messages import ConnectionInfo, Interpreter
 from ...profiles.plan import Plan
+from ...records.concurrency import at_most
 from ...records.environ import (
     ACTOR_LOGS,
     NO_PRESTART,
@@ -23,12 +26,12 @@ from ...records.environ import (
     with_changes,
 )
 from ...records.errors import RayLabError
+from ...records.wire import Record
 from ...records.work import Node
 from ...workers.launcher import DIRECTORY_VARIABLE, INHERITED_FILE, STOPPING_FILE
 from ..dashboard import Row
 from ..directories import PrivateDirectory
 from . import processes
-from .failure_logs import tail
 
 START_TIMEOUT = 180
 _LOG_LINES = 20
@@ -52,10 +55,13 @@ _FIXED: dict[str, str | None] = {
     # A kernel sets this, and the dashboard's stack traces would be full of colour codes.
     "CLICOLOR_FORCE": None,
 }
+_CLUSTERS_KEPT = 3
+_BYTES_PER_LOG = 2**18
+_MOST_LOGS = 20
+_KEPT_LOGS = ("gcs_server.*", "dashboard.*", "raylet.*")
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(Record):
     address: str
     has_launcher: bool
     notes: list[str]
@@ -135,9 +141,6 @@ class HeadProcess:
             raise RayLabError("dashboard_unavailable", message, hint, event["cause"].strip())
         return str(event["url"])
 
-    async def read_nodes(self) -> list[Node]:
-        return [Node.model_validate(row) for row in await self.read("nodes") or ()]
-
     async def read(self, table: Literal["nodes", "placement_groups"]) -> list[Row] | None:
         """Read the live entries of one of the GCS's tables. Concurrent callers share a reading."""
         if table not in self._readings:
@@ -163,6 +166,23 @@ class HeadProcess:
                 spared.update(child.pid for child in process.children() if _is_agent(child))
         await asyncio.to_thread(processes.kill_all, self._process.pid, str(self.directory), spared)
 
+    def keep_logs(self) -> Path | None:
+        """Save the ends of the main logs, since the cluster's directory is about to be removed."""
+        logs = self.directory / "session_latest" / "logs"
+        with suppress(OSError):
+            files = [
+                self.directory / "head.log",
+                *(f for p in _KEPT_LOGS for f in sorted(logs.glob(p))),
+            ]
+            kept = Path(jupyter_data_dir(), "raylab", time.strftime("failed-%Y%m%d-%H%M%S"))
+            kept.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for old in sorted(kept.parent.glob("failed-*"))[:-_CLUSTERS_KEPT]:
+                shutil.rmtree(old)
+            for file in files[:_MOST_LOGS]:
+                (kept / file.name).write_bytes(_tail(file, _BYTES_PER_LOG))
+            return kept
+        return None
+
     async def stop(self) -> None:
         if self._listener:
             self._listener.cancel()
@@ -172,9 +192,7 @@ class HeadProcess:
             await asyncio.to_thread(processes.kill_all, self._process.pid, str(self.directory))
             assert self._process.stdin
             self._process.stdin.close()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(5):
-                    await self._process.wait()
+            await at_most(5, self._process.wait())
         await asyncio.to_thread(self._directory.remove)
 
     async def _spawn(self) -> asyncio.subprocess.Process:
@@ -221,7 +239,6 @@ class HeadProcess:
             if not line.startswith(b'{"event"'):
                 continue  # A site hook printed this before the head's own code ran.
             event = json.loads(line)
-            nodes = [Node.model_validate(node) for node in event.pop("nodes", ())]
             for name, pid in event.pop("processes", {}).items():
                 with suppress(psutil.Error):
                     self.processes[name] = psutil.Process(pid)
@@ -229,7 +246,7 @@ class HeadProcess:
                 case "progress":
                     on_progress(event["step"])
                 case "ready":
-                    self._ready.set_result(Ready(**event, nodes=nodes))
+                    self._ready.set_result(Ready(**event))
                 case "dashboard":
                     self._dashboard.set_result(event)
                 case "table" if event["name"] in self._readings:
@@ -263,5 +280,14 @@ def _is_agent(process: psutil.Process) -> bool:
 
 
 def _last_lines(path: Path) -> str:
-    lines = tail(path, 8192).decode(errors="replace").splitlines()
+    lines = _tail(path, 8192).decode(errors="replace").splitlines()
     return "\n".join([f"==> {path.name} <==", *lines[-_LOG_LINES:]]) if lines else ""
+
+
+def _tail(path: Path, size: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - size))
+            return file.read(size)
+    except OSError:
+        return b""

@@ -4,7 +4,7 @@ import site
 import socket
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 
@@ -14,7 +14,7 @@ from ...ray_internals import cluster_state, features
 from ...ray_internals.nodes import autoscaling, starting
 from ...ray_internals.patches import Patches
 from ...ray_internals.worker.slots import UNIT_LABEL
-from ...records.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL, Node
+from ...records.work import ACCELERATOR_LABEL, GPU_MEMORY_LABEL, POSITION_LABEL
 from ...workers import launcher
 
 _LOOPBACK = "127.0.0.1"
@@ -36,11 +36,6 @@ _ISOLATION_OPTIONS = {
     "system_reserved_cpu",
     "system_reserved_memory",
 }
-
-
-class EndedProcess(NamedTuple):
-    name: str
-    log_name: str
 
 
 class LocalNodes:
@@ -101,14 +96,11 @@ class LocalNodes:
         if self.has_launcher:
             self._nodes[0].start_late_monitor()
 
-    def ended_process(self) -> EndedProcess | None:
-        """A process that has ended, and that the cluster can't do without."""
+    def ended_process(self) -> tuple[str, str] | None:
+        """The name and the log of a process that has ended, and that the cluster needs."""
         # Every node is asked, since workers take a raylet for alive until it has been reaped.
         ended = [node.ended() for node in self._nodes]
-        for kind in ended[0]:
-            if kind in _ESSENTIAL:
-                return EndedProcess(_ESSENTIAL[kind], kind)
-        return None
+        return next(((_ESSENTIAL[kind], kind) for kind in ended[0] if kind in _ESSENTIAL), None)
 
     def processes(self) -> dict[str, int]:
         pids: dict[str, int] = {}
@@ -118,8 +110,8 @@ class LocalNodes:
             pids |= {names[kind]: pid for kind, pid in node.pids().items() if kind in names}
         return pids
 
-    def read(self) -> list[Node]:
-        return cluster_state.read_nodes(self._state)
+    def read(self) -> list[dict[str, Any]]:
+        return [node.model_dump() for node in cluster_state.read_nodes(self._state)]
 
     def read_placement_groups(self) -> list[dict[str, Any]] | None:
         return cluster_state.read_placement_groups(self._state) if self._state else None

@@ -7,6 +7,8 @@ from contextlib import suppress
 
 import psutil
 
+from ...hardware.liveness import status_of
+
 MARK_VARIABLE = "RAY_RAYLAB_HEAD"
 """Set to the cluster's directory for the head, and so inherited by all that descends from it."""
 
@@ -24,7 +26,10 @@ def kill_all(session: int, mark: str, spared: Collection[int] = ()) -> None:
         for process in members:
             with suppress(psutil.Error):
                 process.kill()
-        _wait_until_dead(members)
+        # psutil.wait_procs would reap the head, which its owner's event loop is waiting for.
+        deadline = time.monotonic() + 1
+        while {*map(status_of, members)} != {psutil.STATUS_ZOMBIE} and time.monotonic() < deadline:
+            time.sleep(0.01)
 
 
 def _find(session: int, mark: str) -> set[psutil.Process]:
@@ -43,17 +48,3 @@ def _find(session: int, mark: str) -> set[psutil.Process]:
         found.update(descendants)
         unvisited += descendants
     return found
-
-
-def _wait_until_dead(processes: set[psutil.Process]) -> None:
-    # psutil.wait_procs would reap the head, which its owner's event loop is waiting for.
-    deadline = time.monotonic() + 1
-    while any(map(_alive, processes)) and time.monotonic() < deadline:
-        time.sleep(0.01)
-
-
-def _alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from typing import Self
 
 import psutil
@@ -19,12 +19,10 @@ from ...records.errors import RayLabError
 from ...records.units import format_size
 from ...records.wire import Profile
 from ...records.work import ACCELERATOR_PREFIX, Node
-from ..dashboard import Dashboard, Row
-from ..provider import ClusterCallbacks, ClusterFacts, ClusterRequest, Health, Provider
-from . import health
-from .failure_logs import keep_logs
+from ..provider import ClusterCallbacks, ClusterFacts, Health
 from .gpu_numbers import GpuNumber, read_gpu_numbers
 from .head_process import HeadProcess
+from .head_provider import HeadProvider
 from .usage import LocalUsage
 
 _ID = "local"
@@ -32,17 +30,12 @@ _ANY_MACHINE = Machine(Limit(1), Limit(2**40))
 """Stands in for the machine where a profile is checked by itself, with simulated GPUs."""
 
 
-class LocalProvider(Provider):
+class LocalProvider(HeadProvider):
     is_owned = True
     is_shared = False
     is_remote = False
     poll_interval = 2
-
-    def __init__(self, request: ClusterRequest) -> None:
-        super().__init__(request)
-        self._acquired = AsyncExitStack()
-        self._head: HeadProcess | None = None
-        self._problem: RayLabError | None = None
+    _health = Health()
 
     @classmethod
     def accepts(cls, config: object) -> bool:
@@ -117,35 +110,20 @@ class LocalProvider(Provider):
         if self._machine.in_use:  # The cluster that this one replaces may have freed some cards.
             await self.check()
         gpu_numbers = await asyncio.to_thread(read_gpu_numbers) if self._machine.gpus else {}
-        self._head = head = HeadProcess(
+        self.head = head = HeadProcess(
             self._plan, self.request.interpreter, is_warm=self.request.policy.warm_workers
         )
-        self._acquired.push_async_callback(head.stop)
-        self.dashboard = Dashboard(head.dashboard_url, lambda: head.token, is_owned=self.is_owned)
-        self._acquired.push_async_callback(self.dashboard.close)
+        self.acquired.push_async_callback(head.stop)
         ready = await head.start(callbacks.on_progress, callbacks.poll_now)
         self.usage = LocalUsage(self._plan, ready.nodes, head, gpu_numbers)
-        self.facts.nodes = ready.nodes
-        self.facts.address = ready.address
-        self.facts.python_version = ready.python_version
-        self.facts.ray_version = ready.ray_version
-        self.facts.notes = [*self._notes(), *self._notes_on_cards_in_use(gpu_numbers), *ready.notes]
+        self._take_up(ready, self._notes(ready.nodes) + self._notes_on_cards_in_use(gpu_numbers))
 
     async def poll(self, *, is_thorough: bool = False) -> Health:
-        head = self._started_head
-        if head.failure:
-            raise head.failure
-        self._problem = health.find_problem(head.processes, head.directory)
-        return Health(self._problem)
+        self._health = self._head_health()
+        return self._health
 
     def connection_info(self) -> ConnectionInfo:
-        return self._started_head.connection_info(is_loopback=True)
-
-    async def read_nodes(self) -> list[Node]:
-        return await self._started_head.read_nodes()
-
-    async def read_placement_groups(self) -> list[Row] | None:
-        return await self._started_head.read("placement_groups")
+        return self.head.connection_info(is_loopback=True)
 
     def resume_workers(self, pids: Sequence[int]) -> None:
         for pid in pids:
@@ -153,24 +131,11 @@ class LocalProvider(Provider):
                 psutil.Process(pid).resume()
 
     async def prepare_to_stop(self, failure: RayLabError | None) -> None:
-        if not self._head:
-            return
-        health.resume(self._head.processes)
-        if failure or self._problem:
-            kept = await asyncio.to_thread(keep_logs, self._head.directory)
+        await super().prepare_to_stop(failure)
+        if hasattr(self, "head") and (failure or self._health.problem):
+            kept = await asyncio.to_thread(self.head.keep_logs)
             if failure and kept:
                 failure.hint += f" Its logs are in {kept}."
-
-    async def end_work(self) -> None:
-        await self._started_head.end_workers()
-
-    async def stop(self) -> None:
-        await self._acquired.aclose()
-
-    @property
-    def _started_head(self) -> HeadProcess:
-        assert self._head
-        return self._head
 
     def _notes_on_cards_in_use(self, numbers: Mapping[str, GpuNumber]) -> list[str]:
         in_use = self._machine.in_use
@@ -182,8 +147,8 @@ class LocalProvider(Provider):
         ]
         return [f"At the start, other processes were using {', '.join(used)}."] if used else []
 
-    def _notes(self) -> list[str]:
-        plan, nodes = self._plan, self.facts.nodes
+    def _notes(self, nodes: list[Node]) -> list[str]:
+        plan = self._plan
         notes = list(plan.notes)
         has_accelerator = any(
             name == "GPU" or name.startswith(ACCELERATOR_PREFIX) for name in nodes[0].total
@@ -193,7 +158,7 @@ class LocalProvider(Provider):
         if plan.objects_on_disk:
             notes.append(
                 f"/dev/shm has only {format_size(self._machine.shared_memory or 0)} free, so "
-                f"objects live in {self._started_head.directory}, which is slower. "
+                f"objects live in {self.head.directory}, which is slower. "
                 + shared_memory_fix(plan.object_store_memory * len(nodes))
             )
         return notes

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import psutil
+from cachetools import FIFOCache
 
 from ...hardware import nvml
 from ...profiles.plan import Plan
@@ -15,10 +16,13 @@ from ...records.work import POSITION_LABEL, Holding, Node, is_shown
 from ...waiting.blockers import merge_holders
 from ...waiting.diagnosis import ClusterSnapshot
 from ...waiting.feasibility import subtract
+from ...workers.generations import AppendedLines
+from ...workers.launcher import ASSIGNMENTS_FILE
 from ..usage import HISTORY_LENGTH, Usage, held_on, reading, reservation
-from .gpu_assignments import GpuAssignments
 from .gpu_numbers import GpuNumber
 from .head_process import HeadProcess
+
+_REMEMBERED, _BYTES_PER_LINE = 20_000, 100
 
 
 class LocalUsage(Usage):
@@ -30,7 +34,10 @@ class LocalUsage(Usage):
         self._plan = plan
         self._numbers = numbers
         self._session = head.pid
-        self._assignments = GpuAssignments(head.directory)
+        self._assignments = AppendedLines(
+            head.directory / ASSIGNMENTS_FILE, _REMEMBERED * _BYTES_PER_LINE
+        )
+        self._slots = FIFOCache[str, dict[str, list[int]]](_REMEMBERED)
         self._positions = {node.id: int(node.labels[POSITION_LABEL]) for node in nodes}
         self._history: dict[str, deque[nvml.Sample]] = {
             device.uuid: deque(maxlen=HISTORY_LENGTH)
@@ -40,7 +47,7 @@ class LocalUsage(Usage):
         }
 
     def refresh_assignments(self) -> None:
-        self._assignments.refresh()
+        self._slots.update(self._assignments.read_new())
 
     async def _sample(self) -> None:
         if self._history:
@@ -62,7 +69,7 @@ class LocalUsage(Usage):
         return False
 
     def slots(self, task_id: str) -> dict[str, list[int]]:
-        return self._assignments.slots(task_id)
+        return self._slots.get(task_id, {})
 
     def nodes(self, snapshot: ClusterSnapshot, cluster_id: str) -> Iterator[NodeUsage]:
         known = (node for node in snapshot.nodes if node.id in self._positions)

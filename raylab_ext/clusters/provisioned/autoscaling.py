@@ -28,9 +28,7 @@ class AutoscalerSocket:
 
     def __init__(self, provider: ProvisionedProvider[Any], directory: Path) -> None:
         self._provider, self._path = provider, directory / "autoscaler.sock"
-        self._server: asyncio.Server | None = None
-        kinds = {repr(kind): kind for kind in provider.wanted}.values()
-        self._kinds = {f"workers-{number}": kind for number, kind in enumerate(kinds)}
+        self._kinds = {f"workers-{number}": kind for number, kind in enumerate(provider.kinds)}
         self._unlisted: dict[str, str] = {}
         """The nodes added since the last listing. The next has them, even if they have gone.
 
@@ -39,7 +37,8 @@ class AutoscalerSocket:
 
     async def open(self) -> dict[str, Any]:
         """Returns the autoscaler's config."""
-        self._server = await asyncio.start_unix_server(self._serve, self._path)
+        server = await asyncio.start_unix_server(self._serve, self._path)
+        self._provider.acquired.callback(server.close)
         config, nodes = self._provider.config, self._provider.kinds_to_add()
         types: dict[str, Any] = {_HEAD: {"resources": {"CPU": 0}, "max_workers": 0}}
         for name, node in zip(self._kinds, nodes, strict=True):
@@ -66,10 +65,6 @@ class AutoscalerSocket:
                 name: {**one, "node_config": {}} for name, one in types.items()
             },
         }
-
-    def close(self) -> None:
-        if self._server:
-            self._server.close()
 
     def variables_of(self, member: Member) -> dict[str, str]:
         names = {"RAY_CLOUD_INSTANCE_ID": member.id, "RAY_NODE_TYPE_NAME": self._type_of(member)}

@@ -21,10 +21,9 @@ from ...records.environ import REDIRECTING, cluster_settings, network_variables
 from ...records.errors import RayLabError
 from ...records.work import ACCELERATOR_PREFIX, Node
 from ...workers.node.bootstrap import HEARTBEAT
-from ..dashboard import Dashboard, Row
 from ..dashboard_usage import DashboardUsage
-from ..local import health
 from ..local.head_process import HeadProcess, Ready
+from ..local.head_provider import HeadProvider
 from ..provider import ClusterRequest, Health
 from .autoscaling import AutoscalerSocket
 from .descriptions import describe_driver
@@ -59,7 +58,7 @@ class LocalHeadConfig(ProvisionedConfig):
 Config = TypeVar("Config", bound=LocalHeadConfig)
 
 
-class LocalHeadProvider(ProvisionedProvider[Config]):
+class LocalHeadProvider(ProvisionedProvider[Config], HeadProvider):
     """The head starts when the first node connects, at the address that this node could reach.
 
     So nothing runs while the nodes wait in a queue, and no network interface has to be guessed.
@@ -67,8 +66,7 @@ class LocalHeadProvider(ProvisionedProvider[Config]):
 
     def __init__(self, request: ClusterRequest) -> None:
         super().__init__(request)
-        self.links = NodeLinks(self._welcome, self._describe, self._on_ready, self.note_change)
-        self._head: HeadProcess | None = None
+        self.links = NodeLinks(self._welcome, self._describe, self.note_change)
         self._starting: asyncio.Task[Ready] | None = None
         self._autoscaler: AutoscalerSocket | None = None
         self._addresses: list[str] = []
@@ -102,27 +100,19 @@ class LocalHeadProvider(ProvisionedProvider[Config]):
         return python_script("bootstrap.py", f"main{arguments!a}", self.pythons, self.config.setup)
 
     def connection_info(self) -> ConnectionInfo:
-        head = self._started_head
-        return head.connection_info(
+        return self.head.connection_info(
             dashboard_url=self._dashboard_url,
-            node_address=head.plan.address,
+            node_address=self.head.plan.address,
             addable=self.kinds_to_add(),
         )
 
     async def read_nodes(self) -> list[Node]:
-        self.facts.nodes = await self._started_head.read_nodes()
+        self.facts.nodes = await super().read_nodes()
         return self.facts.nodes
-
-    async def read_placement_groups(self) -> list[Row] | None:
-        return await self._started_head.read("placement_groups")
-
-    async def prepare_to_stop(self, failure: RayLabError | None) -> None:
-        if self._head:
-            health.resume(self._head.processes)
 
     async def end_work(self) -> None:
         await self.remove(self.members)
-        await self._started_head.end_workers()
+        await super().end_work()
 
     async def _open(self) -> None:
         self._addresses = [self.config.head_address] if self.config.head_address else _addresses()
@@ -140,25 +130,19 @@ class LocalHeadProvider(ProvisionedProvider[Config]):
         await self._release(members)
 
     async def _complete(self) -> None:
-        head = self._started_head
         assert self._starting
         ready = await self._starting
-        self._dashboard_url = await head.dashboard_url()
-        self.dashboard = Dashboard(head.dashboard_url, lambda: head.token, is_owned=True)
-        self.acquired.push_async_callback(self.dashboard.close)
+        self._head_id, self._dashboard_url = ready.nodes[0].id, await self.head.dashboard_url()
+        self._take_up(ready, [_NOTE])
         self.usage = DashboardUsage(self.dashboard, self._name_of)
-        self.facts.address, self.facts.notes = ready.address, [_NOTE, *ready.notes]
-        self.facts.python_version, self.facts.ray_version = ready.python_version, ready.ray_version
         await self.read_nodes()
 
     async def _poll_head(self, *, is_thorough: bool) -> Health:
-        head = self._started_head
-        if head.failure:
-            raise head.failure
+        health = self._head_health()
         with suppress(RayLabError):
             await self.read_nodes()
             self._note_dead_nodes()
-        return Health(health.find_problem(head.processes, head.directory))
+        return health
 
     def _note_dead_nodes(self) -> None:
         """The head may be unable to reach a node that can reach it."""
@@ -182,16 +166,14 @@ class LocalHeadProvider(ProvisionedProvider[Config]):
 
     async def _close(self) -> None:
         self.links.close()
-        if self._autoscaler:
-            self._autoscaler.close()
         try:
             await self._release(self.members)
         finally:
             if self._starting:
                 self._starting.cancel()
                 await asyncio.wait([self._starting])
-            if self._head:
-                await self._head.stop()
+            if hasattr(self, "head"):
+                await self.head.stop()
 
     async def _welcome(self, member: Member, hello: Message, address: str) -> Message:
         check_node_versions(member.name, hello, self.versions)
@@ -206,7 +188,7 @@ class LocalHeadProvider(ProvisionedProvider[Config]):
             variables |= self._autoscaler.variables_of(member)
         return {
             "address": ready.address,
-            "token": self._started_head.token,
+            "token": self.head.token,
             "unset": REDIRECTING,
             "variables": variables,
             "is_warm": self.request.policy.warm_workers,
@@ -226,37 +208,24 @@ class LocalHeadProvider(ProvisionedProvider[Config]):
         environ = {**interpreter.environ, "PATH": os.pathsep.join(path)}
         if self.config.autoscale:
             environ |= AutoscalerSocket.HEAD_VARIABLES
-        self._head = HeadProcess(
+        self.head = HeadProcess(
             plan,
             interpreter.model_copy(update={"environ": environ}),
             is_warm=self.request.policy.warm_workers,
         )
         if self.config.autoscale:
-            self._autoscaler = AutoscalerSocket(self, self._head.directory)
+            self._autoscaler = AutoscalerSocket(self, self.head.directory)
             plan.autoscaling = await self._autoscaler.open()
-        return await self._head.start(lambda _: None, self._callbacks.poll_now)
+        return await self.head.start(lambda _: None, self._callbacks.poll_now)
 
     async def _describe(self, asked: Message) -> Message:
-        arguments = self._started_head.directory, asked["job_id"], asked["generation"]
+        arguments = self.head.directory, asked["job_id"], asked["generation"]
         return await asyncio.to_thread(describe_driver, *arguments, is_new=asked["is_new"])
-
-    def _on_ready(self, member: Member, message: Message) -> None:
-        member.state, member.reason, member.node_id = "running", "", message["node_id"]
 
     def _name_of(self, node_id: str) -> str | None:
         if node_id == self._head_id:
             return "head"
         return next((member.name for member in self.members if member.node_id == node_id), None)
-
-    @property
-    def _head_id(self) -> str:
-        assert self._starting
-        return self._starting.result().nodes[0].id
-
-    @property
-    def _started_head(self) -> HeadProcess:
-        assert self._head
-        return self._head
 
 
 def _addresses() -> list[str]:

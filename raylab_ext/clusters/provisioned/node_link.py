@@ -3,18 +3,15 @@
 import asyncio
 import base64
 import hmac
-import io
 import json
 import secrets
-import zipfile
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from ...records.errors import RayLabError
+from ...workers.modules import zipped_source
 from ...workers.node.bootstrap import sign
 from .members import Member
 from .node_script import hint_for
@@ -30,7 +27,6 @@ class NodeLinks:
     welcome: Callable[[Member, Message, str], Awaitable[Message]]
     """Given a node's greeting and the address that it reached, returns what it starts with."""
     describe: Callable[[Message], Awaitable[Message]]
-    on_ready: Callable[[Member, Message], None]
     on_change: Callable[[], None]
     port: int = 0
     _tickets: dict[str, tuple[str, Member]] = field(default_factory=dict)
@@ -84,7 +80,8 @@ class NodeLinks:
             try:
                 welcome = await self.welcome(member, hello, writer.get_extra_info("sockname")[0])
                 welcome["silence_timeout"] = self._silence_timeout
-                body = json.dumps({**welcome, "code": await asyncio.to_thread(_code)})
+                code = await asyncio.to_thread(zipped_source, "**/*.py")
+                body = json.dumps({**welcome, "code": base64.b64encode(code).decode()})
                 writer.write(f"{sign(ticket, 'service', hello['nonce'], body)} {body}\n".encode())
                 await self._converse(member, reader, writer)
             except RayLabError as error:
@@ -104,7 +101,7 @@ class NodeLinks:
             message, answer = json.loads(line), {"event": "heartbeat"}
             match message["event"]:
                 case "ready":
-                    self.on_ready(member, message)
+                    member.state, member.reason, member.node_id = "running", "", message["node_id"]
                     self.on_change()
                 case "describe":
                     answer = {"event": "driver", **await self.describe(message)}
@@ -112,16 +109,6 @@ class NodeLinks:
                     member.lose(message["cause"], hint_for(message["cause"]), message["log"])
                     return
             writer.write(json.dumps(answer).encode() + b"\n")
-
-
-@cache
-def _code() -> str:
-    """RayLab's Python files, zipped and in base64."""
-    root, buffer = Path(__file__).parents[2], io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for path in root.rglob("*.py"):
-            archive.write(path, path.relative_to(root))
-    return base64.b64encode(buffer.getvalue()).decode()
 
 
 async def _read_line(reader: asyncio.StreamReader, timeout: float) -> bytes:

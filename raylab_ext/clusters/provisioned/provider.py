@@ -6,15 +6,15 @@ import time
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import ClassVar, Generic, Self, TypeVar
 
 from ...hardware.machine import Machine
-from ...profiles.config import NodeConfig, find_configured, parse_record
+from ...profiles.config import NodeConfig, parse_profile
 from ...profiles.plan import Settings
 from ...profiles.policy import Policy
 from ...profiles.sizes import kind_of_node, name_of, offered_times, parse_size, too_many
+from ...records.concurrency import at_most
 from ...records.errors import RayLabError
 from ...records.units import format_duration, plural
 from ...records.versions import Versions
@@ -56,8 +56,6 @@ class ProvisionedProvider(Provider, Generic[Config]):
     def __init__(self, request: ClusterRequest) -> None:
         super().__init__(request)
         self.members: list[Member] = []
-        self.acquired = AsyncExitStack()
-        """Put each thing's release here before acquiring it, since a start may be cancelled."""
         self._changing = asyncio.Lock()
         self._changed = asyncio.Event()
         self._callbacks = ClusterCallbacks()
@@ -112,11 +110,7 @@ class ProvisionedProvider(Provider, Generic[Config]):
 
     @classmethod
     def parse(cls, profile: object, policy: Policy) -> tuple[str, Config]:
-        name = find_configured(profile, policy.profiles) if isinstance(profile, str) else None
-        config_type: type[Config] = cls.config_type
-        hint = f"A {cls.title} profile takes {', '.join(config_type.model_fields)}."
-        raw = policy.profiles[name] if name else profile
-        return name or "custom", parse_record(config_type, name or "custom", raw, hint)
+        return parse_profile(cls.config_type, f"A {cls.title} profile", profile, policy.profiles)
 
     @classmethod
     def describe(cls, profile_name: str, policy: Policy, machine: Machine) -> Profile:
@@ -155,8 +149,7 @@ class ProvisionedProvider(Provider, Generic[Config]):
         name, self.config = self.parse(settings.profile, policy)
         self.facts = ClusterFacts(profile=name, kernel_name=self.request.interpreter.kernel_name)
         policy.check(name, is_local=False)
-        shaping = [*settings.overrides.model_dump(exclude_none=True)]
-        if shaping := ["simulate", *shaping] if settings.simulate else shaping:
+        if shaping := settings.shaping:
             message = f"The profile {name} fixes its nodes, so it takes no {', '.join(shaping)}."
             raise RayLabError("bad_request", message, "Leave that out. To resize it, give a size.")
         self.wanted = self.config.nodes_for(name, settings.size)
@@ -236,9 +229,7 @@ class ProvisionedProvider(Provider, Generic[Config]):
             if all(member.state == "running" for member in self._live) and self._is_head_ready:
                 return
             awaited = self._live
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self.poll_interval):
-                    await self._changed.wait()
+            await at_most(self.poll_interval, self._changed.wait())
 
     # Running
 
@@ -302,9 +293,6 @@ class ProvisionedProvider(Provider, Generic[Config]):
         if self.seconds and not self._deadline:
             self._deadline = time.time() + self.seconds
 
-    async def stop(self) -> None:
-        await self.acquired.aclose()
-
     @property
     def _is_head_ready(self) -> bool:
         return True
@@ -358,8 +346,12 @@ class ProvisionedProvider(Provider, Generic[Config]):
         facts.spare = kinds[:1] if has_room and not self.config.autoscale else []
 
     def kinds_to_add(self) -> list[Node]:
-        kinds = {repr(kind): kind for kind in self.wanted}.values()
-        return [kind_of_node(n, kind, self.config.limit) for n, kind in enumerate(kinds)]
+        return [kind_of_node(n, kind, self.config.limit) for n, kind in enumerate(self.kinds)]
+
+    @property
+    def kinds(self) -> list[NodeConfig]:
+        """Each kind of node in `wanted`, once."""
+        return list({repr(kind): kind for kind in self.wanted}.values())
 
     async def _read_versions(self) -> None:
         """Every node needs the versions of the environment that the kernels run in."""

@@ -8,19 +8,20 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import suppress
+from typing import Literal
 
 from ...profiles.config import NodeConfig
 from ...profiles.sizes import name_of
 from ...records.errors import RayLabError
 from ...records.units import format_duration, plural
 from ..provider import ClusterRequest
-from ..provisioned.commands import CommandError
-from ..provisioned.local_head import LocalHeadProvider
+from ..provisioned.commands import CommandError, Host
+from ..provisioned.local_head import LocalHeadConfig, LocalHeadProvider
 from ..provisioned.members import Member
 from ..provisioned.node_script import check_node_versions, hint_for, python_script
+from ..provisioned.profile import SizedConfig
 from . import reasons
 from .client import Job, JobId, Machine, Slurm
-from .config import SlurmConfig
 from .gpu_types import choose_type
 
 _CHANGING_INTERVAL, _QUEUED_INTERVAL, _STEADY_INTERVAL = 1.5, 5, 30
@@ -38,6 +39,37 @@ report() {
 }
 trap report EXIT
 """
+
+
+class SlurmConfig(LocalHeadConfig, SizedConfig):
+    kind: Literal["slurm"]
+    partition: str | None = None
+    account: str | None = None
+    sbatch_options: list[str] = []
+    login_host: Host | None = None
+
+    @property
+    def partitions(self) -> list[str]:
+        """This is empty if the profile leaves the choice to Slurm."""
+        names = self._option("-p", "--partition") or self.partition
+        return names.split(",") if names else []
+
+    @property
+    def clusters(self) -> str:
+        """The value of `--clusters`, which is empty for the cluster that the commands run in."""
+        return self._option("-M", "--clusters", "--cluster")
+
+    def _option(self, short: str, *long: str) -> str:
+        """The last value that `sbatch_options` gives an option, in any of its spellings."""
+        words, value = self.sbatch_options, ""
+        for word, following in zip(words, [*words[1:], ""], strict=False):
+            if word in (short, *long):
+                value = following
+            elif word.startswith(short):
+                value = word.removeprefix(short)
+            elif word.partition("=")[0] in long:
+                value = word.partition("=")[2]
+        return value.strip()
 
 
 class SlurmProvider(LocalHeadProvider[SlurmConfig]):
@@ -73,7 +105,7 @@ class SlurmProvider(LocalHeadProvider[SlurmConfig]):
         if self.seconds and self.seconds > max(limits, default=math.inf):
             message = f"Slurm allows a job {format_duration(max(limits))} at most."
             raise RayLabError("profile_unavailable", message, "Ask for less time.")
-        for kind in {repr(kind): kind for kind in self.wanted}.values():
+        for kind in self.kinds:
             self._check_room(kind, self.wanted.count(kind))
             await self._sbatch(kind, "#!/bin/sh\n", "--test-only")
 
@@ -95,7 +127,7 @@ class SlurmProvider(LocalHeadProvider[SlurmConfig]):
         yield f"Its Python has the same Ray on {place}. A node's own is checked as it starts."
 
     async def scale(self, count: int, busy: Collection[str] | None, *, force: bool) -> None:
-        if len(self._live) < count <= self.config.limit and len({*map(repr, self.wanted)}) == 1:
+        if len(self._live) < count <= self.config.limit and len(self.kinds) == 1:
             self._check_room(self.wanted[0], count)
         await super().scale(count, busy, force=force)
 
@@ -174,7 +206,7 @@ class SlurmProvider(LocalHeadProvider[SlurmConfig]):
             job = jobs.get(JobId.parse(member.id))
             if not job:
                 member.lose("Slurm no longer lists its job.")
-            elif ended := reasons.why_ended(job.state):
+            elif ended := reasons.ENDED.get(job.state):
                 cause = job.comment.strip() if job.state == "FAILED" else ""
                 is_told = cause not in ("", "(null)")
                 member.lose(cause if is_told else ended, hint_for(cause))
@@ -198,7 +230,7 @@ class SlurmProvider(LocalHeadProvider[SlurmConfig]):
                 state = "TIMEOUT"
             if state != "COMPLETING":
                 del self._own_causes[member]
-                member.explain(reasons.why_stopped(state) or own_cause)
+                member.explain(reasons.STOPPED.get(state, own_cause))
                 member.has_expired = state == "TIMEOUT"
             elif member.node_id:
                 member.explain("Its job is ending.")

@@ -27,7 +27,7 @@ _NEVER = {
     "BadConstraints": "No node meets its constraints.",
 }
 _PER_JOB_LIMIT = re.compile(r"(Assoc|QOS)(Max\w+Per(Job|Node)\w*|Min\w+)")
-_STOPPED = {
+STOPPED = {
     "TIMEOUT": "Its job reached the time limit.",
     "CANCELLED": "Its job was cancelled.",
     "PREEMPTED": "Its job was preempted.",
@@ -36,7 +36,8 @@ _STOPPED = {
     "OUT_OF_MEMORY": "Its job ran out of memory.",
     "DEADLINE": "Its job missed its deadline.",
 }
-_ENDED = {**_STOPPED, "FAILED": "Its job failed.", "COMPLETED": "Its job ended."}
+"""The states of a job that has not ended by itself."""
+ENDED = {**STOPPED, "FAILED": "Its job failed.", "COMPLETED": "Its job ended."}
 
 
 def why_waiting(reason: str) -> str:
@@ -56,12 +57,3 @@ def why_never(reason: str) -> str | None:
         else _NEVER.get(reason)
     )
     return words and f"{words.removesuffix('.')} (Slurm: {reason})."
-
-
-def why_ended(state: str) -> str | None:
-    return _ENDED.get(state)
-
-
-def why_stopped(state: str) -> str | None:
-    """Like `why_ended`, but None for a job that has ended by itself."""
-    return _STOPPED.get(state)

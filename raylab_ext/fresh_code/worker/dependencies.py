@@ -38,10 +38,8 @@ class DependencyLog:
 
     def note_file(self, path: str) -> None:
         """Note a module of the user's, or the top module of an installed package."""
-        if (is_top_of_package(path) or not is_installed(path)) and (
-            "file",
-            path,
-        ) not in self._noted:
+        is_wanted = is_top_of_package(path) or not is_installed(path)
+        if is_wanted and ("file", path) not in self._noted:
             path = os.path.abspath(path)
             found = version(path)
             line = _line(self._generation.code, path, found)

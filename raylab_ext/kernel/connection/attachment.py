@@ -3,20 +3,14 @@
 import asyncio
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING
 
 from ...link.messages import Detached, Message
+from ...records.concurrency import Changes
 from ...records.errors import RayLabError
 
-
-class Driver(Protocol):
-    """A connection to Ray."""
-
-    def leave(self, reason: str, *, is_cluster_alive: bool) -> None:
-        """End the connection and the calls that use it. This may block for a long time."""
-
-
-D = TypeVar("D", bound=Driver)
+if TYPE_CHECKING:
+    from .driver import RayDriver
 
 
 class Phase(Enum):
@@ -26,26 +20,22 @@ class Phase(Enum):
     LEAVING = auto()
 
 
-class _Ending(NamedTuple):
-    attachment_id: str
-    reason: str
-
-
-class Attachment(Generic[D]):
+class Attachment:
     """The state machine. Only the link's thread may use it, so it needs no lock.
 
     The slow steps happen elsewhere. `ray.init` runs on the thread of whoever asked to attach, where
-    it can be interrupted, between `begin` and `finish`. `Driver.leave` gets a thread of its own.
+    it can be interrupted, between `begin` and `finish`. `RayDriver.leave` gets its own thread.
     """
 
     def __init__(self, send: Callable[[Message[None]], None]) -> None:
         self.phase = Phase.DETACHED
         self.id: str | None = None
-        self.driver: D | None = None
+        self.driver: RayDriver | None = None
         """Set only in the phase ATTACHED."""
         self._send = send
-        self._last_ending: _Ending | None = None
-        self._changed = asyncio.Event()
+        self._last_ending: dict[str, str] = {}
+        """The id of the attachment that the service has ended last, with the reason."""
+        self._changes = Changes()
         self._leaving: asyncio.Task[None] | None = None
 
     async def begin(self, attachment_id: str | None) -> bool:
@@ -59,15 +49,15 @@ class Attachment(Generic[D]):
         if self.phase is Phase.ATTACHING:  # An interrupt kept the last caller from `abandon`.
             self._enter(Phase.DETACHED)
         # The service ends the earlier attachment before it reserves another.
-        await self._until(lambda: self.phase is Phase.DETACHED)
+        await self._changes.until(lambda: self.phase is Phase.DETACHED)
         if attachment_id is None:
             return False
-        if self._last_ending and self._last_ending.attachment_id == attachment_id:
-            raise RayLabError("start_cancelled", self._last_ending.reason)
+        if attachment_id in self._last_ending:
+            raise RayLabError("start_cancelled", self._last_ending[attachment_id])
         self._enter(Phase.ATTACHING, attachment_id)
         return True
 
-    def finish(self, attachment_id: str, driver: D) -> None:
+    def finish(self, attachment_id: str, driver: "RayDriver") -> None:
         if self.phase is Phase.ATTACHING and self.id == attachment_id:
             self._enter(Phase.ATTACHED, attachment_id, driver)
 
@@ -86,18 +76,18 @@ class Attachment(Generic[D]):
 
     async def leave(self, attachment_id: str, reason: str, *, is_cluster_alive: bool) -> None:
         """Return once that attachment has ended. Leaving goes on even if this is cancelled."""
-        self._last_ending = _Ending(attachment_id, reason)
+        self._last_ending = {attachment_id: reason}
         if self.id == attachment_id and (not self._leaving or self._leaving.done()):
             self._leaving = asyncio.create_task(
                 self._leave(attachment_id, reason, is_cluster_alive)
             )
-        await self._until(lambda: self.id != attachment_id)
+        await self._changes.until(lambda: self.id != attachment_id)
 
     async def until_settled(self) -> None:
-        await self._until(lambda: self.phase is not Phase.LEAVING)
+        await self._changes.until(lambda: self.phase is not Phase.LEAVING)
 
     async def _leave(self, attachment_id: str, reason: str, is_cluster_alive: bool) -> None:
-        await self._until(lambda: self.phase is not Phase.ATTACHING)
+        await self._changes.until(lambda: self.phase is not Phase.ATTACHING)
         if self.id == attachment_id and (driver := self.driver):
             self._enter(Phase.LEAVING, attachment_id)
             try:
@@ -106,12 +96,7 @@ class Attachment(Generic[D]):
                 self._enter(Phase.DETACHED)
 
     def _enter(
-        self, phase: Phase, attachment_id: str | None = None, driver: D | None = None
+        self, phase: Phase, attachment_id: str | None = None, driver: "RayDriver | None" = None
     ) -> None:
         self.phase, self.id, self.driver = phase, attachment_id, driver
-        self._changed.set()
-        self._changed = asyncio.Event()
-
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            await self._changed.wait()
+        self._changes.announce()

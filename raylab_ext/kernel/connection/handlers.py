@@ -13,13 +13,12 @@ from .attachment import Attachment
 
 if TYPE_CHECKING:
     from .controls import Controls
-    from .driver import RayDriver
 
 
 class Handlers:
     """These run on the link's thread, and pass whatever calls Ray on to other threads."""
 
-    def __init__(self, attachment: "Attachment[RayDriver]") -> None:
+    def __init__(self, attachment: Attachment) -> None:
         self.progress = ""
         """The step that the cluster which this process waits for has reached."""
         self.job_output: queue.SimpleQueue[str] = queue.SimpleQueue()

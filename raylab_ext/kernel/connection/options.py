@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -36,30 +37,15 @@ FIXED_OPTIONS = {
     "_redis_username": _NO_REDIS,
     "_redis_password": _NO_REDIS,
 }
-CLUSTER_OPTIONS = (
-    "num_cpus",
-    "num_gpus",
-    "resources",
-    "labels",
-    "_memory",
-    "object_store_memory",
-    "object_spilling_directory",
-    "_system_config",
-    "_temp_dir",
-    "_plasma_directory",
-    "_node_name",
-    "dashboard_port",
-    "_metrics_export_port",
-    "_enable_object_reconstruction",
-    "_tracing_startup_hook",
-    "enable_resource_isolation",
-    "cgroup_path",
-    "_cgroup_path",  # This is its name in Ray 2.52.
-    "system_reserved_cpu",
-    "system_reserved_memory",
-    "proxy_server_url",
+_UNDERSCORED = re.compile(
+    "memory|system_config|temp_dir|plasma_directory|node_name|metrics_export_port"
+    "|enable_object_reconstruction|tracing_startup_hook"
 )
-"""Each is the field of `Overrides` that has its name without the leading underscore."""
+CLUSTER_OPTIONS = (
+    *(f"_{name}" if _UNDERSCORED.fullmatch(name) else name for name in Overrides.model_fields),
+    "_cgroup_path",  # This is its name in Ray 2.52.
+)
+"""Ray's names for the fields of `Overrides`."""
 _PATHS = ("object_spilling_directory", "temp_dir", "plasma_directory", "cgroup_path")
 _ZERO_IS_AN_AMOUNT = ("num_cpus", "num_gpus")
 

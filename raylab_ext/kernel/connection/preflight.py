@@ -4,7 +4,6 @@ import os
 import platform
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import psutil
 import ray
@@ -19,14 +18,10 @@ from ...records.wire import Cluster
 from ...records.work import Node
 
 
-class ConnectionPlan(NamedTuple):
-    address: Address
-    variables: dict[str, str | None]
-    """The environment variables to set, or with None to unset, while attached."""
-    notes: list[str]
-
-
-def plan_connection(cluster: Cluster, connection: ConnectionInfo) -> ConnectionPlan:
+def plan_connection(
+    cluster: Cluster, connection: ConnectionInfo
+) -> tuple[Address, dict[str, str | None], list[str]]:
+    """Returns the address, the variables to set (or with None to unset), and notes for the user."""
     assert cluster.address
     given = parse_address(cluster.address)
     is_known = connection.is_loopback or connection.node_address
@@ -47,7 +42,7 @@ def plan_connection(cluster: Cluster, connection: ConnectionInfo) -> ConnectionP
         dashboard_url = connection.dashboard_url or ""
         variables = remote_variables(os.environ, address, dashboard_url, connection.token_path)
     note = f"No node of the cluster runs on this machine, so the kernel uses {address}."
-    return ConnectionPlan(address, variables, [note] if address != given else [])
+    return address, variables, [note] if address != given else []
 
 
 def _usable_address(address: Address, nodes: Sequence[Node]) -> Address:

@@ -1,12 +1,9 @@
 """Give a notebook's modules and variables to workers that don't start through RayLab's launcher."""
 
-import io
 import os
 import shutil
 import uuid
-import zipfile
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +14,7 @@ from ...ray_internals.client import in_driver
 from ...ray_internals.features import SETUP_HOOK
 from ...ray_internals.worker import setup_hook
 from ...records.units import plural
-from ...workers.modules import modules_to_send
+from ...workers.modules import modules_to_send, zipped_source
 from ..secret_variables import secret_variables
 
 cloudpickle.register_pickle_by_value(setup_hook)
@@ -93,19 +90,10 @@ def add_setup_hook(options: dict[str, Any]) -> Callable[[str, str], None] | None
     options["runtime_env"] = {**runtime_env, "env_vars": variables}
 
     def store(*arguments: str) -> None:
-        setup = {"secrets": secrets, "code": _probe_code(), "arguments": arguments}
+        setup = {"secrets": secrets, "code": zipped_source(*_PROBE_FILES), "arguments": arguments}
         in_driver(setup_hook.store, hook, name, setup)
 
     return store
-
-
-@cache
-def _probe_code() -> bytes:
-    root, buffer = Path(__file__).parents[2], io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for path in (path for pattern in _PROBE_FILES for path in root.glob(pattern)):
-            archive.write(path, path.relative_to(root.parent))
-    return buffer.getvalue()
 
 
 def _packages(runtime_env: dict[str, Any]) -> list[object]:

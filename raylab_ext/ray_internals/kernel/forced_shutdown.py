@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -271,7 +272,6 @@ def _is_any_thread_in_ray() -> bool:
 def _is_in_ray(innermost: FrameType) -> bool:
     if innermost.f_code.co_qualname.startswith("with_connect_or_shutdown_lock"):
         return False  # It has called `ray.shutdown()` too, and waits for this one to end.
-    frame: FrameType | None = innermost
-    while frame and frame.f_code.co_filename not in _CALLERS_OF_THE_CORE:
-        frame = frame.f_back
-    return frame is not None
+    return any(
+        frame.f_code.co_filename in _CALLERS_OF_THE_CORE for frame, _ in walk_stack(innermost)
+    )

@@ -11,10 +11,13 @@ import ray
 
 from ...progress.worker.pace import PaceSampler, name_output
 from ...progress.worker.reporter import process_reporter
-from ...ray_internals.patches import Patches
-from .devices import select_device, show_devices
+from ...ray_internals.features import RANK_DEVICES
+from ...ray_internals.patches import Patches, optional
+from ...ray_internals.worker.slots import set_visible_gpus
 from .race import call_broker
 from .serialization import Call, fill_arguments, serialize
+
+_FEATURE = str(RANK_DEVICES)  # A `Feature` can't be pickled for a worker without RayLab.
 
 
 class RankLocation(NamedTuple):
@@ -88,6 +91,25 @@ def _join_gang(broker: str, gang_id: str, position: int) -> None:
     if variables["MASTER_ADDR"] == "127.0.0.1":
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ.setdefault(name, "lo0" if sys.platform == "darwin" else "lo")
+
+
+def show_devices() -> None:
+    """Copy `CUDA_VISIBLE_DEVICES` to this vendor's own variable, in which Ray named one device."""
+    if devices := os.environ["CUDA_VISIBLE_DEVICES"]:
+        with optional(_FEATURE):
+            set_visible_gpus(devices.split(","))
+
+
+def select_device(patches: Patches) -> None:
+    """Make the rank's own GPU torch's current device, now or as soon as torch is imported."""
+    if os.environ["CUDA_VISIBLE_DEVICES"]:
+        patches.after_import("torch", _set_device)
+
+
+def _set_device() -> None:
+    cuda = sys.modules["torch"].cuda
+    if cuda.is_available():
+        cuda.set_device(int(os.environ["LOCAL_RANK"]))
 
 
 def _invoke(load_function: Callable[[], Any], call: Call, name: str) -> Any:

@@ -26,8 +26,8 @@ _SET_CHILD_SUBREAPER = 36
 
 
 class Agent:
-    def __init__(self, link: socket.socket, lines: TextIO, directory: Path) -> None:
-        self._link, self._lines, self._directory = link, lines, directory
+    def __init__(self, link: socket.socket, lines: TextIO, directory: str) -> None:
+        self._link, self._lines, self._directory = link, lines, Path(directory)
         self._sending, self._ending = threading.Lock(), threading.Lock()
         self._descriptions: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._node: Any = None
@@ -124,7 +124,3 @@ def _descendants() -> list[int]:
     for pid in found:
         found += children.get(pid, [])
     return found
-
-
-def run(link: socket.socket, lines: TextIO, welcome: dict[str, Any], directory: str) -> NoReturn:
-    Agent(link, lines, Path(directory)).run(welcome)

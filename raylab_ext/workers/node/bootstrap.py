@@ -45,10 +45,9 @@ def main(name: str, ticket: str, addresses: "list[str]", port: int) -> None:
     parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     is_short = len(parent) <= _LONGEST_PARENT
     directory = tempfile.mkdtemp(prefix="raylab-", dir=parent if is_short else "/tmp")
-    package = os.path.join(directory, "raylab_ext")
-    zipfile.ZipFile(BytesIO(base64.b64decode(welcome.pop("code")))).extractall(package)
-    start: Any = runpy.run_path(os.path.join(package, "workers", "start.py"))
-    start["load"]("workers.node.agent").run(link, lines, welcome, directory)
+    zipfile.ZipFile(BytesIO(base64.b64decode(welcome.pop("code")))).extractall(directory)
+    start: Any = runpy.run_path(os.path.join(directory, "raylab_ext", "workers", "start.py"))
+    start["load"]("workers.node.agent").Agent(link, lines, directory).run(welcome)
 
 
 def _connect(addresses: "list[str]", port: int) -> socket.socket:

@@ -108,9 +108,6 @@ class Handle:
         """Whether a package was installed, upgraded or edited since it was imported."""
         return any(stamp(path) != known for path, known in self._contents.stamps.items())
 
-    def suits(self, request: WorkerRequest) -> bool:
-        return not self.objection(request)
-
     def objection(self, request: WorkerRequest) -> str | None:
         """Return why it can't serve a request, if it can't."""
         if request.python != self._python:
@@ -209,7 +206,7 @@ class Handle:
         self._wanted = {
             key: request
             for key, request in self._wanted.items()
-            if key != tried and key[1] not in modules and self.suits(request)
+            if key != tried and key[1] not in modules and not self.objection(request)
         }
         self.has_let_one_pass &= bool(self._wanted)
 

@@ -6,6 +6,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from . import binaries
+
 _CUDA_NOT_INITIALIZED = 3
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)  # Arrow's allocator handles forks, and does without it.
 _HARMLESS_DEVICES = ("/dev/null", "/dev/urandom", "/dev/random")
@@ -34,11 +36,8 @@ def find_hazard(known_descriptors: set[int], cores: set[int]) -> str | None:
 
 
 def _is_cuda_initialized() -> bool:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
-    except OSError:
-        return False
-    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALIZED)
+    driver, count = binaries.loaded("libcuda.so.1"), ctypes.c_int()
+    return bool(driver and driver.cuDeviceGetCount(ctypes.byref(count)) != _CUDA_NOT_INITIALIZED)
 
 
 def _threads_that_outlast_a_fork() -> list[str]:

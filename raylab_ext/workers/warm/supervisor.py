@@ -140,7 +140,7 @@ class Supervisor:
     def _server_for(self, request: WorkerRequest, *, must_check_files: bool) -> Handle | None:
         self._servers = [server for server in self._servers if not server.is_gone]
         for server in reversed(self._servers):
-            if not server.suits(request):
+            if server.objection(request):
                 continue
             if must_check_files and server.is_outdated():
                 log.info("Packages have changed, so a fork server is replaced.")
