@@ -64,6 +64,8 @@ def _reaching_in(tree: ast.AST) -> Iterator[tuple[int, str]]:
                     yield node.lineno, name
             case ast.Constant(value=str(text)) if found := _PRIVATE_PATH.search(text):
                 yield node.lineno, found[0]
+            case ast.Constant(value=str(text)) if re.fullmatch(r"__?ray_\w+", text):
+                yield node.lineno, text
             case ast.Call() if (name := _patched(node)).startswith("_") and _imports_ray(tree):
                 yield node.lineno, name
             case ast.Import() | ast.ImportFrom():

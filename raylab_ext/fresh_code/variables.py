@@ -5,9 +5,12 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from functools import lru_cache
 
 import psutil
+
+from .. import masking
 
 # Shells, IPython and libraries set these for their own use, and set them again in a worker. Ray
 # gives each task its own CUDA_VISIBLE_DEVICES.
@@ -24,6 +27,7 @@ _NOT_SENT = re.compile(
 _READ_AS_PYTHON_STARTS = re.compile(r"PYTHON(?!BREAKPOINT)\w+|LD_\w+")
 _LONG_VALUE = 30_000
 """Linux starts no program with a variable of over 128 KB, and a character can take four bytes."""
+_OF_INSTALLERS = ("PIP_", "UV_", "CONDA_")
 
 
 def worker_variables() -> dict[str, str]:
@@ -51,6 +55,22 @@ def changed_since_start(variables: dict[str, str]) -> dict[str, str | None]:
         name: variables.get(name)
         for name, _ in initial.items() ^ variables.items()
         if not (IGNORED_VARIABLES.fullmatch(name) or _NOT_SENT.fullmatch(name))
+    }
+
+
+def secret_variables(variables: Mapping[str, str], packages: object) -> dict[str, str]:
+    """Those that must stay out of Ray's records. `packages` is what the `runtime_env` installs.
+
+    Ray installs packages and expands `${NAME}` before any hook runs, so what those need is left.
+    """
+    masking.learn(variables.items())
+    text = f"{packages} {list(variables.values())}"
+    return {
+        name: value
+        for name, value in variables.items()
+        if masking.has_secret(name, value)
+        and not (packages and name.startswith(_OF_INSTALLERS))
+        and not ("${" in value or f"${{{name}}}" in text)
     }
 
 

@@ -1,6 +1,7 @@
 """NVIDIA devices and their readings, from the driver's management library."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -53,6 +54,30 @@ def installed_gpus() -> Installed:
         return Installed([], "no NVIDIA driver is installed")
     except pynvml.NVMLError as error:
         return Installed([], f"the NVIDIA driver answered: {error}")
+
+
+class GpuNumber(NamedTuple):
+    card: int
+    mig_device: int | None = None
+    """A MIG slice's number on its card."""
+
+    @property
+    def label(self) -> str:
+        return str(self.card) if self.mig_device is None else f"{self.card} MIG {self.mig_device}"
+
+
+def read_gpu_numbers() -> dict[str, GpuNumber]:
+    """Returns each device's number by its UUID.
+
+    A plan's device ids can't be used for this. They may be UUIDs, or follow CUDA's order, which
+    puts the fastest card first.
+    """
+    numbers = {}
+    slices = Counter[str]()
+    for gpu in installed_gpus()[0]:
+        numbers[gpu.uuid] = GpuNumber(gpu.index, slices[gpu.card_uuid] if gpu.is_slice else None)
+        slices[gpu.card_uuid] += 1
+    return numbers
 
 
 def driver_versions() -> tuple[str, int | None] | None:

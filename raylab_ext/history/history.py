@@ -5,8 +5,9 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -74,25 +75,21 @@ class History:
                 self._prune()
 
         async def finish(writing: "asyncio.Future[None]") -> bool:
-            try:
+            with self._noting_failure():
                 await asyncio.shield(writing)
-            except RayLabError as error:
-                self._note(error)
-                return False
-            self._problem = None
-            if not run.is_live:
-                self._changed()
-            return True
+                self._problem = None
+                if not run.is_live:
+                    self._changed()
+                return True
+            return False
 
         return asyncio.create_task(finish(self._submit(write)))
 
     async def prune(self) -> None:
         """Delete what has expired. That otherwise happens only as runs are saved."""
         if self.days:
-            try:
+            with self._noting_failure():
                 await self._submit(self._prune)
-            except RayLabError as error:
-                self._note(error)
 
     async def list(self, query: Query) -> HistoryPage:
         def read() -> HistoryPage:
@@ -103,11 +100,9 @@ class History:
         if not self.days:
             message = "No history is kept, since c.RayLab.history_days is 0."
             return HistoryPage(runs=[], problem=Problem(code="not_allowed", message=message))
-        try:
+        with self._noting_failure():
             return await self._submit(read)
-        except RayLabError as error:
-            self._note(error)
-            return HistoryPage(runs=[], problem=to_problem(error))
+        return HistoryPage(runs=[], problem=self._problem)
 
     async def details(self, id_: str) -> RunDetails:
         def read() -> RunDetails:
@@ -139,13 +134,10 @@ class History:
         return id_ in self._deleted
 
     async def follow_rename(self, old_path: str, new_path: str) -> None:
-        try:
-            if await self._submit(
-                lambda: self._store.move(*map(self.locate, (old_path, new_path)))
-            ):
+        old, new = self.locate(old_path), self.locate(new_path)
+        with self._noting_failure():
+            if await self._submit(lambda: self._store.move(old, new)):
                 self._changed()
-        except RayLabError as error:
-            self._note(error)
 
     async def flush(self) -> None:
         await self._submit(lambda: None)
@@ -183,11 +175,15 @@ class History:
         self.version += 1
         self.on_change()
 
-    def _note(self, error: RayLabError) -> None:
-        self._problem = to_problem(error)
-        if not self._has_warned:
-            self._has_warned = True
-            self._log.warning("%s %s", error.message, error.hint)
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except RayLabError as error:
+            self._problem = to_problem(error)
+            if not self._has_warned:
+                self._has_warned = True
+                self._log.warning("%s %s", error.message, error.hint)
 
 
 def _to_json(record: BaseModel) -> str:

@@ -14,6 +14,7 @@ from pathspec import GitIgnoreSpec
 from ..ray_internals.jobs import (
     DEFAULT_EXCLUDES,
     EXCLUDES_VARIABLE,
+    PACKAGE_FILE,
     SKIP_GITIGNORE_VARIABLE,
     UPLOAD_LIMIT,
 )
@@ -68,7 +69,7 @@ def write_package(files: Mapping[str, Path], directory: Path) -> Path:
         raise RayLabError("too_large", f"{_describe(_sizes(files))} {limit}", _WAY_OUT) from None
     with draft.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    return draft.rename(directory / f"_ray_pkg_{digest}.zip")
+    return draft.rename(directory / PACKAGE_FILE.format(digest=digest))
 
 
 def size_warning(files: Mapping[str, Path], package: Path) -> str | None:

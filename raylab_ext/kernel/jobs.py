@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 from .. import masking
+from ..fresh_code.variables import secret_variables
 from ..jobs import working_directory as packaging
 from ..ray_internals.worker import setup_hook
 from ..records.errors import RayLabError
@@ -18,7 +19,6 @@ from ..records.wire import CellRef, Cluster, Job
 from ..summary import display
 from ..tasks.execution import shown_source
 from ..tasks.kernel.executions import cell_source
-from .secret_variables import secret_variables
 from .session import Session
 
 _CELL_FILE = "raylab_cell.py"

@@ -4,6 +4,7 @@ import argparse
 import functools
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
@@ -24,11 +25,9 @@ _SPACED_TIME = re.compile(rf"(--time[= ] *)({TIME_PART}(?: *{TIME_PART})*)(?!\S)
 
 
 def _amount(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 <= (amount := float(text)) < 10**6 and (amount < 1 or amount.is_integer()):
             return amount
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, or a fraction of one")
 
 

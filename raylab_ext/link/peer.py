@@ -8,6 +8,7 @@ all versions, so that any two releases can tell the user which of them to upgrad
 """
 
 import asyncio
+import inspect
 import itertools
 import json
 import logging
@@ -60,6 +61,12 @@ class Peer:
     ) -> None:
         """Answer each message of that kind with what the handler returns or raises."""
         self._handlers[kind.__name__] = lambda fields: handler(kind.model_validate(fields))
+
+    def handle_with(self, answerer: object) -> None:
+        """Handle each kind of message that a method of `answerer` takes as `message`."""
+        for name, member in vars(type(answerer)).items():
+            if inspect.iscoroutinefunction(member) and "message" in member.__annotations__:
+                self.handle(member.__annotations__["message"], getattr(answerer, name))
 
     async def run(self) -> None:
         """Serve until either end closes, or the other sends something that isn't a message."""

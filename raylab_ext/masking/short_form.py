@@ -93,23 +93,6 @@ def describe_arguments(
     return text if len(text) <= _MAX_CALL else f"{text[:_MAX_CALL]}…"
 
 
-def describe_submission(target: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> str:
-    """The arguments in a call of `_remote` or of `ActorHandle._actor_method_call`."""
-    if runtime_env := options.get("runtime_env"):
-        masking.learn([("runtime_env", runtime_env)])
-    args, kwargs = options.get("args") or (), options.get("kwargs") or {}
-    if not (args or kwargs):
-        return ""
-    # An actor's handle makes up a method for any attribute that is asked of it.
-    attributes = vars(target)
-    parameters = attributes.get("_function_signature") or ()
-    if methods := attributes.get("_ray_method_signatures"):
-        parameters = methods.get(positional[0] if positional else options["method_name"], ())
-    elif actor_class := attributes.get("__ray_metadata__"):
-        parameters = actor_class.method_meta.signatures.get("__init__", ())
-    return describe_arguments(parameters, args, kwargs)
-
-
 def _container(value: Any, depth: int) -> str:
     kind = type(value)
     if not value:

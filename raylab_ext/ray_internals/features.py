@@ -23,13 +23,17 @@ class Feature:
     Args:
         purpose: The words that complete "RayLab can't".
         needs: Each is a module, a colon, and names in that module, such as
-            `ray.actor: ActorClass._remote`. Either name will do in `old|new`.
+            `ray.actor: ActorHandle._actor_id ._actor_method_call`. A name that begins with a dot
+            is of the class before it. Either name will do in `old|new`.
     """
 
     def __init__(self, purpose: str, *needs: str) -> None:
         self._purpose = purpose
-        parts = (need.partition(":") for need in needs)
-        self.names = [(module, name) for module, _, names in parts for name in names.split()]
+        self.names: list[tuple[str, str]] = []
+        for module, _, names in (need.partition(":") for need in needs):
+            for name in names.split():
+                owner = self.names[-1][1].partition(".")[0] if name.startswith(".") else ""
+                self.names.append((module, owner + name))
         FEATURES.append(self)
 
     def __str__(self) -> str:
@@ -80,14 +84,13 @@ _CORE_WORKER = "ray._private.worker: global_worker Worker.core_worker"
 _CONFIG = "ray._raylet: Config.initialize"
 _TOKEN = "ray._raylet: AuthenticationTokenLoader.instance AuthenticationTokenLoader.reset_cache"
 _STORE = (
-    "ray._private.worker: global_worker Worker.gcs_client Worker.current_job_id",
-    "ray._raylet: InnerGcsClient.internal_kv_put InnerGcsClient.internal_kv_get",
-    "ray._raylet: InnerGcsClient.internal_kv_keys InnerGcsClient.internal_kv_exists",
-    "ray._raylet: InnerGcsClient.internal_kv_del InnerGcsClient.internal_kv_multi_get",
+    "ray._private.worker: global_worker Worker.gcs_client .current_job_id",
+    "ray._raylet: InnerGcsClient.internal_kv_put .internal_kv_get .internal_kv_keys",
+    "ray._raylet: InnerGcsClient.internal_kv_exists .internal_kv_del .internal_kv_multi_get",
 )
 _SUBMISSIONS = (
-    "ray.remote_function: RemoteFunction._remote RemoteFunction._function_name",
-    "ray.actor: ActorClass._remote ActorHandle._actor_method_call ActorHandle._actor_id",
+    "ray.remote_function: RemoteFunction._remote ._function_name",
+    "ray.actor: ActorClass._remote ActorHandle._actor_method_call ._actor_id",
     "ray.actor: ActorHandle._ray_actor_creation_function_descriptor",
 )
 
@@ -96,10 +99,9 @@ _SUBMISSIONS = (
 LAUNCHER = Feature(
     "start workers warm, or in their notebook's directory and Python",
     "ray._private.parameter: RayParams RayParams.setup_worker_path",
-    "ray._private.node: Node._ray_params Node._node_id Node.all_processes Node.get_gcs_client",
-    "ray._private.node: Node.start_raylet Node.start_api_server Node.start_monitor",
-    "ray._private.node: Node.start_log_monitor Node.dashboard_agent_listen_port",
-    "ray._private.node: Node.gcs_address Node.node_ip_address",
+    "ray._private.node: Node._ray_params ._node_id .all_processes .get_gcs_client .start_raylet",
+    "ray._private.node: Node.start_api_server .start_monitor .start_log_monitor",
+    "ray._private.node: Node.dashboard_agent_listen_port .gcs_address .node_ip_address",
     "ray._private.services: start_ray_process",
     "ray._private.ray_constants: KV_NAMESPACE_DASHBOARD",
 )
@@ -117,8 +119,8 @@ ACCELERATORS = Feature(
 )
 CLUSTER_TABLES = Feature(
     "read what each node has free",
-    "ray._private.state: state GlobalState._initialize_global_state GlobalState.node_table",
-    "ray._private.state: GlobalState.available_resources_per_node GlobalState.get_cluster_config",
+    "ray._private.state: state GlobalState._initialize_global_state .node_table",
+    "ray._private.state: GlobalState.available_resources_per_node .get_cluster_config",
     "ray._private.state: GlobalState._connect_and_get_accessor",
     "ray._raylet: GcsClientOptions.create GlobalStateAccessor.get_placement_group_table",
     "ray.core.generated.gcs_pb2: PlacementGroupTableData",
@@ -167,11 +169,10 @@ FORCED_SHUTDOWN = Feature(
 CLIENT_CONNECTION = Feature(
     "follow a ray:// connection",
     "ray.util.client: _ClientContext.client_worker",
-    "ray.util.client.worker: Worker._server_init Worker._in_shutdown Worker._client_id",
-    "ray.util.client.worker: Worker.get Worker.wait Worker.put Worker.call_remote",
-    "ray.util.client.worker: Worker.register_callback Worker.close",
-    "ray.util.client.dataclient: DataClient._check_shutdown DataClient._in_shutdown",
-    "ray.util.client.dataclient: DataClient._last_exception DataClient.data_thread",
+    "ray.util.client.worker: Worker._server_init ._in_shutdown ._client_id .get .wait .put",
+    "ray.util.client.worker: Worker.call_remote .register_callback .close",
+    "ray.util.client.dataclient: DataClient._check_shutdown ._in_shutdown ._last_exception",
+    "ray.util.client.dataclient: DataClient.data_thread",
 )
 CLIENT_PROBE = Feature(
     "tell a client server's address from a GCS's",
@@ -186,23 +187,23 @@ FOLLOW_TASKS = Feature(
     "follow tasks",
     _CORE_WORKER,
     *_SUBMISSIONS,
-    "ray._raylet: CoreWorker.wait CoreWorker.get_local_object_locations CoreWorker.get_objects",
+    "ray._raylet: CoreWorker.wait .get_local_object_locations .get_objects",
     "ray._private.state: state GlobalState.placement_group_table",
     "ray.core.generated.common_pb2: ErrorType RayException RayErrorInfo",
 )
 CLIENT_TASKS = Feature(
     "follow tasks over ray://",
-    "ray.util.client.common: ClientRemoteFunc.remote ClientRemoteFunc._func ClientRemoteFunc._name",
-    "ray.util.client.common: ClientRemoteMethod._actor_handle ClientRemoteMethod._method_name",
-    "ray.util.client.common: OptionWrapper._remote_stub OptionWrapper._options",
-    "ray.util.client.common: ClientActorClass ActorOptionWrapper ClientObjectRef._on_completed",
+    "ray.util.client.common: ClientRemoteFunc.remote ._func ._name",
+    "ray.util.client.common: ClientRemoteMethod._actor_handle ._method_name",
+    "ray.util.client.common: OptionWrapper._remote_stub ._options ClientActorClass",
+    "ray.util.client.common: ActorOptionWrapper ClientObjectRef._on_completed",
 )
 CANCEL = Feature(
     "cancel tasks, or end actors and placement groups",
     _CORE_WORKER,
     "ray._private.worker: Worker.deserialize_objects",
-    "ray._raylet: CoreWorker.cancel_task CoreWorker.kill_actor CoreWorker.remove_placement_group",
-    "ray._raylet: CoreWorker.get_actor_handle ObjectRef._on_completed",
+    "ray._raylet: CoreWorker.cancel_task .kill_actor .remove_placement_group .get_actor_handle",
+    "ray._raylet: ObjectRef._on_completed",
 )
 CANCEL_OTHERS = Feature(
     "cancel nested tasks, or those of jobs",
@@ -221,13 +222,13 @@ SIMILAR_LINES = Feature(
 FRESH_CODE = Feature(
     "keep tasks on fresh code",
     _CORE_WORKER,
-    "ray._private.worker: Worker.runtime_env Worker.actor_id Worker.main_loop",
+    "ray._private.worker: Worker.runtime_env .actor_id .main_loop",
     "ray._private.utils: set_visible_accelerator_ids",
     *_SUBMISSIONS,
     "ray.remote_function: RemoteFunction._function",
     "ray.actor: ActorClass.__ray_metadata__",
-    "ray._raylet: CoreWorker.get_job_config CoreWorker.get_current_task_name",
-    "ray._raylet: CoreWorker.get_all_reference_counts CoreWorker.drain_and_exit_worker",
+    "ray._raylet: CoreWorker.get_job_config .get_current_task_name .get_all_reference_counts",
+    "ray._raylet: CoreWorker.drain_and_exit_worker",
 )
 
 # In workers
@@ -238,11 +239,10 @@ WORKER_TASKS = Feature(
     *_STORE,
     "ray._private.worker: _changeproctitle Worker.actor_id",
     "ray._private.utils: set_visible_accelerator_ids",
-    "ray._raylet: async_task_id CoreWorker.get_current_node_id CoreWorker.get_worker_id",
-    "ray._raylet: CoreWorker.get_current_task_id CoreWorker.get_current_task_name",
-    "ray._raylet: CoreWorker.get_current_task_function_name CoreWorker.get_task_depth",
-    "ray._raylet: CoreWorker.get_current_task_attempt_number CoreWorker.resource_ids",
-    "ray._raylet: CoreWorker.current_actor_is_asyncio CoreWorker.get_current_actor_should_exit",
+    "ray._raylet: async_task_id CoreWorker.get_current_node_id .get_worker_id .get_current_task_id",
+    "ray._raylet: CoreWorker.get_current_task_name .get_current_task_function_name .get_task_depth",
+    "ray._raylet: CoreWorker.get_current_task_attempt_number .resource_ids",
+    "ray._raylet: CoreWorker.current_actor_is_asyncio .get_current_actor_should_exit",
 )
 WORKER_OUTPUT = Feature("tell which task printed a line", "ray._private.utils: Unbuffered.write")
 CHILDREN = Feature("follow the tasks that other tasks submit", *_SUBMISSIONS)
@@ -251,8 +251,8 @@ REPORTS = Feature(
     "show what tasks report",
     _CORE_WORKER,
     *_STORE,
-    "ray._private.worker: Worker.mode Worker.record_task_log_start Worker.record_task_log_end",
-    "ray._raylet: CoreWorker.get_current_task_id CoreWorker.get_current_task_name",
+    "ray._private.worker: Worker.mode .record_task_log_start .record_task_log_end",
+    "ray._raylet: CoreWorker.get_current_task_id .get_current_task_name",
 )
 
 # Scheduling
@@ -260,10 +260,10 @@ REPORTS = Feature(
 BROKER = Feature(
     "schedule with raylab.remote and raylab.distributed",
     _CORE_WORKER,
-    "ray._private.worker: Worker.check_connected Worker.current_cluster_and_job Worker.mode",
+    "ray._private.worker: Worker.check_connected .current_cluster_and_job .mode",
     "ray._private.auto_init_hook: auto_init_ray",
     "ray._private.state: state GlobalState.actor_table",
-    "ray._raylet: CoreWorker.cancel_task CoreWorker.get_local_actor_state ObjectRef._on_completed",
+    "ray._raylet: CoreWorker.cancel_task .get_local_actor_state ObjectRef._on_completed",
     "ray._raylet: CoreWorker.get_current_task_id",
     "ray.actor: ActorHandle._actor_id",
     "ray.core.generated.gcs_pb2: ActorTableData.DEAD",

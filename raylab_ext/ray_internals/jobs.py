@@ -10,6 +10,7 @@ SUPERVISOR_PREFIX = "_ray_internal_job_actor_"
 SUPERVISOR_NAMESPACE = "SUPERVISOR_ACTOR_RAY_NAMESPACE"
 LOG_FILE = "job-driver-{submission_id}.log"
 
+PACKAGE_FILE = "_ray_pkg_{digest}.zip"
 UPLOAD_LIMIT = 100 * 2**20
 """The dashboard refuses a zip file of this size."""
 DEFAULT_EXCLUDES = ".git,.venv,venv,__pycache__"

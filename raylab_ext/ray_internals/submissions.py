@@ -10,11 +10,11 @@ from ray.remote_function import RemoteFunction
 from ray.util.placement_group import PlacementGroup
 
 from ..masking import mask
-from ..masking.short_form import describe_submission
 from ..records.wire import WorkloadKind
 from ..records.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Packages, Spec
 from .libraries.actors import is_helper
 from .patches import Patches, optional, warn_once
+from .worker.children import describe_submission
 
 FEATURE = "follow tasks"
 _PACKAGE = re.compile(r"(\w[\w.-]*)\s*(?:$|[<>=!~\[@;])")

@@ -1,6 +1,7 @@
 """Check RayLab's scheduling options, and turn them into Ray's."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..ray_internals.submissions import spec_of
@@ -111,10 +112,8 @@ def decide_with_nodes(decide: Callable[[Nodes, Nodes], Any]) -> Any:
     A recent reading of the nodes is tried first. If `decide` raises it is called again with a new
     reading, so that a request is never refused because of outdated information.
     """
-    try:
+    with suppress(RayLabError):
         return decide(*connection().nodes())
-    except RayLabError:
-        pass
     return decide(*connection().nodes(refresh=True))
 
 

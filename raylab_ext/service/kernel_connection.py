@@ -43,22 +43,7 @@ class KernelConnection:
         self._cluster: ManagedCluster | None = None
         """The cluster that the kernel has joined, whether as a driver or for jobs alone."""
         self._kernel: AttachedKernel | None = None
-        peer.handle(messages.Join, self._join)
-        peer.handle(messages.Attached, self._attached)
-        peer.handle(messages.Detached, self._detached)
-        peer.handle(messages.ReportWork, self._report_work)
-        peer.handle(messages.NoteGpus, self._note_gpus)
-        peer.handle(messages.AddSecret, self._add_secret)
-        peer.handle(messages.GetStatus, self._get_status)
-        peer.handle(messages.GetOwnRuns, self._get_own_runs)
-        peer.handle(messages.GetOwnErrors, self._get_own_errors)
-        peer.handle(messages.GetHistory, self._get_history)
-        peer.handle(messages.SaveRuns, self._save_runs)
-        peer.handle(messages.StopCluster, self._stop_cluster)
-        peer.handle(messages.ScaleCluster, self._scale_cluster)
-        peer.handle(messages.GetJobCluster, self._get_job_cluster)
-        peer.handle(messages.SubmitJob, self._submit_job)
-        peer.handle(messages.FollowJob, self._follow_job)
+        peer.handle_with(self)
 
     async def run(self) -> None:
         try:
@@ -75,32 +60,32 @@ class KernelConnection:
             return (cluster, kernel) if attachment_id in (None, kernel.attachment_id) else None
         return None
 
-    async def _join(self, join: messages.Join) -> messages.JoinReply:
+    async def _join(self, message: messages.Join) -> messages.JoinReply:
         notes = []
-        if join.ray_init:
-            calls = RayInitCalls(self._manager, join.settings.overrides, join.interpreter)
+        if message.ray_init:
+            calls = RayInitCalls(self._manager, message.settings.overrides, message.interpreter)
             with self._sending_progress():
-                cluster = await calls.serve(join.ray_init)
+                cluster = await calls.serve(message.ray_init)
             if calls.is_beside_another:
                 notes.append(_sharing_note(cluster))
         else:
-            cluster = await self._obtain_or_move(join)
+            cluster = await self._obtain_or_move(message)
         # The attachment may have ended while the cluster was starting.
         if current := self._attachment():
-            reattaches = join.restart and not cluster.provider.is_owned
+            reattaches = message.restart and not cluster.provider.is_owned
             if current[0] is not cluster or reattaches:
                 current[0].detach(current[1], "The kernel attached anew.")
         if not self._attachment():
             self._cluster, self._kernel = cluster, None
             if cluster.provider.facts.address:
-                await self._add_kernel(cluster, join.identity)
-        self._last_used[join.identity.kernel_id] = cluster.lifetime_id
+                await self._add_kernel(cluster, message.identity)
+        self._last_used[message.identity.kernel_id] = cluster.lifetime_id
         return messages.JoinReply(
             attachment_id=self._kernel.attachment_id if self._kernel else None,
             cluster=cluster.record,
             connection=cluster.provider.connection_info(),
             has_panel=self._overview.has_panel,
-            notes=notes + cluster.provider.notes_for(join.interpreter),
+            notes=notes + cluster.provider.notes_for(message.interpreter),
         )
 
     async def _obtain_or_move(self, join: messages.Join) -> ManagedCluster:
@@ -193,7 +178,7 @@ class KernelConnection:
     async def _add_secret(self, message: messages.AddSecret) -> None:
         masking.remember([message.value])
 
-    async def _get_status(self, _: messages.GetStatus) -> Update:
+    async def _get_status(self, message: messages.GetStatus) -> Update:
         await self._overview.refresh()
         return self._overview.snapshot()
 
@@ -218,7 +203,7 @@ class KernelConnection:
         location = await self._overview.location_of(message.identity)
         return await self._overview.history.list(Query(location, limit=message.limit))
 
-    async def _save_runs(self, _: messages.SaveRuns) -> None:
+    async def _save_runs(self, message: messages.SaveRuns) -> None:
         services, kernel = self._attached_services()
         if services.recorder:
             await services.recorder.save_now(kernel)

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raylab_ext import RayLabError
+from raylab_ext.clusters.registry import list_profiles
 from raylab_ext.hardware.machine import Gpu, Limit, Machine, model_name
 from raylab_ext.kernel.connection.options import sort_options
 from raylab_ext.profiles.config import Overrides
@@ -15,7 +16,6 @@ from raylab_ext.profiles.policy import Policy
 from raylab_ext.records.units import GB, parse_size
 from raylab_ext.records.work import Node
 from raylab_ext.scheduling.cards import shares
-from raylab_ext.service.catalog import list_profiles
 
 RENDER = {
     "description": "Two render nodes",

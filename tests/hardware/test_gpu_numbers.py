@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from raylab_ext.clusters.dashboard_usage import DashboardUsage
-from raylab_ext.clusters.local.gpu_numbers import read_gpu_numbers
 from raylab_ext.clusters.local.provider import LocalProvider
 from raylab_ext.clusters.local.usage import LocalUsage
 from raylab_ext.hardware import detect, nvml
 from raylab_ext.hardware.machine import Gpu
+from raylab_ext.hardware.nvml import read_gpu_numbers
 from raylab_ext.profiles.plan import Settings, make_plan
 from raylab_ext.profiles.policy import Policy
 from raylab_ext.records.work import POSITION_LABEL, Node

@@ -99,12 +99,13 @@ def test_a_module_that_has_moved_is_missed(monkeypatch):
         ("other.py", "worker.core_worker.wait()", "core_worker is private"),
         ("other.py", "handle._actor_id", "_actor_id is private"),
         ("other.py", "getattr(function, '_function', None)", "_function is private"),
+        ("other.py", "vars(handle).get('_ray_method_signatures')", "_ray_method_signatures is"),
         ("other.py", "self._own = sys._getframe(); other._own", ""),
         ("ray_internals/a.py", "ray._private.utils", "no Feature declares utils"),
         ("ray_internals/a.py", "patches.wrap(Actor, '_go', make)", "no Feature declares _go"),
         ("ray_internals/a.py", "core.drain()", "no Feature declares drain"),
-        ("ray_internals/a.py", "Feature('', 'ray.actor: A._x')", "A._x, which nothing uses"),
-        ("ray_internals/a.py", "Feature('', 'ray.actor: A._x'); actor._x", ""),
+        ("ray_internals/a.py", "F = Feature('', 'ray.actor: A._x')", "A._x, which nothing uses"),
+        ("ray_internals/a.py", "F = Feature('', 'ray.actor: A._x'); actor._x", ""),
     ],
 )
 def test_the_lint_of_private_names(tmp_path, file, source, complaint):

@@ -11,6 +11,7 @@ import psutil
 from ...hardware.checks import shared_memory_fix
 from ...hardware.detect import detect
 from ...hardware.machine import Limit, Machine
+from ...hardware.nvml import GpuNumber, read_gpu_numbers
 from ...link.messages import ConnectionInfo, Interpreter
 from ...profiles.plan import Plan, Settings, make_plan
 from ...profiles.policy import Policy
@@ -20,7 +21,6 @@ from ...records.units import format_size
 from ...records.wire import Profile
 from ...records.work import ACCELERATOR_PREFIX, Node
 from ..provider import ClusterCallbacks, ClusterFacts, Health
-from .gpu_numbers import GpuNumber, read_gpu_numbers
 from .head_process import HeadProcess
 from .head_provider import HeadProvider
 from .usage import LocalUsage

@@ -10,6 +10,7 @@ import psutil
 from cachetools import FIFOCache
 
 from ...hardware import nvml
+from ...hardware.nvml import GpuNumber
 from ...profiles.plan import Plan
 from ...records.wire import GpuProcess, GpuUsage, NodeUsage, UnitUsage
 from ...records.work import POSITION_LABEL, Holding, Node, is_shown
@@ -19,7 +20,6 @@ from ...waiting.feasibility import subtract
 from ...workers.generations import AppendedLines
 from ...workers.launcher import ASSIGNMENTS_FILE
 from ..usage import HISTORY_LENGTH, Usage, held_on, reading, reservation
-from .gpu_numbers import GpuNumber
 from .head_process import HeadProcess
 
 _REMEMBERED, _BYTES_PER_LINE = 20_000, 100

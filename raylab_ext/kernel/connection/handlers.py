@@ -37,11 +37,7 @@ class Handlers:
         control(messages.ReadPrompt, lambda controls, message: controls.prompt(message))
         control(messages.EnterCommand, lambda controls, message: controls.enter(message))
         control(messages.ListPlacementGroups, lambda controls, _: controls.placement_groups())
-        peer.handle(messages.ClusterProgress, self._cluster_progress)
-        peer.handle(messages.PanelChanged, self._panel_changed)
-        peer.handle(messages.TokenChanged, self._token_changed)
-        peer.handle(messages.JobOutput, self._job_output)
-        peer.handle(messages.Detach, self._detach)
+        peer.handle_with(self)
 
     async def on_link_closed(self) -> None:
         if attachment_id := self._attachment.id:
@@ -66,7 +62,7 @@ class Handlers:
         if driver := self._attachment.driver:
             driver.set_has_panel(message.has_panel)
 
-    async def _token_changed(self, _: messages.TokenChanged) -> None:
+    async def _token_changed(self, message: messages.TokenChanged) -> None:
         if self._attachment.driver:
             from ...ray_internals.driver import forget_token
 

@@ -9,13 +9,12 @@ from typing import Any
 
 from ray import cloudpickle
 
-from ...fresh_code.variables import changed_since_start, worker_variables
+from ...fresh_code.variables import changed_since_start, secret_variables, worker_variables
 from ...ray_internals.client import in_driver
 from ...ray_internals.features import SETUP_HOOK
 from ...ray_internals.worker import setup_hook
 from ...records.units import plural
 from ...workers.modules import modules_to_send, zipped_source
-from ..secret_variables import secret_variables
 
 cloudpickle.register_pickle_by_value(setup_hook)
 

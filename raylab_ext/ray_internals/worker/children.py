@@ -2,12 +2,12 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 from ... import masking
-from ...masking.short_form import describe_submission
+from ...masking.short_form import describe_arguments
 from ..features import CHILDREN
 from ..patches import Patches
 
@@ -74,6 +74,23 @@ def watch(patches: Patches, listener: Callable[..., None]) -> None:
     patches.after(ActorHandle, "_actor_method_call", call, CHILDREN)
     patches.after(ActorClass, "_remote", actor, CHILDREN)
     patches.after(PlacementGroup, "__init__", group, CHILDREN)
+
+
+def describe_submission(target: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> str:
+    """The arguments in a call of `_remote` or of `ActorHandle._actor_method_call`."""
+    if runtime_env := options.get("runtime_env"):
+        masking.learn([("runtime_env", runtime_env)])
+    args, kwargs = options.get("args") or (), options.get("kwargs") or {}
+    if not (args or kwargs):
+        return ""
+    # An actor's handle makes up a method for any attribute that is asked of it.
+    attributes = vars(target)
+    parameters = attributes.get("_function_signature") or ()
+    if methods := attributes.get("_ray_method_signatures"):
+        parameters = methods.get(positional[0] if positional else options["method_name"], ())
+    elif actor_class := attributes.get("__ray_metadata__"):
+        parameters = actor_class.method_meta.signatures.get("__init__", ())
+    return describe_arguments(parameters, args, kwargs)
 
 
 def _task_of(result: Any) -> str:
