@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol, get_args
 
 import ray
@@ -14,7 +15,7 @@ from ..records.wire import WorkloadKind
 from ..records.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Packages, Spec
 from .libraries.actors import is_helper
 from .patches import Patches, optional, warn_once
-from .worker.children import describe_submission
+from .worker.children import dependencies_of, describe_submission
 
 FEATURE = "follow tasks"
 _PACKAGE = re.compile(r"(\w[\w.-]*)\s*(?:$|[<>=!~\[@;])")
@@ -50,81 +51,52 @@ job_packages: Packages | None = None
 
 
 def watch(patches: Patches, listener: Listener) -> None:
-    def wrap_submit(describe: Callable[..., Spec]) -> Callable[[Any], Any]:
-        def wrap(original: Any) -> Any:
-            def submit(self: Any, *positional: Any, **options: Any) -> Any:
-                # Without a ref there is no way to learn that the task ended.
-                returns_nothing = options.get("num_returns") == 0
-                if returns_nothing:
-                    options["num_returns"] = 1
-                result = original(self, *positional, **options)
-                try:
-                    spec = describe(self, positional, options)
-                    if not is_helper(spec.function):
-                        text = (
-                            "" if spec.library else describe_submission(self, positional, options)
-                        )
-                        if spec.name != spec.function:  # It may be made of the arguments.
-                            spec = spec._replace(name=mask(spec.name))
-                        ref = result[0] if type(result) is list else result
-                        is_stream = type(ref) is not ray.ObjectRef
-                        if is_stream:
-                            ref = ref.completed()
-                        listener.task(
-                            listener.execution(),
-                            spec,
-                            task_id(ref),
-                            ref,
-                            _dependencies(options),
-                            is_stream,
-                            text,
-                        )
-                except Exception as error:  # noqa: BLE001 - `optional` is too slow for this path
-                    warn_once(FEATURE, error)
-                return None if returns_nothing else result
+    def task(spec: Spec, result: Any, target: Any, positional: Any, options: Any) -> None:
+        text = "" if spec.library else describe_submission(target, positional, options)
+        if spec.name != spec.function:  # It may be made of the arguments.
+            spec = spec._replace(name=mask(spec.name))
+        ref = result[0] if type(result) is list else result
+        if is_stream := type(ref) is not ray.ObjectRef:
+            ref = ref.completed()
+        needed = dependencies_of(options)
+        listener.task(listener.execution(), spec, task_id(ref), ref, needed, is_stream, text)
 
-            return submit
+    def wrap_submit(describe: Callable[..., Spec], original: Any) -> Any:
+        def submit(self: Any, *positional: Any, **options: Any) -> Any:
+            # Without a ref there is no way to learn that the task ended.
+            if returns_nothing := options.get("num_returns") == 0:
+                options["num_returns"] = 1
+            result = original(self, *positional, **options)
+            try:
+                if not is_helper((spec := describe(self, positional, options)).function):
+                    task(spec, result, self, positional, options)
+            except Exception as error:  # noqa: BLE001 - `optional` is too slow for this path
+                warn_once(FEATURE, error)
+            return None if returns_nothing else result
 
-        return wrap
+        return submit
 
-    def wrap_create_actor(original: Any) -> Any:
-        def create(self: Any, *positional: Any, **options: Any) -> Any:
-            handle = original(self, *positional, **options)
-            with optional(FEATURE):
-                name = self.__ray_metadata__.class_name
-                if not is_helper(name):
-                    # A constructor's arguments are not kept, but its errors may repeat them.
-                    describe_submission(self, positional, options)
-                    module = handle._ray_actor_creation_function_descriptor.module_name
-                    spec = spec_of(name, name, options, library_of(module))
-                    listener.actor(listener.execution(), spec, handle._actor_id.hex())
-            return handle
+    def actor(handle: Any, actor_class: Any, *positional: Any, **options: Any) -> None:
+        if not is_helper(name := actor_class.__ray_metadata__.class_name):
+            # A constructor's arguments are not kept, but its errors may repeat them.
+            describe_submission(actor_class, positional, options)
+            module = handle._ray_actor_creation_function_descriptor.module_name
+            spec = spec_of(name, name, options, library_of(module))
+            listener.actor(listener.execution(), spec, handle._actor_id.hex())
 
-        return create
-
-    def wrap_placement_group(original: Any) -> Any:
-        def init(self: Any, *positional: Any, **options: Any) -> None:
-            original(self, *positional, **options)
-            with optional(FEATURE):
-                if not self.is_empty:
-                    listener.placement_group(listener.execution(), self.id.hex())
-
-        return init
+    def group(_: None, created: Any, *__: Any, **___: Any) -> None:
+        if not created.is_empty:
+            listener.placement_group(listener.execution(), created.id.hex())
 
     with optional(FEATURE):
-        patches.wrap(RemoteFunction, "_remote", wrap_submit(_task_spec))
-        patches.wrap(ActorHandle, "_actor_method_call", wrap_submit(_call_spec))
-        patches.wrap(ActorClass, "_remote", wrap_create_actor)
-        patches.wrap(PlacementGroup, "__init__", wrap_placement_group)
+        patches.wrap(RemoteFunction, "_remote", partial(wrap_submit, _task_spec))
+        patches.wrap(ActorHandle, "_actor_method_call", partial(wrap_submit, _call_spec))
+        patches.after(ActorClass, "_remote", actor, FEATURE)
+        patches.after(PlacementGroup, "__init__", group, FEATURE)
 
 
 def task_id(ref: Any) -> str:
     return ref.binary()[:_TASK_ID_SIZE].hex()  # type: ignore[no-any-return]
-
-
-def _dependencies(options: Mapping[str, Any]) -> Sequence[str]:
-    arguments = (*(options.get("args") or ()), *(options.get("kwargs") or {}).values())
-    return tuple(task_id(value) for value in arguments if type(value) is ray.ObjectRef)
 
 
 def library_of(module: str) -> WorkloadKind | None:

@@ -98,9 +98,7 @@ class RayDriver:
             variables["RAY_ADDRESS"] = os.environ.get("RAY_ADDRESS")
         forced_shutdown.allow_calls()
         driver.apply_settings(self._patches, variables, is_loopback=connection.is_loopback)
-        with ExitStack() as connecting:
-            for manager in (_without_greeting(), _explaining_failure(address)):
-                connecting.enter_context(manager)
+        with _without_greeting(), _explaining_failure(address), ExitStack() as connecting:
             connecting.enter_context(driver.outliving_the_gcs())
             if ipython():
                 connecting.enter_context(init_hook.named_entrypoint(identity().name))

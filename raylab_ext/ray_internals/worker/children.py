@@ -39,7 +39,7 @@ def watch(patches: Patches, listener: Callable[..., None]) -> None:
             name=masking.mask(name) if name else fields["function"],
             arguments=describe_submission(target, positional, options),
             options=_scheduling(options),
-            dependencies=_dependencies(options),
+            dependencies=dependencies_of(options),
             placement_group=None,
             **fields,
         )
@@ -100,7 +100,7 @@ def _task_of(result: Any) -> str:
     return str(ref.hex()[:_TASK_ID_LENGTH])
 
 
-def _dependencies(options: Mapping[str, Any]) -> list[str]:
+def dependencies_of(options: Mapping[str, Any]) -> list[str]:
     from ray import ObjectRef
 
     arguments = (*(options.get("args") or ()), *(options.get("kwargs") or {}).values())
