@@ -63,6 +63,8 @@ while not Path("started").exists():
         kernel.value("write('out.csv', 1); os.environ['LINES'] = '9'; ray.get(pid.remote())") == old
     )
 
+    # While a task runs, the kernel may notice the edit before the next cell begins.
+    previous = kernel.run("pass")
     (server.root / "project/pkg/sub/deep.py").write_text("VALUE = 2")
     cell = kernel.run("seen = ray.get([look.remote() for _ in range(4)])")
     assert kernel.value("seen") == [(2, None)] * 4
@@ -74,7 +76,7 @@ while not Path("started").exists():
         "The actor Model started before pkg/sub/deep.py changed, and keeps the old version. "
         "To use the new one, create it again."
     )
-    assert cell.printed == f"[RayLab] {message}\n"
+    assert previous.printed + cell.printed == f"[RayLab] {message}\n"
     call = kernel.run("seen = ray.get([model.see.remote(), model.ask.remote()])")
     assert kernel.value("seen") == [(1, None), (2, None)]
     until(lambda: advice(created) == advice(call) == [message])
