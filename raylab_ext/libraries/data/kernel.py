@@ -15,6 +15,7 @@ from ...ray_internals.libraries import data, data_progress
 from ...ray_internals.libraries.data import FEATURE, DatasetCancelledError, Operator
 from ...ray_internals.libraries.places import at, wrap
 from ...ray_internals.patches import Patches, optional
+from ...ray_internals.submissions import spec_of
 from ...records.units import plural
 from ...records.wire import TaskState
 from ...records.work import PartReport, WorkloadReport
@@ -226,7 +227,8 @@ class _Execution:
             part.state, part.rate = "finished", self._final_rates.setdefault(operator, part.rate)
         else:
             part.actor_ids, part.actors_wanted = operator.actor_ids, operator.actors_wanted
-            part.demand = operator.unmet_demand
+            if (options := operator.unmet_options) is not None:
+                part.demand = spec_of("", "", options).demand()
         return part
 
     def _build_final_report(self, state: TaskState, text: ErrorText) -> WorkloadReport:

@@ -9,9 +9,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, TaskCancelledError, UserCodeException
 
-from ...records.work import Demand
 from ..features import Feature
-from ..submissions import spec_of
 from .places import find
 
 _EXECUTION = "ray.data._internal.execution"
@@ -253,8 +251,8 @@ class Operator:
         return min(self._pool.min_size(), self._pool.current_size()) if self._pool else None
 
     @property
-    def unmet_demand(self) -> Demand | None:
-        """What a task or an actor needs, if there is work for one and no sign that any runs."""
+    def unmet_options(self) -> Mapping[str, Any] | None:
+        """The options of a task or an actor, if there is work for one and no sign that any runs."""
         if not self._is_map or self.has_queued_output:
             return None
         if self._pool:
@@ -263,7 +261,7 @@ class Operator:
             is_unmet = not self._metrics.num_task_outputs_generated
         else:
             is_unmet = self.has_queued_input
-        return spec_of("", "", self._op._ray_remote_args).demand() if is_unmet else None
+        return self._op._ray_remote_args if is_unmet else None
 
     @property
     def _is_at_work(self) -> bool:

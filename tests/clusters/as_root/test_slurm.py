@@ -109,8 +109,8 @@ def test_through_a_login_host_with_rays_autoscaler(slurm, ssh, serve):
     hosts = "ray.get(raylab.distributed(gpus=2, num_cpus=16)(lambda: host()).remote())"
     assert sorted(kernel.value(hosts)) == ["n1", "n2"]
     until(lambda: not slurm.held() and states(server) == [])
-    whole = "ray.get(raylab.remote(whole_node=True)(lambda: raylab.nodes()).remote())"
-    assert kernel.value(f"sum(node['total'].get('CPU', 0) for node in {whole})") >= 16
+    whole = "ray.get(raylab.remote(whole_node=True)(lambda: ray.cluster_resources()).remote())"
+    assert kernel.value(whole)["CPU"] >= 16
     assert scale(server, nodes=0, force=True).ok
     job = kernel.run("%%ray_job\nimport socket; print('on', socket.gethostname())")
     assert "on n" in job.printed
