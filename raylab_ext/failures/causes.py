@@ -150,3 +150,11 @@ def common_wording(one: str, other: str) -> str:
 
 Outcome = Literal["finished", "unverified", "cancelled"] | Failure
 """A task is `unverified` if it ended with no sign of failure, but its result could not be read."""
+
+
+def outcome_of(kind: str, text: str) -> Outcome:
+    """`kind` is `finished`, `unverified`, or the name of Ray's `ErrorType`."""
+    if kind in ("finished", "unverified"):
+        return "finished" if kind == "finished" else "unverified"
+    failure = Failure(kind, text)
+    return "cancelled" if failure.is_cancellation else failure

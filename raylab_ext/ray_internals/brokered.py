@@ -1,6 +1,7 @@
 """Make calls on RayLab's broker behave, and show, as ordinary tasks."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -31,6 +32,20 @@ def announce(
         if listener := submissions.current:
             client_submissions.announce(listener, lambda: spec, result, dependencies, arguments)
             listener.broker(broker)
+        elif ray._private.worker.global_worker.mode == ray.WORKER_MODE:
+            ref = result[0] if isinstance(result, list) else result
+            broker.describe.remote([ref], spec, arguments)
+
+
+def find(actor_id: str) -> Any:
+    """A handle to a worker's broker, which does not keep it alive. None if it has gone."""
+    with suppress(ValueError):
+        return ray.get_actor(client.in_driver(core_calls.actor_record, actor_id).get("Name", ""))
+    return None
+
+
+def id_of(broker: Any) -> str:
+    return str(broker._actor_id.hex())
 
 
 def forward_cancels(broker: Any) -> None:
@@ -48,7 +63,7 @@ def forward_cancels(broker: Any) -> None:
 
         return cancel
 
-    _brokers[broker._actor_id.hex()] = broker
+    _brokers[id_of(broker)] = broker
     patches = Patches()
     patches.wrap(ray, "cancel", wrap_cancel)
     if ray._private.worker.global_worker.mode != ray.WORKER_MODE:  # A worker never shuts Ray down.
@@ -70,13 +85,13 @@ def _broker_of(ref: Any) -> Any:
 
 
 def actor_state(actor_id: str) -> str | None:
-    return client.in_driver(core_calls.actor_state, actor_id)
+    return client.in_driver(core_calls.actor_record, actor_id).get("State")
 
 
 def has_died(broker: Any) -> bool:
-    return client.in_driver(core_calls.has_died, broker._actor_id.hex())
+    return client.in_driver(core_calls.has_died, id_of(broker))
 
 
 def clean_up_after(broker: Any) -> None:
     """Free what a dead broker had reserved. Ray would keep it until the job ends."""
-    client.in_driver(core_calls.remove_placement_groups_of, broker._actor_id.hex())
+    client.in_driver(core_calls.remove_placement_groups_of, id_of(broker))

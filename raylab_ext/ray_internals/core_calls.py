@@ -194,8 +194,8 @@ def call_actor(actor_id: str, method: str) -> None:
     getattr(_core().get_actor_handle(ray.ActorID.from_hex(actor_id)), method).remote()
 
 
-def actor_state(actor_id: str) -> str | None:
-    return (ray._private.state.state.actor_table(actor_id) or {}).get("State")
+def actor_record(actor_id: str) -> dict[str, Any]:
+    return ray._private.state.state.actor_table(actor_id) or {}
 
 
 def has_died(actor_id: str) -> bool:

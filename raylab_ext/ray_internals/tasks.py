@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import masking
-from ..failures.causes import Failure, Outcome
+from ..failures.causes import Outcome, outcome_of
 from ..records.cancel_plan import CancelPlan
 from ..records.errors import refuse_if
-from ..records.work import PlacementGroup
+from ..records.work import PlacementGroup, is_call
 from . import core_calls
 from .brokered import send_cancels
 from .client import in_driver
 from .features import CANCEL, CANCEL_OTHERS
-
-_NO_ACTOR = "f" * 24  # The actor id of an ordinary task begins with this.
 
 
 def outcomes(refs: Sequence[Any]) -> dict[int, Outcome]:
@@ -21,14 +19,7 @@ def outcomes(refs: Sequence[Any]) -> dict[int, Outcome]:
     found = in_driver(core_calls.read_outcomes, refs)
     if any(text for _, text in found.values()):
         masking.catch_up()
-    return {position: _outcome(*raw) for position, raw in found.items()}
-
-
-def _outcome(kind: Any, text: str) -> Outcome:
-    if kind in ("finished", "unverified"):
-        return kind  # type: ignore[no-any-return]
-    failure = Failure(kind, text)
-    return "cancelled" if failure.is_cancellation else failure
+    return {position: outcome_of(*raw) for position, raw in found.items()}
 
 
 def cancel(refs: Sequence[Any], *, force: bool) -> None:
@@ -40,12 +31,10 @@ def cancel(refs: Sequence[Any], *, force: bool) -> None:
     """
     if refs:
         refuse_if(CANCEL.problem)
-        in_driver(core_calls.cancel, [(ref, force and not _is_actor_call(ref)) for ref in refs])
+        in_driver(
+            core_calls.cancel, [(ref, force and not is_call(ref.task_id().hex())) for ref in refs]
+        )
         send_cancels(refs, force=force)
-
-
-def _is_actor_call(ref: Any) -> bool:
-    return not ref.task_id().actor_id().hex().startswith(_NO_ACTOR)
 
 
 def news(ref: Any) -> list[tuple[str, str, Any]] | None:

@@ -55,6 +55,11 @@ def creation_task_id(actor_id: str) -> str:
     return "f" * 16 + actor_id
 
 
+def is_call(task_id: str) -> bool:
+    """Whether it is a call on an actor, or a constructor. Their ids end with the actor's."""
+    return not task_id[16:].startswith("f" * 24)
+
+
 def actor_created_by(task_id: str) -> str | None:
     """The id of the actor whose constructor this task is. A driver's task begins with more `f`s."""
     actor_id = task_id.removeprefix(creation_task_id(""))

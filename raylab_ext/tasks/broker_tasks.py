@@ -55,9 +55,9 @@ class BrokerTaskMap:
         else:
             self.add(subject, call_id, is_body=role == "body")
 
-    def note_broker_death(self) -> None:
-        """The broker owned the ranks, so none runs any more."""
-        _stop(self._ranks.values())
+    def note_broker_death(self, actor_id: str) -> None:
+        """The broker owned the ranks of its calls, so none runs any more."""
+        _stop(r for r in self._ranks.values() if self.call(r.task_id)[_ACTOR_ID] == actor_id)
 
     def add(self, id_: str, call_id: str, *, is_body: bool) -> None:
         self._calls[id_] = call_id, is_body

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from ..link.messages import PlanCancel
 from ..records.cancel_plan import CancelPlan, TaskCancel
+from ..records.work import is_call
 from .entry import RUNNING, WAITING, Entry
 from .events import CancelAsked
 from .runs import Run
@@ -29,22 +30,22 @@ def plan_cancel(table: Table, runs: Iterable[Run], request: PlanCancel) -> Cance
     chosen.sort(key=lambda entry: entry.state)  # Then none starts on a worker that is freed.
     plan, by_parent = CancelPlan(), {}
     for entry in chosen:
-        parent, attempt = entry.parent, entry.attempt
+        parent = entry.parent
         if not (parent and (entry.owner_id or entry.owner_actor_id or parent.is_driver)):
             continue  # Ray may yet tell who owns it.
         # Ray ends its process if it is asked to force an actor's call.
-        force = request.force and not entry.spec.actor_id
+        force = request.force and not is_call(entry.id)
         owner = {"worker_id": entry.owner_id, "actor_id": entry.owner_actor_id}
         plan.tasks.append(TaskCancel(task_id=entry.id, force=force, **owner))
         if entry.id != request.task_id and not entry.owner_actor_id:
-            is_over = parent.state > RUNNING and not parent.spec.actor_id
+            is_over = parent.state > RUNNING and not is_call(parent.id)
             by_parent[parent.id] = TaskCancel(task_id=parent.id, force=force and is_over, **owner)
-        if force and attempt and entry.state == RUNNING and entry.cancelled_at:
-            # Its owner was asked before, and can't pass force on for a ref that it has dropped.
-            by_parent[entry.id] = TaskCancel(
-                task_id=entry.id, worker_id=attempt.worker_id, force=True
-            )
-        if entry.state == RUNNING and entry.spec.actor_id:
+        # Its owner was asked before, but passes no force on to a broker or for a dropped ref.
+        for task in entry.bodies or [entry] if request.force and entry.cancelled_at else ():
+            if task.attempt and task.attempt.worker_id and not is_call(task.id):
+                worker_id = task.attempt.worker_id
+                by_parent[task.id] = TaskCancel(task_id=task.id, worker_id=worker_id, force=True)
+        if entry.state == RUNNING and entry.spec.actor_id and entry.spec.kind == "plain":
             plan.busy_actors.append(entry.spec.actor_id)
         table.apply(CancelAsked(entry.id, request.pressed_at))
     plan.parents = list(by_parent.values())

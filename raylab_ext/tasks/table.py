@@ -10,7 +10,7 @@ from typing import Any
 
 from cachetools import FIFOCache
 
-from ..failures.causes import Capture, Failure
+from ..failures.causes import Capture, Failure, outcome_of
 from ..records.listing import Listed, Stage
 from ..records.old_code import OldCode
 from ..records.work import (
@@ -178,17 +178,20 @@ class Table:
 
     def _brokered(self, event: events.Brokered) -> None:
         call = self._parent_entry(event.task_id, event.at)
-        self.broker_tasks.record(call.id, event.role, event.subject)
-        if event.role == "support":  # A new attempt begins with new support.
-            call.bodies, ids = [], [event.subject]
-        elif event.role in ("body", "ranks"):
-            ids = [event.subject] if event.role == "body" else [id_ for id_, _ in event.subject]
-            call.bodies = [self._entry(id_, event.at) for id_ in ids]
+        role, subject = event.role, event.subject
+        if role == "call":
+            call.spec, call.arguments = subject
+        elif role == "ended":
+            if call.index < 0 and call.outcome is None:  # The driver reads its own calls' results.
+                call.outcome = outcome_of(*subject)
         else:
-            return
-        for id_ in ids:
-            if len(id_) == len(call.id):  # Support may also be an actor or a placement group.
-                entry = self._entry(id_, event.at)
+            self.broker_tasks.record(call.id, role, subject)
+        if role in ("support", "body", "ranks"):
+            ids = [id_ for id_, _ in subject] if role == "ranks" else [subject]
+            # Support may also be an actor or a placement group, whose ids are shorter.
+            entries = [self._entry(id_, event.at) for id_ in ids if len(id_) == len(call.id)]
+            call.bodies = [] if role == "support" else entries  # Support begins a new attempt.
+            for entry in entries:
                 entry.spec, entry.is_witnessed = UNSEEN, True
                 self._set_parent(entry, call, event.at)
         self._update(call, event.at)
@@ -205,7 +208,8 @@ class Table:
         entry.is_witnessed, entry.arguments, entry.retries = True, event.arguments, event.retries
         entry.owner_id, entry.owner_actor_id = event.owner_id, None
         self.submissions += 1
-        self._describe(entry, event.spec)
+        if event.spec is not UNSEEN:  # The broker describes the calls on it.
+            self._describe(entry, event.spec)
         self._block(entry, event.dependencies, None)
         self._set_parent(entry, self._parent_entry(event.parent_id, event.at), event.at)
 

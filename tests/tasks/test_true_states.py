@@ -154,3 +154,31 @@ process = Popen([sys.executable, "-c", {script!r}], stdin=PIPE, stdout=PIPE, tex
     assert server.request("POST", "cancel", json={"run": run, "force": True}).ok
     until(lambda: program(cancelled=2))
     assert "alive" in kernel.value("process.communicate()[0]")
+
+
+def test_a_tasks_calls_through_the_broker_are_nested_tasks(kernel):
+    cell = kernel.run("""
+import raylab_ext as raylab
+@raylab.remote(any_of=[{"GPU": 8}, {"GPU": 7}], max_retries=0)
+def either(n):
+    raylab.report(done=1)
+    if n > 1:
+        Path("deaf").touch()
+        time.sleep(600)
+    return 1 / n
+@ray.remote(num_cpus=0)
+def parent():
+    first = [either.remote(0), either.remote(1)]
+    ray.wait(first, num_returns=2)
+    return [either.remote(n) for n in (2, 3, 4)]
+refs = ray.get(parent.remote())
+""")
+    until_nested(cell, failed=1, finished=1, running=2, waiting=1)
+    cell.until_waiting("busy", "either")
+    until(lambda: cell.shown["done"] == 4)
+    (group,) = cell.detail("errors")["errors"]
+    assert (group["function"], group["messages"][0]["tasks"][0]["arguments"]) == ("either", "n=0")
+    assert group["cause"].startswith("ZeroDivisionError")
+    cell.cancel(force=True)
+    until_nested(cell, failed=1, finished=1, cancelled=3)
+    kernel.run("ray.get([Model.remote().wait.remote('deaf') for _ in range(2)], timeout=100)")

@@ -43,13 +43,29 @@ class Retries(NamedTuple):
 
 
 def _cancellable(method: Any) -> Any:
-    """Lets the broker's `cancel` method reach the calls of this method."""
+    """Lets the broker's `cancel` method reach the calls of this method, and reports their ends."""
 
     @functools.wraps(method)
     async def run(self: Any, *args: Any) -> Any:
-        return await self._cancels.run(method(self, *args))
+        report = self._reporter()
+        try:
+            result = await self._cancels.run(method(self, *args))
+        except Exception as error:
+            report("ended", _outcome_of(error, is_raised=True))
+            raise
+        report("ended", _outcome_of(result))
+        return result
 
     return run
+
+
+def _outcome_of(result: Any, *, is_raised: bool = False) -> tuple[str, str]:
+    error = result[0] if type(result) is list and result else result
+    if isinstance(error, ray.exceptions.TaskCancelledError):
+        return "TASK_CANCELLED", ""
+    if is_raised or isinstance(error, ray.exceptions.RayTaskError):
+        return "TASK_EXECUTION_EXCEPTION", str(error)
+    return "finished", ""
 
 
 class _raylab_Broker:
@@ -180,6 +196,8 @@ class _raylab_Broker:
           comes first, and ranks that merely lost a peer are left out.
         - `ranks_ended`: has no subject. The ranks that were not reported as either were stopped.
         - `group`: the placement group of a group of actors, once all of them are created.
+        - `call`: the spec and the arguments of a call that a task has made.
+        - `ended`: `finished` or the type of the call's error, and that error's text.
         - `echo`: a token that was passed to `echo`. It belongs to no call.
         """
         await self._has_news.wait()
@@ -192,6 +210,15 @@ class _raylab_Broker:
         self._has_news.set()
 
     # From workers
+
+    async def describe(self, refs: Sequence[Any], spec: Any, arguments: str) -> None:
+        """Tells the driver of a task's call on this broker, whose ref is the one in `refs`."""
+        report = self._reporter(refs[0].task_id().hex())
+        report("call", (spec, arguments))
+        try:
+            await wait_until_ready(refs)
+        finally:  # This counts only if the call has reported no end of its own.
+            report("ended", ("TASK_CANCELLED", ""))
 
     async def claim(self, race_id: str, request: int) -> bool:
         return race_id in self._races and await self._races[race_id].claim(request)
@@ -240,9 +267,9 @@ class _raylab_Broker:
         self._gangs[gang_id] = gang
         return gang
 
-    def _reporter(self) -> Reporter:
-        """Returns a function that adds reports about the current call to the news."""
-        task_id = ray.get_runtime_context().get_task_id()
+    def _reporter(self, task_id: str = "") -> Reporter:
+        """Returns a function that adds reports about a call, or the current one, to the news."""
+        task_id = task_id or ray.get_runtime_context().get_task_id()
 
         def report(role: str, subject: Any) -> None:
             self._news.append((task_id, role, subject))

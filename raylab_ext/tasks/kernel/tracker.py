@@ -2,7 +2,6 @@
 
 import threading
 import time
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ from typing import Any
 
 from cachetools import TTLCache, cached
 
-from ...ray_internals import brokered, client, client_submissions, cluster_state, submissions, tasks
+from ...ray_internals import client, client_submissions, cluster_state, submissions, tasks
 from ...ray_internals.patches import Patches, optional
 from ...records.errors import RayLabError
 from ...records.work import Actor, Report, Spec, WorkloadReport
@@ -21,6 +20,7 @@ from ..entry import Entry
 from ..execution import CellExecution
 from ..runs import Run
 from ..table import Table
+from .broker_news import BrokerNews
 from .executions import CellExecutions
 from .memory import Trimmer
 
@@ -61,10 +61,7 @@ class Tracker:
         """Each is dropped when its task ends, so that Ray can free the result."""
         self._unchecked: dict[Run, list[Entry]] = {}
         self._trimmer = Trimmer()
-        self._broker: Any = None
-        self._updates: tuple[Any, Any] | None = None
-        """A broker, and the ref of its next updates."""
-        self._awaited_echoes: set[str] = set()
+        self.brokers = BrokerNews()
         self._lock = threading.RLock()
         self._wake = threading.Event()
         self._stopped = threading.Event()
@@ -92,7 +89,7 @@ class Tracker:
         self._wake.set()
         self._table, self._unchecked, self._refs = Table(), {}, {}
         self._queue.clear()
-        self._broker = self._updates = None
+        self.brokers = BrokerNews()
         if has_lock:
             self._lock.release()
 
@@ -107,7 +104,7 @@ class Tracker:
             yield self._table
             if report := self._table.take_report():
                 self._publish(report)
-            if self._refs:
+            if self._refs or (self.brokers.follows_workers and self._table.busy_runs):
                 self._wake.set()
 
     def enqueue(self, change: Callable[[Table], None]) -> None:
@@ -130,16 +127,11 @@ class Tracker:
         Returns False if there is no broker.
         """
         with self.open():
-            if self._broker is None:
+            if (brokers := self.brokers).own is None:
                 return False
-            self._broker.echo.remote(token := uuid.uuid4().hex)
-            self._awaited_echoes.add(token)
+            token = brokers.request_echo()
         deadline = time.monotonic() + _CATCH_UP_TIMEOUT
-        while (
-            token in self._awaited_echoes
-            and self._broker is not None
-            and time.monotonic() < deadline
-        ):
+        while token in brokers.awaited_echoes and brokers.own and time.monotonic() < deadline:
             time.sleep(0.005)
             with self._lock:
                 self._read_broker_updates()
@@ -230,42 +222,22 @@ class Tracker:
         self.enqueue(lambda table: table.set_workload(execution, workload, cancel, time.time()))
 
     def broker(self, handle: Any) -> None:
-        self._broker = handle
+        self.brokers.own = handle
 
     def _read_broker_updates(self) -> None:
-        """Record which tasks and placement groups the broker has created for which call."""
         with optional("follow whole-node, any-of and distributed tasks"), suppress(RayLabError):
-            while self._broker is not None:
-                broker, ref = self._updates = self._updates or _request_updates(self._broker)
-                try:
-                    updates = tasks.news(ref)
-                except Exception:  # noqa: BLE001 - what matters is whether it has died
-                    self._updates = None
-                    if not brokered.has_died(broker):
-                        return  # It is out of reach for now, and the next sweep asks again.
-                    if self._broker is broker:  # Otherwise its successor has been announced.
-                        self._broker = None
-                    self._table.broker_tasks.note_broker_death()
-                    brokered.clean_up_after(broker)
-                    continue
-                if updates is None:
-                    return
-                self._updates = None
-                self._apply_queued()  # The updates may be about calls that are still queued.
-                for task_id, role, created_id in updates:
-                    if role == "echo":
-                        self._awaited_echoes.discard(created_id)
-                        continue
-                    call = self._table.find(task_id)
-                    if role != "group":
-                        self._table.apply(events.Brokered(task_id, role, created_id, time.time()))
-                    elif call and call.run:
-                        name = call.spec.function.partition(".")[0]
-                        self._add_placement_group(call.run.execution, created_id, name)
+            if reports := list(self.brokers.read(self._table.broker_tasks)):
+                self._apply_queued()  # They may be about calls that are still queued.
+            for task_id, role, subject in reports:
+                if role != "group":
+                    self._table.apply(events.Brokered(task_id, role, subject, time.time()))
+                elif (call := self._table.find(task_id)) and call.run:
+                    name = call.spec.function.partition(".")[0]
+                    self._add_placement_group(call.run.execution, subject, name)
 
     def _submit(self, event: events.Submitted, ref: Any, table: Table) -> None:
         table.apply(event)
-        if not event.spec.is_hidden:
+        if (entry := table.find(event.task_id)) and entry.index >= 0 and entry.outcome is None:
             self._refs[event.task_id] = ref
 
     def _apply_queued(self) -> None:
@@ -291,7 +263,3 @@ class Tracker:
             self._stopped.wait(
                 min(1, max(_MIN_PAUSE, _PAUSE_FACTOR * (time.thread_time() - began)))
             )
-
-
-def _request_updates(broker: Any) -> tuple[Any, Any]:
-    return broker, broker.news.remote()

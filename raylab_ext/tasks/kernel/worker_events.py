@@ -12,8 +12,11 @@ from ...ray_internals import submissions, tasks
 from ...ray_internals.libraries.actors import is_helper
 from ...records.work import NODE_ID_LABEL, Spec
 from .. import events
+from ..entry import UNSEEN
 from ..table import Table
 from .tracker import Tracker
+
+_BROKER = "_raylab_Broker"
 
 
 def follow_workers(tracker: Tracker, channel: Channel) -> None:
@@ -21,7 +24,7 @@ def follow_workers(tracker: Tracker, channel: Channel) -> None:
     submissions_seen = 0
 
     def receive(batch: list[Event]) -> None:
-        tracker.enqueue(partial(_apply, batch, time.time()))
+        tracker.enqueue(partial(_apply, batch, time.time(), tracker))
 
     def inspect(table: Table) -> None:
         nonlocal submissions_seen
@@ -35,10 +38,12 @@ def follow_workers(tracker: Tracker, channel: Channel) -> None:
     tracker.read_workers = channel.read
 
 
-def _apply(batch: list[Event], now: float, table: Table) -> None:
+def _apply(batch: list[Event], now: float, tracker: Tracker, table: Table) -> None:
     for sent in batch:
         for event in _translated(sent, now):
             table.apply(event)
+        if sent.get("function") == f"{_BROKER}.describe":
+            tracker.brokers.follow(sent["actor_id"])
 
 
 def _translated(sent: Event, now: float) -> Iterator[events.Event]:
@@ -56,6 +61,8 @@ def _translated(sent: Event, now: float) -> Iterator[events.Event]:
     elif not task_id:
         if group := tasks.placement_group(sent["placement_group"]):
             yield events.Reserved(group, sent["parent_id"], now)
+    elif sent["function"].startswith(_BROKER) and not sent["function"].endswith("__init__"):
+        yield events.Spawned(task_id, sent["parent_id"], UNSEEN, now, sent["worker_id"])
     elif not is_helper(sent["function"]):
         options = sent["options"]
         retries = options.get("max_retries", options.get("max_task_retries", 0))

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from ...records.wire import Cell, CellRef
 from ...records.work import RunReport
-from ...usage.gpu_use import RunMeter
+
+if TYPE_CHECKING:
+    from ...usage.gpu_use import RunMeter
 
 
 @dataclass
@@ -18,7 +21,7 @@ class DriverWork:
     runs: dict[int, RunReport] = field(default_factory=dict)
     nested_is_partial: bool = False
     """Whether the tasks that only Ray's lists tell of are too many to list."""
-    gpu_meters: dict[int, RunMeter] = field(default_factory=dict)
+    gpu_meters: dict[int, "RunMeter"] = field(default_factory=dict)
     """By the run of a cell."""
     settled_cells: dict[str, tuple[object, Cell | None]] = field(default_factory=dict)
     """Each cell that has nothing alive, and what it was built from, by its id."""
