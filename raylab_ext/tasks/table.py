@@ -150,6 +150,7 @@ class Table:
             self._latest_calls[spec.actor_id] = entry
         if not spec.is_hidden:
             run.add(entry)
+            self._busy[run] = None
         self._block(entry, event.dependencies, run)
         self._place(entry, run, event.at)
 

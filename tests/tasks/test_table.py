@@ -94,6 +94,8 @@ class TableAgainstAPlainModel(RuleBasedStateMachine):
             expected[(*key, task["state"])] += task["state"] != "forgotten"
             needs = any(self.tasks[need]["state"] in UNFINISHED for need in task["needs"])
             blocked[key] += needs and task["state"] == "waiting"
+        unfinished = {t["execution"] for t in self.tasks.values() if t["state"] in UNFINISHED}
+        assert {run.execution for run in self.table.busy_runs} == unfinished
         groups = [(run.run_id, g) for run in self.reported.values() for g in run.groups]
         assert expected == Counter({(r, g.name, s): n for r, g in groups for s, n in g.counts})
         assert blocked == Counter({(run_id, group.name): group.blocked for run_id, group in groups})
