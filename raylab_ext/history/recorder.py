@@ -83,7 +83,9 @@ class Recorder:
 
     def before_runs_are_dropped(self, kernel: AttachedKernel, run_ids: list[int]) -> None:
         runs = (kernel.work.runs.get(run_id) for run_id in run_ids)
-        if kernel.has_changed(run_ids) or any(run and run.id in self._entries for run in runs):
+        if not kernel.changed_runs.isdisjoint(run_ids) or any(
+            run and run.id in self._entries for run in runs
+        ):
             self._collect([kernel])
 
     def on_kernel_left(self, kernel: AttachedKernel) -> None:
@@ -114,7 +116,7 @@ class Recorder:
                 if not has_failed:
                     self._log.warning("Saving runs to the history failed", exc_info=True)
                 has_failed = True
-            if self._entries or self._departed or self._jobs.has_active:
+            if has_failed or self._entries or self._departed or self._jobs.has_active:
                 self._wake.set()
             is_steady = all(e.changed_at < began - _STEADY_INTERVAL for e in self._entries.values())
             is_busy = any(kernel.has_high_task_rate for kernel in self._reader.drivers)
@@ -219,11 +221,12 @@ class Recorder:
 
     def _runs_of(self, kernel: AttachedKernel) -> Iterator[Cell]:
         open_ids = {e.run.run_id for e in self._entries.values() if _kernel(e) is kernel}
-        if run_ids := open_ids | kernel.take_changed_runs():
+        if run_ids := open_ids | kernel.changed_runs:
             # Whether a run was cut off is decided here, for each run, and not for the whole kernel.
             work = replace(kernel.work, lost=None)
             others = [other.work for other in self._reader.drivers if other is not kernel]
             yield from build_runs(others, self._reader.snapshot, work, run_ids)
+        kernel.changed_runs.clear()  # After a fault, these runs are tried again.
 
     def _update_job(self, job: Job) -> None:
         entry = self._entries.get(run_id_of(job))

@@ -1,7 +1,9 @@
 """Follow the tasks of one worker, and tell its kernel of their starts, ends and children."""
 
+import inspect
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,6 +17,8 @@ from ..output.markers import Markers
 from ..ray_internals.log_monitor import ACTOR_MARKER, MARKER_START
 from ..ray_internals.worker import hooks
 
+_GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_LARGE_ERROR = 20_000
 _BRIEF = 0.01
 """A task of the driver's that succeeds within this many seconds needs no event."""
 _WAITS, _WAITS_PER_SECOND = 5, 2
@@ -33,6 +37,7 @@ class Task:
     slots: dict[str, list[int]]
     gpus: list[str]
     error: str | None = None
+    is_error_unread: bool = False
 
 
 class Tasks:
@@ -89,6 +94,7 @@ class Tasks:
         if task := task or self._running.get(hooks.task_id()):
             task.error = type(error).__name__
             self.on_failure(task, error)
+            task.is_error_unread = _is_unread(error)
 
     def end(self, task: Task, escaping: BaseException | None) -> None:
         self._thread.task = None
@@ -106,6 +112,8 @@ class Tasks:
             self._sender.send(
                 events.END, started_at=task.started_at, **outcome, **self._facts(task)
             )
+            if task.is_error_unread:  # This must arrive first, or the task would look finished.
+                self._sender.flush()
             self._sender.hurry(self._waits[events.END])  # The worker may be killed next.
 
     def note_child(self, **fields: Any) -> None:
@@ -172,6 +180,12 @@ class Tasks:
             "slots": task.slots,
             "gpus": task.gpus,
         }
+
+
+def _is_unread(error: BaseException) -> bool:
+    """Ray stores a generator's exception, or a large one, where the kernel doesn't read it."""
+    flags = (frame.f_code.co_flags for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(flag & _GENERATORS for flag in flags) or len(str(error)) > _LARGE_ERROR
 
 
 @lru_cache(1024)

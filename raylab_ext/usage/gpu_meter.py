@@ -73,7 +73,9 @@ class GpuMeter:
             active = set(map(id, self._active))
             for kernel in kernels:
                 meters = kernel.work.gpu_meters.items()
-                kernel.note_changed(run_id for run_id, meter in meters if id(meter) in active)
+                kernel.changed_runs.update(
+                    run_id for run_id, meter in meters if id(meter) in active
+                )
 
     async def _read(
         self,

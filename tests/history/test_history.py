@@ -31,6 +31,13 @@ def test_history(new_server):
         """The routes would read a live run from the cluster, so this looks in the file."""
         return [details for _, details in map(Store(store).get, [run["id"] for run in runs()])]
 
+    with server.kernel("early.ipynb") as kernel:  # It leaves before Ray's dashboard has started.
+        kernel.run(DEFINE + "ray.get([parse.remote('early') for _ in range(3)])")
+        kernel.restart()
+    (early,) = until(lambda: runs("early.ipynb"))
+    until(lambda: str(Store(store).get(early["id"])[1].logs).count("reading early") == 3)
+    assert len(server.get("timeline", run=early["id"])["tasks"]) == 3
+
     kernel = server.kernel()
     kernel.run(DEFINE)
     cell = kernel.run(PARSE, "parsing")

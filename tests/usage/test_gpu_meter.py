@@ -35,7 +35,7 @@ async def advice_after(
     own = GpuProcess(
         pid=7, name="ray::embed", memory=memory, is_ray=True, holder=holdings[0].holder
     )
-    kernel, meter = SimpleNamespace(work=work, pid=1, note_changed=list), GpuMeter()
+    kernel, meter = SimpleNamespace(work=work, pid=1, changed_runs=set()), GpuMeter()
     for number, load in enumerate(loads, 1):
         reading = GpuReading.model_construct(
             utilization=load, memory_used=memory, processes=[own, *filter(None, [other])]

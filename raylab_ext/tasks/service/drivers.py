@@ -37,7 +37,8 @@ class Driver(ABC):
         """Whether its workers report their tasks."""
         self.reported_at = 0.0
         self._rate = 0.0
-        self._changed_runs: set[int] = set()
+        self.changed_runs: set[int] = set()
+        """The cells' executions that have changed since the recorder last saw them."""
 
     @abstractmethod
     async def ask(self, message: Message[Reply], *, timeout: float = _TIMEOUT) -> Reply: ...
@@ -72,22 +73,11 @@ class Driver(ABC):
         self._rate = self._current_rate() + _count_ended(report.runs) - _count_ended(before)
         self.reported_at = time.monotonic()
         runs.update({run.run_id: run for run in report.runs})
-        self._changed_runs.update(run.parent_id or run.run_id for run in report.runs)
+        self.changed_runs.update(run.parent_id or run.run_id for run in report.runs)
         for run_id in report.dropped:
             runs.pop(run_id, None)
             self.work.gpu_meters.pop(run_id, None)
-            self._changed_runs.discard(run_id)
-
-    def note_changed(self, run_ids: Iterable[int]) -> None:
-        self._changed_runs.update(run_ids)
-
-    def has_changed(self, run_ids: Iterable[int]) -> bool:
-        return not self._changed_runs.isdisjoint(run_ids)
-
-    def take_changed_runs(self) -> set[int]:
-        """The cells' executions that have been reported since the last call."""
-        changed, self._changed_runs = self._changed_runs, set()
-        return changed
+            self.changed_runs.discard(run_id)
 
     def cell(self, run_id: int) -> CellRef | None:
         run = self.work.runs.get(run_id)
