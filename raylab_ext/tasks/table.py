@@ -98,13 +98,13 @@ class Table:
         return self._entries.get(task_id)
 
     def run_of(self, task_id: str) -> Run | None:
-        """Return the run that a task belongs to or descends from.
+        """Return the run that a task belongs to or descends from."""
+        return self._kept_run(
+            self._entries.get(task_id) or self._recall(task_id, self.runs.values())
+        )
 
-        A constructor's id also stands for its actor's threads, which work for the latest caller.
-        """
-        entry = self._latest_calls.get(actor_created_by(task_id) or "")
-        entry = entry or self._entries.get(task_id) or self._recall(task_id, self.runs.values())
-        return entry.run if entry and entry.run and self._is_kept(entry.run) else None
+    def latest_caller(self, actor_id: str | None) -> Run | None:
+        return self._kept_run(self._latest_calls.get(actor_id or ""))
 
     def holder_of(self, id_: str) -> Run | None:
         """Return the run whose cell itself created this actor or placement group."""
@@ -413,8 +413,8 @@ class Table:
         self._changed.add(run)
         return run
 
-    def _is_kept(self, run: Run) -> bool:
-        return self.runs.get(run.execution.serial) is run
+    def _kept_run(self, entry: Entry | None) -> Run | None:
+        return self.runs.get(entry.run.execution.serial) if entry and entry.run else None
 
     def _prune(self) -> list[int]:
         """Drop the runs that are no longer needed, and return their serial numbers."""

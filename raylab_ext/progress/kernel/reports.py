@@ -134,7 +134,9 @@ def _place(table: Table, actors: dict[str, Run], task_id: str, report: TaskRepor
     broker_tasks = table.broker_tasks
     if broker_tasks.is_support(task_id):
         return None
-    run = actors.get(task_id) or table.run_of(task_id)
+    # An actor's threads report under its constructor's id, and work for its latest caller.
+    caller = table.latest_caller(actor_created_by(task_id))
+    run = actors.get(task_id) or caller or table.run_of(task_id)
     if not run:
         return None
     root = table.runs[run.execution.root.serial]
