@@ -14,8 +14,12 @@ WORKER_CALLBACKS = (f"{_CALLBACKS}: WorkerCallback",)
 FEATURE = Feature(
     "show the work of Ray Train",
     *(RUN, *CONTROLLER_CALLBACKS, *WORKER_CALLBACKS),
-    "ray.train.v2._internal.execution.context: get_train_context TrainContext.collective_seq",
+    "ray.train.v2._internal.execution.context: get_train_context",
     "ray.actor: ActorHandle._actor_id",
+)
+STUCK_RANKS = Feature(
+    "point out a stuck rank of Ray Train",
+    "ray.train.v2._internal.execution.context: TrainContext.collective_seq",
 )
 
 BARRIER_FRAMES = (
