@@ -27,7 +27,8 @@ def answer(table: Table, job_id: str, message: messages.Message[Any]) -> Any:
         case messages.GetCaptures():
             return {id_: table.captures[id_] for id_ in message.task_ids if id_ in table.captures}
         case messages.PlanCancel():
-            roots = (run for run in runs_meant(table, message) if not run.execution.parent)
+            roots = [run for run in runs_meant(table, message) if not run.execution.parent]
+            message.task_id = message.task_id and table.broker_tasks.call(message.task_id)
             return plan_cancel(table, roots, message)
     assert isinstance(message, messages.AboutRun)
     view = RunView(table, find_run(table, message), job_id)

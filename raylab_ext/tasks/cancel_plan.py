@@ -3,7 +3,7 @@
 Only a task's owner, the process that submitted it, can cancel it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from ..link.messages import PlanCancel
 from ..records.cancel_plan import CancelPlan, TaskCancel
@@ -14,7 +14,7 @@ from .runs import Run
 from .table import Table
 
 
-def plan_cancel(table: Table, runs: Iterable[Run], request: PlanCancel) -> CancelPlan:
+def plan_cancel(table: Table, runs: Sequence[Run], request: PlanCancel) -> CancelPlan:
     """Note the cancel in the table, and return what to ask of Ray.
 
     A request is repeated, since tasks can be heard of late. Without force, a running task is
@@ -40,20 +40,26 @@ def plan_cancel(table: Table, runs: Iterable[Run], request: PlanCancel) -> Cance
         if entry.id != request.task_id and not entry.owner_actor_id:
             is_over = parent.state > RUNNING and not is_call(parent.id)
             by_parent[parent.id] = TaskCancel(task_id=parent.id, force=force and is_over, **owner)
-        # Its owner was asked before, but passes no force on to a broker or for a dropped ref.
-        for task in entry.bodies or [entry] if request.force and entry.cancelled_at else ():
-            if task.attempt and task.attempt.worker_id and not is_call(task.id):
-                worker_id = task.attempt.worker_id
-                by_parent[task.id] = TaskCancel(task_id=task.id, worker_id=worker_id, force=True)
+        if force and entry.state == RUNNING and entry.cancelled_at:
+            by_parent[entry.id] = _killing(entry)  # An owner passes no force on for a dropped ref.
         if entry.state == RUNNING and entry.spec.actor_id and entry.spec.kind == "plain":
             plan.busy_actors.append(entry.spec.actor_id)
         table.apply(CancelAsked(entry.id, request.pressed_at))
     plan.parents = list(by_parent.values())
+    for entry in (entry for run in runs if request.force for entry in run.running):
+        if entry.outcome and _is_meant(entry, request):  # The broker has given up this call.
+            plan.parents += [_killing(body) for body in entry.bodies or ()]
     if request.force and not request.task_id:
         # A worker that is creating an actor can't be asked to cancel by parent.
         owners = {entry.owner_id for entry in chosen}
         plan.actors = [e.holder.id for e in unfinished if e.holder and e.owner_id in owners]
     return plan
+
+
+def _killing(entry: Entry) -> TaskCancel:
+    """Ask the worker that runs a task to exit."""
+    worker_id = entry.attempt.worker_id if entry.attempt else None
+    return TaskCancel(task_id=entry.id, worker_id=worker_id, force=bool(worker_id))
 
 
 def _is_meant(entry: Entry, request: PlanCancel) -> bool:

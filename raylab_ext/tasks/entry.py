@@ -129,7 +129,7 @@ class Entry:
     def current_state(self, gone: Container[str | None]) -> int:
         """`gone` has the workers and actors that are known to have died."""
         if self.outcome is not None:
-            return self._state_by_owner()
+            return RUNNING if self._lingers(gone) else self._state_by_owner()
         if self.index < 0:
             if (state := self._state_by_others()) is not None:
                 return state
@@ -146,6 +146,13 @@ class Entry:
         if attempt.stage == Stage.FAILED or attempt.worker_id in gone:
             return False
         return attempt.started_at is not None or attempt.stage < Stage.OVER
+
+    def _lingers(self, gone: Container[str | None]) -> bool:
+        """A cancelled call on the broker has its result at once, though its body may run on."""
+        if self.state != RUNNING or self.outcome != "cancelled" or self.spec.kind == "gang":
+            return False
+        attempts = (body.attempt for body in self.bodies or () if body._runs(gone))
+        return any(one and one.started_at and not one.has_stopped for one in attempts)
 
     def _state_by_owner(self) -> int:
         match self.outcome:

@@ -163,7 +163,7 @@ import raylab_ext as raylab
 def either(n):
     raylab.report(done=1)
     if n > 1:
-        Path("deaf").touch()
+        Path(f"deaf{n}").touch()
         time.sleep(600)
     return 1 / n
 @ray.remote(num_cpus=0)
@@ -175,10 +175,22 @@ refs = ray.get(parent.remote())
 """)
     until_nested(cell, failed=1, finished=1, running=2, waiting=1)
     cell.until_waiting("busy", "either")
+    until(lambda: kernel.value("len(list(Path().glob('deaf*')))") == 2)
     until(lambda: cell.shown["done"] == 4)
     (group,) = cell.detail("errors")["errors"]
     assert (group["function"], group["messages"][0]["tasks"][0]["arguments"]) == ("either", "n=0")
     assert group["cause"].startswith("ZeroDivisionError")
+    cell.cancel()
+    until_nested(cell, failed=1, finished=1, running=2, cancelled=1)
     cell.cancel(force=True)
     until_nested(cell, failed=1, finished=1, cancelled=3)
-    kernel.run("ray.get([Model.remote().wait.remote('deaf') for _ in range(2)], timeout=100)")
+    until(lambda: kernel.value("ray.available_resources().get('GPU')") == 16)
+
+    own = kernel.run("ref = either.remote(9)\ngate('deaf9')")
+    own.until_counts(running=1)
+    own.cancel()
+    until(lambda: kernel.value("bool(ray.wait([ref], timeout=0)[0])"))
+    assert (own.shown["counts"]["running"], own.shown["cancellable"]) == (1, True)
+    own.cancel(force=True)
+    own.until_counts(cancelled=1)
+    until(lambda: kernel.value("ray.available_resources().get('GPU')") == 16)

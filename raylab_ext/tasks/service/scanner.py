@@ -48,6 +48,8 @@ class Scanner:
         """Each task's worker, or None once it has been retried."""
         self._lookups = LRUCache[str, tuple[float, float]](_REMEMBERED)
         """When each id was first in doubt, and when it may be looked up next."""
+        self._unfinished: set[str] = set()
+        """The tasks that were in doubt at the last scan."""
         self._size = self._verified = 0
         self._next_worker_check = self._unfinished_listed_at = 0.0
         self._scanning = asyncio.Lock()
@@ -159,14 +161,23 @@ class Scanner:
 
     async def _resolve(self, doubts: Doubts) -> list[Listed]:
         ids = self._due(doubts.undescribed, first_delay=0)
+        found: list[Listed] = []
         if self.is_large:
-            ids += self._due((i for i in doubts.unfinished if i not in self._running), 1)
-        if len(doubts.unexplained) <= _MAX_LOOKUPS:
-            return await self._look_up([*ids, *self._due(doubts.unexplained, first_delay=0)])
-        wanted, rows = set(doubts.unexplained), []
-        if self._due([f"{len(wanted)} failures"], first_delay=0):
+            stuck, self._unfinished = self._unfinished, set(doubts.unfinished) - set(self._running)
+            stuck &= self._unfinished
+            ids += self._due(stuck, first_delay=1)
+            # If none of many has moved, one listing costs less than a lookup for each.
+            is_stalled = len(self._unfinished) == len(stuck) > _MAX_LOOKUPS
+            if is_stalled and self._due([f"{min(stuck)} and others"], first_delay=0):
+                groups = (g for run in self.driver.work.runs.values() for g in run.nested.groups)
+                for name in list({g.name for g in groups if g.counts.waiting})[:_MAX_NAMES]:
+                    found += self._news(await self._list(name=name))
+        if len(wanted := set(doubts.unexplained)) <= _MAX_LOOKUPS:
+            ids += self._due(wanted, first_delay=0)
+        elif self._due([f"{len(wanted)} failures"], first_delay=0):
             rows = await self._list(detail=True, state="FAILED")
-        return [*await self._look_up(ids), *self._news(r for r in rows if r["task_id"] in wanted)]
+            found += self._news(row for row in rows if row["task_id"] in wanted)
+        return found + await self._look_up(ids)
 
     async def _look_up(self, task_ids: Iterable[str]) -> list[Listed]:
         found = []

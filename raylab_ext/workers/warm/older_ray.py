@@ -7,6 +7,7 @@ import _thread
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 JOB_VARIABLE, RAYLET_VARIABLE = "RAY_JOB_ID", "RAY_RAYLET_PID"
@@ -14,6 +15,22 @@ JOB_VARIABLE, RAYLET_VARIABLE = "RAY_JOB_ID", "RAY_RAYLET_PID"
 
 def is_imported() -> bool:
     return tuple(map(int, sys.modules["ray"].__version__.split(".")[:2])) < (2, 61)
+
+
+def forks_share_ids() -> bool:
+    """Once an import has made Ray draw a random id, every fork would draw the same next ones."""
+    reading, writing = os.pipe()
+    for _ in range(2):
+        if (pid := os.fork()) == 0:
+            try:
+                os.write(writing, sys.modules["ray"].WorkerID.from_random().hex().encode() + b" ")
+            finally:
+                os._exit(0)
+        with suppress(ChildProcessError):  # A fork server has its children reaped for it.
+            os.waitpid(pid, 0)
+    os.close(writing)
+    with open(reading, "rb") as ids:
+        return len(set(ids.read().split())) < 2
 
 
 def exit_with_raylet() -> None:

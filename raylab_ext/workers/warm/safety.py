@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from . import binaries
+from . import binaries, older_ray
 
 _CUDA_NOT_INITIALIZED = 3
 _HARMLESS_THREADS = ("jemalloc_bg_thd",)  # Arrow's allocator handles forks, and does without it.
@@ -32,6 +32,8 @@ def find_hazard(known_descriptors: set[int], cores: set[int]) -> str | None:
                 return f"it keeps {target} open"
     if threads := _threads_that_outlast_a_fork():
         return f"it starts the thread {threads[0]}"
+    if older_ray.is_imported() and older_ray.forks_share_ids():
+        return "it makes this version of Ray give all workers one id"
     return None
 
 
