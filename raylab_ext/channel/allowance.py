@@ -15,3 +15,7 @@ class Allowance:
         left = min(self._burst, self._left + (now - self._checked_at) * self._per_second)
         self._left, self._checked_at = left - (left >= 1), now
         return left >= 1
+
+    def resume(self) -> None:
+        """Call this after the step, or a slow step would refill the bucket for itself."""
+        self._checked_at = time.monotonic()

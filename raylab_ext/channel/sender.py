@@ -92,6 +92,7 @@ class Sender:
         has_secret, self._has_secret = self._has_secret, False
         if has_secret or allowance.take():
             self.flush(is_forced=has_secret)
+            allowance.resume()
 
     def setting(self, name: str) -> str:
         with suppress(Exception):
