@@ -6,6 +6,6 @@ Both travel through the GCS's key-value store, under the job's prefix:
     to/<sender>/<name>       a command for that worker
     setting/<name>           a setting for all of the job's workers
 
-`sender.py` is a worker's end and `receiver.py` is the kernel's. On a cluster that others may use,
-batches and commands are encrypted, as `encryption.py` describes.
+`receiver.py` is the kernel's end, `sender.py` is the probe's, and `records.py` is that of `report`.
+On a cluster that others may use, the probe's batches and the commands are encrypted.
 """

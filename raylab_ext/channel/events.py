@@ -1,7 +1,7 @@
 """The kinds of event that workers send.
 
-An event is a dict of plain data. Each has its `kind`, its time `at` by the worker's clock, and the
-worker's `node_id`, `worker_id`, `pid` and `sender`. Ids are in hexadecimal.
+An event is a dict of plain data, with its `kind` and `sender`. The probe's also have the time `at`
+by the worker's clock, and the worker's `node_id`, `worker_id` and `pid`. Ids are in hexadecimal.
 """
 
 from typing import Any
@@ -31,5 +31,7 @@ SECRET = "secret"
 MISSING = "missing"
 """A `feature` that this worker can't provide, and the `cause`."""
 
-PUBLIC = (START, END, CHILD, MISSING)
-"""All that a worker sends if it should encrypt and can't. It then leaves out `arguments`."""
+PLAIN = "plain-"
+"""Begins the name of a sender that does not encrypt."""
+PRIVATE = (FAILED, PAUSE, SECRET)
+"""A worker that should encrypt and can't sends none of these, and leaves out `arguments`."""

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cachetools import LRUCache
 from ray import cloudpickle
@@ -15,8 +15,8 @@ from .. import masking
 from ..ray_internals.client import in_driver
 from ..ray_internals.patches import optional, warn_once
 from ..ray_internals.worker import store
-from .events import MISSING, PUBLIC, SECRET, Event
-from .sender import PLAIN
+from .events import MISSING, PLAIN, PRIVATE, SECRET, Event
+from .records import RECORDS_SETTING
 
 if TYPE_CHECKING:
     from .encryption import KeyPair
@@ -40,7 +40,7 @@ class Channel:
 
     def __init__(self, job_id: str, *, has_probe: bool, keys: "KeyPair | None" = None) -> None:
         self.has_probe = has_probe
-        """Whether this job's workers send anything."""
+        """Whether this job's workers send any event but records."""
         self.after_read: list[Callable[[], None]] = []
         """Each is called, as a subscriber is, whenever the cluster has answered a reading."""
         self._job_id, self._keys = job_id, keys
@@ -52,12 +52,21 @@ class Channel:
         self._thread = threading.Thread(target=self._poll, name="raylab-channel", daemon=True)
         self.subscribe(SECRET, lambda events: masking.remember(e["value"] for e in events))
         self.subscribe(MISSING, _warn)
-        if has_probe:
-            self._thread.start()
+        self._thread.start()
 
     def subscribe(self, kind: str, callback: Callable[[list[Event]], None]) -> None:
         """The callback runs under the channel's lock, so it must wait for no other lock."""
         self._subscribers[kind].append(callback)
+
+    def subscribe_to_records(self, kind: str, callback: Callable[[dict[str, Any]], None]) -> None:
+        """Like `subscribe`, for what each `RecordSender` of a kind sends."""
+        self.set(RECORDS_SETTING, "on")
+        self.subscribe(
+            kind, lambda events: callback({k: v for e in events for k, v in e["records"].items()})
+        )
+
+    def unsubscribe(self, kind: str) -> None:
+        self._subscribers.pop(kind, None)
 
     def wake(self) -> None:
         """Poll often for the next few seconds, since work is under way."""
@@ -68,7 +77,7 @@ class Channel:
 
     def read(self) -> None:
         """Deliver all that has been sent, unless the cluster has stopped answering."""
-        if self.has_probe and not self._is_failing:
+        if not self._is_failing:
             self._read()
 
     def set(self, name: str, value: str) -> None:
@@ -85,8 +94,7 @@ class Channel:
     def close(self) -> None:
         self._closed.set()
         self._wake.set()
-        if self._thread.is_alive():
-            self._thread.join(1)  # The cluster may never answer again.
+        self._thread.join(1)  # The cluster may never answer again.
 
     def _poll(self) -> None:
         self._wake.wait()
@@ -139,7 +147,7 @@ class Channel:
             data = self._keys.cipher_for(sender).decrypt(key, data)
         worker, events = json.loads(data)
         self._latest_batches[sender] = number
-        allowed = (event for event in events if not is_exposed or event["kind"] in PUBLIC)
+        allowed = (event for event in events if not (is_exposed and event["kind"] in PRIVATE))
         return [{**event, **worker, "sender": sender} for event in allowed]
 
     def _key(self, name: str) -> str:

@@ -13,13 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..ray_internals.worker import store
 from .allowance import Allowance
-from .events import SECRET, Event
+from .events import PLAIN, SECRET, Event
 
 if TYPE_CHECKING:
     from .encryption import Cipher
 
-PLAIN = "plain-"
-"""Begins the name of a sender that does not encrypt."""
 _INTERVAL, _LONGEST_INTERVAL = 0.1, 5
 _FLUSH_TIMEOUT = 2
 _MAX_EVENTS = 50_000

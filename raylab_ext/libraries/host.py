@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+from ..channel.receiver import Channel
 from ..records.work import WorkloadReport
 from ..tasks.execution import CellExecution
 from ..tasks.kernel.tracker import Tracker
@@ -35,6 +36,7 @@ class Host:
     """The kernel that a library runs in."""
 
     tracker: Tracker
+    channel: Channel
     has_panel: Callable[[], bool]
     """Whether a front end shows strips."""
 

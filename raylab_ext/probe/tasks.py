@@ -4,6 +4,7 @@ import inspect
 import threading
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -54,7 +55,7 @@ class Tasks:
         self._latest: Task | None = None
         self._thread = threading.local()
         self._brief_functions: set[str] = set()
-        self._waits = {kind: Allowance(_WAITS, _WAITS_PER_SECOND) for kind in events.PUBLIC}
+        self._waits = defaultdict[str, Allowance](lambda: Allowance(_WAITS, _WAITS_PER_SECOND))
         self._actor_id: str | None = None
         self._is_broker = self._is_connected = False
         sender.before_batch.append(self._announce_lasting)

@@ -230,13 +230,16 @@ def count(gate):
     for n in range(1500):
         print(f"\\rstep {n}", end="")
     print("\\ncounted")
+    from ray.experimental import tqdm_ray
+    bar = tqdm_ray.tqdm(desc="rows", flush_interval_s=0)
+    bar.update(3)
     time.sleep(600)
 gate = Gate.remote()
 ref = count.remote(gate)
 """)
     last = kernel.run("ray.get(gate.open.remote())")
     until(lambda: "(count) counted" in cell.lines)
-    until(lambda: cell.bars == ["(count) step 1499"])
+    until(lambda: cell.bars == ["(count) step 1499", "(count) rows: 3 it"])
     assert last.lines == []
     kernel.run("ray.cancel(ref, force=True); ray.kill(gate)")
 
@@ -372,6 +375,20 @@ def test_a_plain_ray_init_with_an_address_is_watched_if_its_dashboard_answers(se
         assert cell.result == "'ClientContext'"
         assert cell.displays()[-2].startswith("Ray cluster: team")
         assert kernel.run(ping).until_counts(finished=1)["cluster_id"] == "team"
+
+        # These workers have no probe.
+        kernel.run("""
+from raylab_ext import report
+@ray.remote(num_cpus=1)  # A node without CPUs may have just been killed.
+class Speaker:
+    def speak(self):
+        print("spoken")
+        report(loss=0.5)
+speaker = Speaker.remote()
+""")
+        speaks = kernel.run("ray.get(speaker.speak.remote())")
+        until(lambda: speaks.shown["metrics"] == {"loss": 0.5})
+        until(lambda: "(Speaker) spoken" in speaks.lines)
 
         # No profile has this spelling of the address.
         alias = f"[::ffff:{HOST}]:10001"

@@ -91,6 +91,20 @@ talker, threaded = Talker.remote(), Talker.options(max_concurrency=2).remote()
     (task,) = outer.detail("tasks")["tasks"]
     until(lambda: outer.detail("log", task_id=task["id"])["out"] == "outer inner")
 
+    kernel.run("""
+@ray.remote
+class Waiter:
+    async def say(self, name):
+        await asyncio.to_thread(gate, name)
+        print(name)
+waiter = Waiter.remote()
+""")
+    early, late = (kernel.run(f"ref = waiter.say.remote({name!r})") for name in ("early", "late"))
+    late.until_counts(running=1)
+    for cell, name in [(early, "early"), (late, "late")]:
+        kernel.open_gate(name)
+        until(lambda cell=cell, name=name: cell.lines == [f"(Waiter) {name}"])
+
     # Ray's own marker, at the start of the next task in that worker, must not show either.
     tasks = kernel.run("""
 dot = ray.remote(num_cpus=8)(lambda n: print(n, end=""))
@@ -98,7 +112,7 @@ for n in range(4):
     ray.get(dot.remote(n))
 """)
     until(lambda: sorted(tasks.lines) == [f"(<lambda>) {n}" for n in range(4)])
-    kernel.run("del talker, threaded")
+    kernel.run("del talker, threaded, waiter")
 
 
 def test_nested_work_prints_under_its_ancestors_cell(kernel):

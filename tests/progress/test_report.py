@@ -7,8 +7,10 @@ import pytest
 import ray
 
 from raylab_ext import report
+from raylab_ext.channel.encryption import KeyPair
+from raylab_ext.channel.receiver import Channel
+from raylab_ext.channel.records import RecordSender
 from raylab_ext.progress.kernel.run_progress import RunProgress, TaskReport
-from raylab_ext.progress.worker import mailbox
 from raylab_ext.progress.worker.reporter import Reporter, TaskRecord
 from raylab_ext.records.wire import Progress
 from raylab_ext.summary.run_text import progress_text
@@ -83,38 +85,52 @@ def store(monkeypatch):
     return Store(monkeypatch)
 
 
-def test_nothing_piles_up_while_nobody_reads(store):
-    outbox = mailbox.Outbox("channel")
-    outbox.send({"a": 0})
+@pytest.fixture
+def listen(store):
+    """Subscribes, and gives what takes the records that have been sent."""
+    channel, received = Channel("job", has_probe=False, keys=KeyPair()), []
+    channel.wake = lambda: None
+
+    def take():
+        received.clear()
+        channel.read()
+        return received
+
+    yield lambda: channel.subscribe_to_records("kind", received.append) or take
+    channel.close()
+
+
+def test_nothing_piles_up_while_nobody_reads(store, listen):
+    sender = RecordSender("kind")
+    sender.send({"a": 0})
     assert not store.values
-    mailbox.open_channel("job", "channel")
+    take = listen()
     for number in range(100):
-        outbox.send({"ab"[number % 2]: number})
+        sender.send({"ab"[number % 2]: number})
     assert len(store.values) == 2
-    assert mailbox.collect("job", "channel") == [("a", 98), ("b", 99)]
-    outbox.send({"c": 1})
-    assert mailbox.collect("job", "channel") == [("c", 1)]
+    assert take() == [{"a": 98, "b": 99}]
+    sender.send({"c": 1})
+    assert take() == [{"c": 1}]
     assert len(store.values) == 1
 
 
-def test_no_message_is_lost_when_a_deletion_times_out(store):
-    mailbox.open_channel("job", "channel")
-    mailbox.Outbox("channel").send({"a": 1})
-    mailbox.Outbox("channel").send({"b": 2})
+def test_no_record_is_lost_when_a_deletion_times_out(store, listen):
+    take = listen()
+    RecordSender("kind").send({"a": 1})
+    RecordSender("kind").send({"b": 2})
     with patch.object(store, "internal_kv_del", side_effect=[None, TimeoutError]):
-        assert dict(mailbox.collect("job", "channel")) == {"a": 1, "b": 2}
+        assert take() == [{"a": 1, "b": 2}]
 
 
-def test_a_last_report_is_sent_again_after_a_timeout(store):
-    reporter, task = Reporter(), ray.TaskID(bytes(24))
-    reporter._outbox = mailbox.Outbox("channel")
+def test_a_last_report_is_sent_again_after_a_timeout(store, listen):
+    reporter, task, take = Reporter(), ray.TaskID(bytes(24)), listen()
+    reporter._sender = RecordSender("kind")
     reporter._work = Mock(**{"task_id.return_value": task})
-    mailbox.open_channel("job", "channel")
     reporter.add({"done": 3})
     with patch.object(store, "internal_kv_exists", side_effect=TimeoutError):
         reporter.flush()
     reporter.flush()
-    assert dict(mailbox.collect("job", "channel"))[task.hex()]["done"] == 3
+    assert take()[0][task.hex()]["done"] == 3
 
 
 def test_progress_is_told_once():

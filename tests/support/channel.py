@@ -35,7 +35,7 @@ def _texts(cell):
     return [line for line in cell.lines if not line.endswith(") ")]
 
 
-def check_the_channel(kernel, address):
+def check_the_channel(kernel, address, *, has_logs_of_calls=False):
     """A nested task prints, pauses and fails on the node at that address. It needs a free GPU."""
     kernel.run(f"place = {{'node:{address}': 0.01}}{_WORK}")
     kernel.run("%ray_debug on")
@@ -48,6 +48,9 @@ def check_the_channel(kernel, address):
     until(lambda: [label.split()[0] for label in prompt.pauses[0]["gpus"]] == [gpu])
     until(lambda: "(Latch) two" in [line for one in (cell, *said, last) for line in one.lines])
     assert [_texts(one) for one in said] == [["(Latch) one"], ["(Latch) two"]]
+    (call,) = said[0].detail("tasks")["tasks"]
+    log = "one" if has_logs_of_calls else "one\ntwo"
+    until(lambda: said[0].detail("log", task_id=call["id"])["out"] == log)
     assert prompt.pause["frame"]["source"].startswith("password =")
     assert prompt.ask("rows = rows * 6") == ""
     prompt.send("continue")

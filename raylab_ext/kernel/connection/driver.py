@@ -79,7 +79,6 @@ class RayDriver:
         self._pid = os.getpid()
         self._patches = Patches()
         self._tracker: Tracker | None = None
-        self._reports: ReportReader | None = None
         self._summaries: Summaries | None = None
         self._pauses: Pauses | None = None
         self._channel: Channel | None = None
@@ -139,8 +138,8 @@ class RayDriver:
         """Report the latest counts to the service."""
         if self._channel:
             self._channel.read()
-        if (tracker := self._tracker) and tracker.sweep_unless_stuck() and self._reports:
-            self._reports.flush()
+        if tracker := self._tracker:
+            tracker.sweep_unless_stuck()
 
     @property
     def can_debug(self) -> bool:
@@ -181,7 +180,7 @@ class RayDriver:
                 has_remote_workers=bool(connection.node_address),
                 marks_output=marks_output,
             )
-        if self._tracker:
+        if self._tracker and self._channel:
             if features.FRESH_CODE.is_available():
                 with optional(features.FRESH_CODE):
                     FreshCodeGuard(
@@ -193,8 +192,8 @@ class RayDriver:
                     )
             if features.REPORTS.is_available():
                 with optional(features.REPORTS):
-                    self._reports = ReportReader(self._tracker, driver.job_id())
-            follow_libraries(patches, Host(self._tracker, self._has_panel))
+                    ReportReader(self._tracker, self._channel)
+            follow_libraries(patches, Host(self._tracker, self._channel, self._has_panel))
 
         def after_shutdown() -> None:
             patches.undo()
@@ -272,8 +271,6 @@ class RayDriver:
         channel, self._channel = self._channel, None
         if self._summaries:
             self._summaries.close(reason)
-        if self._reports:
-            self._reports.stop()
         if tracker:
             with optional(features.FOLLOW_TASKS):
                 tracker.stop()

@@ -11,8 +11,8 @@ from typing import Any
 
 import ray
 
+from ...channel.records import RecordSender
 from ...progress.series import MAX_NAMES, Series, as_number
-from ...progress.worker.mailbox import Outbox
 from ...progress.worker.pace import LOST_PEER, Barrier, PaceSampler, is_running, name_output
 from ...progress.worker.reporter import process_reporter
 from ...ray_internals.libraries.ranks import train_context
@@ -35,9 +35,9 @@ _CAUSE_TIMEOUT = 3
 class ControllerReporter:
     """A fault in a hook would fail the user's run, so each hook suppresses its own."""
 
-    def __init__(self, channel: str) -> None:
-        self._channel = channel
-        self._outbox: Outbox | None = None
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._sender: RecordSender | None = None
         self._workers: list[Any] = []
         self._ranks: list[dict[str, Any]] = []
         self._series: dict[str, Series] = {}
@@ -119,7 +119,7 @@ class ControllerReporter:
         return errors
 
     def _send(self) -> None:
-        self._outbox = self._outbox or Outbox(self._channel)
+        self._sender = self._sender or RecordSender(self._kind)
         record = {
             "actor_id": ray.get_runtime_context().get_actor_id(),
             "attempt": self._attempt,
@@ -130,19 +130,19 @@ class ControllerReporter:
             "metrics": {name: series.latest for name, series in self._series.items()},
             "points": {name: series.points for name, series in self._series.items()},
         }
-        self._outbox.send({CONTROLLER: record})
+        self._sender.send({CONTROLLER: record})
 
 
 class WorkerReporter:
-    def __init__(self, channel: str) -> None:
-        self._channel = channel
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
 
     def after_init_train_context(self) -> None:
         with suppress(Exception):
-            context, outbox = train_context(), Outbox(self._channel)
+            context, sender = train_context(), RecordSender(self._kind)
             actor_id = ray.get_runtime_context().get_actor_id()
             name_output(f"Train rank={context.get_world_rank()}")
-            PaceSampler(lambda pace: outbox.send({actor_id: pace}), lambda: [_barrier(context)])
+            PaceSampler(lambda pace: sender.send({actor_id: pace}), lambda: [_barrier(context)])
 
     def before_worker_shutdown(self) -> None:
         with suppress(Exception):

@@ -15,8 +15,7 @@ from ...failures.causes import Failure
 from ...progress.curves import curve
 from ...progress.series import Point
 from ...progress.stuck_ranks import Pace, Peers
-from ...progress.worker.mailbox import close_channel, collect, open_channel
-from ...ray_internals import core_calls, driver
+from ...ray_internals import core_calls
 from ...ray_internals.client import in_driver
 from ...ray_internals.libraries import train
 from ...ray_internals.libraries.places import wrap
@@ -96,11 +95,12 @@ class _Fit:
     ) -> None:
         self.is_cancelled = False
         self._name, self._detached = name, detached
-        self._job_id, self._channel = driver.job_id(), f"train-{uuid.uuid4().hex}"
+        self._channel, self._kind = host.channel, f"train-{uuid.uuid4().hex}"
+        self._received: dict[str, Any] = {}
         self._facts, self._peers = _RunFacts(), Peers(time.time())
         self._lock, self._ended = threading.Lock(), threading.Event()
-        in_driver(open_channel, self._job_id, self._channel)
-        self.callbacks = [reporter(self._channel) for reporter in reporters]
+        self._channel.subscribe_to_records(self._kind, self._received.update)
+        self.callbacks = [reporter(self._kind) for reporter in reporters]
         self._shown = self._report("waiting")
         self.workload = host.begin(self._shown, self._cancel)
         threading.Thread(target=self._follow, name="raylab-train", daemon=True).start()
@@ -112,10 +112,11 @@ class _Fit:
         )
         self._ended.set()
         with self._lock, optional(FEATURE):
+            self._channel.read()
+            self._channel.unsubscribe(self._kind)
             self._read()
             state: TaskState = "cancelled" if is_stopped else "failed" if error else "finished"
             self.workload.update(self._report(state, error))
-            self._call_cluster(close_channel, self._job_id, self._channel)
             if isinstance(error, ray.exceptions.RayActorError) and self._facts.actor_id:
                 # A dead controller's placement group would last until the job ends.
                 self._call_cluster(core_calls.remove_placement_groups_of, self._facts.actor_id)
@@ -146,15 +147,14 @@ class _Fit:
                     self._shown = report
                     self.workload.update(report)
 
-    def _call_cluster(self, function: Any, *args: object) -> Any:
-        """Returns None if the cluster has gone. `fit()` itself then raises the cause."""
+    def _call_cluster(self, function: Any, *args: object) -> None:
+        """If the cluster has gone, `fit()` itself raises the cause."""
         if not self._detached.is_set():
             with suppress(Exception):
-                return in_driver(function, *args)
-        return None
+                in_driver(function, *args)
 
     def _read(self) -> None:
-        records = dict(self._call_cluster(collect, self._job_id, self._channel) or ())
+        records = {name: self._received.pop(name) for name in list(self._received)}
         if CONTROLLER in records:
             previous, self._facts = self._facts, _RunFacts(**records[CONTROLLER])
             if self._facts.attempt != previous.attempt:

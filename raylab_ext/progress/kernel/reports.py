@@ -1,33 +1,24 @@
 """Put what tasks give to `report`, and what ranks say of their pace, in the table."""
 
-import threading
 import time
-from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from cachetools import FIFOCache
 
-from ...ray_internals.client import in_driver
+from ...channel.receiver import Channel
 from ...ray_internals.features import REPORTS
 from ...ray_internals.patches import optional
-from ...records.errors import RayLabError
 from ...records.work import actor_created_by, creation_task_id
 from ...tasks.kernel.tracker import Tracker
 from ...tasks.runs import Run
 from ...tasks.table import Table
-from ..worker.mailbox import collect, open_channel
-from ..worker.reporter import CHANNEL
+from ..worker.reporter import EVENT_KIND
 from .gangs import GangViews
 from .run_progress import RunProgress, TaskReport
 
-_MIN_PAUSE = 0.4
-_PAUSE_FACTOR = 10
-"""The pause after a reading is at least this many times the CPU time that it took."""
-_LINGER = 3
-"""Reading goes on for this many seconds after the last sign of work."""
 _PATIENCE = 40
-"""Seconds for which another report is expected after one, or the run of a report's task."""
+"""Seconds for which a report is kept until the run of its task is known."""
 _MAX_UNPLACED = 20_000
 
 
@@ -39,67 +30,26 @@ class _Place(NamedTuple):
 
 
 class ReportReader:
-    """Reads on a thread of its own, outside the tracker's lock, and only while work may report."""
-
-    def __init__(self, tracker: Tracker, job_id: str) -> None:
-        self._tracker, self._job_id = tracker, job_id
+    def __init__(self, tracker: Tracker, channel: Channel) -> None:
         self._progress: WeakKeyDictionary[Run, RunProgress] = WeakKeyDictionary()
         self._gangs = GangViews()
         self._unplaced: FIFOCache[str, tuple[TaskReport, float]] = FIFOCache(_MAX_UNPLACED)
-        self._submissions = 0
-        self._read_until = 0.0
-        self._reading = threading.Lock()
-        self._wake, self._stopped = threading.Event(), threading.Event()
-        in_driver(open_channel, job_id, CHANNEL)
+        self._received: dict[str, Any] = {}
+        channel.subscribe_to_records(
+            EVENT_KIND, lambda records: tracker.enqueue(lambda _: self._received.update(records))
+        )
         tracker.inspectors.append(self._inspect)
-        threading.Thread(target=self._run, name="raylab-reports", daemon=True).start()
-
-    def wake(self, seconds: float = _LINGER) -> None:
-        """Read for a while. Any thread may call this."""
-        self._read_until = max(self._read_until, time.monotonic() + seconds)
-        self._wake.set()
-
-    def flush(self) -> None:
-        """Read now, unless nothing can have been reported."""
-        if time.monotonic() < self._read_until:
-            self._read()
-
-    def stop(self) -> None:
-        """The GCS deletes the channel when the job ends. No call is made, since it may be dead."""
-        self._stopped.set()
-        self._wake.set()
-        if self._reading.acquire(timeout=1):
-            self._reading.release()
 
     def _inspect(self, table: Table) -> None:
-        if table.submissions != self._submissions or table.busy_runs:
-            self._submissions = table.submissions
-            self.wake()
-        self._gangs.refresh(table, self._progress)
-
-    def _run(self) -> None:
-        pause = _MIN_PAUSE
-        while self._wake.wait() and not self._stopped.wait(pause):
-            self._wake.clear()
-            is_last, began = time.monotonic() > self._read_until, time.thread_time()
-            self._read()
-            pause = max(_MIN_PAUSE, _PAUSE_FACTOR * (time.thread_time() - began))
-            if not is_last:
-                self._wake.set()
-
-    def _read(self) -> None:
-        with self._reading, optional(REPORTS), suppress(RayLabError):
-            if self._stopped.is_set():
-                return
-            records = []
-            with suppress(Exception):  # The user learns in other ways of a cluster that is failing.
-                records = in_driver(collect, self._job_id, CHANNEL)
-            reports = {task_id: TaskReport(**record) for task_id, record in records}
-            with self._tracker.open() as table:
-                self._apply(table, reports)
-                self._gangs.refresh(table, self._progress)
-                if reports or table.busy_runs or any(r.is_unfinished for r in table.runs.values()):
-                    self.wake(_PATIENCE if reports else _LINGER)
+        with optional(REPORTS):
+            records, self._received = self._received, {}
+            if records or self._unplaced:
+                self._apply(table, {id_: TaskReport(**record) for id_, record in records.items()})
+            for run, progress in list(self._progress.items()):
+                if progress.is_outdated(run) and (summary := progress.summary(run)) != run.progress:
+                    run.progress = summary
+                    table.note_change(run)
+            self._gangs.refresh(table, self._progress)
 
     def _apply(self, table: Table, reports: dict[str, TaskReport]) -> None:
         now, actors = time.monotonic(), _workloads_actors(table)
@@ -123,10 +73,6 @@ class ReportReader:
             if report.reported_at:
                 progress = self._progress.setdefault(place.run, RunProgress())
                 progress.add(place.call_id, place.function, place.rank, report)
-        for run, progress in list(self._progress.items()):
-            if progress.is_outdated(run) and (summary := progress.summary(run)) != run.progress:
-                run.progress = summary
-                table.note_change(run)
 
 
 def _place(table: Table, actors: dict[str, Run], task_id: str, report: TaskReport) -> _Place | None:

@@ -9,16 +9,16 @@ import time
 import uuid
 from typing import Any, SupportsFloat
 
+from ...channel.records import RecordSender
 from ...ray_internals.features import REPORTS
 from ...ray_internals.libraries.ranks import current_rank
 from ...ray_internals.patches import optional, warn_once
 from ...ray_internals.worker.reporting import CurrentWork, in_worker, process_state
 from ..series import MAX_NAMES, Series, as_number
-from .mailbox import Outbox
 
-CHANNEL = "reports-1"
+EVENT_KIND = "reports-1"
 """The number changes with the form of a record, since a worker may have another RayLab."""
-_ATTRIBUTE = f"_raylab_{CHANNEL}"
+_ATTRIBUTE = f"_raylab_{EVENT_KIND}"
 _FEATURE = str(REPORTS)  # A `Feature` can't be pickled for a worker without RayLab.
 _INTERVAL = 0.25
 _MAX_SENDS_AT_ENDS = 5
@@ -108,7 +108,7 @@ class Reporter:
         self._lock = threading.Lock()
         self._sending = threading.Lock()
         self._wake = threading.Event()
-        self._outbox: Outbox | None = None
+        self._sender: RecordSender | None = None
         self._sends_at_ends = 0
         # A forked process, such as a data loader's, must not use its parent's connections.
         self._is_forked = multiprocessing.parent_process() is not None
@@ -140,7 +140,7 @@ class Reporter:
         self._wake.set()
 
     def flush(self) -> None:
-        if self._is_forked or not self._outbox:
+        if self._is_forked or not self._sender:
             return
         with self._sending:
             with self._lock:
@@ -148,7 +148,7 @@ class Reporter:
                 records = {record.task_id: record.to_json() for record in changed if record.task_id}
             try:
                 if records:
-                    self._outbox.send(records)
+                    self._sender.send(records)
             except Exception:  # noqa: BLE001 - the thread tries again, and the task is not disturbed
                 with self._lock:
                     self._changed |= changed
@@ -180,9 +180,9 @@ class Reporter:
             self._changed.add(record)
 
     def _start(self) -> None:
-        if self._outbox:
+        if self._sender:
             return
-        self._outbox = Outbox(CHANNEL)
+        self._sender = RecordSender(EVENT_KIND)
         threading.Thread(target=self._send_changes, name="raylab-report", daemon=True).start()
         atexit.register(self.flush)
         with optional(_FEATURE):

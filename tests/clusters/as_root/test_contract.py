@@ -110,7 +110,8 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
         kernel.run("os.environ['GREETING'] = 'new'")
         until(lambda: kernel.value(everywhere) == {(22, "new", n) for n in ("n1", "n2")})
         run(*site.hosts[1].enter, "mount", "-t", "tmpfs", "none", server.ray_directory)
-    check_the_channel(kernel, site.hosts[1].address)
+    has_logs_of_calls = site.profile["kind"] != "kuberay"
+    check_the_channel(kernel, site.hosts[1].address, has_logs_of_calls=has_logs_of_calls)
     assert scale(server, nodes=3).status_code == 422
     assert "running 2x8xH100; asked for 4xH100" in kernel.fail("%ray_init far --size 4xH100")
 
