@@ -40,6 +40,16 @@ def test_warm_workers_for_each_job_a_nested_cancel_and_a_lost_raylet(new_server,
         assert psutil.Process(pid).ppid() != raylet
         workers[psutil.Process(raylet)] = psutil.Process(pid)
 
+    # Importing Ray Data draws a random id, and the oldest Ray's forks would repeat the next ones.
+    kernel.run("""
+import ray.data
+@ray.remote(num_cpus=0, max_calls=1)
+def worker_id():
+    import ray.data
+    return ray.get_runtime_context().get_worker_id()
+""")
+    assert len(set(kernel.value("[ray.get(worker_id.remote()) for _ in range(6)]"))) == 6
+
     # The oldest Ray has another name for the call that asks a task's owner to cancel it.
     cell = kernel.run("""
 never = ray.remote(num_gpus=9)(lambda: None)
