@@ -32,7 +32,7 @@ _PAUSE_FACTOR = 20
 _LAST_SAVE_TIMEOUT = 2
 _REMEMBERED_RUNS = 10_000
 _RETRY_TIME = 60
-"""Seconds for which an ended run is tried again, if the store can't be written."""
+"""Seconds for which an ended run is tried again, if the store or Ray can't be reached."""
 
 
 @dataclass
@@ -146,11 +146,10 @@ class Recorder:
                 took = time.monotonic() - now
                 entry.details_at = now + max(_DETAILS_INTERVAL, _PAUSE_FACTOR * took)
                 is_saved = await self._write(entry, entry.details)
-                is_unchanged = now >= entry.changed_at + _SETTLING_TIME
-                if (
-                    is_settled
-                    and is_unchanged
-                    and (is_saved or now > entry.changed_at + _RETRY_TIME)
+                # A new cluster's dashboard may have yet to answer, and the logs come from there.
+                is_whole = is_saved and (entry.is_described or not entry.scope)
+                if is_settled and now >= entry.changed_at + (
+                    _SETTLING_TIME if is_whole else _RETRY_TIME
                 ):
                     self._forget(entry)
         await self._write_due()
