@@ -2,7 +2,7 @@ import time
 
 
 def until(condition, timeout=120):
-    """The condition's first truthy value. Its failed assertions count as "not yet"."""
+    """The condition's first truthy value. A failed assertion or lookup counts as "not yet"."""
     began = time.monotonic()
     while True:
         waited = time.monotonic() - began
@@ -11,7 +11,7 @@ def until(condition, timeout=120):
             value = condition()
             assert value, f"still {value!r} after {timeout} s"
             return value
-        except AssertionError:
+        except (AssertionError, LookupError):
             if is_last:
                 raise
         # Most conditions make the server poll Ray, which takes CPU from what is waited for.

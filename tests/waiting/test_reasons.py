@@ -31,7 +31,7 @@ waits = echo.options(num_gpus=1, num_cpus=0).remote(5)
     cell.until_waiting("busy", "the placement group workers from cell [2]")
     waiting = cell.until_waiting("busy", "the actor Model from cell [2]")
     assert waiting["message"].endswith("Release one to go on.")
-    until(lambda: len(trainer.shown["gpus"]) == 8)
+    until(lambda: len(trainer.shown["gpus"]) == 16)
     trainer.cancel(force=True)
     assert kernel.value("ray.get(waits)") == 5
 

@@ -158,14 +158,13 @@ class Tracker:
                 inspect(table)
             self._trimmer.note_unfinished(sum(len(run.pending) for run in table.busy_runs))
 
-    def sweep_unless_stuck(self) -> bool:
-        """Returns False if a call to an unreachable cluster keeps the table locked."""
-        if has_lock := self._lock.acquire(timeout=_STOP_TIMEOUT):
+    def sweep_unless_stuck(self) -> None:
+        """A call to an unreachable cluster may keep the table locked."""
+        if self._lock.acquire(timeout=_STOP_TIMEOUT):
             try:
                 self.sweep()
             finally:
                 self._lock.release()
-        return has_lock
 
     def settle(self, entries: Iterable[Entry]) -> int:
         """Record which of these tasks have ended, and return how many. Call it inside `open`."""
