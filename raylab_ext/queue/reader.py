@@ -98,12 +98,12 @@ class ClusterReader:
         has_gpus = any(node.total.get("GPU") for node in self.snapshot.nodes)
         return has_gpus and not self._provider.facts.simulated
 
-    def releasable_ids(self) -> set[str]:
-        """The actors and placement groups that users may end, whether placed or not."""
+    def releasable(self) -> dict[str, str]:
+        """The kind of each actor and placement group that users may end, placed or not, by id."""
         cells = build_cells([kernel.work for kernel in self.drivers], self.snapshot, None)
         holders = [holder for cell in [*cells, *self.program_cells(None)] for holder in cell.held]
         holders += [holding.holder for holding in self.snapshot.holdings]
-        return {holder.id for holder in holders if holder.releasable}
+        return {holder.id: holder.kind for holder in holders if holder.releasable}
 
     def application_records(self) -> list[Workload]:
         reports = self.snapshot.applications.by_name.values()

@@ -57,9 +57,11 @@ class Canceller:
     async def release(self, id_: str, kernel: AttachedKernel | None) -> None:
         reader = self._reader
         owner = next((k for k in reader.drivers if id_ in k.created_ids), None)
-        if not owner and id_ in reader.releasable_ids():
-            kind = "actors" if id_ in reader.snapshot.actors else "placement_groups"
-            await self._carry_out(CancelPlan.model_validate({kind: [id_]}))
+        if not owner and (kind := reader.releasable().get(id_)):
+            plan = (
+                CancelPlan(actors=[id_]) if kind == "actor" else CancelPlan(placement_groups=[id_])
+            )
+            await self._carry_out(plan)
         elif kernel := owner or kernel:
             await kernel.ask(Release(id=id_))
         else:
