@@ -10,7 +10,7 @@ import requests
 import websocket
 
 from raylab_ext.server.routes import ROUTES
-from tests.support import interface
+from tests.project import interface
 from tests.support.server import BASE_URL
 from tests.support.waiting import until
 
