@@ -182,10 +182,7 @@ class Recorder:
                     await scope.scanner.scan()
                     if entry.run.id in self._entries:
                         self._update_job(job)
-            applications = self._reader.application_records()
-            await self._details.update(
-                entry.details, scope, entry.run, applications, asks_ray=asks_ray
-            )
+            await self._details.update(entry.details, scope, entry.run, asks_ray=asks_ray)
             entry.is_described = asks_ray
         if job:
             with suppress(RayLabError):

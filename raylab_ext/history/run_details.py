@@ -11,7 +11,7 @@ from ..debugging.service.logs import read_log
 from ..libraries.workloads import UNFINISHED
 from ..queue.details import PAGE_LIMIT, Details
 from ..records.errors import RayLabError
-from ..records.wire import Cell, Task, TaskLog, TaskState, Workload
+from ..records.wire import Cell, Task, TaskLog, TaskState
 from ..tasks.service.scope import Scope
 from .saved_runs import RunDetails
 
@@ -26,15 +26,7 @@ class RunDetailsReader:
     def __init__(self, provider: Provider, details: Details, errors: Errors) -> None:
         self._provider, self._details, self._errors = provider, details, errors
 
-    async def update(
-        self,
-        saved: RunDetails,
-        scope: Scope,
-        run: Cell,
-        applications: Sequence[Workload],
-        *,
-        asks_ray: bool,
-    ) -> None:
+    async def update(self, saved: RunDetails, scope: Scope, run: Cell, *, asks_ray: bool) -> None:
         """The most valuable parts come first, and what can't be read keeps its earlier content."""
         has_ended = {task.id for task in saved.tasks if task.ended_at}
         with suppress(RayLabError):

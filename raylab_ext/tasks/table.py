@@ -108,7 +108,7 @@ class Table:
 
     def holder_of(self, id_: str) -> Run | None:
         """Return the run whose cell itself created this actor or placement group."""
-        entry = self._entries.get(id_) or self._entries.get(creation_task_id(id_))
+        entry = self._find_holder(id_)
         run = entry.run if entry else None
         return run if run and (id_ in run.actors or id_ in run.placement_groups) else None
 
@@ -268,7 +268,7 @@ class Table:
 
     def _departed(self, event: events.Gone) -> None:
         self._gone.update(dict.fromkeys(event.ids, True))
-        holders = (self.find(id_) or self.find(creation_task_id(id_)) for id_ in event.ids)
+        holders = map(self._find_holder, event.ids)
         live = (e for run in self.busy_runs for e in [*run.running, *run.nested.unfinished])
         for entry in [*filter(None, holders), *live]:
             self._update(entry, event.at)
@@ -279,6 +279,10 @@ class Table:
         if (entry := self._entries.get(id_)) is None:
             entry = self._entries[id_] = Entry(id_, at)
         return entry
+
+    def _find_holder(self, id_: str) -> Entry | None:
+        """A placement group's entry has its id, and an actor's has that of its constructor."""
+        return self._entries.get(id_) or self._entries.get(creation_task_id(id_))
 
     def _parent_entry(self, id_: str, at: float) -> Entry:
         if id_ not in self._entries and not self._recall(id_, self.runs.values()):
