@@ -263,12 +263,13 @@ class _Builder:
         for made in [*run.created, *run.nested.created]:
             form: HolderForm = "actor" if isinstance(made, Actor) else made.form
             label = made.name if isinstance(made, Actor) else made.label
-            held.append(
-                self._placed.get(made.id)
-                or make_holder(
-                    form, made.id, label, cell=self._work.cell(run), pending=True, releasable=True
-                )
+            # The table hears that an actor has started before Ray lists it as placed.
+            listed = self._snapshot.actors.get(made.id)
+            pending = made.state != "alive" or bool(listed and listed.state == "restarting")
+            unlisted = make_holder(
+                form, made.id, label, cell=self._work.cell(run), pending=pending, releasable=True
             )
+            held.append(self._placed.get(made.id, unlisted))
         return held
 
 

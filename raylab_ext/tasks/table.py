@@ -363,7 +363,8 @@ class Table:
             self._changed.add(run)
             if state <= RUNNING:
                 self._busy[run] = None
-        if state == FINISHED and entry.spec.actor_id and run:
+        is_answering = state == FINISHED or (state == RUNNING and not entry.is_constructor)
+        if is_answering and entry.spec.actor_id and run:
             self._note_alive(entry.spec.actor_id)
         if entry.parent and entry.parent.bodies and entry in entry.parent.bodies:
             self._update(entry.parent, at)
@@ -371,7 +372,7 @@ class Table:
             self._expire_later(entry)
 
     def _note_alive(self, actor_id: str) -> None:
-        """An actor that has answered a call has started, though no listing may have caught it."""
+        """An actor that takes a call has started, though no listing may have caught it."""
         entry = self._entries.get(creation_task_id(actor_id))
         if entry and isinstance(entry.holder, Actor) and entry.holder.state == "pending":
             entry.holder = entry.holder.model_copy(update={"state": "alive"})

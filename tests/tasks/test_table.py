@@ -5,13 +5,16 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+from raylab_ext.queue.cells import build_cells
 from raylab_ext.records.listing import Listed, Stage
-from raylab_ext.records.work import Spec
+from raylab_ext.records.work import Actor, Demand, Spec
 from raylab_ext.tasks import table as tables
-from raylab_ext.tasks.events import Began, Settled, Spawned, Started, Stopped, Submitted
+from raylab_ext.tasks.events import Began, Created, Settled, Spawned, Started, Stopped, Submitted
 from raylab_ext.tasks.execution import CellExecution
 from raylab_ext.tasks.retention import MAX_RUNS
+from raylab_ext.tasks.service.driver_work import DriverWork
 from raylab_ext.tasks.table import Table
+from raylab_ext.waiting.diagnosis import ClusterSnapshot
 from tests.support.table import FAILURE, settle, shown, submit, task_id
 
 OUTCOMES = {
@@ -166,6 +169,21 @@ def test_a_run_ends_with_its_last_nested_task():
     assert table.take_report().runs[0].ended_at is None
     table.apply(Stopped(task_id(2), 0, None, 22))
     assert table.take_report().runs[0].ended_at == 22
+
+
+def test_an_actor_that_runs_a_call_is_not_pending_though_ray_has_yet_to_list_it():
+    table, execution, actor = Table(), CellExecution("a"), "ab" * 16
+
+    def is_pending():
+        work = DriverWork("k", "a.ipynb", "local", {execution.serial: table.latest("a").report()})
+        (cell,) = build_cells([work], ClusterSnapshot([]), None)
+        return cell.held[0].pending
+
+    table.apply(Created(Actor(id=actor, name="Model", demand=Demand()), execution, 0))
+    submit(table, execution, 1, Spec("Model.think", "Model.think", actor_id=actor))
+    assert is_pending()
+    table.apply(Started(task_id(1), 0, 0))
+    assert not is_pending()
 
 
 def test_counts_stay_exact_once_old_entries_are_forgotten(monkeypatch):
