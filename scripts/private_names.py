@@ -20,7 +20,7 @@ _NOT_RAYS = {
     *("_find_spec", "_get_running_loop", "_getframe", "_handle_fromlist", "_load_unlocked"),
     *("_exit", "_make", "_name_", "_register_atexit", "_replace"),
     # IPython's and Jupyter's
-    *("_filename_map", "_load_config"),
+    *("_filename_map", "_load_config", "_parent_header"),
     # Those of every message of protobuf
     *("FromString", "Name"),
     # torch's
@@ -64,6 +64,8 @@ def _reaching_in(tree: ast.AST) -> Iterator[tuple[int, str]]:
                     yield node.lineno, name
             case ast.Constant(value=str(text)) if found := _PRIVATE_PATH.search(text):
                 yield node.lineno, found[0]
+            case ast.Constant(value=str(text)) if re.fullmatch(r"__?ray_\w+", text):
+                yield node.lineno, text
             case ast.Call() if (name := _patched(node)).startswith("_") and _imports_ray(tree):
                 yield node.lineno, name
             case ast.Import() | ast.ImportFrom():

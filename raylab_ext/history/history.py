@@ -4,19 +4,18 @@ import asyncio
 import json
 import logging
 import os
-import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-import psutil
 from cachetools import LRUCache
 from jupyter_core.paths import jupyter_data_dir
 from pydantic import BaseModel
 
+from ..hardware.liveness import is_running, own_process
 from ..records.errors import RayLabError, to_problem
 from ..records.user_text import learn_from, masked
 from ..records.wire import HistoryPage, Problem, SavedRun
@@ -52,7 +51,7 @@ class History:
         self.on_change: Callable[[], None] = lambda: None
         self._store, self._log, self._root = store, log, root
         self._thread = ThreadPoolExecutor(1, "raylab-history")
-        self._owner = _owner_name(psutil.Process())
+        self._owner = own_process()
         self._deleted = LRUCache[str, bool](_REMEMBERED_DELETIONS)
         self._searched = LRUCache[str, bool](_REMEMBERED_SEARCHES)
         self._problem: Problem | None = None
@@ -76,25 +75,21 @@ class History:
                 self._prune()
 
         async def finish(writing: "asyncio.Future[None]") -> bool:
-            try:
+            with self._noting_failure():
                 await asyncio.shield(writing)
-            except RayLabError as error:
-                self._note(error)
-                return False
-            self._problem = None
-            if not run.is_live:
-                self._changed()
-            return True
+                self._problem = None
+                if not run.is_live:
+                    self._changed()
+                return True
+            return False
 
         return asyncio.create_task(finish(self._submit(write)))
 
     async def prune(self) -> None:
         """Delete what has expired. That otherwise happens only as runs are saved."""
         if self.days:
-            try:
+            with self._noting_failure():
                 await self._submit(self._prune)
-            except RayLabError as error:
-                self._note(error)
 
     async def list(self, query: Query) -> HistoryPage:
         def read() -> HistoryPage:
@@ -105,11 +100,9 @@ class History:
         if not self.days:
             message = "No history is kept, since c.RayLab.history_days is 0."
             return HistoryPage(runs=[], problem=Problem(code="not_allowed", message=message))
-        try:
+        with self._noting_failure():
             return await self._submit(read)
-        except RayLabError as error:
-            self._note(error)
-            return HistoryPage(runs=[], problem=to_problem(error))
+        return HistoryPage(runs=[], problem=self._problem)
 
     async def details(self, id_: str) -> RunDetails:
         def read() -> RunDetails:
@@ -141,13 +134,10 @@ class History:
         return id_ in self._deleted
 
     async def follow_rename(self, old_path: str, new_path: str) -> None:
-        try:
-            if await self._submit(
-                lambda: self._store.move(*map(self.locate, (old_path, new_path)))
-            ):
+        old, new = self.locate(old_path), self.locate(new_path)
+        with self._noting_failure():
+            if await self._submit(lambda: self._store.move(old, new)):
                 self._changed()
-        except RayLabError as error:
-            self._note(error)
 
     async def flush(self) -> None:
         await self._submit(lambda: None)
@@ -185,11 +175,15 @@ class History:
         self.version += 1
         self.on_change()
 
-    def _note(self, error: RayLabError) -> None:
-        self._problem = to_problem(error)
-        if not self._has_warned:
-            self._has_warned = True
-            self._log.warning("%s %s", error.message, error.hint)
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except RayLabError as error:
+            self._problem = to_problem(error)
+            if not self._has_warned:
+                self._has_warned = True
+                self._log.warning("%s %s", error.message, error.hint)
 
 
 def _to_json(record: BaseModel) -> str:
@@ -197,17 +191,6 @@ def _to_json(record: BaseModel) -> str:
     return json.dumps(masked(record.model_dump()), separators=(",", ":"))
 
 
-def _owner_name(process: psutil.Process) -> str:
-    return f"{socket.gethostname()} {process.pid} {process.create_time():.0f}"
-
-
 def _is_alive(row: Row) -> bool:
-    host, pid, created_at = (row.owner or "").rsplit(" ", 2)
-    if host != socket.gethostname():
-        return time.time() - row.saved_at < _SILENCE_LIMIT
-    with suppress(psutil.Error):
-        process = psutil.Process(int(pid))
-        # The system's clock may have been adjusted a little since.
-        is_same = abs(process.create_time() - float(created_at)) < 2
-        return is_same and process.status() != psutil.STATUS_ZOMBIE
-    return False
+    is_alive = is_running(row.owner or "")
+    return time.time() - row.saved_at < _SILENCE_LIMIT if is_alive is None else is_alive

@@ -12,6 +12,7 @@ from ..libraries.application_list import Applications
 from ..libraries.applications import application_of, build_application
 from ..libraries.registry import is_of_applications
 from ..masking import mask
+from ..ray_internals.libraries.actors import is_helper
 from ..records.concurrency import run_all, yield_periodically
 from ..records.errors import RayLabError
 from ..records.wire import Cell, CellRef, NodeUsage, OtherWork, Workload
@@ -24,7 +25,6 @@ from ..records.work import (
     RunReport,
     WorkloadReport,
     creation_task_id,
-    is_helper,
 )
 from ..tasks.service.drivers import AttachedKernel, Driver, Program
 from ..tasks.service.scanner import Scanner
@@ -98,12 +98,12 @@ class ClusterReader:
         has_gpus = any(node.total.get("GPU") for node in self.snapshot.nodes)
         return has_gpus and not self._provider.facts.simulated
 
-    def releasable_ids(self) -> set[str]:
-        """The actors and placement groups that users may end, whether placed or not."""
+    def releasable(self) -> dict[str, str]:
+        """The kind of each actor and placement group that users may end, placed or not, by id."""
         cells = build_cells([kernel.work for kernel in self.drivers], self.snapshot, None)
         holders = [holder for cell in [*cells, *self.program_cells(None)] for holder in cell.held]
         holders += [holding.holder for holding in self.snapshot.holdings]
-        return {holder.id for holder in holders if holder.releasable}
+        return {holder.id: holder.kind for holder in holders if holder.releasable}
 
     def application_records(self) -> list[Workload]:
         reports = self.snapshot.applications.by_name.values()

@@ -10,7 +10,7 @@ from typing import Any
 
 from cachetools import FIFOCache
 
-from ..failures.causes import Capture, Failure
+from ..failures.causes import Capture, Failure, outcome_of
 from ..records.listing import Listed, Stage
 from ..records.old_code import OldCode
 from ..records.work import (
@@ -99,17 +99,17 @@ class Table:
         return self._entries.get(task_id)
 
     def run_of(self, task_id: str) -> Run | None:
-        """Return the run that a task belongs to or descends from.
+        """Return the run that a task belongs to or descends from."""
+        return self._kept_run(
+            self._entries.get(task_id) or self._recall(task_id, self.runs.values())
+        )
 
-        A constructor's id also stands for its actor's threads, which work for the latest caller.
-        """
-        entry = self._latest_calls.get(actor_created_by(task_id) or "")
-        entry = entry or self._entries.get(task_id) or self._recall(task_id, self.runs.values())
-        return entry.run if entry and entry.run and self._is_kept(entry.run) else None
+    def latest_caller(self, actor_id: str | None) -> Run | None:
+        return self._kept_run(self._latest_calls.get(actor_id or ""))
 
     def holder_of(self, id_: str) -> Run | None:
         """Return the run whose cell itself created this actor or placement group."""
-        entry = self._entries.get(id_) or self._entries.get(creation_task_id(id_))
+        entry = self._find_holder(id_)
         run = entry.run if entry else None
         return run if run and (id_ in run.actors or id_ in run.placement_groups) else None
 
@@ -180,28 +180,31 @@ class Table:
 
     def _brokered(self, event: events.Brokered) -> None:
         call = self._parent_entry(event.task_id, event.at)
-        if event.role == "worker":
+        role, subject = event.role, event.subject
+        if role == "worker":
             self._loaded_worker(event, call.run)
-            return
-        if event.role == "setup":
-            entry = self._entry(event.subject, event.at)
-            entry.spec, entry.is_witnessed = UNSEEN, True
-            self._set_parent(entry, call, event.at)
-            return
-        self.broker_tasks.record(call.id, event.role, event.subject)
-        if event.role == "support":  # A new attempt begins with new support.
-            call.bodies, ids = [], [event.subject]
-        elif event.role in ("body", "ranks"):
-            ids = [event.subject] if event.role == "body" else [id_ for id_, _ in event.subject]
-            call.bodies = [self._entry(id_, event.at) for id_ in ids]
+        elif role == "setup":
+            self._hide(self._entry(subject, event.at), call, event.at)
+        elif role == "call":
+            call.spec, call.arguments = subject
+        elif role == "ended":
+            if call.index < 0 and call.outcome is None:  # The driver reads its own calls' results.
+                call.outcome = outcome_of(*subject)
         else:
-            return
-        for id_ in ids:
-            if len(id_) == len(call.id):  # Support may also be an actor or a placement group.
-                entry = self._entry(id_, event.at)
-                entry.spec, entry.is_witnessed = UNSEEN, True
-                self._set_parent(entry, call, event.at)
+            self.broker_tasks.record(call.id, role, subject)
+        if role in ("support", "body", "ranks"):
+            ids = [id_ for id_, _ in subject] if role == "ranks" else [subject]
+            # Support may also be an actor or a placement group, whose ids are shorter.
+            entries = [self._entry(id_, event.at) for id_ in ids if len(id_) == len(call.id)]
+            call.bodies = [] if role == "support" else entries  # Support begins a new attempt.
+            for entry in entries:
+                self._hide(entry, call, event.at)
         self._update(call, event.at)
+
+    def _hide(self, entry: Entry, call: Entry, at: float) -> None:
+        """What the broker runs for a call is shown as that call."""
+        entry.spec, entry.is_witnessed = UNSEEN, True
+        self._set_parent(entry, call, at)
 
     def _loaded_worker(self, event: events.Brokered, run: Run | None) -> None:
         """A loaded worker belongs to the run whose call it took last."""
@@ -235,7 +238,8 @@ class Table:
         entry.is_witnessed, entry.arguments, entry.retries = True, event.arguments, event.retries
         entry.owner_id, entry.owner_actor_id = event.owner_id, None
         self.submissions += 1
-        self._describe(entry, event.spec)
+        if event.spec is not UNSEEN:  # The broker describes the calls on it.
+            self._describe(entry, event.spec)
         self._block(entry, event.dependencies, None)
         self._set_parent(entry, self._parent_entry(event.parent_id, event.at), event.at)
 
@@ -293,7 +297,7 @@ class Table:
 
     def _departed(self, event: events.Gone) -> None:
         self._gone.update(dict.fromkeys(event.ids, True))
-        holders = (self.find(id_) or self.find(creation_task_id(id_)) for id_ in event.ids)
+        holders = map(self._find_holder, event.ids)
         live = (e for run in self.busy_runs for e in [*run.running, *run.nested.unfinished])
         for entry in [*filter(None, holders), *live]:
             self._update(entry, event.at)
@@ -304,6 +308,10 @@ class Table:
         if (entry := self._entries.get(id_)) is None:
             entry = self._entries[id_] = Entry(id_, at)
         return entry
+
+    def _find_holder(self, id_: str) -> Entry | None:
+        """A placement group's entry has its id, and an actor's has that of its constructor."""
+        return self._entries.get(id_) or self._entries.get(creation_task_id(id_))
 
     def _parent_entry(self, id_: str, at: float) -> Entry:
         if id_ not in self._entries and not self._recall(id_, self.runs.values()):
@@ -384,7 +392,8 @@ class Table:
             self._changed.add(run)
             if state <= RUNNING:
                 self._busy[run] = None
-        if state == FINISHED and entry.spec.actor_id and run:
+        is_answering = state == FINISHED or (state == RUNNING and not entry.is_constructor)
+        if is_answering and entry.spec.actor_id and run:
             self._note_alive(entry.spec.actor_id)
         if entry.parent and entry.parent.bodies and entry in entry.parent.bodies:
             self._update(entry.parent, at)
@@ -392,7 +401,7 @@ class Table:
             self._expire_later(entry)
 
     def _note_alive(self, actor_id: str) -> None:
-        """An actor that has answered a call has started, though no listing may have caught it."""
+        """An actor that takes a call has started, though no listing may have caught it."""
         entry = self._entries.get(creation_task_id(actor_id))
         if entry and isinstance(entry.holder, Actor) and entry.holder.state == "pending":
             entry.holder = entry.holder.model_copy(update={"state": "alive"})
@@ -438,8 +447,8 @@ class Table:
         self._changed.add(run)
         return run
 
-    def _is_kept(self, run: Run) -> bool:
-        return self.runs.get(run.execution.serial) is run
+    def _kept_run(self, entry: Entry | None) -> Run | None:
+        return self.runs.get(entry.run.execution.serial) if entry and entry.run else None
 
     def _prune(self) -> list[int]:
         """Drop the runs that are no longer needed, and return their serial numbers."""

@@ -8,6 +8,7 @@ from raylab_ext.waiting import wording
 from raylab_ext.waiting.diagnosis import ClusterSnapshot, Diagnosis
 from raylab_ext.waiting.facts import Step
 from raylab_ext.waiting.slow_starts import SlowStarts
+from tests.support.waiting import until
 
 FAILURE = Step("workers_die", "OSError: x")
 
@@ -34,8 +35,9 @@ ref = ray.remote(lambda: time.sleep(600)).remote()""")
 @pytest.mark.soak
 def test_a_raylet_that_may_open_no_more_files(new_server):
     with new_server(wrapper=["prlimit", "--nofile=256:256"]).kernel() as kernel:
-        cell = kernel.run("""import ray
-ray.init()
+        kernel.run("import ray; ray.init()")
+        until(lambda: kernel.server.get("queue") and kernel.server.cluster["work_is_known"])
+        cell = kernel.run("""
 @ray.remote(num_cpus=0)
 class Idle:
     pass
@@ -81,3 +83,21 @@ def test_an_actor_in_its_constructor_has_its_worker(is_busy, reason):
     starts, actor = SlowStarts(), Actor(id="a", name="A", demand=Demand(), is_busy=is_busy)
     starts.cause = FAILURE
     assert [diagnosis(starts, now).actor(actor).reason for now in (0, 5)] == ["starting", reason]
+
+
+def test_later_work_is_not_given_an_earlier_error_as_its_cause():
+    starts = SlowStarts()
+    starts.explain("earlier", 0, now=0)
+    starts.cause, starts.logged_at = FAILURE, 4
+    assert starts.explain("later", 0, now=5) is starts.explain("later", 0, now=10) is None
+    assert starts.explain("earlier", 0, now=15) == FAILURE
+    assert starts.explain("later", 0, now=15) == Step("slow_worker", FAILURE.detail)
+
+
+def test_slow_polls_forget_only_the_work_that_is_no_longer_asked_about():
+    starts = SlowStarts()
+    starts.explain("work", 0, now=0)
+    for now in (20, 40):
+        assert starts.needs_cause(now)
+        assert starts.explain("work", 0, now)
+    assert [starts.needs_cause(now) for now in (60, 61)] == [True, False]

@@ -114,7 +114,8 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
     kernel.run("loaded = raylab.remote(num_gpus=8, setup=os.getpid)(lambda pid: pid)")
     assert kernel.value("ray.get(loaded.remote()) == ray.get(loaded.remote())")
     kernel.run("ray.get(ranks.remote())")  # The loaded worker gives way.
-    check_the_channel(kernel, site.hosts[1].address)
+    has_logs_of_calls = site.profile["kind"] != "kuberay"
+    check_the_channel(kernel, site.hosts[1].address, has_logs_of_calls=has_logs_of_calls)
     check_saved_results(kernel)
     assert scale(server, nodes=3).status_code == 422
     assert "running 2x8xH100; asked for 4xH100" in kernel.fail("%ray_init far --size 4xH100")
