@@ -14,7 +14,7 @@ _LIBRARY = re.compile(
     r"""\bray\.(data|train|tune|serve)\b|["'](train|tune|serve)["']|== ["']data["']|Serve[A-Z]"""
 )
 _LISTS_OF_LIBRARIES = (
-    "raylab_ext/records/wire/cells.py",
+    "raylab_ext/records/spec.py",
     "raylab_ext/workers/warm/libraries.py",
     "ui/records/libraries.ts",
     "ui/records/wire.ts",

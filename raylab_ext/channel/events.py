@@ -14,13 +14,12 @@ START = "start"
 `slots` has the positions of its units by resource, and `gpus` has the node's ids for its GPUs.
 """
 END = "end"
-"""The fields of a start, with `started_at`, `raised`, and the exception's class as `error`."""
+"""The fields of a start, with `started_at`, and any exception's class as `error`."""
 CHILD = "child"
-"""The task `parent_id`, which may be a call on `owner_actor_id`, has submitted something.
+"""The task `parent_id` has submitted something.
 
-That is either a `placement_group`, or a `task_id` with its `name`, `function`, `module`,
-`actor_id`, scheduling `options`, masked `arguments` and the ids of its `dependencies`. An actor is
-known by its constructor.
+That is either a `placement_group`, or a `task_id` with its `spec`, masked `arguments`, `retries`
+after an exception, and the ids of its `dependencies`. An actor is known by its constructor.
 """
 FAILED = "failed"
 """The `traceback` of a `task_id` and `attempt`, with the `variables` of the failing `function`."""

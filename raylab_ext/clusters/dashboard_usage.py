@@ -9,8 +9,9 @@ from cachetools import FIFOCache
 from ..hardware.machine import model_name
 from ..hardware.nvml import Sample
 from ..records.concurrency import yield_periodically
+from ..records.spec import ACCELERATOR_PREFIX
 from ..records.wire import GpuProcess, GpuUsage, NodeUsage
-from ..records.work import ACCELERATOR_PREFIX, Holding, Node, is_shown
+from ..records.work import Holding, Node, is_shown
 from ..waiting.blockers import merge_holders
 from ..waiting.diagnosis import ClusterSnapshot
 from .dashboard import Dashboard, Row

@@ -12,7 +12,7 @@ from ..ray_internals import client, submission_variables
 from ..ray_internals.features import FRESH_CODE
 from ..ray_internals.patches import Patches, optional
 from ..records.old_code import Changes, OldCode
-from ..records.work import is_own
+from ..records.spec import is_own
 from ..tasks.entry import RUNNING, WAITING
 from ..tasks.kernel.executions import ipython
 from ..tasks.kernel.tracker import Tracker

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from ..clusters.dashboard import Dashboard, Row
 from ..records.cancel_plan import ActorCall
-from ..records.wire import TaskState, WorkloadKind
+from ..records.spec import WorkloadKind
+from ..records.wire import TaskState
 from ..records.work import WorkloadReport
 from ..waiting.diagnosis import ClusterSnapshot
 from ..waiting.facts import Requester, Wait

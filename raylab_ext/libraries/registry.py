@@ -1,7 +1,7 @@
 """The libraries that RayLab shows. Other packages find them here, and never name one."""
 
 from ..clusters.dashboard import Row
-from ..records.wire import WorkloadKind
+from ..records.spec import WorkloadKind
 from .base import ApplicationLibrary, Library
 from .data import DATA
 from .serve import SERVE

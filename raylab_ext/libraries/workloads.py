@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from urllib.parse import urlencode
 
+from ..records.spec import creation_task_id
 from ..records.wire import Part, Workload
-from ..records.work import Demand, Node, PartReport, RunReport, creation_task_id, is_shown
+from ..records.work import Demand, Node, PartReport, RunReport, is_shown
 from ..waiting import facts
 from ..waiting.diagnosis import ClusterSnapshot
 from ..waiting.facts import Wait

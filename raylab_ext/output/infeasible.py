@@ -62,7 +62,7 @@ class InfeasibleWarner:
         specs = [g.spec for g in run.groups if g.counts[WAITING] and not g.spec.actor_id]
         for spec in specs:
             if spec not in known:
-                known[spec] = self._check_demand(Subject("task", spec.name), spec.demand())
+                known[spec] = self._check_demand(Subject("task", spec.name), Demand.of(spec))
         for actor in run.actors.values():
             if actor.id not in known:
                 known[actor.id] = self._check_demand(Subject("actor", actor.name), actor.demand)

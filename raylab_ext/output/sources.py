@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from ..ray_internals.prints import Batch
 from ..records.errors import RayLabError
-from ..records.work import Spec, is_own
+from ..records.spec import Spec, is_own
 from ..tasks.entry import RUNNING, WAITING
 from ..tasks.execution import CellExecution
 from ..tasks.kernel.tracker import Tracker

@@ -7,9 +7,10 @@ from ..channel.sender import Sender
 from ..debugging.worker.debugging import Debugging
 from ..debugging.worker.failures import FailureReporter
 from ..output.markers import Markers
-from ..ray_internals import features
+from ..ray_internals import features, submissions
 from ..ray_internals.patches import Patches, optional
-from ..ray_internals.worker import children, hooks
+from ..ray_internals.worker import hooks
+from .children import Children
 from .tasks import Tasks
 
 _PRIVATE_FEATURES = "show variables or pause tasks in workers that lack the cryptography package"
@@ -34,7 +35,7 @@ def install(patches: Patches, sender: Sender, *, is_private: bool, is_stock_node
     with optional(features.WORKER_OUTPUT):
         hooks.before_writes(patches, tasks.before_writing)
     with optional(features.CHILDREN):
-        children.watch(patches, tasks.note_child)
+        submissions.watch(patches, Children(sender, tasks, is_private=is_private))
     if is_private:
         debugging = Debugging(sender, tasks.current)
         failures = FailureReporter(sender, debugging)

@@ -1,4 +1,4 @@
-"""Follow the tasks of one worker, and tell its kernel of their starts, ends and children."""
+"""Follow the tasks of one worker, and tell its kernel of their starts and ends."""
 
 import inspect
 import threading
@@ -22,7 +22,7 @@ _GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _LARGE_ERROR = 20_000
 _BRIEF = 0.01
 """A task of the driver's that succeeds within this many seconds needs no event."""
-_WAITS, _WAITS_PER_SECOND = 5, 2
+WAITS, WAITS_PER_SECOND = 5, 2
 """How often tasks may wait until an event of one kind has been sent."""
 _OWN_PREFIX, _BROKER = "_raylab", "_raylab_Broker"
 
@@ -45,7 +45,7 @@ class Tasks:
     """Any of a worker's threads may call this."""
 
     def __init__(self, sender: Sender, markers: Markers, *, is_private: bool) -> None:
-        """Without `is_private`, others can read the events, so they hold no arguments."""
+        """Without `is_private`, others can read the events, so no secret is shared."""
         self.on_failure: Callable[[Task, BaseException], None] = lambda task, error: None
         self.on_end: Callable[[str], None] = lambda task_id: None
         self._sender, self._markers, self._is_private = sender, markers, is_private
@@ -55,7 +55,7 @@ class Tasks:
         self._latest: Task | None = None
         self._thread = threading.local()
         self._brief_functions: set[str] = set()
-        self._waits = defaultdict[str, Allowance](lambda: Allowance(_WAITS, _WAITS_PER_SECOND))
+        self._waits = defaultdict[str, Allowance](lambda: Allowance(WAITS, WAITS_PER_SECOND))
         self._actor_id: str | None = None
         self._is_broker = self._is_connected = False
         sender.before_batch.append(self._announce_lasting)
@@ -109,21 +109,11 @@ class Tasks:
         else:
             self._brief_functions.discard(task.function)
         if is_announced or task.is_nested or task.error or task.attempt or not is_brief:
-            outcome = {"raised": bool(task.error), "error": task.error}
-            self._sender.send(
-                events.END, started_at=task.started_at, **outcome, **self._facts(task)
-            )
+            facts = self._facts(task)
+            self._sender.send(events.END, started_at=task.started_at, error=task.error, **facts)
             if task.is_error_unread:  # This must arrive first, or the task would look finished.
                 self._sender.flush()
             self._sender.hurry(self._waits[events.END])  # The worker may be killed next.
-
-    def note_child(self, **fields: Any) -> None:
-        if (parent := self.current()) and self._sender.is_open:
-            if not self._is_private:
-                fields["arguments"] = None
-            owner = {"parent_id": parent[0], "owner_actor_id": self._actor_id}
-            self._sender.send(events.CHILD, **owner, **fields)
-            self._sender.hurry(self._waits[events.CHILD])
 
     def before_writing(self, text: str) -> bool:
         """Mark the log for this text. Returns False for a marker of Ray's, which ours replaces."""

@@ -5,14 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..records.errors import RayLabError
+from ..records.spec import ACCELERATOR_PREFIX
 from ..records.units import plural
-from ..records.work import (
-    ACCELERATOR_LABEL,
-    ACCELERATOR_PREFIX,
-    ADDABLE_PREFIX,
-    GPU_MEMORY_LABEL,
-    Node,
-)
+from ..records.work import ACCELERATOR_LABEL, ADDABLE_PREFIX, GPU_MEMORY_LABEL, Node
 from .config import KNOWN_MODELS, NodeConfig, model_key, spell_model
 
 _SIZE = re.compile(r"(\d{1,6})|(?:(\d{1,6})x)?(\d{1,6})x([A-Za-z0-9][\w.-]{0,62})", re.A | re.I)

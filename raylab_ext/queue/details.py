@@ -11,8 +11,9 @@ from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
 from ..link.messages import ListStartedTasks, ListTasks
 from ..records.concurrency import run_all
+from ..records.spec import creation_task_id
 from ..records.wire import Task, TaskPage, TaskState
-from ..records.work import RunningTask, creation_task_id
+from ..records.work import RunningTask
 from ..tasks.service.rows import failure_of, is_constructor
 from ..tasks.service.scope import Scope
 

@@ -15,17 +15,9 @@ from ..masking import mask
 from ..ray_internals.libraries.actors import is_helper
 from ..records.concurrency import run_all, yield_periodically
 from ..records.errors import RayLabError
+from ..records.spec import creation_task_id
 from ..records.wire import Cell, CellRef, NodeUsage, OtherWork, Workload
-from ..records.work import (
-    Actor,
-    Amounts,
-    Node,
-    Owner,
-    PlacementGroup,
-    RunReport,
-    WorkloadReport,
-    creation_task_id,
-)
+from ..records.work import Actor, Amounts, Node, Owner, PlacementGroup, RunReport, WorkloadReport
 from ..tasks.service.drivers import AttachedKernel, Driver, Program
 from ..tasks.service.scanner import Scanner
 from ..tasks.service.scope import Scope

@@ -12,6 +12,7 @@ from ..libraries.registry import LIBRARIES, is_of_applications, replica_of
 from ..ray_internals.jobs import SUPERVISOR_CLASS, SUPERVISOR_PREFIX
 from ..ray_internals.libraries.actors import is_helper
 from ..records.concurrency import yield_periodically
+from ..records.spec import creation_task_id
 from ..records.wire import CellRef, Holder, HolderForm
 from ..records.work import (
     LOADED_CLASS,
@@ -24,7 +25,6 @@ from ..records.work import (
     Owner,
     PlacementGroup,
     RunReport,
-    creation_task_id,
     ungrouped,
 )
 from ..tasks.service.drivers import AttachedKernel, Program

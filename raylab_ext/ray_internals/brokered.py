@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import ray
 
-from ..records.work import Spec
+from ..records.spec import Spec
 from . import client, client_submissions, core_calls, driver, submissions
 from .patches import Patches, optional
 
@@ -31,7 +31,7 @@ def announce(
     with optional(submissions.FEATURE):
         if listener := submissions.current:
             client_submissions.announce(listener, lambda: spec, result, dependencies, arguments)
-            listener.broker(broker)
+            listener.brokers.own = broker
         elif ray._private.worker.global_worker.mode == ray.WORKER_MODE:
             ref = result[0] if isinstance(result, list) else result
             broker.describe.remote([ref], spec, arguments)

@@ -10,10 +10,9 @@ from ray.util.client import common
 
 from .. import masking
 from ..masking.short_form import describe_arguments
-from ..records.work import Spec
-from .libraries.actors import is_helper
+from ..records.spec import Spec
 from .patches import Patches, optional
-from .submissions import FEATURE, Listener, library_of, spec_of, task_id
+from .submissions import FEATURE, Listener, Submission, library_of, spec_of, task_id
 
 _MAX_ACTOR_NAMES = 10_000
 _UNKNOWN_ACTOR = Spec("actor", "actor")
@@ -56,8 +55,7 @@ def watch(patches: Patches, listener: Listener) -> None:
                 created = spec_of(name, name, options, library_of(stub.actor_cls.__module__))
                 with names_lock:
                     actor_specs[actor_id] = created
-                if not is_helper(name):
-                    listener.actor(execution, created, actor_id)
+                listener.actor(execution, Submission(created, actor_id))
 
             _when_id_known(result.actor_ref, on_created)
         elif not stub._func.__module__.startswith("ray.util."):
@@ -88,16 +86,8 @@ def announce(
     dependencies = [value for value in values if isinstance(value, ray.ObjectRef)]
 
     def on_submitted() -> None:
-        if not is_helper((spec := describe()).function):
-            listener.task(
-                execution,
-                spec,
-                task_id(ref),
-                ref,
-                list(map(task_id, dependencies)),
-                False,
-                arguments,
-            )
+        needed = list(map(task_id, dependencies))
+        listener.task(execution, Submission(describe(), task_id(ref), ref, arguments, needed))
 
     if ref is not None:
         _when_id_known(ref, on_submitted)

@@ -1,21 +1,21 @@
-"""Tell a listener of each task, actor call, actor and placement group that this driver submits."""
+"""Tell a listener of each task, actor call, actor and placement group that this process submits.
+
+Drivers and workers both use this. A fork server imports it before Ray, so Ray is imported late.
+"""
 
 import re
+import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, get_args
+from itertools import islice
+from typing import Any, NamedTuple, Protocol, get_args
 
-import ray
-from ray.actor import ActorClass, ActorHandle
-from ray.remote_function import RemoteFunction
-from ray.util.placement_group import PlacementGroup
-
-from ..masking import mask
-from ..records.wire import WorkloadKind
-from ..records.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Packages, Spec
+from .. import masking
+from ..masking.short_form import describe_arguments
+from ..records.spec import ACCELERATOR_PREFIX, NODE_ID_LABEL, Packages, Spec, WorkloadKind
 from .libraries.actors import is_helper
 from .patches import Patches, optional, warn_once
-from .worker.children import dependencies_of, describe_submission
 
 FEATURE = "follow tasks"
 _PACKAGE = re.compile(r"(\w[\w.-]*)\s*(?:$|[<>=!~\[@;])")
@@ -23,43 +23,55 @@ _TASK_ID_SIZE = 24  # An object's id begins with the id of the task that returns
 _LIBRARIES: dict[str, WorkloadKind] = {kind: kind for kind in get_args(WorkloadKind)}
 
 
+class Submission(NamedTuple):
+    spec: Spec
+    id: str
+    """A task's id, or an actor's."""
+    ref: Any = None
+    arguments: str = ""
+    dependencies: Sequence[str] = ()
+    """The tasks whose refs are among its arguments."""
+    is_stream: bool = False
+    options: Mapping[str, Any] = {}
+
+
 class Listener(Protocol):
     """These methods are called in the thread that submits, so each must be quick."""
 
     def execution(self) -> Any:
-        """Return the cell execution that the calling code belongs to."""
+        """Return what the calling code belongs to: a cell's execution, or in a worker a task."""
 
-    def task(
-        self,
-        execution: Any,
-        spec: Spec,
-        task_id: str,
-        ref: Any,
-        dependencies: Sequence[str],
-        is_stream: bool,
-        arguments: str,
-    ) -> None: ...
-    def actor(self, execution: Any, spec: Spec, actor_id: str) -> None: ...
+    def task(self, execution: Any, submitted: Submission) -> None: ...
+    def actor(self, execution: Any, submitted: Submission) -> None: ...
     def placement_group(self, execution: Any, group_id: str) -> None: ...
-    def broker(self, handle: Any) -> None: ...
 
 
-current: Listener | None = None
-"""The listener while this process is attached to a cluster, and otherwise None."""
+current: Any = None
+"""The tracker while this process is attached to a cluster, and otherwise None."""
 job_packages: Packages | None = None
 """What the `runtime_env` of the job that is being watched installs."""
 
 
 def watch(patches: Patches, listener: Listener) -> None:
+    from ray import ObjectRef
+    from ray.actor import ActorClass, ActorHandle
+    from ray.remote_function import RemoteFunction
+    from ray.util.placement_group import PlacementGroup
+
+    def needs(options: Mapping[str, Any]) -> list[str]:
+        values = (*(options.get("args") or ()), *(options.get("kwargs") or {}).values())
+        return [task_id(value) for value in values if type(value) is ObjectRef]
+
     def task(spec: Spec, result: Any, target: Any, positional: Any, options: Any) -> None:
-        text = "" if spec.library else describe_submission(target, positional, options)
+        is_machinery = spec.library or is_helper(spec.function)
+        text = "" if is_machinery else _arguments(target, positional, options)
         if spec.name != spec.function:  # It may be made of the arguments.
-            spec = spec._replace(name=mask(spec.name))
+            spec = spec._replace(name=masking.mask(spec.name))
         ref = result[0] if type(result) is list else result
-        if is_stream := type(ref) is not ray.ObjectRef:
+        if is_stream := type(ref) is not ObjectRef:
             ref = ref.completed()
-        needed = dependencies_of(options)
-        listener.task(listener.execution(), spec, task_id(ref), ref, needed, is_stream, text)
+        submitted = Submission(spec, task_id(ref), ref, text, needs(options), is_stream, options)
+        listener.task(listener.execution(), submitted)
 
     def wrap_submit(describe: Callable[..., Spec], original: Any) -> Any:
         def submit(self: Any, *positional: Any, **options: Any) -> Any:
@@ -68,8 +80,7 @@ def watch(patches: Patches, listener: Listener) -> None:
                 options["num_returns"] = 1
             result = original(self, *positional, **options)
             try:
-                if not is_helper((spec := describe(self, positional, options)).function):
-                    task(spec, result, self, positional, options)
+                task(describe(self, positional, options), result, self, positional, options)
             except Exception as error:  # noqa: BLE001 - `optional` is too slow for this path
                 warn_once(FEATURE, error)
             return None if returns_nothing else result
@@ -77,15 +88,20 @@ def watch(patches: Patches, listener: Listener) -> None:
         return submit
 
     def actor(handle: Any, actor_class: Any, *positional: Any, **options: Any) -> None:
-        if not is_helper(name := actor_class.__ray_metadata__.class_name):
-            # A constructor's arguments are not kept, but its errors may repeat them.
-            describe_submission(actor_class, positional, options)
-            module = handle._ray_actor_creation_function_descriptor.module_name
-            spec = spec_of(name, name, options, library_of(module))
-            listener.actor(listener.execution(), spec, handle._actor_id.hex())
+        if options.get("get_if_exists"):
+            return  # Ray calls this method again if it does create an actor.
+        name, text = actor_class.__ray_metadata__.class_name, ""
+        if not is_helper(name):
+            text = _arguments(actor_class, positional, options)
+        module = handle._ray_actor_creation_function_descriptor.module_name
+        spec, actor_id = spec_of(name, name, options, library_of(module)), handle._actor_id.hex()
+        submitted = Submission(spec, actor_id, None, text, needs(options), options=options)
+        listener.actor(listener.execution(), submitted)
 
     def group(_: None, created: Any, *__: Any, **___: Any) -> None:
-        if not created.is_empty:
+        # Other functions make such an object for a group that exists already.
+        callers = islice(traceback.walk_stack(sys._getframe()), 4)
+        if any(frame.f_code.co_name == "placement_group" for frame, _line in callers):
             listener.placement_group(listener.execution(), created.id.hex())
 
     with optional(FEATURE):
@@ -101,6 +117,23 @@ def task_id(ref: Any) -> str:
 
 def library_of(module: str) -> WorkloadKind | None:
     return _LIBRARIES.get(module.split(".", 2)[1]) if module.startswith("ray.") else None
+
+
+def _arguments(target: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> str:
+    """The arguments in a call of `_remote` or of `ActorHandle._actor_method_call`."""
+    if runtime_env := options.get("runtime_env"):
+        masking.learn([("runtime_env", runtime_env)])
+    args, kwargs = options.get("args") or (), options.get("kwargs") or {}
+    if not (args or kwargs):
+        return ""
+    # An actor's handle makes up a method for any attribute that is asked of it.
+    attributes = vars(target)
+    parameters = attributes.get("_function_signature") or ()
+    if methods := attributes.get("_ray_method_signatures"):
+        parameters = methods.get(positional[0] if positional else options["method_name"], ())
+    elif actor_class := attributes.get("__ray_metadata__"):
+        parameters = actor_class.method_meta.signatures.get("__init__", ())
+    return describe_arguments(parameters, args, kwargs)
 
 
 def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> Spec:
@@ -155,7 +188,7 @@ def spec_of(
         selectors += [fallback.get("label_selector") or {} for fallback in fallbacks]
     strategy: Any = options.get("scheduling_strategy")
     group: Any = getattr(strategy, "placement_group", None) or options.get("placement_group")
-    in_group = isinstance(group, PlacementGroup) and not group.is_empty
+    in_group = not getattr(group, "is_empty", True)
     bundle_index = options.get("placement_group_bundle_index", -1)
     if getattr(strategy, "soft", None) is False:  # The task must run on one particular node.
         selectors = [{**selector, NODE_ID_LABEL: strategy.node_id} for selector in selectors]

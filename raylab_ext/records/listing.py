@@ -3,8 +3,8 @@
 from enum import IntEnum
 from typing import NamedTuple
 
+from .spec import Spec
 from .wire import Record
-from .work import Spec
 
 
 class Stage(IntEnum):

@@ -1,18 +1,16 @@
 """Work and the nodes that run it, as kernels and the head describe them to the service."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from .cache_notes import CacheNote
 from .old_code import OldCode
-from .wire import Counts, Holder, Part, Pause, Progress, Record, Workload, WorkloadKind
+from .spec import ACCELERATOR_PREFIX, Kind, Packages, Spec, WorkloadKind, creation_task_id
+from .wire import Counts, Holder, Part, Pause, Progress, Record, Workload
 
 Amounts = dict[str, float]
-Kind = Literal["plain", "any_of", "whole_node", "gang"]
 
-ACCELERATOR_PREFIX = "accelerator_type:"
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
-NODE_ID_LABEL = "ray.io/node-id"
 NODE_GROUP_LABEL = "ray.io/node-group"
 GPU_MEMORY_LABEL = "raylab.io/gpu-memory"
 WORKER_RESOURCE = "raylab_worker_node"
@@ -49,15 +47,6 @@ def ungrouped(required: Amounts) -> tuple[Amounts, int]:
     return resources, bundle_index
 
 
-def is_own(name: str) -> bool:
-    """Whether a function, class or method is internal to RayLab."""
-    return name.startswith("_raylab")
-
-
-def creation_task_id(actor_id: str) -> str:
-    return "f" * 16 + actor_id
-
-
 def is_call(task_id: str) -> bool:
     """Whether it is a call on an actor, or a constructor. Their ids end with the actor's."""
     return not task_id[16:].startswith("f" * 24)
@@ -81,13 +70,6 @@ class Node(Record):
     """Whether it stands for whatever an autoscaler can add, which is not known."""
 
 
-class Packages(NamedTuple):
-    """What a `runtime_env` has Ray install."""
-
-    tool: str
-    packages: tuple[str, ...]
-
-
 class Demand(Record):
     """What one task or actor needs."""
 
@@ -106,6 +88,12 @@ class Demand(Record):
     """Whether it stands for tasks with all sorts of needs."""
     setup: str = ""
     """If it runs in a loaded worker, the name of that worker's `setup` function."""
+
+    @classmethod
+    def of(cls, spec: Spec) -> "Demand":
+        shared = {name: getattr(spec, name) for name in cls.model_fields}
+        shared["resources"], shared["selectors"] = dict(spec.resources), map(dict, spec.selectors)
+        return cls(**{**shared, "alternatives": map(cls.of, spec.alternatives)})
 
 
 class GroupReport(Record):
@@ -314,40 +302,3 @@ class Holding(Record):
     """Whether only its worker has told of it, as Ray has yet to list it."""
     is_preparing: bool = False
     """Whether it is held for a task that has not started, as when a node is being drained."""
-
-
-class Spec(NamedTuple):
-    """What a submission asks for. It is a tuple, since one is made and hashed for every task."""
-
-    name: str
-    function: str
-    """The name that it has when `name` isn't given as an option."""
-    resources: tuple[tuple[str, float], ...] = ()
-    selectors: tuple[tuple[tuple[str, str], ...], ...] = ()
-    placement_group: str | None = None
-    bundle_index: int = -1
-    actor_id: str | None = None
-    kind: Kind = "plain"
-    alternatives: tuple["Spec", ...] = ()
-    ranks: int = 0
-    library: WorkloadKind | None = None
-    """The library of Ray that defines the function or class."""
-    environment: Packages | None = None
-    is_unknown: bool = False
-    is_hidden: bool = False
-    """Whether it is machinery, which belongs to a cell but is not counted or listed."""
-    setup: str = ""
-
-    def demand(self) -> Demand:
-        return Demand(
-            resources=dict(self.resources),
-            selectors=[dict(selector) for selector in self.selectors],
-            placement_group=self.placement_group,
-            bundle_index=self.bundle_index,
-            kind=self.kind,
-            alternatives=[spec.demand() for spec in self.alternatives],
-            ranks=self.ranks,
-            environment=self.environment,
-            is_unknown=self.is_unknown,
-            setup=self.setup,
-        )

@@ -19,7 +19,8 @@ from ..ray_internals import brokered, client
 from ..ray_internals.cluster_state import addable_nodes, read_nodes
 from ..ray_internals.features import BROKER
 from ..records.errors import refuse_if
-from ..records.work import Node, Spec
+from ..records.spec import Spec
+from ..records.work import Node
 from .shipped.broker import Broker
 from .shipped.serialization import Call
 

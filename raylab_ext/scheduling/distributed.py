@@ -15,7 +15,8 @@ from ..ray_internals.brokered import current_job
 from ..ray_internals.submission_variables import for_broker
 from ..ray_internals.submissions import spec_of
 from ..records.errors import RayLabError
-from ..records.work import Spec
+from ..records.spec import Spec
+from ..records.work import Demand
 from ..waiting import wording
 from ..waiting.feasibility import why_gang_impossible
 from .connection import Connection, arguments_of, connection
@@ -75,7 +76,7 @@ class Distributed:
         spec = spec_of(options["name"], function, options)._replace(kind="gang", ranks=size)
 
         def check_room(nodes: Nodes, addable: Nodes) -> None:
-            if verdict := why_gang_impossible(spec.demand(), nodes, addable):
+            if verdict := why_gang_impossible(Demand.of(spec), nodes, addable):
                 raise RayLabError("infeasible", wording.impossible(verdict))
 
         decide_with_nodes(check_room)

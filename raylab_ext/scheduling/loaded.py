@@ -13,6 +13,7 @@ from ..ray_internals.features import LOADED_WORKERS
 from ..ray_internals.submissions import spec_of
 from ..ray_internals.worker.slots import actor_id_of
 from ..records.errors import refuse_if
+from ..records.work import Demand
 from ..waiting.feasibility import EPSILON, could_run
 from .connection import Connection
 from .fingerprints.walker import Context, Walker
@@ -88,7 +89,7 @@ def _room(request: Options, nodes: Nodes) -> tuple[int, bool]:
 
     Workers that need next to nothing get one process for each CPU or GPU of a node.
     """
-    demand = spec_of("", "", request).demand()
+    demand = Demand.of(spec_of("", "", request))
     room, is_limited = 0, bool(demand.resources)
     for node in nodes:
         if could_run(demand, node):

@@ -8,7 +8,7 @@ from typing import Any
 from ..ray_internals.submissions import spec_of
 from ..records.errors import RayLabError
 from ..records.units import to_bytes
-from ..records.work import GPU_MEMORY_LABEL, Node
+from ..records.work import GPU_MEMORY_LABEL, Demand, Node
 from ..waiting import wording
 from ..waiting.feasibility import could_run, why_impossible
 from .connection import connection
@@ -113,7 +113,7 @@ def with_gpu_share(options: Options, labels: Sequence[str], share: float) -> Opt
 
 def feasible_requests(requests: Sequence[Options], nodes: Nodes, addable: Nodes) -> list[Options]:
     """Returns the requests that could ever run. If none could, raises an error that says why."""
-    demands = [spec_of("", "", options).demand() for options in requests]
+    demands = [Demand.of(spec_of("", "", options)) for options in requests]
     kept = [
         options
         for options, demand in zip(requests, demands, strict=True)

@@ -12,8 +12,9 @@ from ..ray_internals.brokered import actor_state
 from ..ray_internals.submission_variables import for_broker
 from ..ray_internals.submissions import spec_of
 from ..ray_internals.worker.slots import actor_id_of
+from ..records.spec import NODE_ID_LABEL, Kind, Spec
 from ..records.units import to_bytes
-from ..records.work import GPU_MEMORY_LABEL, NODE_ID_LABEL, Kind, Spec
+from ..records.work import GPU_MEMORY_LABEL, Demand
 from ..waiting.feasibility import EPSILON, could_run
 from .cards import shares
 from .connection import arguments_of, awaited_refs, connection
@@ -123,7 +124,7 @@ class Remote:
         If such a node has yet to be added, the one request is the task's own.
         """
         feasible_requests([self._ray_options], nodes, addable)
-        demand = spec_of("", "", self._ray_options).demand()
+        demand = Demand.of(spec_of("", "", self._ray_options))
         sizes: dict[int, list[str]] = {}
         for node in nodes:
             if could_run(demand, node):

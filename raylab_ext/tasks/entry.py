@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from ..failures.causes import Failure, Outcome
 from ..records.listing import Stage
+from ..records.spec import Spec
 from ..records.wire import TaskState
-from ..records.work import Actor, PlacementGroup, Spec, actor_created_by
+from ..records.work import Actor, PlacementGroup, actor_created_by
 
 if TYPE_CHECKING:
     from .runs import Run

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from ..failures.causes import Capture, Outcome
 from ..records.cache_notes import CacheNote
 from ..records.listing import Listed
-from ..records.work import Actor, PlacementGroup, Spec
+from ..records.spec import Spec
+from ..records.work import Actor, PlacementGroup
 from .execution import CellExecution
 
 # From the driver, which owns what a cell submits

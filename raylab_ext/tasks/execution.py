@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import masking
-from ..records.wire import WorkloadKind
+from ..records.spec import WorkloadKind
 
 MAX_SOURCE = 10_000
 _serials = itertools.count(1)

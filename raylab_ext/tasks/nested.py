@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 
 from ..records.listing import Stage
+from ..records.spec import Spec
 from ..records.wire import Counts
-from ..records.work import Actor, Demand, GroupReport, NestedReport, PlacementGroup, Spec
+from ..records.work import Actor, Demand, GroupReport, NestedReport, PlacementGroup
 from .entry import CANCELLED, FAILED, RAISED, RUNNING, STATES, WAITING, Entry
 
 _MAX_NEEDS = 50
@@ -91,7 +92,7 @@ class NestedWork:
         actors: list[GroupReport] = []
         for (spec, is_actor), entries in by_need.items():
             is_call = bool(spec.actor_id) and not is_actor
-            demand = Demand(kind=spec.kind) if is_call else spec.demand()
+            demand = Demand(kind=spec.kind) if is_call else Demand.of(spec)
             group = self._group(spec.function, demand, Counts(waiting=len(entries)))
             group.name = group.name.removesuffix(".__init__")
             group.actor_id = spec.actor_id if is_call else None

@@ -13,16 +13,17 @@ from ..failures.causes import Failure
 from ..failures.groups import ErrorGroups
 from ..records.cache_notes import CacheNote
 from ..records.old_code import OldCode
+from ..records.spec import Spec
 from ..records.wire import Counts, Pause, Progress
 from ..records.work import (
     Actor,
     Amounts,
+    Demand,
     GroupReport,
     PartReport,
     PlacementGroup,
     RunningTask,
     RunReport,
-    Spec,
     WorkloadReport,
     ungrouped,
 )
@@ -263,7 +264,7 @@ class Run:
             groups=[
                 GroupReport(
                     name=group.spec.name,
-                    demand=group.spec.demand(),
+                    demand=Demand.of(group.spec),
                     actor_id=group.spec.actor_id,
                     actor_class=group.spec.function.rpartition(".")[0] or None,
                     counts=Counts(**dict(zip(STATES, group.counts, strict=True))),

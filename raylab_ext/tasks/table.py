@@ -5,7 +5,7 @@ table does no I/O, has no clock, and is not thread-safe.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cachetools import FIFOCache
@@ -13,27 +13,17 @@ from cachetools import FIFOCache
 from ..failures.causes import Capture, Failure, outcome_of
 from ..records.listing import Listed, Stage
 from ..records.old_code import OldCode
-from ..records.work import (
-    Actor,
-    Amounts,
-    Demand,
-    Report,
-    Spec,
-    WorkloadReport,
-    actor_created_by,
-    creation_task_id,
-)
+from ..records.spec import Spec, creation_task_id
+from ..records.work import Actor, Amounts, Demand, Report, WorkloadReport, actor_created_by
 from . import events
 from .broker_tasks import BrokerTaskMap
-from .entry import CANCELLED, FINISHED, RUNNING, UNSEEN, Entry
+from .entry import UNSEEN, Entry
 from .execution import CellExecution
 from .retention import runs_to_drop
 from .runs import Run
+from .tree import KEPT_IDS, Tree
 
-_KEPT = {"own": 20_000, "nested": 100_000, "unseen": 20_000}
-"""How many entries of each kind are kept once they have ended. Ray forgets past 100,000 too."""
 _KEPT_EVENTS = 10_000
-_KEPT_IDS = 50_000
 _MAX_CAPTURED = 2**24
 """The total size of the latest failures' tracebacks and variables, in characters."""
 _LAST_FRAME = 1000
@@ -49,15 +39,10 @@ class Table:
         self.submissions = 0
         """How many tasks and actors have been added."""
         self._capacities = capacities
-        self._entries: dict[str, Entry] = {}
-        self._expiring = {kind: deque[Entry]() for kind in _KEPT}
-        self._gone: FIFOCache[str | None, bool] = FIFOCache(_KEPT_IDS)
-        self._latest_calls: FIFOCache[str, Entry] = FIFOCache(_KEPT_IDS)
+        self._tree = Tree(self.runs)
+        self._latest_calls: FIFOCache[str, Entry] = FIFOCache(KEPT_IDS)
         """The latest call that a cell has made on each actor."""
         self._latest_runs: dict[str, Run] = {}
-        self._busy: dict[Run, None] = {}
-        self._changed: set[Run] = set()
-        self._has_forgotten_own = False
         self._log: deque[events.Event] = deque(maxlen=_KEPT_EVENTS)
 
     def apply(self, event: events.Event) -> None:
@@ -66,7 +51,7 @@ class Table:
 
     def story(self, task_id: str) -> list[events.Event]:
         """Return what has led to a task's state, as far as it is among the latest events."""
-        entry = self._entries.get(task_id) or Entry(task_id, 0)
+        entry = self._tree.entries.get(task_id) or Entry(task_id, 0)
         ids = {task_id, *(body.id for body in entry.bodies or ())}
         deaths = {entry.owner_id, entry.owner_actor_id, entry.attempt and entry.attempt.worker_id}
         return [
@@ -78,38 +63,38 @@ class Table:
 
     def take_report(self) -> Report | None:
         """Return the runs that have changed since the last report, or None if none has."""
-        if not self._changed:
+        if not self._tree.changed:
             return None
         dropped = self._prune()
-        changed, self._changed = self._changed, set()
+        changed, self._tree.changed = self._tree.changed, set()
         runs = [run.report() for run in changed if run.execution.serial in self.runs]
         return Report(runs=runs, dropped=dropped)
 
     @property
     def busy_runs(self) -> list[Run]:
         """The runs that have unfinished tasks, nested ones included."""
-        self._busy = {run: None for run in self._busy if run.pending or run.nested.unfinished}
-        return list(self._busy)
+        self._tree.busy = {
+            run: None for run in self._tree.busy if run.pending or run.nested.unfinished
+        }
+        return list(self._tree.busy)
 
     def latest(self, cell_id: str) -> Run | None:
         return self._latest_runs.get(cell_id)
 
     def find(self, task_id: str) -> Entry | None:
         """Return a task's entry, unless it ended long ago."""
-        return self._entries.get(task_id)
+        return self._tree.entries.get(task_id)
 
     def run_of(self, task_id: str) -> Run | None:
         """Return the run that a task belongs to or descends from."""
-        return self._kept_run(
-            self._entries.get(task_id) or self._recall(task_id, self.runs.values())
-        )
+        return self._kept_run(self._tree.recall(task_id))
 
     def latest_caller(self, actor_id: str | None) -> Run | None:
         return self._kept_run(self._latest_calls.get(actor_id or ""))
 
     def holder_of(self, id_: str) -> Run | None:
         """Return the run whose cell itself created this actor or placement group."""
-        entry = self._find_holder(id_)
+        entry = self._tree.find_holder(id_)
         run = entry.run if entry else None
         return run if run and (id_ in run.actors or id_ in run.placement_groups) else None
 
@@ -125,11 +110,11 @@ class Table:
     def set_old_code(self, run: Run, facts: list[OldCode]) -> None:
         if facts != run.old_code:
             run.old_code = facts
-            self._changed.add(run)
+            self._tree.changed.add(run)
 
     def note_change(self, run: Run) -> None:
         """Have a run reported again, after its `progress`, `ranks` or `pauses` have been set."""
-        self._changed.add(run)
+        self._tree.changed.add(run)
 
     # Each of these adds one event's facts to an entry, and then has its state worked out again.
 
@@ -138,12 +123,12 @@ class Table:
             self._run(event.execution, event.at)
 
     def _submitted(self, event: events.Submitted) -> None:
-        entry, spec = self._entry(event.task_id, event.at), event.spec
+        entry, spec = self._tree.entry(event.task_id, event.at), event.spec
         if entry.is_witnessed:
             return
         run = self._run(event.execution.for_library(spec.library), event.at)
         if entry.parent:
-            self._set_parent(entry, None, event.at)
+            self._tree.set_parent(entry, None, event.at)
         entry.spec, entry.arguments, entry.is_stream = spec, event.arguments, event.is_stream
         entry.is_witnessed, entry.at = True, event.at
         self.submissions += 1
@@ -151,40 +136,40 @@ class Table:
             self._latest_calls[spec.actor_id] = entry
         if not spec.is_hidden:
             run.add(entry)
-            self._busy[run] = None
-        self._block(entry, event.dependencies, run)
-        self._place(entry, run, event.at)
+            self._tree.busy[run] = None
+        self._tree.block(entry, event.dependencies, run)
+        self._tree.place(entry, run, event.at)
 
     def _created(self, event: events.Created) -> None:
         holder = event.holder
         is_actor = isinstance(holder, Actor)
-        entry = self._entry(creation_task_id(holder.id) if is_actor else holder.id, event.at)
+        entry = self._tree.entry(creation_task_id(holder.id) if is_actor else holder.id, event.at)
         if entry.is_witnessed:
             return
-        self._set_parent(entry, None, event.at)
+        self._tree.set_parent(entry, None, event.at)
         if isinstance(holder, Actor):
             name = f"{holder.name}.__init__"
             resources = tuple(holder.demand.resources.items())
             entry.spec = Spec(name, name, resources, actor_id=holder.id)
         entry.holder, entry.is_witnessed, entry.at = holder, True, event.at
         self.submissions += is_actor
-        self._place(entry, self._run(event.execution, event.at), event.at)
+        self._tree.place(entry, self._run(event.execution, event.at), event.at)
 
     def _settled(self, event: events.Settled) -> None:
         if isinstance(event.outcome, Failure):  # Its text could fill the memory.
             self._log[-1] = event._replace(outcome=Failure(event.outcome.kind, ""))
-        entry = self._entry(event.task_id, event.at)
+        entry = self._tree.entry(event.task_id, event.at)
         if entry.outcome is None:
             entry.outcome = event.outcome
-            self._update(entry, event.at)
+            self._tree.update(entry, event.at)
 
     def _brokered(self, event: events.Brokered) -> None:
-        call = self._parent_entry(event.task_id, event.at)
+        call = self._tree.parent_entry(event.task_id, event.at)
         role, subject = event.role, event.subject
         if role == "worker":
-            self._loaded_worker(event, call.run)
+            self._loaded_worker(event, self._kept_run(call))
         elif role == "setup":
-            self._hide(self._entry(subject, event.at), call, event.at)
+            self._hide(self._tree.entry(subject, event.at), call, event.at)
         elif role == "call":
             call.spec, call.arguments = subject
         elif role == "ended":
@@ -195,30 +180,30 @@ class Table:
         if role in ("support", "body", "ranks"):
             ids = [id_ for id_, _ in subject] if role == "ranks" else [subject]
             # Support may also be an actor or a placement group, whose ids are shorter.
-            entries = [self._entry(id_, event.at) for id_ in ids if len(id_) == len(call.id)]
+            entries = [self._tree.entry(id_, event.at) for id_ in ids if len(id_) == len(call.id)]
             call.bodies = [] if role == "support" else entries  # Support begins a new attempt.
             for entry in entries:
                 self._hide(entry, call, event.at)
-        self._update(call, event.at)
+        self._tree.update(call, event.at)
 
     def _hide(self, entry: Entry, call: Entry, at: float) -> None:
         """What the broker runs for a call is shown as that call."""
         entry.spec, entry.is_witnessed = UNSEEN, True
-        self._set_parent(entry, call, at)
+        self._tree.set_parent(entry, call, at)
 
     def _loaded_worker(self, event: events.Brokered, run: Run | None) -> None:
         """A loaded worker belongs to the run whose call it took last."""
         (id_, name, state), at = event.subject, event.at
-        entry = self._entry(creation_task_id(id_), at)
+        entry = self._tree.entry(creation_task_id(id_), at)
         if state == "ended":
             self._departed(events.Gone([id_], at))
             return
         holder = Actor(id=id_, name=name, demand=Demand(), state="alive", loaded=state)
-        if run and self._is_kept(run) and (holder != entry.holder or run is not entry.run):
+        if run and (holder != entry.holder or run is not entry.run):
             if entry.parent:
-                self._set_parent(entry, None, at)
+                self._tree.set_parent(entry, None, at)
             entry.spec, entry.holder, entry.is_witnessed = UNSEEN, holder, True
-            self._place(entry, run, at)
+            self._tree.place(entry, run, at)
 
     def _reused(self, event: events.Reused) -> None:
         self._run(event.execution, event.at).reuse(event.name, event.at, is_task=event.is_task)
@@ -227,12 +212,12 @@ class Table:
         self._run(event.execution, event.at).note_cache(event.note)
 
     def _cancel_asked(self, event: events.CancelAsked) -> None:
-        entry = self._entry(event.task_id, event.at)
+        entry = self._tree.entry(event.task_id, event.at)
         entry.cancelled_at = max(entry.cancelled_at, event.at)
-        self._update(entry, event.at)
+        self._tree.update(entry, event.at)
 
     def _spawned(self, event: events.Spawned) -> None:
-        entry = self._entry(event.task_id, event.at)
+        entry = self._tree.entry(event.task_id, event.at)
         if entry.is_witnessed:
             return
         entry.is_witnessed, entry.arguments, entry.retries = True, event.arguments, event.retries
@@ -240,39 +225,41 @@ class Table:
         self.submissions += 1
         if event.spec is not UNSEEN:  # The broker describes the calls on it.
             self._describe(entry, event.spec)
-        self._block(entry, event.dependencies, None)
-        self._set_parent(entry, self._parent_entry(event.parent_id, event.at), event.at)
+        self._tree.block(entry, event.dependencies, None)
+        self._tree.set_parent(entry, self._tree.parent_entry(event.parent_id, event.at), event.at)
 
     def _reserved(self, event: events.Reserved) -> None:
-        entry = self._entry(event.group.id, event.at)
+        entry = self._tree.entry(event.group.id, event.at)
         if not entry.is_witnessed:
             entry.holder, entry.is_witnessed = event.group, True
-            self._set_parent(entry, self._parent_entry(event.parent_id, event.at), event.at)
+            self._tree.set_parent(
+                entry, self._tree.parent_entry(event.parent_id, event.at), event.at
+            )
 
     def _started(self, event: events.Started) -> None:
-        entry = self._entry(event.task_id, event.at)
+        entry = self._tree.entry(event.task_id, event.at)
         attempt = entry.attempt_numbered(event.attempt)
         attempt.has_started, attempt.started_at = True, event.at
         attempt.worker_id, attempt.node_id, attempt.pid = event.worker_id, event.node_id, event.pid
-        self._update(entry, event.at)
+        self._tree.update(entry, event.at)
 
     def _raised(self, event: events.Raised) -> None:
         self._log.pop()  # The `Stopped` that follows tells the story in fewer bytes.
-        entry = self._doubted_entry(event.task_id, event.at)
+        entry = self._tree.doubted_entry(event.task_id, event.at)
         attempt, text = entry.attempt_numbered(event.attempt), event.capture.traceback
         if attempt is entry.attempt:
             self.captures[entry.id] = event.capture
             attempt.traceback = text[max(0, text.rfind('\n  File "')) :][:_LAST_FRAME]
 
     def _stopped(self, event: events.Stopped) -> None:
-        find = self._doubted_entry if event.error or event.attempt else self._entry
+        find = self._tree.doubted_entry if event.error or event.attempt else self._tree.entry
         entry = find(event.task_id, event.at)
         attempt = entry.attempt_numbered(event.attempt)
         attempt.has_started, attempt.has_stopped, attempt.error = True, True, event.error
-        self._update(entry, event.at)
+        self._tree.update(entry, event.at)
 
     def _listed(self, event: Listed) -> None:
-        find = self._doubted_entry if event.stage == Stage.FAILED else self._entry
+        find = self._tree.doubted_entry if event.stage == Stage.FAILED else self._tree.entry
         entry = find(event.task_id, event.at)
         attempt = entry.attempt_numbered(event.attempt)
         attempt.stage, attempt.listed_at = max(attempt.stage, event.stage), event.at
@@ -291,148 +278,22 @@ class Table:
                 # submits, whichever call submitted it.
                 entry.owner_actor_id = actor_created_by(event.parent_id)
                 parent = self._latest_calls.get(entry.owner_actor_id or "")
-                parent = parent or self._parent_entry(event.parent_id, event.at)
-                self._set_parent(entry, parent, event.at)
-        self._update(entry, event.at)
+                parent = parent or self._tree.parent_entry(event.parent_id, event.at)
+                self._tree.set_parent(entry, parent, event.at)
+        self._tree.update(entry, event.at)
 
     def _departed(self, event: events.Gone) -> None:
-        self._gone.update(dict.fromkeys(event.ids, True))
-        holders = map(self._find_holder, event.ids)
+        self._tree.gone.update(dict.fromkeys(event.ids, True))
+        holders = map(self._tree.find_holder, event.ids)
         live = (e for run in self.busy_runs for e in [*run.running, *run.nested.unfinished])
         for entry in [*filter(None, holders), *live]:
-            self._update(entry, event.at)
-
-    # The tree of entries
-
-    def _entry(self, id_: str, at: float) -> Entry:
-        if (entry := self._entries.get(id_)) is None:
-            entry = self._entries[id_] = Entry(id_, at)
-        return entry
-
-    def _find_holder(self, id_: str) -> Entry | None:
-        """A placement group's entry has its id, and an actor's has that of its constructor."""
-        return self._entries.get(id_) or self._entries.get(creation_task_id(id_))
-
-    def _parent_entry(self, id_: str, at: float) -> Entry:
-        if id_ not in self._entries and not self._recall(id_, self.runs.values()):
-            self._expire_later(self._entry(id_, at))
-        return self._entries[id_]
-
-    def _doubted_entry(self, id_: str, at: float) -> Entry:
-        """Word of a failure can change the state of an old task whose result was not read."""
-        if id_ not in self._entries:
-            self._recall(id_, (run for run in self.runs.values() if run.unverified))
-        return self._entry(id_, at)
-
-    def _recall(self, task_id: str, runs: Iterable[Run]) -> Entry | None:
-        """Make an entry again for a cell's own task, which its run still has in compact form."""
-        for run in reversed(list(runs)) if self._has_forgotten_own else ():
-            if entry := run.recall(task_id):
-                self._entries[task_id] = entry
-                self._expire_later(entry)
-                return entry
-        return None
+            self._tree.update(entry, event.at)
 
     def _describe(self, entry: Entry, spec: Spec) -> None:
         entry.spec = spec
         if actor_id := actor_created_by(entry.id):
             name = spec.function.removesuffix(".__init__")
-            entry.holder = Actor(id=actor_id, name=name, demand=spec.demand())
-
-    def _set_parent(self, entry: Entry, parent: Entry | None, at: float) -> None:
-        if entry.parent and entry.parent.children:
-            entry.parent.children.pop(entry, None)
-        entry.parent = parent
-        if parent:
-            parent.children = parent.children or {}
-            parent.children[entry] = None
-        self._place(entry, parent.run if parent else None, at)
-
-    def _place(self, entry: Entry, run: Run | None, at: float) -> None:
-        """Put an entry in a run, along with the descendants that were heard of before it."""
-        entries = [entry]
-        while entries:
-            entry = entries.pop()
-            if entry.run is not run:
-                if entry.run:
-                    entry.run.remove(entry)
-                    self._changed.add(entry.run)
-                entry.run = run
-                entries += reversed(entry.children or ())
-            self._update(entry, at)
-
-    def _block(self, entry: Entry, dependencies: Sequence[str], run: Run | None) -> None:
-        for source in map(self._entries.get, dependencies):
-            # A generator doesn't block its dependents: its items are ready while it still runs.
-            if source and source.is_counted and source.state <= RUNNING and not source.is_stream:
-                source.dependents = source.dependents or []
-                source.dependents.append(entry)
-                entry.blockers += 1
-        if entry.blockers and run and entry.index >= 0:
-            run.group(entry.index).blocked += 1
-
-    def _unblock(self, entry: Entry, blockers: int) -> None:
-        if entry.blockers:
-            entry.blockers -= blockers
-            if entry.run:
-                self._changed.add(entry.run)
-                if entry.index >= 0 and not entry.blockers:
-                    entry.run.group(entry.index).blocked -= 1
-
-    def _update(self, entry: Entry, at: float) -> None:
-        before, run = entry.state, entry.run
-        entry.state = state = entry.current_state(self._gone)
-        if state >= RUNNING:
-            self._unblock(entry, entry.blockers)
-        if state > RUNNING:
-            for dependent in entry.dependents or ():
-                self._unblock(dependent, 1)
-            entry.dependents, entry.ended_at = None, entry.ended_at if before > RUNNING else at
-        if run and run.update(entry, self._gone):
-            self._changed.add(run)
-            if state <= RUNNING:
-                self._busy[run] = None
-        is_answering = state == FINISHED or (state == RUNNING and not entry.is_constructor)
-        if is_answering and entry.spec.actor_id and run:
-            self._note_alive(entry.spec.actor_id)
-        if entry.parent and entry.parent.bodies and entry in entry.parent.bodies:
-            self._update(entry.parent, at)
-        if not entry.is_expiring and not self._is_live(entry):
-            self._expire_later(entry)
-
-    def _note_alive(self, actor_id: str) -> None:
-        """An actor that takes a call has started, though no listing may have caught it."""
-        entry = self._entries.get(creation_task_id(actor_id))
-        if entry and isinstance(entry.holder, Actor) and entry.holder.state == "pending":
-            entry.holder = entry.holder.model_copy(update={"state": "alive"})
-            self._update(entry, 0)
-
-    def _is_live(self, entry: Entry) -> bool:
-        if not entry.run:
-            return False
-        if entry.holder:
-            return entry.holder.id not in self._gone and entry.state != CANCELLED
-        return entry.is_driver or (entry.state <= RUNNING and not entry.spec.is_hidden)
-
-    def _expire_later(self, entry: Entry) -> None:
-        kind, entry.is_expiring = _kind(entry), True
-        (queue := self._expiring[kind]).append(entry)
-        if len(queue) > _KEPT[kind]:
-            (oldest := queue.popleft()).is_expiring = False
-            if self._is_live(oldest):
-                return
-            if _kind(oldest) != kind:
-                self._expire_later(oldest)  # It has been placed since.
-            else:
-                self._forget(oldest)
-
-    def _forget(self, entry: Entry) -> None:
-        self._entries.pop(entry.id, None)
-        self._has_forgotten_own |= entry.index >= 0
-        if entry.parent and entry.parent.children:
-            entry.parent.children.pop(entry, None)
-        if entry.run:
-            entry.run.nested.remove(entry, stays_counted=True)
+            entry.holder = Actor(id=actor_id, name=name, demand=Demand.of(spec))
 
     # Runs
 
@@ -444,7 +305,7 @@ class Table:
             latest = self._latest_runs.get(execution.cell_id)
             if not execution.parent and not (latest and latest.execution.serial > execution.serial):
                 self._latest_runs[execution.cell_id] = run
-        self._changed.add(run)
+        self._tree.changed.add(run)
         return run
 
     def _kept_run(self, entry: Entry | None) -> Run | None:
@@ -454,7 +315,7 @@ class Table:
         """Drop the runs that are no longer needed, and return their serial numbers."""
         # A run with tasks is kept until its last state has been reported.
         dropped = runs_to_drop(
-            self.runs.values(), {run for run in self._changed if run.size or run.reused}
+            self.runs.values(), {run for run in self._tree.changed if run.size or run.reused}
         )
         for run in dropped:
             del self.runs[run.execution.serial]
@@ -480,12 +341,6 @@ _HANDLERS: dict[type, Callable[[Table, Any], None]] = {
     events.Gone: Table._departed,
     Listed: Table._listed,
 }
-
-
-def _kind(entry: Entry) -> str:
-    if entry.index >= 0:
-        return "own"
-    return "nested" if entry.run and not entry.spec.is_hidden else "unseen"
 
 
 def _size(capture: Capture) -> int:

@@ -6,8 +6,8 @@ from itertools import islice
 
 from ..failures.causes import Failure
 from ..failures.groups import ErrorGroups
+from ..records.spec import Spec, creation_task_id
 from ..records.wire import ErrorGroup, Task, TaskPage, TaskState
-from ..records.work import Spec, creation_task_id
 from .broker_tasks import Rank
 from .entry import CANCELLED, FAILED, STATES, WAITING, Entry
 from .runs import Run

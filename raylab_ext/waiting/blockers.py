@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, get_args
 
-from ..records.wire import CellRef, Holder, WorkloadKind
-from ..records.work import Amounts, Kind, is_shown
+from ..records.spec import Kind, WorkloadKind
+from ..records.wire import CellRef, Holder
+from ..records.work import Amounts, is_shown
 from . import facts
 from .facts import Subject, Wait, WayOut
 from .feasibility import in_order, sum_amounts

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from ..records.spec import Kind
 from ..records.units import round_amount
 from ..records.wire import Holder, HolderForm, Reason
-from ..records.work import Kind
 
 
 class Amount(NamedTuple):

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from ..profiles.config import KNOWN_MODELS, model_key
 from ..records.errors import closest
-from ..records.work import ACCELERATOR_PREFIX, NODE_ID_LABEL, Amounts, Demand, Node, is_shown
+from ..records.spec import ACCELERATOR_PREFIX, NODE_ID_LABEL
+from ..records.work import Amounts, Demand, Node, is_shown
 from .facts import BUNDLE, RANK, Amount, Impossible, Obstacle
 from .packing import can_place
 

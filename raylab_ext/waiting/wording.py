@@ -5,9 +5,10 @@ This is the last step. Callers compare, merge and count the records in `facts`, 
 
 from collections.abc import Sequence
 
+from ..records.spec import ACCELERATOR_PREFIX
 from ..records.units import format_amount, format_number, format_quantity, plural
 from ..records.wire import HolderForm, Waiting
-from ..records.work import ACCELERATOR_PREFIX, Holding
+from ..records.work import Holding
 from . import facts
 
 # Holders

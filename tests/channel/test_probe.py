@@ -2,6 +2,7 @@
 
 import pytest
 
+from raylab_ext.records.spec import Spec
 from tests.support.queue import on_queue_cluster
 from tests.support.waiting import until
 
@@ -56,15 +57,16 @@ calls = [relay.wait_then_submit.remote(name, n) for name, n in (("first", 2), ("
     (start,), (end,) = events("start", task_id=parent), events("end", task_id=parent)
     assert (start["function"], start["attempt"], start["actor_id"]) == ("parent", 0, None)
     assert (len(start["slots"]["GPU"]), start["gpus"]) == (2, gpus)
-    assert (end["raised"], end["started_at"], end["slots"]) == (False, start["at"], start["slots"])
+    assert (end["error"], end["started_at"], end["slots"]) == (None, start["at"], start["slots"])
     created, child = events("child", parent_id=parent)
     assert (created["placement_group"], created["task_id"]) == (group, None)
-    assert (child["name"], child["function"], child["arguments"]) == ("own", "leaf", "n=1")
-    assert child["options"] | {"placement_group": group, "bundle_index": 0} == child["options"]
+    spec = Spec(*child["spec"])
+    assert (spec.name, spec.function, child["arguments"]) == ("own", "leaf", "n=1")
+    assert (spec.placement_group, spec.bundle_index) == (group, 0)
     assert events("end", task_id=child["task_id"], name="own", function="leaf")
 
     until(lambda: len(events("start", function="Relay.wait_then_submit")) == 2)
-    (actor,) = events("end", function="Relay.__init__")
+    assert len(events("end", function="Relay.__init__")) == 1
     for name, call, arguments, error in [
         ("first", calls[0], "n=2", None),
         ("second", calls[1], "n=0", "ZeroDivisionError"),
@@ -72,12 +74,12 @@ calls = [relay.wait_then_submit.remote(name, n) for name, n in (("first", 2), ("
         kernel.open_gate(name)
         (end,) = until(lambda call=call: events("end", task_id=call))
         (child,) = events("child", parent_id=call)
-        assert (child["arguments"], child["owner_actor_id"]) == (arguments, actor["actor_id"])
+        assert child["arguments"] == arguments
         assert events("end", task_id=child["task_id"], error=error)
-        assert end["raised"] == bool(error)
+        assert bool(end["error"]) == bool(error)
     kernel.run("relay.leave.remote();")
     (end,) = until(lambda: events("end", function="Relay.leave"))
-    assert (end["raised"], end["error"]) == (False, None)
+    assert end["error"] is None
 
 
 def test_brief_calls_send_nothing_unless_they_fail_or_are_nested(kernel, events):
@@ -92,7 +94,7 @@ failed = [quick.call.remote("unpicklable"), quick.call.remote(ray.remote(lambda:
 outer = ray.remote(num_cpus=0)(lambda: ray.get([quick.call.remote(1) for _ in range(300)]))
 ray.get(outer.remote());
 """)
-    until(lambda: len(events("end", function="Quick.call", raised=True)) == 2)
+    until(lambda: sum(bool(e["error"]) for e in events("end", function="Quick.call")) == 2)
     nested = until(lambda: len(found := events("child")) == 300 and {e["task_id"] for e in found})
     until(lambda: nested <= {e["task_id"] for e in events("end")})
     ends = [e for e in events("end", function="Quick.call") if e["task_id"] not in nested]

@@ -19,9 +19,9 @@ from raylab_ext.kernel.connection.shipping import add_setup_hook, add_to_runtime
 from raylab_ext.libraries import errors
 from raylab_ext.libraries.tune import experiment
 from raylab_ext.ray_internals.worker import setup_hook
+from raylab_ext.records.spec import Spec
 from raylab_ext.records.user_text import without_values
 from raylab_ext.records.wire import ErrorGroup, Part, Task, TaskLog, Workload
-from raylab_ext.records.work import Spec
 from raylab_ext.summary.run_text import error_text
 from raylab_ext.tasks.execution import CellExecution
 from raylab_ext.tasks.table import Table

@@ -16,7 +16,8 @@ from raylab_ext.output.terminal import Terminal
 from raylab_ext.ray_internals import log_monitor
 from raylab_ext.ray_internals.log_monitor import UNFINISHED, Log, without_markers
 from raylab_ext.ray_internals.prints import Batch
-from raylab_ext.records.work import Actor, Demand, Spec
+from raylab_ext.records.spec import Spec
+from raylab_ext.records.work import Actor, Demand
 from raylab_ext.tasks.events import Created
 from raylab_ext.tasks.execution import CellExecution
 from raylab_ext.tasks.table import Table

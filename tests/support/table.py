@@ -1,7 +1,7 @@
 """Events for a task table, with no Ray."""
 
 from raylab_ext.failures.causes import Failure
-from raylab_ext.records.work import Spec
+from raylab_ext.records.spec import Spec
 from raylab_ext.tasks.events import Settled, Submitted
 
 FAILURE = Failure("TASK_EXECUTION_EXCEPTION", "ray::f()\nValueError: no")

@@ -8,7 +8,8 @@ import pytest
 
 from raylab_ext.failures.causes import Capture, Failure
 from raylab_ext.records.listing import Listed, Stage
-from raylab_ext.records.work import Actor, Demand, PlacementGroup, Spec, creation_task_id
+from raylab_ext.records.spec import Spec, creation_task_id
+from raylab_ext.records.work import Actor, Demand, PlacementGroup
 from raylab_ext.tasks import events
 from raylab_ext.tasks.entry import STATES
 from raylab_ext.tasks.execution import CellExecution

@@ -15,7 +15,8 @@ import pytest
 
 from raylab_ext.failures.causes import Capture, Failure
 from raylab_ext.records.listing import Listed
-from raylab_ext.records.work import Actor, PlacementGroup, Spec
+from raylab_ext.records.spec import Spec
+from raylab_ext.records.work import Actor, PlacementGroup
 from raylab_ext.tasks import events
 from raylab_ext.tasks.execution import CellExecution
 from raylab_ext.tasks.table import Table

@@ -7,8 +7,9 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from raylab_ext.queue.cells import build_cells
 from raylab_ext.records.listing import Listed, Stage
-from raylab_ext.records.work import Actor, Demand, Spec
-from raylab_ext.tasks import table as tables
+from raylab_ext.records.spec import Spec
+from raylab_ext.records.work import Actor, Demand
+from raylab_ext.tasks import tree
 from raylab_ext.tasks.events import Began, Created, Settled, Spawned, Started, Stopped, Submitted
 from raylab_ext.tasks.execution import CellExecution
 from raylab_ext.tasks.retention import MAX_RUNS
@@ -187,7 +188,7 @@ def test_an_actor_that_runs_a_call_is_not_pending_though_ray_has_yet_to_list_it(
 
 
 def test_counts_stay_exact_once_old_entries_are_forgotten(monkeypatch):
-    monkeypatch.setattr(tables, "_KEPT", dict.fromkeys(tables._KEPT, 5))
+    monkeypatch.setattr(tree, "_KEPT", dict.fromkeys(tree._KEPT, 5))
     table, execution = Table(), CellExecution("a")
     for number in range(50):
         submit(table, execution, number)

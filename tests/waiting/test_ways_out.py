@@ -104,7 +104,7 @@ def test_it_is_a_deadlock_only_if_no_holder_can_end(ancestors, is_deadlock):
     ],
 )
 def test_an_environment_that_must_be_installed_is_named(runtime_env, words):
-    demand = spec_of("f", "f", {"runtime_env": runtime_env}).demand()
+    demand = Demand.of(spec_of("f", "f", {"runtime_env": runtime_env}))
     assert words in message(demand, node_with(1))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ...profiles.config import NodeConfig
 from ...profiles.sizes import kind_of_node, parse_time
-from ...records.work import ACCELERATOR_PREFIX
+from ...records.spec import ACCELERATOR_PREFIX
 from .api import Resource
 from .merging import is_device, merge, merge_resources
 from .profile import KubeRayConfig

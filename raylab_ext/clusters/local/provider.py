@@ -17,9 +17,10 @@ from ...profiles.plan import Plan, Settings, make_plan
 from ...profiles.policy import Policy
 from ...records.environ import cluster_settings_that_differ
 from ...records.errors import RayLabError
+from ...records.spec import ACCELERATOR_PREFIX
 from ...records.units import format_size
 from ...records.wire import Profile
-from ...records.work import ACCELERATOR_PREFIX, Node
+from ...records.work import Node
 from ..provider import ClusterCallbacks, ClusterFacts, Health
 from .head_process import HeadProcess
 from .head_provider import HeadProvider

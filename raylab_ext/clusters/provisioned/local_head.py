@@ -19,7 +19,8 @@ from ...profiles.plan import Settings, make_plan
 from ...profiles.sizes import kind_of_node, parse_time
 from ...records.environ import REDIRECTING, cluster_settings, network_variables
 from ...records.errors import RayLabError
-from ...records.work import ACCELERATOR_PREFIX, Node
+from ...records.spec import ACCELERATOR_PREFIX
+from ...records.work import Node
 from ...workers.node.bootstrap import HEARTBEAT
 from ..dashboard_usage import DashboardUsage
 from ..local.head_process import HeadProcess, Ready

@@ -14,8 +14,8 @@ from ...failures.tracebacks import parse_crash
 from ...failures.wording import Death
 from ...masking import mask
 from ...records.errors import RayLabError
+from ...records.spec import creation_task_id
 from ...records.wire import ErrorGroup, ErrorMessage, Frame
-from ...records.work import creation_task_id
 from ...workers.exits import EXITS_LOG
 
 _ACTOR_DIED = Failure("ACTOR_DIED", "").cause

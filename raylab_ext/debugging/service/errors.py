@@ -10,14 +10,9 @@ from ...failures.causes import Failure
 from ...failures.groups import ErrorGroups
 from ...failures.tracebacks import parse_traceback
 from ...link.messages import GetCaptures, ListErrors
+from ...records.spec import creation_task_id
 from ...records.wire import ErrorGroup, Task
-from ...records.work import (
-    PartReport,
-    RunReport,
-    WorkloadReport,
-    actor_created_by,
-    creation_task_id,
-)
+from ...records.work import PartReport, RunReport, WorkloadReport, actor_created_by
 from ...tasks.service.rows import failure_of
 from ...tasks.service.scope import Scope
 from .deaths import Deaths

@@ -28,9 +28,14 @@ _PROBE_FILES = (
     "probe/*.py",
     "ray_internals/__init__.py",
     "ray_internals/features.py",
+    "ray_internals/libraries/__init__.py",
+    "ray_internals/libraries/actors.py",
     "ray_internals/log_monitor.py",
     "ray_internals/patches.py",
+    "ray_internals/submissions.py",
     "ray_internals/worker/*.py",
+    "records/__init__.py",
+    "records/spec.py",
 )
 
 

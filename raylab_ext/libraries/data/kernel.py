@@ -18,7 +18,7 @@ from ...ray_internals.patches import Patches, optional
 from ...ray_internals.submissions import spec_of
 from ...records.units import plural
 from ...records.wire import TaskState
-from ...records.work import PartReport, WorkloadReport
+from ...records.work import Demand, PartReport, WorkloadReport
 from ..errors import ErrorText, describe
 from ..host import Host
 from . import DATA
@@ -228,7 +228,7 @@ class _Execution:
         else:
             part.actor_ids, part.actors_wanted = operator.actor_ids, operator.actors_wanted
             if (options := operator.unmet_options) is not None:
-                part.demand = spec_of("", "", options).demand()
+                part.demand = Demand.of(spec_of("", "", options))
         return part
 
     def _build_final_report(self, state: TaskState, text: ErrorText) -> WorkloadReport:

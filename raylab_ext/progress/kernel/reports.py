@@ -9,7 +9,8 @@ from cachetools import FIFOCache
 from ...channel.receiver import Channel
 from ...ray_internals.features import REPORTS
 from ...ray_internals.patches import optional
-from ...records.work import actor_created_by, creation_task_id
+from ...records.spec import creation_task_id
+from ...records.work import actor_created_by
 from ...tasks.kernel.tracker import Tracker
 from ...tasks.runs import Run
 from ...tasks.table import Table

@@ -2,7 +2,7 @@
 
 import re
 
-from ...records.work import is_own
+from ...records.spec import is_own
 
 _WORKER_CLASS = re.compile(r"MapWorker\(|(TrainController|RayTrainWorker|ImplicitFunc)$")
 _HELPERS = {

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from ..spec import WorkloadKind
 from .base import Record, Request
 
 TaskState = Literal["waiting", "running", "finished", "failed", "cancelled"]
@@ -18,7 +19,6 @@ Reason = Literal[
     "scaling",
     "unknown",
 ]
-WorkloadKind = Literal["data", "train", "tune", "serve"]
 HolderForm = Literal[
     "task", "actor", "job", "placement_group", "actor_group", "loaded", WorkloadKind
 ]

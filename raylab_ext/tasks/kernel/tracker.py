@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -12,9 +12,11 @@ from typing import Any
 from cachetools import TTLCache, cached
 
 from ...ray_internals import client, client_submissions, cluster_state, submissions, tasks
+from ...ray_internals.libraries.actors import is_helper
 from ...ray_internals.patches import Patches, optional
+from ...ray_internals.submissions import Submission
 from ...records.errors import RayLabError
-from ...records.work import Actor, Report, Spec, WorkloadReport
+from ...records.work import Actor, Demand, Report, WorkloadReport
 from .. import events
 from ..entry import Entry
 from ..execution import CellExecution
@@ -194,23 +196,18 @@ class Tracker:
         """The refs of those of the cell's own tasks that are unfinished. Call it inside `open`."""
         return [self._refs[entry.id] for entry in entries if entry.id in self._refs]
 
-    def task(
-        self,
-        execution: CellExecution,
-        spec: Spec,
-        task_id: str,
-        ref: Any,
-        dependencies: Sequence[str],
-        is_stream: bool,
-        arguments: str,
-    ) -> None:
-        now = time.time()
-        event = events.Submitted(task_id, execution, spec, now, arguments, dependencies, is_stream)
-        self.enqueue(partial(self._submit, event, ref))
+    def task(self, execution: CellExecution, submitted: Submission) -> None:
+        spec, task_id, ref, arguments, needed, is_stream, _ = submitted
+        if not is_helper(spec.function):
+            event = events.Submitted(
+                task_id, execution, spec, time.time(), arguments, needed, is_stream
+            )
+            self.enqueue(partial(self._submit, event, ref))
 
-    def actor(self, execution: CellExecution, spec: Spec, actor_id: str) -> None:
-        actor = Actor(id=actor_id, name=spec.name, demand=spec.demand())
-        self.record(events.Created(actor, execution.for_library(spec.library), time.time()))
+    def actor(self, execution: CellExecution, submitted: Submission) -> None:
+        if not is_helper((spec := submitted.spec).name):
+            actor = Actor(id=submitted.id, name=spec.name, demand=Demand.of(spec))
+            self.record(events.Created(actor, execution.for_library(spec.library), time.time()))
 
     def placement_group(self, execution: CellExecution, group_id: str) -> None:
         self.enqueue(lambda _: self._add_placement_group(execution, group_id))
@@ -219,9 +216,6 @@ class Tracker:
         self, execution: CellExecution, workload: WorkloadReport, cancel: Callable[[], None]
     ) -> None:
         self.enqueue(lambda table: table.set_workload(execution, workload, cancel, time.time()))
-
-    def broker(self, handle: Any) -> None:
-        self.brokers.own = handle
 
     def _read_broker_updates(self) -> None:
         with optional("follow whole-node, any-of and distributed tasks"), suppress(RayLabError):

@@ -1,22 +1,25 @@
 """Turn what workers send through the channel into the table's events."""
 
-import math
 import time
 from collections.abc import Iterator
 from functools import partial
+
+from pydantic import TypeAdapter
 
 from ...channel.events import CHILD, END, FAILED, START, Event
 from ...channel.receiver import Channel
 from ...failures.causes import Capture
 from ...ray_internals import submissions, tasks
 from ...ray_internals.libraries.actors import is_helper
-from ...records.work import NODE_ID_LABEL, Spec
+from ...records.spec import Spec
+from ...records.work import actor_created_by
 from .. import events
 from ..entry import UNSEEN
 from ..table import Table
 from .tracker import Tracker
 
 _BROKER = "_raylab_Broker"
+_SPEC = TypeAdapter(Spec)
 
 
 def follow_workers(tracker: Tracker, channel: Channel) -> None:
@@ -61,36 +64,19 @@ def _translated(sent: Event, now: float) -> Iterator[events.Event]:
     elif not task_id:
         if group := tasks.placement_group(sent["placement_group"]):
             yield events.Reserved(group, sent["parent_id"], now)
-    elif sent["function"].startswith(_BROKER) and not sent["function"].endswith("__init__"):
-        yield events.Spawned(task_id, sent["parent_id"], UNSEEN, now, sent["worker_id"])
-    elif not is_helper(sent["function"]):
-        options = sent["options"]
-        retries = options.get("max_retries", options.get("max_task_retries", 0))
-        yield events.Spawned(
-            task_id,
-            sent["parent_id"],
-            _spec_of(sent),
-            now,
-            sent["worker_id"],
-            sent["arguments"],
-            sent["dependencies"],
-            (math.inf if retries < 0 else retries) if options.get("retry_exceptions") else 0,
-        )
+    elif spec := _spec_of(sent):
+        facts = sent["worker_id"], sent["arguments"], sent["dependencies"], sent["retries"]
+        yield events.Spawned(task_id, sent["parent_id"], spec, now, *facts)
 
 
-def _spec_of(child: Event) -> Spec:
-    name, function, options = child["name"], child["function"], child["options"]
-    # Libraries keep the calls by which they poll their own actors out of Ray's lists in this way.
-    spec = Spec(name, function, is_hidden=not options.get("enable_task_events", True))
-    if child["actor_id"] and not function.endswith(".__init__"):
-        return spec._replace(actor_id=child["actor_id"])
-    spec = submissions.spec_of(name, function, options)._replace(
-        actor_id=child["actor_id"],
-        placement_group=options.get("placement_group"),
-        bundle_index=options.get("bundle_index", -1),
-        is_hidden=spec.is_hidden,
+def _spec_of(child: Event) -> Spec | None:
+    """Returns None for machinery. The broker describes the calls on it by itself."""
+    spec = _SPEC.validate_python(child["spec"])
+    actor_id = actor_created_by(child["task_id"])
+    if is_helper(spec.function):
+        return UNSEEN if spec.function.startswith(_BROKER) and not actor_id else None
+    if spec.actor_id:
+        return spec
+    return spec._replace(
+        actor_id=actor_id, environment=spec.environment or submissions.job_packages
     )
-    if node_id := options.get("node_id"):
-        on_node = ((*selector, (NODE_ID_LABEL, node_id)) for selector in spec.selectors or [()])
-        return spec._replace(selectors=tuple(on_node))
-    return spec

@@ -10,8 +10,9 @@ from collections.abc import Iterable
 from ...link.messages import Message, Reply
 from ...link.peer import Peer
 from ...records.errors import RayLabError
+from ...records.spec import Spec
 from ...records.wire import CellRef
-from ...records.work import Report, RunReport, Spec
+from ...records.work import Report, RunReport
 from ..answers import answer
 from ..events import Submitted
 from ..execution import CellExecution

@@ -7,7 +7,8 @@ from ...clusters.dashboard import Row
 from ...failures.causes import Failure
 from ...ray_internals.libraries.actors import is_helper
 from ...records.listing import Listed, Stage
-from ...records.work import Spec, ungrouped
+from ...records.spec import Spec
+from ...records.work import ungrouped
 
 _RAISED, _KEPT_OF_ERROR = "User exception:\n", 500
 _STAGES = {
