@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..clusters.dashboard import Dashboard, Row
 from ..records.cancel_plan import ActorCall
 from ..records.spec import WorkloadKind
 from ..records.wire import TaskState
 from ..records.work import WorkloadReport
 from ..waiting.diagnosis import ClusterSnapshot
 from ..waiting.facts import Requester, Wait
+
+if TYPE_CHECKING:  # Kernels import this module, and have no use for aiohttp.
+    from ..clusters.dashboard import Dashboard, Row
 
 
 class Library:
@@ -60,19 +62,19 @@ class ApplicationLibrary(Library, ABC):
     """A library whose workloads are applications, which outlive the kernel that deployed them."""
 
     @abstractmethod
-    def is_controller(self, actor: Row) -> bool:
+    def is_controller(self, actor: "Row") -> bool:
         """Whether this actor shows that the library is running in the cluster."""
 
     @abstractmethod
-    def manages(self, row: Row) -> bool:
+    def manages(self, row: "Row") -> bool:
         """Whether an actor or a placement group is the library's, whichever job it belongs to."""
 
     @abstractmethod
-    def application_of(self, row: Row) -> str | None:
+    def application_of(self, row: "Row") -> str | None:
         """The name of the application that an actor is a replica of."""
 
     @abstractmethod
-    async def read_applications(self, dashboard: Dashboard) -> dict[str, WorkloadReport]:
+    async def read_applications(self, dashboard: "Dashboard") -> dict[str, WorkloadReport]:
         """The applications by name. A part's `done` and `total` count its replicas."""
 
     @abstractmethod

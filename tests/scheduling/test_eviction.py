@@ -5,7 +5,7 @@ import functools
 import pytest
 
 import raylab_ext as raylab
-from raylab_ext.ray_internals.waiting_requests import Request
+from raylab_ext.ray_internals.worker.waiting_requests import Request
 from raylab_ext.records.errors import RayLabError
 from raylab_ext.scheduling.shipped.eviction import NodeRoom, Place, choose_evicted
 

@@ -1,6 +1,7 @@
 """Ray Serve: a workload for each application, with a part for each deployment."""
 
-from ...clusters.dashboard import Dashboard, Row
+from typing import TYPE_CHECKING
+
 from ...failures.causes import Failure
 from ...masking import mask
 from ...ray_internals.libraries import serve
@@ -9,6 +10,9 @@ from ...records.wire import TaskState
 from ...records.work import Demand, PartReport, WorkloadReport
 from ...waiting.facts import Requester
 from ..base import ApplicationLibrary
+
+if TYPE_CHECKING:  # Kernels import this module, and have no use for aiohttp.
+    from ...clusters.dashboard import Dashboard, Row
 
 _STATES: dict[str, TaskState] = {
     "RUNNING": "running",
@@ -25,28 +29,28 @@ class Serve(ApplicationLibrary):
     unit = "replicas"
     requester = Requester("each replica", "options")
 
-    def is_controller(self, actor: Row) -> bool:
+    def is_controller(self, actor: "Row") -> bool:
         return bool(actor["class_name"] == serve.CONTROLLER_CLASS)
 
-    def manages(self, row: Row) -> bool:
+    def manages(self, row: "Row") -> bool:
         is_replicas_group = (row.get("name") or "").startswith(serve.REPLICA_GROUP_PREFIX)
         return is_replicas_group or row.get("ray_namespace") == serve.NAMESPACE
 
-    def application_of(self, row: Row) -> str | None:
+    def application_of(self, row: "Row") -> str | None:
         found = serve.REPLICA_CLASS.match(row.get("class_name", ""))
         return found["application"] if found else None
 
-    async def read_applications(self, dashboard: Dashboard) -> dict[str, WorkloadReport]:
+    async def read_applications(self, dashboard: "Dashboard") -> dict[str, WorkloadReport]:
         return self.applications_in(await dashboard.json("/api/serve/applications/"))
 
     def deletion(self, name: str) -> ActorCall:
         return serve.deletion(name)
 
-    def applications_in(self, details: Row) -> dict[str, WorkloadReport]:
+    def applications_in(self, details: "Row") -> dict[str, WorkloadReport]:
         """`details` are those of the Serve instance, from its controller or from the dashboard."""
         return {name: self._application(row) for name, row in details["applications"].items()}
 
-    def _application(self, row: Row) -> WorkloadReport:
+    def _application(self, row: "Row") -> WorkloadReport:
         parts = [_deployment(deployment) for deployment in row["deployments"].values()]
         report = self.report(
             row["name"],
@@ -63,7 +67,7 @@ class Serve(ApplicationLibrary):
         return report
 
 
-def _deployment(row: Row) -> PartReport:
+def _deployment(row: "Row") -> PartReport:
     replicas = [replica for replica in row["replicas"] if replica["state"] != "STOPPING"]
     resources = {name: n for name, n in (row.get("required_resources") or {}).items() if n}
     wanted = row["target_num_replicas"]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ...fresh_code.naming import describe_files
+from ...fresh_code.files import describe_files
 from ...records.cache_notes import CacheNote, NoteKind
 from ...records.old_code import Changes
 from ..fingerprints.modules import digest_of_file

@@ -13,7 +13,7 @@ import ray
 
 from ... import masking
 from ...fresh_code import guard
-from ...fresh_code.naming import describe_files
+from ...fresh_code.files import describe_files
 from ...queue import cache_wording
 from ...ray_internals import brokered, driver, exports, submissions
 from ...ray_internals.patches import Patches, optional

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...ray_internals.waiting_requests import Request
+from ...ray_internals.worker.waiting_requests import Request
 
 Amounts = Mapping[str, float]
 _EPSILON = 1e-5

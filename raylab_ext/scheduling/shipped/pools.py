@@ -16,8 +16,8 @@ from typing import Any, Literal, NamedTuple
 import ray
 
 from ...ray_internals.core_calls import cancel_soon, has_died
-from ...ray_internals.waiting_requests import Request, read_rooms, read_waiting_requests
 from ...ray_internals.worker.slots import actor_id_of
+from ...ray_internals.worker.waiting_requests import Request, read_rooms, read_waiting_requests
 from .eviction import NodeRoom, Place, choose_evicted
 from .loaded_worker import END, loaded_actor
 from .race import Options, Reporter, wait_until_ready

@@ -1,6 +1,6 @@
 """What `cache=` must do on every kind of cluster."""
 
-from .waiting import until
+from ..waiting import until
 
 _DEFINE = """
 import os, uuid, ray, raylab_ext as raylab

@@ -1,7 +1,7 @@
 """What the channel makes possible, to be checked on each kind of cluster."""
 
-from .prompt import Prompt
-from .waiting import until
+from ..prompt import Prompt
+from ..waiting import until
 
 _SECRET = "correct-horse-battery"
 _WORK = f"""

@@ -1,0 +1,1 @@
+"""Checks that the tests of every kind of cluster run."""
