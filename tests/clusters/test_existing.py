@@ -8,11 +8,11 @@ import pytest
 import ray
 import trustme
 
-from tests.support.channel import check_the_channel
 from tests.support.driver import A10
+from tests.support.everywhere.channel import check_the_channel
+from tests.support.everywhere.saved_results import check_saved_results
 from tests.support.namespaces import needs_namespace
 from tests.support.outside import HOST, OutsideCluster, behind_tls
-from tests.support.saved_results import check_saved_results
 from tests.support.server import Server
 from tests.support.waiting import until
 
@@ -339,6 +339,7 @@ def test_a_gcs_address_with_and_without_a_node_here(server, outside):
             remove_node()
 
 
+@pytest.mark.soak
 def test_a_client_that_waits_is_told_the_cause_and_moving_ends_nothing_else(server, outside):
     profile = {"address": f"ray://{HOST}", "token_file": str(outside.token_file)}
     with server.kernel("mover.ipynb") as mover, server.kernel("local.ipynb") as local:
@@ -372,6 +373,7 @@ waiting = [ThreadPoolExecutor().submit(way, never) for way in ways]
     server.stop_cluster()
 
 
+@pytest.mark.soak
 def test_a_client_server_that_fails_to_start_is_tried_again(server, outside):
     with outside.failing_clients(13) as failures_to_come, server.kernel("retry.ipynb") as kernel:
         assert "failed 10 times to start a process" in kernel.fail("%ray_init team")
@@ -383,6 +385,7 @@ def test_a_client_server_that_fails_to_start_is_tried_again(server, outside):
         kernel.run("import ray; ray.get(ray.remote(lambda: 1).remote())").until_counts(finished=1)
 
 
+@pytest.mark.soak
 def test_a_plain_ray_init_with_an_address_is_watched_if_its_dashboard_answers(server, outside):
     token = f"os.environ.update(RAY_AUTH_MODE='token', RAY_AUTH_TOKEN={outside.token!r})"
     ping = "ray.get(ray.remote(lambda: 'pong').remote())"
@@ -429,6 +432,7 @@ def test_ray_address_is_offered_and_is_the_default(new_server, outside):
     assert not server.heads()
 
 
+@pytest.mark.soak
 def test_the_token_file_is_read_again_while_a_kernel_stays_attached(kernel, server, outside):
     def error():
         return server.get("clusters/team")["error"] or {}
@@ -447,6 +451,7 @@ def test_the_token_file_is_read_again_while_a_kernel_stays_attached(kernel, serv
     kernel.run("ray.get(hold.remote(0))").until_counts(finished=1)
 
 
+@pytest.mark.soak
 def test_an_outage_then_a_new_cluster_with_a_new_token(kernel, server, outside):
     def state():
         return server.get("clusters/team")["state"]

@@ -46,6 +46,7 @@ def test_two_servers_start_at_once_with_rays_ports_taken(new_server):
         assert len(set(pool.map(run_job, servers))) == 2
 
 
+@pytest.mark.soak
 def test_what_a_shell_or_a_platform_left_in_the_environment(new_server, tmp_path):
     long_directory = tmp_path / ("t" * 90)
     long_directory.mkdir()

@@ -135,6 +135,7 @@ def test_a_live_runs_page_follows_it_to_its_end(lab):
     lab.panel.get_by_text("History").click()
 
 
+@pytest.mark.soak
 def test_a_running_task_and_then_the_history_of_a_killed_server(lab):
     lab.run("parse", "spin")
     strip = lab.strip_of("def load")

@@ -102,6 +102,7 @@ ray_init(
     server.stop_cluster()
 
 
+@pytest.mark.soak
 def test_environments_with_another_ray_or_no_raylab(server, tmp_path):
     bare, _ = borrowing_environment(tmp_path / "bare", with_raylab=False)
     server.add_kernel_spec("bare", bare)

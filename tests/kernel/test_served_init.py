@@ -63,6 +63,7 @@ def test_notebooks_share_the_panels_cluster_or_get_the_shape_that_they_ask_for(s
     until(lambda: clusters(server) == {"local": []} and len(server.heads()) == 1)
 
 
+@pytest.mark.soak
 def test_tune_starts_a_cluster_that_ends_with_its_notebook(server):
     with server.kernel() as kernel:
         cell = kernel.run("""
@@ -74,6 +75,7 @@ assert not tune.Tuner(lambda _: {"score": 1}, run_config=config).fit().errors
     until(lambda: server.cluster is None and not server.heads())
 
 
+@pytest.mark.soak
 def test_rays_own_init_runs_after_one_warning_if_raylab_fails(server):
     with server.kernel() as kernel:
         cell = kernel.run("""

@@ -1,11 +1,13 @@
 """A secret that is passed in many ways is in no answer, no page and no byte of the history."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.secrets import CALL, DEFINE, JOB, SECRET, answers, stored_bytes, write_key
 from tests.support.waiting import until
 
 
+@pytest.mark.soak
 def test_secrets_are_nowhere_and_deleting_removes_the_other_values(lab):
     server = lab.server
     history = server.directory / "jupyter_data_dir" / "raylab" / "history.sqlite"

@@ -26,6 +26,7 @@ wait_for_output("a task")"""
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 def test_papermill_keeps_the_final_state_and_a_failure_that_nobody_read(tmp_path):
     sources = [
         "%ray_init 1xA10 --simulate",

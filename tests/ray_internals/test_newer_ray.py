@@ -132,6 +132,7 @@ def messages_of(*cells):
     return [line for cell in cells for line in cell.printed.splitlines() if "RayLab can't" in line]
 
 
+@pytest.mark.soak
 def test_tasks_are_counted_without_the_names_that_workers_need(server_without):
     with server_without(IN_WORKERS).kernel() as kernel:
         cells = [kernel.run("%ray_init 1xT4 --simulate"), kernel.run(WORK), kernel.run(REPORT)]

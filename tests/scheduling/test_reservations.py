@@ -1,6 +1,7 @@
 """Nothing stays reserved. This file runs last, since its last test ends a node."""
 
 import psutil
+import pytest
 
 from tests.support.waiting import until
 
@@ -19,6 +20,7 @@ either = raylab.remote(any_of=[{"gpu12": 1}, {"gpu16": 1}])(lambda: time.sleep(6
         until(lambda: kernel.value("is_idle()"))
 
 
+@pytest.mark.soak
 def test_a_lost_node_leaves_no_reservation(kernel, server):
     cell = kernel.run("""
 gang = raylab.distributed(gpus=3)(gate).remote("never")

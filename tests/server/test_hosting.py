@@ -94,6 +94,7 @@ def test_two_users_of_a_hub(browser, hub):
         page.context.close()
 
 
+@pytest.mark.soak
 def test_notebook_7(browser, tmp_path):
     source = "%ray_init cpu\nimport ray; ray.get(ray.remote(lambda: 1).remote())"
     config = {"JupyterNotebookApp": {"expose_app_in_browser": True, "open_browser": False}}

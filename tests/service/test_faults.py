@@ -135,6 +135,7 @@ def test_a_frozen_server_holds_up_no_task_and_a_killed_one_leaves_nothing(new_se
 
 
 @needs_namespace
+@pytest.mark.soak
 def test_a_full_temporary_directory(new_server):
     disk = Path(subprocess.check_output(["mktemp", "-d", "/tmp/XXXXXX"], text=True).strip())
     mount = f'mount -t tmpfs -o size=64m tmpfs {disk} && exec "$@"'

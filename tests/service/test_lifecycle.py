@@ -155,6 +155,7 @@ def test_a_start_can_be_interrupted_or_stopped(server, tmp_path):
             assert not directory.exists()
 
 
+@pytest.mark.soak
 def test_tasks_run_before_rays_agents_have_started(new_server, tmp_path):
     gate = tmp_path / "gate"
     (tmp_path / "sitecustomize.py").write_text(SLOW_AGENTS.format(gate=str(gate)))
@@ -222,6 +223,7 @@ def test_every_end_takes_all_its_processes_and_no_others(new_server, end):
             kernel_process.kill()
 
 
+@pytest.mark.soak
 def test_a_server_that_is_told_twice_to_stop(new_server):
     server = new_server()
     server.kernel().run("import atexit, time; atexit.register(time.sleep, 2)")

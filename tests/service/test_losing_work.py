@@ -33,7 +33,8 @@ def kernel(server):
         yield kernel
 
 
-@pytest.mark.parametrize("ending", ["stop", pytest.param("crash", marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("ending", ["stop", "crash"])
 def test_a_kernel_that_holds_the_gil_outlasts_its_cluster(server, ending):
     os.mkfifo(fifo := server.root / f"gate-{ending}")
     server.stop_cluster()  # The kernel's variable must reach the cluster's processes too.
@@ -89,6 +90,7 @@ while sum(thread.name == "raylab-gcs-call" for thread in threading.enumerate()) 
     assert kernel.value(f"%ray_init 2xA10 --simulate\nkept, {PING}") == (7, "pong")
 
 
+@pytest.mark.soak
 def test_a_job_runs_on_its_own_cluster_beside_another_ray(server, new_server):
     servers = [server, new_server()]
     addresses = [one.init(profile="2xA10", simulate=True)["address"] for one in servers]
@@ -163,6 +165,7 @@ waiting = {name: pool.submit(way) for name, way in ways.items()}
     assert kernel.value("kept") == 7
 
 
+@pytest.mark.soak
 def test_a_job_keeps_an_idle_server_from_shutting_down(new_server, tmp_path):
     # Jupyter checks for activity once a minute. This extension makes it check more often.
     (tmp_path / "impatient.py").write_text("""
@@ -190,6 +193,7 @@ def _load_jupyter_server_extension(app):
     assert server.process.wait(120) == 0
 
 
+@pytest.mark.soak
 def test_live_actors_and_groups_are_listed_among_more_dead_ones_than_ray_lists(new_server):
     server = new_server({"RAY_MAX_LIMIT_FROM_DATA_SOURCE": "10"})  # By default it is 10,000.
     with server.kernel() as kernel:

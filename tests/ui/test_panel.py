@@ -4,6 +4,7 @@ import os
 import re
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.driver import A10, T4
@@ -149,6 +150,7 @@ def switch_to_the_other_kernel(lab):
     lab.until_kernel_is_idle()
 
 
+@pytest.mark.soak
 def test_readings_a_failed_start_and_a_lost_server(browser, driver, tmp_path):
     driver.install(A10, f"NVIDIA A10 Mute;23028;0;{os.getpid()}", T4, T4)
     broken = {
@@ -197,6 +199,7 @@ def test_readings_a_failed_start_and_a_lost_server(browser, driver, tmp_path):
         lab.close()
 
 
+@pytest.mark.soak
 def test_an_existing_cluster_its_jobs_and_the_checks(browser, server, tmp_path):
     # Another server's cluster stands for one that someone else runs.
     server.init(profile="1xT4", simulate=True)

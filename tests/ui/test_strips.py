@@ -140,6 +140,7 @@ quotients = [divide.remote(n % 2) for n in range(12)]""",
     expect(pool).to_have_count(0)
 
 
+@pytest.mark.soak
 def test_the_strip_stays_with_its_cell(lab):
     lab.open_new("moves.ipynb", init=INIT, work=QUEUE, other="'no Ray here'")
     lab.select("init")
@@ -194,6 +195,7 @@ def test_a_notebook_of_many_screens(lab):
     expect(lab.strip_of("ref_78_")).to_be_in_viewport()
 
 
+@pytest.mark.soak
 def test_settings_hide_the_strips_and_notify(lab):
     settings = {"showStrips": False, "notify": True, "notifyAfterSeconds": 1}
     lab.server.set_lab_settings("raylab-ext/settings", **settings)

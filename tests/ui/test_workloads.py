@@ -235,6 +235,7 @@ def test_data_counts_rows_for_each_operator(lab):
     lab.screenshot("workloads-data-logs", strip)
 
 
+@pytest.mark.soak
 def test_train_points_out_the_silent_rank_and_its_error(lab):
     lab.run("train_setup", "train")
     strip = lab.strip_of(TRAIN)
@@ -285,6 +286,7 @@ def test_tune_has_a_sortable_table_of_trials(lab):
     expect(trials).to_have_count(0)
 
 
+@pytest.mark.soak
 def test_serve_outlives_the_kernel_until_it_is_deleted(lab):
     lab.run("serve_setup", "serve", "long")
     strip = lab.strip_of(SERVE)

@@ -106,6 +106,7 @@ def test_small_tasks_that_queue_and_the_advice_followed(kernel, server, driver):
     shared.until_counts(cancelled=10)
 
 
+@pytest.mark.soak
 def test_an_idle_actor_and_a_card_that_others_use(kernel, driver):
     cell = kernel.run("model = Model.remote(); ray.get(model.load.remote())")
     ((code, message),) = until(lambda: advice_of(cell.shown))

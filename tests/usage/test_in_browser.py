@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.lab import Lab
@@ -19,6 +20,7 @@ def embed(load):
 refs = [embed.remote(load) for load in (12, 30, 18, 20)]"""
 
 
+@pytest.mark.soak
 def test_figures_advice_and_timeline(browser, driver, tmp_path):
     driver.install("NVIDIA A100;81920;0;0;0;0")
     with Server(tmp_path, env=driver.env) as server:

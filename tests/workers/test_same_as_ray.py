@@ -108,7 +108,6 @@ seen, ray.is_initialized()
         "ray.is_initialized()",
     ],
 }
-MANY_STARTS = ("a first call, and libraries", "mistakes")
 
 
 @pytest.fixture(scope="module")
@@ -137,10 +136,7 @@ def outcome(cell):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=pytest.mark.soak if name in MANY_STARTS else ())
-        for name in NOTEBOOKS
-    ],
+    [pytest.param(name, marks=() if name == "plain" else pytest.mark.soak) for name in NOTEBOOKS],
 )
 @pytest.mark.slow
 def test_a_notebook_cannot_tell(servers, name):

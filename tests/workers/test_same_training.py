@@ -118,6 +118,7 @@ here = os.getcwd()
 ray.init(num_cpus=4, include_dashboard=False, log_to_driver=False)
 """
 NAMES = ["transformers_job", "lightning_job", "scikit_learn_job", "xgboost_job"]
+OTHER_WAYS = ["as_trial", "as_ranks", "as_train_workers"]
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +143,7 @@ def kernels(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "way",
-    ["as_task", "as_trial", "as_ranks", pytest.param("as_train_workers", marks=pytest.mark.soak)],
+    ["as_task", *(pytest.param(way, marks=pytest.mark.soak) for way in OTHER_WAYS)],
 )
 @pytest.mark.parametrize(
     "jobs", [", ".join(NAMES), *(pytest.param(name, marks=pytest.mark.soak) for name in NAMES)]

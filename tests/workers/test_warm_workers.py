@@ -257,6 +257,7 @@ ray.get(actor.pid.remote())
         ("supervisor", signal.SIGKILL),
     ],
 )
+@pytest.mark.soak
 def test_workers_start_when_a_helper_hangs_or_dies(kernel, server, name, number):
     until(lambda: kernel.value("run(is_forked)"))
     processes = helpers(server, name)
@@ -272,6 +273,7 @@ def test_workers_start_when_a_helper_hangs_or_dies(kernel, server, name, number)
         until(lambda: kernel.value("run(is_forked)"))
 
 
+@pytest.mark.soak
 def test_the_switch_in_the_config(new_server):
     server = new_server(config={"RayLab": {"warm_workers": False}})
     with server.kernel() as kernel:

@@ -8,8 +8,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support.channel import check_the_channel
-from tests.support.saved_results import check_saved_results
+from tests.support.everywhere.channel import check_the_channel
+from tests.support.everywhere.saved_results import check_saved_results
 from tests.support.server import own_environment
 from tests.support.waiting import until
 
