@@ -15,7 +15,6 @@ _DEFINE = """
 import itertools, statistics, time
 import ray, raylab_ext as raylab, torch
 from transformers import AutoModel, AutoTokenizer
-ray.init(num_cpus=2, num_gpus=1)
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 shards = [[f"Sentence {n} of shard {s} is about a GPU." for n in range(64)] for s in range(24)]
@@ -43,7 +42,9 @@ ways = {
 }
 
 def measure(way):
-    began, function = time.perf_counter(), ways[way]()
+    began = time.perf_counter()
+    ray.init(num_cpus=2, num_gpus=1)
+    function = ways[way]()
     results = ray.get([function.remote(shard) for shard in shards])
     seconds = time.perf_counter() - began
     spans = sorted(result[1:] for result in results)
@@ -55,9 +56,9 @@ def measure(way):
 def measure(directory: Path) -> Iterator[Row]:
     stock = Server(directory / "stock", config=STOCK_RAY, wrapper=ANY_GPUS)
     with stock, Server(directory / "ours", wrapper=ANY_GPUS) as ours:
-        sides = [(ours, "setup"), (stock, "actor"), (ours, "actor")]
+        sides = [(ours, "setup"), (stock, "actor")]
         rounds = [[_in_new_kernel(*side) for side in sides] for _ in range(_ROUNDS)]
-        setup, actor, warm_actor = (
+        setup, actor = (
             [median(values) for values in zip(*side, strict=True)]
             for side in zip(*rounds, strict=True)
         )
@@ -65,7 +66,6 @@ def measure(directory: Path) -> Iterator[Row]:
     what = "24 MiniLM shards with `setup` on one GPU"
     yield Row(what, "s", setup[0], "stock Ray's GPU tasks", tasks[0])
     yield Row("The same", "s", setup[0], "an actor on stock Ray", actor[0])
-    yield Row("The same", "s", setup[0], "an actor in a warm worker", warm_actor[0])
     yield Row("The GPU's idle time between two calls", "ms", setup[1], "an actor", actor[1])
 
 
