@@ -45,8 +45,8 @@ def _apply(batch: list[Event], now: float, tracker: Tracker, table: Table) -> No
     for sent in batch:
         for event in _translated(sent, now):
             table.apply(event)
-        if sent.get("function") == f"{_BROKER}.describe":
-            tracker.brokers.follow(sent["actor_id"])
+        if "spec" in sent and (spec := Spec(*sent["spec"])).function == f"{_BROKER}.describe":
+            tracker.brokers.follow(spec.actor_id or "")
 
 
 def _translated(sent: Event, now: float) -> Iterator[events.Event]:
