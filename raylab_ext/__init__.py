@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .progress.worker.reporter import report
     from .ray_internals.worker.slots import assigned
     from .records.errors import RayLabError
+    from .scheduling.cells.magic import fetch
     from .scheduling.cluster import nodes, on_every_node
     from .scheduling.distributed import distributed
     from .scheduling.remote import remote
@@ -20,6 +21,7 @@ __all__ = [
     "RayLabError",
     "assigned",
     "distributed",
+    "fetch",
     "nodes",
     "on_every_node",
     "ray_init",
@@ -34,6 +36,7 @@ _HOMES = {
     "RayLabError": ".records.errors",
     "assigned": ".ray_internals.worker.slots",
     "distributed": ".scheduling.distributed",
+    "fetch": ".scheduling.cells.magic",
     "nodes": ".scheduling.cluster",
     "on_every_node": ".scheduling.cluster",
     "remote": ".scheduling.remote",

@@ -25,7 +25,8 @@ _NOT_RAYS = {
     *("FromString", "Name"),
     # torch's
     *("_C", "_distributed_c10d", "_dump_fr_trace_json", "_get_backend_name", "_world"),
-    "_get_sequence_number_for_group",
+    *("_device_types", "_get_backend", "_get_default_store", "_get_sequence_number_for_group"),
+    *("_timeout", "_update_process_group"),
 }
 
 

@@ -185,11 +185,11 @@ export class Actions implements CellActions, HistoryActions, JobActions {
   }
 
   private async _release(clusterId: string, holders: HolderGroup, explanation = ''): Promise<void> {
-    const [{ kind, cell }] = holders;
+    const [{ kind, form, cell }] = holders;
     const [itComes, its, it] =
-      holders.length > 1 ? ['They come', 'Their', 'them'] : ['It comes', 'Its', 'it'];
+      holders.length > 1 || form === 'ranks' ? ['They come', 'Their', 'them'] : ['It comes', 'Its', 'it'];
     const loss =
-      kind === 'actor'
+      kind === 'actor' || form === 'actor_group' || form === 'ranks'
         ? `${its} state is lost, and unfinished calls fail.`
         : `The tasks and actors in ${it} end.`;
     const title = `Release the ${holderName(...holders)}?`;

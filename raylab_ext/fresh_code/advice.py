@@ -1,6 +1,7 @@
 """Record old code under the runs that it concerns, and print it unless a panel shows it."""
 
 from collections.abc import Callable, Mapping
+from typing import Final
 from weakref import WeakKeyDictionary
 
 from ..output.outbox import write
@@ -67,10 +68,8 @@ def _locate(table: Table, actor_id: str, changes: Changes) -> tuple[OldCode, Run
         if run.actors[actor_id].loaded:  # It gets no further call.
             return None
         return OldCode("actor", changes, run.actors[actor_id].name, holder_id=actor_id), run
-    broker_tasks = table.broker_tasks
-    if broker_tasks.is_support(actor_id):
-        for run in table.runs.values():
-            for group in run.placement_groups.values():
-                if broker_tasks.call(group.id) == broker_tasks.call(actor_id):
-                    return OldCode("actor_group", changes, group.label, holder_id=group.id), run
+    if found := table.group_of(actor_id):
+        group, run = found
+        cause: Final = "ranks" if group.form == "ranks" else "actor_group"
+        return OldCode(cause, changes, group.label, holder_id=group.id), run
     return None

@@ -35,6 +35,11 @@ def _message(fact: OldCode, count: int) -> str:
             f"{changed} changed. To pass that on, {_REATTACH} call ray_init() again with "
             f"{_runtime_env(fact.changes)} in its runtime_env."
         )
+    if fact.cause == "ranks":
+        return (
+            f"The ranks of %%ray started before {changed} changed, and keep the old version. "
+            "Make the change in a %%ray cell too, as with `importlib.reload`, or use `%%ray --new`."
+        )
     noun = "actor" if fact.cause == "actor" else "actor group"
     if count == 1:
         return (

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -18,7 +19,7 @@ from . import api, jobs
 from .connection.identity import identity
 from .magic_parser import MagicParser
 
-Magic = Callable[..., None]
+Magic = Callable[..., object]
 
 _SPACED_TIME = re.compile(rf"(--time[= ] *)({TIME_PART}(?: *{TIME_PART})*)(?!\S)", re.IGNORECASE)
 """A time such as `2 hours` is one value, with or without quotes."""
@@ -97,6 +98,13 @@ CACHE.add_argument(
     metavar="FUNCTION",
     help="delete this function's results, or with no name all that are listed",
 )
+RANKS = MagicParser("%%ray", "Run this cell in ranks that keep their variables.")
+RANKS.add_argument("--gpus", type=_count, metavar="N", help="start a rank on each of N GPUs")
+RANKS.add_argument("--cpus", type=_count, metavar="N", help="start a rank on each of N CPUs")
+RANKS.add_argument("--rank", type=int, metavar="R", help="run the cell on this rank alone")
+RANKS.add_argument("--new", action="store_true", help="replace the ranks, and their variables")
+RANKS.usage = "%(prog)s [--gpus N | --cpus N] [--rank R] [--new]"
+RELEASE = MagicParser("%ray_release", "End the ranks of %%ray, and with them their variables.")
 JOB = _job_parser("%%ray_job", "Run this cell as a Ray job, and show its log.")
 SUBMIT = _job_parser("%ray_submit", "Run a script as a Ray job, and show its log.")
 SUBMIT.add_argument("script", metavar="SCRIPT", help="other words, and all after --, go to it")
@@ -108,11 +116,11 @@ def _documented_by(parser: MagicParser) -> Callable[[Magic], Magic]:
 
     def decorate(magic: Magic) -> Magic:
         @functools.wraps(magic)
-        def run(self: Magics, line: str, *cell: str) -> None:
+        def run(self: Magics, line: str, *cell: str) -> object:
             if line.strip() in ("--help", "-h"):
                 print(help_text, end="")
-            else:
-                magic(self, line, *cell)
+                return None
+            return magic(self, line, *cell)
 
         run.__doc__ = help_text
         return run
@@ -180,6 +188,26 @@ class RayMagics(Magics):
             display(listing.listing(place.own_store()), raw=True)
         else:
             print(listing.clear(place.own_store(), function or None))
+
+    @cell_magic
+    @_documented_by(RANKS)
+    def ray(self, line: str, cell: str) -> object:
+        options = RANKS.read(line)
+        if options.gpus and options.cpus:
+            RANKS.error("it takes --gpus or --cpus, not both")
+        if not ((ray := sys.modules.get("ray")) and ray.is_initialized()):
+            api.ray_init()
+        from ..scheduling.cells.magic import run_cell
+
+        return run_cell(options, line, cell, api.current_session().explain_death)
+
+    @line_magic
+    @_documented_by(RELEASE)
+    def ray_release(self, line: str) -> None:
+        from ..scheduling.cells.magic import release
+
+        RELEASE.read(line)
+        print(release())
 
     @cell_magic
     @_documented_by(JOB)

@@ -7,6 +7,7 @@ import os
 import queue
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 Show = Callable[[str], None]
 
 _PROGRESS_INTERVAL = 0.05
+_DEATH_INTERVAL, _DEATH_TIMEOUT = 0.3, 15
 
 
 class Joined(NamedTuple):
@@ -98,6 +100,16 @@ class Session:
         if driver := self._state()[1]:
             driver.flush()
         return _wait_for(self._link.request(messages.GetHistory(identity=identity(), limit=limit)))
+
+    def explain_death(self, actor_id: str) -> str:
+        """Returns nothing if Ray doesn't list how the actor's process ended within seconds."""
+        deadline = time.monotonic() + _DEATH_TIMEOUT
+        while (left := deadline - time.monotonic()) > 0:
+            with suppress(RayLabError, TimeoutError):
+                if text := self._link.ask(messages.ExplainDeath(actor_id=actor_id), left):
+                    return text
+            time.sleep(_DEATH_INTERVAL)
+        return ""
 
     def set_pauses_at_failures(self, is_on: bool) -> None:
         """This also applies to later attachments."""

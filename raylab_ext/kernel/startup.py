@@ -20,8 +20,8 @@ def _set_up_raylab() -> None:
         return
     shell._has_raylab = True
     names = "init", "scale", "status", "shutdown", "job", "submit", "debug", "history", "cache"
-    for name in names:
-        shell.magics_manager.register_lazy(f"ray_{name}", "raylab_ext")
+    for name in ("ray", "ray_release", *(f"ray_{name}" for name in names)):
+        shell.magics_manager.register_lazy(name, "raylab_ext")
 
     # A traceback links to the cell that defined a function, which may run before Ray is imported.
     shell._raylab_cell_ids = {}

@@ -159,6 +159,12 @@ class GetOwnErrors(Message[list[ErrorGroup]]):
     """The `id` of one of this kernel's runs."""
 
 
+class ExplainDeath(Message[str]):
+    """How an actor's process ended, in words. The reply is empty while that is unknown."""
+
+    actor_id: str
+
+
 class GetHistory(Message[HistoryPage]):
     identity: KernelIdentity
     limit: int

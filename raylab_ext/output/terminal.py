@@ -45,7 +45,7 @@ class Terminal:
 
     def write_exact(self, lines: list[str], sink: Sink) -> None:
         """Take lines among which the unfinished ones are flagged."""
-        self._write(
+        self.write(
             "".join(line[:-1] if line[-1:] == UNFINISHED else f"{line}\n" for line in lines), sink
         )
 
@@ -55,12 +55,12 @@ class Terminal:
             text = _CURSOR_UP.sub("", line.replace(UNFINISHED, ""))
             *earlier, last = text.split("\r")
             if text.startswith("\r"):
-                self._write(text, sink)
+                self.write(text, sink)
             elif earlier and _letters(earlier[-1]) == _letters(last):
-                self._write(f"{text}\r", sink)
+                self.write(f"{text}\r", sink)
             elif text or not self._rows[self._cursor].is_bar:
                 self.interrupt()
-                self._write(f"{text}\n", sink)
+                self.write(f"{text}\n", sink)
 
     def interrupt(self) -> None:
         """Keep the text that comes next from being added to a bar's latest update."""
@@ -68,7 +68,8 @@ class Terminal:
         row.previous, row.text = row.text or row.previous, ""
         row.is_update = row.is_shown = False
 
-    def _write(self, text: str, sink: Sink) -> None:
+    def write(self, text: str, sink: Sink) -> None:
+        """Take text as it was written."""
         for token in _MOVEMENT.split(text):
             row = self._rows[self._cursor]
             if token == "\n":

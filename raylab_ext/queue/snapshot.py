@@ -227,10 +227,10 @@ class _Builder:
                 update={"state": "alive" if is_placed else "pending"}
             )
             if is_placed:
+                facts = self._of_ranks(id_) if group.form == "ranks" else {}
                 for bundle in row["bundles"]:
-                    holder = make_holder(
-                        group.form, id_, group.label, cell=self._job_cells.get(job_id_of(row))
-                    )
+                    cell = self._job_cells.get(job_id_of(row))
+                    holder = make_holder(group.form, id_, group.label, cell=cell, **facts)
                     self._hold(
                         holder,
                         {
@@ -241,6 +241,11 @@ class _Builder:
                         },
                         "",
                     )
+
+    def _of_ranks(self, group_id: str) -> dict[str, Any]:
+        ranks = [holding for holding in self.holdings if holding.placement_group == group_id]
+        gpus = sorted({gpu for rank in ranks for gpu in rank.gpus}, key=lambda g: (len(g), g))
+        return {"idle": all(rank.holder.idle for rank in ranks), "gpus": gpus}
 
     def _attribute(self, holder: Holder, row: Row) -> tuple[Holder, RunReport | None]:
         """Return the holder as users know it, and the run that it belongs to."""

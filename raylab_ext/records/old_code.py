@@ -14,7 +14,7 @@ class Changes(NamedTuple):
 
 
 class OldCode(NamedTuple):
-    cause: Literal["actor", "actor_group", "definition", "upload", "cluster"]
+    cause: Literal["actor", "actor_group", "ranks", "definition", "upload", "cluster"]
     """What keeps the old version: a live actor or group, the kernel's own copy of a remote function
     or class, the job's uploaded files, or the workers of a cluster that RayLab did not start."""
     changes: Changes

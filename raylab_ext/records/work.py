@@ -123,9 +123,9 @@ class Actor(Record):
 
 class PlacementGroup(Record):
     id: str
-    form: Literal["placement_group", "actor_group"] = "placement_group"
+    form: Literal["placement_group", "actor_group", "ranks"] = "placement_group"
     label: str
-    """The name that it was given, or the class of a group of actors."""
+    """The name that it was given, the class of a group of actors, or such as `2 %%ray ranks`."""
     bundles: list[Amounts]
     strategy: str
     state: Literal["pending", "alive", "dead"] = "pending"

@@ -22,6 +22,7 @@ from ..waiting.feasibility import why_gang_impossible
 from .connection import Connection, arguments_of, connection
 from .options import Nodes, Options, decide_with_nodes, is_set, take_retries, unsupported
 from .saved.cached import call_cached, check_cache
+from .shipped.serialization import Call
 
 _PER_RANK = (
     "accelerator_type",
@@ -64,6 +65,19 @@ class Distributed:
         return self._submit(args, kwargs)
 
     def _submit(self, args: Any, kwargs: Any) -> Any:
+        if inspect.isclass(self._target):
+            return Group(self._target, self.start_group(args, kwargs))
+        return self._place(args, kwargs, lambda job, *parts: job.broker.gang.remote(*parts))
+
+    def start_group(self, args: Any, kwargs: Any, *, runs_cells: bool = False) -> "GroupCalls":
+        group_id = uuid.uuid4().hex
+
+        def create(job: Connection, call: Call, shape: Any, _: object) -> Any:
+            return job.broker.create_group.remote(group_id, call, shape, runs_cells)
+
+        return GroupCalls(connection(), group_id, self._place(args, kwargs, create))
+
+    def _place(self, args: Any, kwargs: Any, submit: Callable[..., Any]) -> Any:
         target, options = self._target, dict(self._options)
         options.pop("cache", None)
         inspect.signature(target).bind(*args, **kwargs)
@@ -82,24 +96,47 @@ class Distributed:
         decide_with_nodes(check_room)
         job, shape = connection(), (size, dict(spec.resources), for_broker(target, options))
         call, arguments = job.call(target, args, kwargs), arguments_of(target, args, kwargs)
-        if inspect.isclass(target):
-            group_id = uuid.uuid4().hex
-            ref = job.broker.create_group.remote(group_id, call, shape)
-            job.announce(spec, ref, call, arguments)
-            return Group(job, target, group_id, ref)
-        ref = job.broker.gang.remote(call, shape, retries)
+        ref = submit(job, call, shape, retries)
         job.announce(spec, ref, call, arguments)
         return ref
 
 
-class Group:
-    """One actor per rank. `group.method.remote(...)` calls them all. They end with this handle."""
+class GroupCalls:
+    """Submits the calls of one group, and keeps them in order."""
 
-    def __init__(self, job: Connection, cls: type, group_id: str, created: Any) -> None:
-        self._job, self._class, self._id = job, cls, group_id
-        # The refs of the group's creation and of its latest call. The finalizer shares this list.
-        self._after = [created, created]
-        weakref.finalize(self, _end_group, job, group_id, self._after).atexit = False
+    def __init__(self, job: Connection, group_id: str, created: Any) -> None:
+        self.job, self.broker, self.id, self.created = job, job.broker, group_id, created
+        self._latest = created
+
+    def submit(self, method: str, name: str, args: Any, kwargs: Any, arguments: str = "") -> Any:
+        if connection() is not self.job:
+            raise RayLabError("detached", "This group ended with its cluster.", "Create it again.")
+        call, after = self.job.call(method, args, kwargs), [self.created, self._latest]
+        self._latest = ref = self.job.broker.call_group.remote(self.id, tuple(call), name, after)
+        self.job.announce(Spec(name, name, actor_id=self.id, kind="gang"), ref, call, arguments)
+        return ref
+
+    def end(self, *, at_once: bool = False) -> Any:
+        """As with Ray's actors, the calls that were already made usually finish first."""
+        with suppress(RayLabError):
+            if ray.is_initialized() and current_job() == self.job.job:
+                if self._latest is self.created:  # Its creation need not finish.
+                    ray.cancel(self.created)
+                after = [] if at_once else [self.created, self._latest]
+                return self.broker.end_group.remote(self.id, after)
+        return None
+
+
+class Group:
+    """One actor per rank. `group.method.remote(...)` calls them all. They end with this handle.
+
+    A notebook keeps its latest exception. So no exception that is raised here refers to the handle,
+    which would keep a replaced group on its GPUs.
+    """
+
+    def __init__(self, cls: type, calls: GroupCalls) -> None:
+        self._class, self._calls = cls, calls
+        weakref.finalize(self, calls.end).atexit = False
 
     def __repr__(self) -> str:
         return f"<group of {self._class.__name__} actors>"
@@ -111,28 +148,18 @@ class Group:
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not callable(getattr(self._class, name, None)):
-            raise AttributeError(f"The group has no public method {name!r}.")
-        return SimpleNamespace(remote=functools.partial(self._call, name))
-
-    def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        job, name = self._job, f"{self._class.__name__}.{method}"
-        if connection() is not job:
-            raise RayLabError("detached", "This group ended with its cluster.", "Create it again.")
-        call = job.call(method, args, kwargs)
-        self._after[1] = ref = job.broker.call_group.remote(self._id, call, name, self._after)
-        is_method = inspect.isfunction(inspect.getattr_static(self._class, method, None))
-        arguments = arguments_of(getattr(self._class, method), args, kwargs, is_method=is_method)
-        job.announce(Spec(name, name, actor_id=self._id, kind="gang"), ref, call, arguments)
-        return ref
+            del self
+            # Given no name, Python would add the object to the exception.
+            raise AttributeError(f"The group has no public method {name!r}.", name=name)
+        remote = functools.partial(_call_method, self._class, self._calls, name)
+        vars(remote)["group"] = self  # The group lives until the call has been made.
+        return SimpleNamespace(remote=remote)
 
 
-def _end_group(job: Connection, group_id: str, after: list[Any]) -> None:
-    """Ends a group. As with Ray's actors, the calls that were already made finish first."""
-    with suppress(RayLabError):
-        if ray.is_initialized() and current_job() == job.job:
-            if after[0] is after[1]:  # It was never called, so its creation need not finish.
-                ray.cancel(after[0])
-            job.broker.end_group.remote(group_id, after)
+def _call_method(cls: type, calls: GroupCalls, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    is_method = inspect.isfunction(inspect.getattr_static(cls, method, None))
+    arguments = arguments_of(getattr(cls, method), args, kwargs, is_method=is_method)
+    return calls.submit(method, f"{cls.__name__}.{method}", args, kwargs, arguments)
 
 
 def _check(target: Any, options: Options) -> None:

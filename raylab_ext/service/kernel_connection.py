@@ -197,6 +197,9 @@ class KernelConnection:
         groups = await services.errors.of_run(scope, asks_ray=services.poller.has_answered)
         return [ErrorGroup.model_validate(group) for group in masked(groups)]
 
+    async def _explain_death(self, message: messages.ExplainDeath) -> str:
+        return await self._attached_services()[0].errors.deaths.of_actor(message.actor_id)
+
     async def _get_history(self, message: messages.GetHistory) -> HistoryPage:
         if (current := self._attachment()) and current[0].is_serving:
             await self._save_runs(messages.SaveRuns())

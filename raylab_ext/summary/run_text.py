@@ -66,7 +66,7 @@ def detail_lines(cell: Cell) -> list[str]:
 
 
 def _held_text(holder: Holder) -> str:
-    if holder.form != "loaded":
+    if holder.form not in ("loaded", "ranks"):
         return holder.name
     state = "loading" if holder.loading else "idle" if holder.idle else "busy"
     gpus = holder.resources.get("GPU")

@@ -14,7 +14,15 @@ from ..failures.causes import Capture, Failure, outcome_of
 from ..records.listing import Listed, Stage
 from ..records.old_code import OldCode
 from ..records.spec import Spec, creation_task_id
-from ..records.work import Actor, Amounts, Demand, Report, WorkloadReport, actor_created_by
+from ..records.work import (
+    Actor,
+    Amounts,
+    Demand,
+    PlacementGroup,
+    Report,
+    WorkloadReport,
+    actor_created_by,
+)
 from . import events
 from .broker_tasks import BrokerTaskMap
 from .entry import UNSEEN, Entry
@@ -97,6 +105,16 @@ class Table:
         entry = self._tree.find_holder(id_)
         run = entry.run if entry else None
         return run if run and (id_ in run.actors or id_ in run.placement_groups) else None
+
+    def group_of(self, actor_id: str) -> tuple[PlacementGroup, Run] | None:
+        """Return the group of actors that this actor is a rank of, and the run that created it."""
+        if self.broker_tasks.is_support(actor_id):
+            creation = self.broker_tasks.call(actor_id)
+            for run in self.runs.values():
+                for group in run.placement_groups.values():
+                    if self.broker_tasks.call(group.id) == creation:
+                        return group, run
+        return None
 
     def set_workload(
         self,

@@ -33,9 +33,14 @@ class Execution:
         self._messages = kernel.messages[message_id]
 
     def wait(self):
-        while not (self._of("execute_reply") and {"execution_state": "idle"} in self._of("status")):
+        while not self.has_ended:
             self.kernel.receive()
         return self
+
+    @property
+    def has_ended(self):
+        """This goes by the messages that have been received."""
+        return bool(self._of("execute_reply")) and {"execution_state": "idle"} in self._of("status")
 
     @property
     def reply(self):
@@ -148,17 +153,30 @@ class Kernel:
         self._socket = server.socket(f"api/kernels/{self.id}/channels")
 
     def begin(self, code, cell_id=None):
-        message_id, cell_id = uuid.uuid4().hex, cell_id or uuid.uuid4().hex
-        header = {"msg_id": message_id, "msg_type": "execute_request", "version": "5.3"}
+        cell_id = cell_id or uuid.uuid4().hex
+        content = {"code": code, "silent": False, "stop_on_error": False}
+        return Execution(self, self._send("execute_request", content, cellId=cell_id), cell_id)
+
+    def complete(self, code):
+        """What Tab offers at the end of the code."""
+        messages = self.messages[
+            self._send("complete_request", {"code": code, "cursor_pos": len(code)})
+        ]
+        while not (replies := [m for m in messages if m["msg_type"] == "complete_reply"]):
+            self.receive()
+        return replies[0]["content"]["matches"]
+
+    def _send(self, kind, content, **metadata):
+        header = {"msg_id": uuid.uuid4().hex, "msg_type": kind, "version": "5.3"}
         message = {
             "header": {**header, "session": self.session_id, "username": ""},
             "parent_header": {},
-            "metadata": {"cellId": cell_id},
-            "content": {"code": code, "silent": False, "stop_on_error": False},
+            "metadata": metadata,
+            "content": content,
             "channel": "shell",
         }
         self._socket.send(json.dumps(message))
-        return Execution(self, message_id, cell_id)
+        return header["msg_id"]
 
     def run(self, code, cell_id=None):
         execution = self.begin(code, cell_id).wait()

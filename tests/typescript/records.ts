@@ -162,6 +162,7 @@ export function actor(label: string, some: Partial<Holder> = {}): Holder {
   return {
     kind: 'actor',
     form: 'actor',
+    gpus: [],
     id: label,
     label,
     name: label,

@@ -189,6 +189,9 @@ export function holderName(...holders: HolderGroup): string {
   } else if (holders.every(holder => holder.loading)) {
     state = 'loading ';
   }
+  if (first.form === 'ranks') {
+    return first.name.replace('%%ray', `${state}%%ray`);
+  }
   if (count === 1) {
     return first.form === 'actor' ? `${state}actor ${first.name}` : `${state}${first.name}`;
   }

@@ -24,7 +24,7 @@ import {
 } from '../records/facts';
 import { duration, joinWithDots, plural } from '../records/format';
 import type { Cell } from '../records/wire';
-import { cellTitle, holderName } from '../records/wording';
+import { cellTitle, gpuList, holderName } from '../records/wording';
 import { AdviceLines, ErrorsLink, RunBody } from './RunBody';
 import { headline, runInWords } from './summary';
 
@@ -175,10 +175,11 @@ function HeldResources({ run }: { run: Run }): React.JSX.Element {
       <span>Keeps alive:</span>
       {shown.map(holders => {
         const gpus = holders.reduce((sum, { resources }) => sum + (resources.GPU ?? 0), 0);
+        const named = gpuList(holders.flatMap(holder => holder.gpus));
         return (
           <span key={holders[0].id}>
             {holderName(...holders)}
-            {gpus ? ` (${plural(gpus, 'GPU')})` : ''}{' '}
+            {gpus ? ` (${named || plural(gpus, 'GPU')})` : ''}{' '}
             <ReleaseButton clusterId={cell.cluster_id} holders={holders} actions={actions} />
           </span>
         );

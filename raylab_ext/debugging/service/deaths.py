@@ -57,6 +57,13 @@ class Deaths:
             group.frames = parts[0].frames
         return [group]
 
+    async def of_actor(self, actor_id: str) -> str:
+        """Returns sentences on how its process ended, or nothing if Ray has yet to list that."""
+        if (id_ := creation_task_id(actor_id)) not in self._known:
+            await self._examine([id_])
+        cause, hint = wording.death_cause(self._known[id_][0]) if id_ in self._known else ("", "")
+        return f"{cause and f'{cause}. '}{hint}".strip()
+
     def _explained(self, group: ErrorGroup, ids: list[str]) -> ErrorGroup:
         death, frames = self._known[ids[0]]
         cause, hint = wording.death_cause(death)

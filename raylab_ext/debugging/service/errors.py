@@ -28,7 +28,7 @@ class Errors:
         self._workload_of = workload_of
         self._provider = provider
         self._dashboard = provider.dashboard
-        self._deaths = Deaths(provider.dashboard)
+        self.deaths = Deaths(provider.dashboard)
 
     async def of_run(self, scope: Scope, *, asks_ray: bool = True) -> list[ErrorGroup]:
         of_tasks = await self._of_tasks(scope, None)
@@ -107,6 +107,6 @@ class Errors:
                 group.variables, group.variables_of = capture.variables, capture.function
             group.frames = parse_traceback(group.traceback)
         if asks_ray:
-            groups = [part for group in groups for part in await self._deaths.split(group)]
+            groups = [part for group in groups for part in await self.deaths.split(group)]
         await link_to_cells(scope, [frame for group in groups for frame in group.frames])
         return groups

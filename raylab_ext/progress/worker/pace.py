@@ -65,7 +65,7 @@ class PaceSampler:
         if any(self._sample.get(key) != value for key, value in sample.items()):
             self._changed_at, self._gloo_groups = time.monotonic(), None
         elif time.monotonic() - self._changed_at >= _SETTLED_AFTER:
-            if _has_unfinished_gloo_collective():
+            if unfinished_gloo_work():
                 if self._gloo_groups is None:
                     self._gloo_groups = _unfinished_gloo_groups()
                 blocked += self._gloo_groups
@@ -103,13 +103,13 @@ def name_output(name: str) -> None:
             os.write(descriptor, marker.encode())
 
 
-def _world() -> Any:
+def torch_world() -> Any:
     return getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
 
 
 def _initialization() -> Barrier:
     is_there = is_running("init_process_group", "distributed_c10d.py")
-    return "all:init", int(is_there or bool(getattr(_world(), "default_pg", None))), is_there
+    return "all:init", int(is_there or bool(getattr(torch_world(), "default_pg", None))), is_there
 
 
 def _process_groups() -> Iterator[tuple[str, int, bool]]:
@@ -117,14 +117,14 @@ def _process_groups() -> Iterator[tuple[str, int, bool]]:
 
     gloo also counts messages between two ranks, so ranks that are level can differ in its number.
     """
-    for group in list(getattr(_world(), "pg_names", ())):
+    for group in list(getattr(torch_world(), "pg_names", ())):
         with suppress(Exception):  # Other back ends have no such number.
             number = group._get_sequence_number_for_group()
             yield _group_name(group.group_name), number, group._get_backend_name() == "nccl"
 
 
 def _group_name(name: str) -> str:
-    return "all:world" if name == _world().default_pg.group_name else f"group:{name}"
+    return "all:world" if name == torch_world().default_pg.group_name else f"group:{name}"
 
 
 def _flight_record(*, with_collectives: bool) -> Any:
@@ -135,12 +135,14 @@ def _flight_record(*, with_collectives: bool) -> Any:
     return {}
 
 
-def _has_unfinished_gloo_collective() -> bool:
-    statuses = _flight_record(with_collectives=False).get("pg_status", {}).values()
-    return any(
-        int(status["last_enqueued_collective"]) > int(status["last_completed_collective"])
-        for status in statuses
-    )
+def unfinished_gloo_work() -> set[object]:
+    """An id of the latest collective of each of gloo's groups, unless it has finished."""
+    statuses = _flight_record(with_collectives=False).get("pg_status", {})
+    return {
+        (group, status["last_enqueued_collective"])
+        for group, status in statuses.items()
+        if int(status["last_enqueued_collective"]) > int(status["last_completed_collective"])
+    }
 
 
 def _unfinished_gloo_groups() -> list[str]:

@@ -20,7 +20,7 @@ Reason = Literal[
     "unknown",
 ]
 HolderForm = Literal[
-    "task", "actor", "job", "placement_group", "actor_group", "loaded", WorkloadKind
+    "task", "actor", "job", "placement_group", "actor_group", "ranks", "loaded", WorkloadKind
 ]
 
 
@@ -70,7 +70,7 @@ class Holder(Record):
     count: int = 1
     """How many tasks of one function and cell this stands for."""
     idle: bool = False
-    """An actor with no call in flight."""
+    """An actor, or the ranks of `%%ray`, with no call in flight."""
     loading: bool = False
     """A worker of the form `loaded` that is still running its `setup` function, `label`."""
     pending: bool = False
@@ -80,6 +80,8 @@ class Holder(Record):
     deletable: bool = False
     """A replica of the application `label`, which ends when that application is deleted."""
     resources: dict[str, float] = {}
+    gpus: list[str] = []
+    """For the ranks of `%%ray`, which GPUs they hold."""
     cell: CellRef | None = None
     """Null for work that no attached notebook submitted."""
 
@@ -317,7 +319,7 @@ class CancelResult(Record):
     requested: int
     """How many tasks were asked to stop."""
     actors: list[str]
-    """The ids of the actors that were running any of them. Such a call may end only on release."""
+    """The actors and groups that were running any of them. Such a call may end only on release."""
 
 
 class ReleaseRequest(Request):

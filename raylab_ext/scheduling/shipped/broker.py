@@ -11,18 +11,21 @@ import itertools
 import os
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import ray
 
 from .cancels import Cancels
 from .gang import Gang
+from .groups.actor_gang import ActorGang
 from .pools import Job, Pools, Recipe, SetupError
 from .race import Options, Race, Reporter, wait_until_ready
 from .ranks import RankLocation
 from .removals import PlacementGroupRemover
 from .serialization import Call, SerializedValue
 from .whole_node import DrainManager, for_new_node, with_thread_counts
+
+G = TypeVar("G", bound=Gang)
 
 _FIRST_REQUEST_LEAD = 0.03
 """How many seconds the first alternative is given before the others are submitted."""
@@ -96,7 +99,7 @@ class _raylab_Broker:
         self._name = name
         self._ids = (f"{name[-12:]}-{n}" for n in itertools.count())
         self._races: dict[str, Race] = {}
-        self._gangs: dict[str, Gang] = {}
+        self._gangs: dict[str, Any] = {}
         self._drains = DrainManager()
         self._pools = Pools(name, self._ids)
         self._remover = PlacementGroupRemover()
@@ -173,7 +176,7 @@ class _raylab_Broker:
 
         async def attempt() -> Any:
             restarts = next(attempts), retries.limit
-            gang = await self._new_gang(next(self._ids), call, shape, restarts)
+            gang = await self._new_gang(Gang, next(self._ids), call, shape, restarts)
             try:
                 return await gang.run(call, report)
             finally:
@@ -182,44 +185,56 @@ class _raylab_Broker:
         return await _returning_task_errors(_with_retries(attempt, retries))
 
     @_cancellable
-    async def create_group(self, group_id: str, call: Call, shape: Any) -> Any:
+    async def create_group(self, group_id: str, call: Call, shape: Any, runs_cells: bool) -> Any:
+        """Returns the id of its placement group."""
         report = self._reporter()
 
-        async def create() -> None:
-            gang = await self._new_gang(group_id, call, shape)
+        async def create() -> str:
+            gang = await self._new_gang(ActorGang, group_id, call, shape)
+            gang.runs_cells = runs_cells
             try:
                 await gang.create(call, report)
             except BaseException:
                 self._gangs.pop(group_id).end()
                 raise
-            report("group", gang.group_id)
+            report("group", (gang.group_id, runs_cells))
+            return gang.group_id
 
         return await _returning_task_errors(create())
 
     @_cancellable
-    async def call_group(self, group_id: str, call: Call, name: str, after: Sequence[Any]) -> Any:
+    async def call_group(self, group_id: str, call: Any, name: str, after: Sequence[Any]) -> Any:
         """Calls a method on every actor of a group.
 
         `after` holds the refs of the group's creation and of its previous call. Waiting for them
         keeps the calls in order.
         """
-        report = self._reporter()
-        if failure := await _returning_task_errors(after[0]):
+        task_id, report = ray.get_runtime_context().get_task_id(), self._reporter()
+        if not isinstance(failure := await _returning_task_errors(after[0]), str):
             return failure
-        await wait_until_ready([*after, *call.dependencies])
+        await wait_until_ready([*after, *Call(*call).dependencies])
         gang = self._gangs.get(group_id)
         if not gang or gang.has_ended:
             raise ray.exceptions.RayActorError(
-                error_msg="This group of actors has ended: a rank failed, or a call was cancelled."
+                error_msg="This group of actors has ended: a rank failed, or it was released."
             )
         async with gang.lock:
-            return await _returning_task_errors(gang.call(call, name, report))
+            try:
+                work = gang.call(
+                    Call(*call), name, report, lambda: self._cancels.is_forced(task_id)
+                )
+                return await _returning_task_errors(work)
+            finally:
+                gang.post("over", task_id)
 
     async def end_group(self, group_id: str, after: Sequence[Any]) -> None:
+        """Unless `after` is empty, the calls that were made and not cancelled finish first."""
         await wait_until_ready(after)
-        if gang := self._gangs.pop(group_id, None):
-            async with gang.lock:
-                gang.end()
+        if gang := self._gangs.get(group_id):
+            if after and not gang.is_stopping:
+                async with gang.lock:
+                    pass
+            self._gangs.pop(group_id, gang).end()
 
     # From the driver
 
@@ -227,6 +242,27 @@ class _raylab_Broker:
         """Cancels calls in the order given. `force` kills their workers, as it does for a task."""
         for task_id in task_ids:
             self._cancels.cancel(task_id, force=force)
+
+    async def read_letters(self, group_id: str) -> list[tuple[Any, ...]]:
+        """Waits for letters about the ranks of `%%ray`, and returns them. They are:
+
+        - `rank`, a rank, and its pickled output.
+        - `waiting` or `broken`, and each rank's reading. Some wait for others, or did so in vain.
+        - `renewed`, and why the process groups could not be made again, or else None.
+        - `over`, and the id of a call that has ended.
+        - `died`, a rank, its actor's id, and the type and the text of Ray's error.
+        - `ended`.
+        """
+        gang = self._gangs.get(group_id)
+        return await gang.read_letters() if gang else [("ended",)]
+
+    async def mark_over(self, group_id: str, task_id: str) -> None:
+        """A call that was cancelled before it began has left no letter of its own."""
+        if gang := self._gangs.get(group_id):
+            gang.post("over", task_id)
+
+    async def complete(self, group_id: str, rank: int, line: str) -> Any:
+        return await self._gangs[group_id].complete(rank, line)
 
     async def release(self, actor_id: str) -> None:
         self._pools.release(actor_id)
@@ -249,7 +285,8 @@ class _raylab_Broker:
         - `rank_failed`: a rank's body, with the type and the text of its error. The likeliest cause
           comes first, and ranks that merely lost a peer are left out.
         - `ranks_ended`: has no subject. The ranks that were not reported as either were stopped.
-        - `group`: the placement group of a group of actors, once all of them are created.
+        - `group`: the placement group of a group of actors, once all of them are created, and
+          whether they are the ranks of `%%ray`.
         - `worker`: the actor id, the `setup` function's name and the new state of a loaded worker.
         - `setup`: the task in which such a worker runs that function.
         - `failed_setup`: such a task, whose failure is that of the call.
@@ -286,13 +323,22 @@ class _raylab_Broker:
     async def next_order(self, worker_id: str) -> int:
         return await self._pools.next_order(worker_id)
 
+    async def rank_order(self, gang_id: str, position: int, reply: Any) -> Any:
+        gang = self._gangs.get(gang_id)
+        return gang and not gang.has_ended and await gang.lines[position].exchange(reply)
+
+    async def post(self, gang_id: str, position: int, letter: bytes, last_reading: Any) -> None:
+        if gang := self._gangs.get(gang_id):
+            gang.post_for_rank(position, letter, last_reading)
+
     async def kill_loaded(self, worker_id: str) -> None:
         self._pools.allow_kill(worker_id)
 
     async def rendezvous(
         self, gang_id: str, position: int, location: RankLocation
     ) -> dict[str, str]:
-        return await self._gangs[gang_id].rendezvous(position, location)
+        gang: Gang = self._gangs[gang_id]
+        return await gang.rendezvous(position, location)
 
     async def _race(
         self, call: Call, submit: Callable[[Race], Awaitable[None]], retries: Retries
@@ -320,13 +366,13 @@ class _raylab_Broker:
         return await _returning_task_errors(_with_retries(attempt, retries), call.num_returns)
 
     async def _new_gang(
-        self, gang_id: str, call: Call, shape: Any, restarts: tuple[int, int] = (0, 0)
-    ) -> Gang:
+        self, kind: type[G], gang_id: str, call: Call, shape: Any, restarts: Any = (0, 0)
+    ) -> G:
         # The arguments are awaited first. Otherwise the gang could reserve the GPUs that the task
         # of one of its arguments is waiting for.
         await wait_until_ready(call.dependencies)
         size, bundle, options = shape
-        gang = Gang(self._name, gang_id, size, bundle, options, self._remover, restarts)
+        gang = kind(self._name, gang_id, size, bundle, options, self._remover, restarts)
         self._gangs[gang_id] = gang
         return gang
 

@@ -13,9 +13,8 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ...progress.worker.pace import LOST_PEER
-from ...ray_internals.worker.slots import actor_id_of
 from .race import Options, Reporter
-from .ranks import RankLocation, rank_actor, rank_environments, rank_task
+from .ranks import RankLocation, rank_environments, rank_task
 from .removals import PlacementGroupRemover
 from .serialization import Call, SerializedValue
 
@@ -45,7 +44,6 @@ class Gang:
         """`restarts` is how many attempts came before this one, and how many retries may be."""
         self.id = gang_id
         self.has_ended = False
-        self.lock = asyncio.Lock()
         self._broker, self._size, self._options = broker, size, dict(options)
         selectors = [self._options.pop("label_selector", None) or {}] * size
         self._group = ray.util.placement_group(
@@ -55,7 +53,7 @@ class Gang:
         self._remover, self._restarts = remover, restarts
         self._locations: dict[int, RankLocation] = {}
         self._variables: asyncio.Future[list[dict[str, str]]] = asyncio.Future()
-        self._actors: list[Any] = []
+        self._actor_ids: list[str] = []
 
     @property
     def group_id(self) -> str:
@@ -69,23 +67,6 @@ class Gang:
             rank_task.options(**self._rank_options(n)).remote(self._address(n), call, name)
             for n in range(self._size)
         ]
-        return await self._collect(refs, report)
-
-    async def create(self, call: Call, report: Reporter) -> None:
-        """Creates an instance of a class on each rank."""
-        await self._reserve(report)
-        refs = []
-        for n in range(self._size):
-            options = self._rank_options(n)
-            name = options.pop("name")
-            actor = rank_actor.options(**options).remote()
-            self._actors.append(actor)
-            report("support", actor_id_of(actor))
-            refs.append(actor.create.options(name=name).remote(self._address(n), call, name))
-        await self._collect(refs, report)
-
-    async def call(self, call: Call, name: str, report: Reporter) -> list[SerializedValue]:
-        refs = [actor.call.options(name=name).remote(call, name) for actor in self._actors]
         return await self._collect(refs, report)
 
     async def rendezvous(self, position: int, location: RankLocation) -> dict[str, str]:
@@ -102,6 +83,13 @@ class Gang:
             self.has_ended = True
             self._variables.cancel()
             self._remover.remove(self._group, self._placed)
+
+    async def _wait_for(self, ranks: Sequence["asyncio.Future[Any]"]) -> None:
+        await asyncio.wait(ranks, return_when="FIRST_EXCEPTION")
+        await asyncio.wait(ranks, timeout=_GRACE_PERIOD)
+
+    def _on_death(self, position: int, error: BaseException) -> None:
+        self.end()
 
     async def _reserve(self, report: Reporter) -> None:
         report("support", self.group_id)
@@ -138,24 +126,22 @@ class Gang:
             started_or_ended: list[asyncio.Future[Any]] = [self._variables, *ranks]
             await asyncio.wait(started_or_ended, return_when="FIRST_COMPLETED")
             order = sorted(range(self._size), key=self._rank)
-            actor_ids: Sequence[str | None]
-            actor_ids = [actor_id_of(actor) for actor in self._actors] or [None] * self._size
+            actor_ids: Sequence[str | None] = self._actor_ids or [None] * self._size
             report("ranks", [(task_ids[n], actor_ids[n]) for n in order])
             for rank, task_id in zip(ranks, task_ids, strict=True):
                 rank.add_done_callback(partial(_report_success, report, task_id))
-            await asyncio.wait(ranks, return_when="FIRST_EXCEPTION")
-            await asyncio.wait(ranks, timeout=_GRACE_PERIOD)
+            await self._wait_for(ranks)
             ended = {n: ranks[n].exception() for n in order if ranks[n].done()}
             errors = {n: error for n, error in ended.items() if error}
             if not errors:
                 return [SerializedValue(ranks[position].result()) for position in order]
             position, *others = sorted(errors, key=lambda n: _root_cause_order(errors[n]))
             for n in [position, *(n for n in others if not _has_lost_peer(errors[n]))]:
-                report("rank_failed", (task_ids[n], _error_type(errors[n]), str(errors[n])))
+                report("rank_failed", (task_ids[n], error_type(errors[n]), str(errors[n])))
             if isinstance(errors[position], ray.exceptions.RayTaskError):
                 raise errors[position]
             errors[position].add_note(f"This befell rank {self._rank(position)} of {self._size}.")
-            self.end()
+            self._on_death(position, errors[position])
             raise errors[position]
         finally:
             report("ranks_ended", None)
@@ -164,11 +150,11 @@ class Gang:
 
 
 def _report_success(report: Reporter, task_id: str, rank: "asyncio.Future[Any]") -> None:
-    if not rank.exception():
+    if not rank.exception() and rank.result():  # A rank that was stopped returns nothing.
         report("rank_finished", task_id)
 
 
-def _error_type(error: BaseException) -> str:
+def error_type(error: BaseException) -> str:
     """Returns the name of Ray's `ErrorType` for an error."""
     if isinstance(error, ray.exceptions.RayTaskError):
         return "TASK_EXECUTION_EXCEPTION"

@@ -76,7 +76,7 @@ def rank_environments(
     return [{name: str(value) for name, value in own.items()} for own in variables]
 
 
-def _join_gang(broker: str, gang_id: str, position: int) -> None:
+def join_gang(broker: str, gang_id: str, position: int) -> None:
     context, address = ray.get_runtime_context(), ray.util.get_node_ip_address()
     with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
         probe.bind((address, 0))
@@ -112,7 +112,7 @@ def _set_device() -> None:
         cuda.set_device(int(os.environ["LOCAL_RANK"]))
 
 
-def _invoke(load_function: Callable[[], Any], call: Call, name: str) -> Any:
+def invoke(load_function: Callable[[], Any], call: Call, name: str) -> Any:
     """Loads the user's function and arguments, and calls it.
 
     Unpickling them may initialise CUDA, so it must not happen before the rank's variables are set.
@@ -140,19 +140,8 @@ def _invoke(load_function: Callable[[], Any], call: Call, name: str) -> Any:
 
 
 def _raylab_rank(address: tuple[str, str, int], call: Call, name: str) -> Any:
-    _join_gang(*address)
-    return serialize(_invoke(lambda: ray.get(call.target), call, name))
-
-
-class _raylab_Rank:
-    def create(self, address: tuple[str, str, int], call: Call, name: str) -> Any:
-        _join_gang(*address)
-        self._instance = _invoke(lambda: ray.get(call.target), call, name)
-        return serialize(None)
-
-    def call(self, call: Call, name: str) -> Any:
-        return serialize(_invoke(lambda: getattr(self._instance, call.target), call, name))
+    join_gang(*address)
+    return serialize(invoke(lambda: ray.get(call.target), call, name))
 
 
 rank_task = ray.remote(max_calls=1, max_retries=0)(_raylab_rank)
-rank_actor = ray.remote(_raylab_Rank)

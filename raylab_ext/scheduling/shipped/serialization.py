@@ -41,7 +41,7 @@ def fill_arguments(
     return args, kwargs
 
 
-class _HandlePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+class HandlePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     handles: list[Any]
 
     def persistent_id(self, part: Any) -> int | None:
@@ -65,7 +65,7 @@ def serialize(value: Any) -> tuple[bytes, list[Any], list[Any]]:
     outside so that Ray can count the references to them.
     """
     file, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
-    pickler = _HandlePickler(file, protocol=5, buffer_callback=buffers.append)
+    pickler = HandlePickler(file, protocol=5, buffer_callback=buffers.append)
     pickler.handles = []
     pickler.dump(value)
     return file.getvalue(), buffers, pickler.handles
@@ -95,6 +95,11 @@ class SerializedValue:
 
     def __init__(self, serialized: tuple[bytes, list[Any], list[Any]]) -> None:
         self._serialized = serialized
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether the code was stopped before it had a result."""
+        return not self._serialized
 
     def __reduce__(self) -> tuple[Any, ...]:
         data, buffers, handles = self._serialized

@@ -36,6 +36,8 @@ def cancel_cell(tracker: Tracker, message: CancelTasks) -> CancelResult:
             runs, stops = [], []
         running = [entry for entry in entries if entry.state == RUNNING]
         specs = [e.spec for e in running if e.run and not e.run.execution.library]
+        ranks = (rank for entry in running for rank in table.broker_tasks.gang(entry.id)[:1])
+        groups = {found[0].id for r in ranks if (found := table.group_of(r.actor_id or ""))}
     for stop in stops:
         threading.Thread(target=_stop, args=[stop], name="raylab-cancel", daemon=True).start()
     ordered = _in_cancel_order(entries, set(running))
@@ -43,9 +45,9 @@ def cancel_cell(tracker: Tracker, message: CancelTasks) -> CancelResult:
         with tracker.open():
             batch = ordered[start : start + _BATCH_SIZE]
             # Ray's own cancel would end such a call at once, and leave nothing to stop by force.
-            loaded = {entry for entry in batch if entry.spec.setup and entry.state == RUNNING}
-            tasks.cancel(tracker.refs(e for e in batch if e not in loaded), force=force)
-            brokered.send_cancels(tracker.refs(loaded), force=force)
+            lasting = set(filter(_has_lasting_workers, batch))
+            tasks.cancel(tracker.refs(e for e in batch if e not in lasting), force=force)
+            brokered.send_cancels(tracker.refs(lasting), force=force)
     if force:
         with tracker.open() as table:
             for run in runs:
@@ -53,7 +55,7 @@ def cancel_cell(tracker: Tracker, message: CancelTasks) -> CancelResult:
                     for id_ in [*run.actors, *run.placement_groups]:
                         release(table, run, id_)
     actors = {spec.actor_id for spec in specs if spec.actor_id and spec.kind == "plain"}
-    return CancelResult(requested=len(entries) + len(stops), actors=sorted(actors))
+    return CancelResult(requested=len(entries) + len(stops), actors=sorted(actors | groups))
 
 
 def release(table: Table, run: Run, id_: str) -> None:
@@ -64,6 +66,12 @@ def release(table: Table, run: Run, id_: str) -> None:
     else:
         tasks.remove_placement_group(id_)
     table.apply(Gone([id_], time.time()))
+
+
+def _has_lasting_workers(entry: Entry) -> bool:
+    """Whether it is a call on a group of actors, or a running call on a loaded worker."""
+    spec = entry.spec
+    return bool(spec.actor_id if spec.kind == "gang" else spec.setup and entry.state == RUNNING)
 
 
 def _stop(stop: Callable[[], None]) -> None:

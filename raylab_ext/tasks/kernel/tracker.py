@@ -225,8 +225,9 @@ class Tracker:
                 if role != "group":
                     self._table.apply(events.Brokered(task_id, role, subject, time.time()))
                 elif (call := self._table.find(task_id)) and call.run:
-                    name = call.spec.function.partition(".")[0]
-                    self._add_placement_group(call.run.execution, subject, name)
+                    group_id, runs_cells = subject
+                    label = call.spec.function.partition(".")[0]
+                    self._add_placement_group(call.run.execution, group_id, label, runs_cells)
 
     def _submit(self, event: events.Submitted, ref: Any, table: Table) -> None:
         table.apply(event)
@@ -242,9 +243,17 @@ class Tracker:
                     remaining -= 1
                     self._queue.popleft()(self._table)
 
-    def _add_placement_group(self, execution: CellExecution, group_id: str, name: str = "") -> None:
+    def _add_placement_group(
+        self, execution: CellExecution, group_id: str, name: str = "", runs_cells: bool = False
+    ) -> None:
         if not self._table.find(group_id) and (group := tasks.placement_group(group_id)):
-            if name:
+            if runs_cells:
+                size = len(group.bundles)
+                group.form, group.label = (
+                    "ranks",
+                    f"{size} %%ray ranks" if size > 1 else "%%ray rank",
+                )
+            elif name:
                 group.form, group.label = "actor_group", name
             self._table.apply(events.Created(group, execution, time.time()))
 

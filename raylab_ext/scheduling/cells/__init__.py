@@ -1,0 +1,1 @@
+"""`%%ray`: ordinary cells, run in a group of actors that keep their variables."""
