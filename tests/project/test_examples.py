@@ -15,6 +15,7 @@ EXPECTED = {
     "assigned_ids": [rf"panel {number}: \S" for number in range(4)],
     "this_or_that": [r"Shares of a GPU: \[0.5, 0.5, 0.67\]", "'gpu12': 1.0", "'gpu16': 0.5"],
     "saved_results": ["12 shards are embedded"],
+    "fine_tuning": [r"\[ranks 0-1\] rate 5e-05", "my variables are kept", "Rank 1: the loss fell"],
     "gpu_job": [r"Hello from GPU \d+: CPU \(simulated GPU\)", "succeeded"],
     "distributed_training": [r"\[True, True, True, True\]"],
 }
@@ -32,7 +33,7 @@ def test_every_example_is_run():
 @pytest.mark.slow
 def test_example(name, tmp_path):
     notebook = nbformat.read(EXAMPLES / f"{name}.ipynb", 4)
-    environ = {**own_environment(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+    environ = {**own_environment(tmp_path), "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
     NotebookClient(notebook).execute(cwd=tmp_path, env=environ)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     text = "\n".join(output.get("text") or output["data"]["text/plain"] for output in outputs)

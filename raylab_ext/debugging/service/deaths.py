@@ -59,10 +59,16 @@ class Deaths:
 
     async def of_actor(self, actor_id: str) -> str:
         """Returns sentences on how its process ended, or nothing if Ray has yet to list that."""
-        if (id_ := creation_task_id(actor_id)) not in self._known:
-            await self._examine([id_])
-        cause, hint = wording.death_cause(self._known[id_][0]) if id_ in self._known else ("", "")
-        return f"{cause and f'{cause}. '}{hint}".strip()
+        # An actor that has died young may have told Ray of none of its tasks.
+        actors = (await self._dashboard.list_rows("actors", actor_id=actor_id)).rows
+        places = [(actor["node_id"], actor["pid"]) for actor in actors]
+        for worker in await self._dead_workers():
+            if (worker["node_id"], worker["pid"]) in places and (
+                found := await self._settled(worker)
+            ):
+                cause, hint = wording.death_cause(found[0])
+                return f"{cause and f'{cause}. '}{hint}".strip()
+        return ""
 
     def _explained(self, group: ErrorGroup, ids: list[str]) -> ErrorGroup:
         death, frames = self._known[ids[0]]
@@ -76,18 +82,23 @@ class Deaths:
     async def _examine(self, task_ids: list[str]) -> None:
         if not task_ids:
             return
-        dead = (await self._dashboard.list_rows("workers", is_alive="False")).rows
-        workers = {worker["worker_id"]: worker for worker in dead}
+        workers = {worker["worker_id"]: worker for worker in await self._dead_workers()}
         for id_ in task_ids:
             row = await self._dashboard.task(id_)
             if row and row["actor_id"] and not row["worker_id"]:  # The call had yet to start.
                 row = await self._dashboard.task(creation_task_id(row["actor_id"]))
             # Ray may have yet to list the task or its worker's death.
-            if row and (worker := workers.get(row["worker_id"])):
-                death, frames = await self._death_of(worker)
-                is_settled = time.time() > worker["end_time_ms"] / 1000 + _SETTLING_TIME
-                if is_settled or death.kind != "unknown":
-                    self._known[id_] = death, frames
+            worker = workers.get(row["worker_id"]) if row else None
+            if worker and (found := await self._settled(worker)):
+                self._known[id_] = found
+
+    async def _dead_workers(self) -> list[Row]:
+        return (await self._dashboard.list_rows("workers", is_alive="False")).rows
+
+    async def _settled(self, worker: Row) -> tuple[Death, list[Frame]] | None:
+        death, frames = await self._death_of(worker)
+        is_settled = time.time() > worker["end_time_ms"] / 1000 + _SETTLING_TIME
+        return (death, frames) if is_settled or death.kind != "unknown" else None
 
     async def _death_of(self, worker: Row) -> tuple[Death, list[Frame]]:
         detail = worker["exit_detail"] or ""

@@ -38,7 +38,7 @@ class _Stream:
 
     def write(self, text: str) -> None:
         """A line that has no end yet is kept back for a while, unless it is a progress bar."""
-        finished, newline, rest = (self.unfinished + text).rpartition("\n")
+        finished, newline, rest = (self.unfinished + text).replace("\r\n", "\n").rpartition("\n")
         self.unfinished, self.written_at = (
             rest,
             self.written_at if self.unfinished else time.monotonic(),

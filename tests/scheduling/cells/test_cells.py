@@ -29,7 +29,7 @@ def test_ranks_queue_start_stay_and_end(kernel, server):
     until(lambda: held(first) == [("3 %%ray ranks", True, 3, True)])
 
     assert "use %%ray --gpus 2 --new" in kernel.fail("%%ray --gpus 2\npids = 0")
-    assert "3 GPUs" in kernel.fail("%%ray --gpus 4 --new\npids = 0")
+    assert "has room for 3" in kernel.fail("%%ray --gpus 4 --new\npids = 0")
     assert "The ranks are 0 to 2" in kernel.fail("%%ray --rank 3\npids = 0")
     kernel.run("%%ray --rank 1\npids = 'changed'")
     assert kernel.value("raylab.fetch('pids', rank=1)") == "changed"

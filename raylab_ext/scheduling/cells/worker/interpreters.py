@@ -128,6 +128,9 @@ def _shell_class(
         def showtraceback(self, *_: Any, **__: Any) -> None:
             errors.extend(filter(None, [sys.exception()]))
 
+        def init_prompts(self) -> None:
+            """With `sys.ps1` set, Lightning would refuse DDP here."""
+
         def enable_gui(self, gui: object = None) -> None:
             """matplotlib calls this, and a rank has no windows."""
 
