@@ -187,7 +187,9 @@ export class Actions implements CellActions, HistoryActions, JobActions {
   private async _release(clusterId: string, holders: HolderGroup, explanation = ''): Promise<void> {
     const [{ kind, form, cell }] = holders;
     const [itComes, its, it] =
-      holders.length > 1 || form === 'ranks' ? ['They come', 'Their', 'them'] : ['It comes', 'Its', 'it'];
+      holders.length > 1 || form === 'ranks'
+        ? ['They come', 'Their', 'them']
+        : ['It comes', 'Its', 'it'];
     const loss =
       kind === 'actor' || form === 'actor_group' || form === 'ranks'
         ? `${its} state is lost, and unfinished calls fail.`

@@ -327,6 +327,7 @@ def test_jobs_through_an_https_dashboard_alone(server, outside):
     assert outside.http.get(f"{outside.url}/api/version").ok
 
 
+@pytest.mark.soak
 def test_a_gcs_address_with_and_without_a_node_here(server, outside):
     ping = "ray.get(ray.remote(lambda: 'pong').remote())"
     with server.kernel("gcs.ipynb") as kernel:

@@ -110,6 +110,7 @@ def packets_without_route():
     return int(dict(zip(names.split(), values.split(), strict=True))["OutNoRoutes"])
 
 
+@pytest.mark.soak
 @needs_namespace
 def test_it_copes_with_a_small_dev_shm_listens_on_loopback_and_contacts_nothing(new_server):
     mount = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'

@@ -29,6 +29,7 @@ def jobs(server):
     return server.get("clusters/local/jobs")["jobs"]
 
 
+@pytest.mark.soak
 def test_a_script_with_its_directory_arguments_variables_and_packages(kernel, server):
     project = server.root / "my project"
     (project / "data").mkdir(parents=True)

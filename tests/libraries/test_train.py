@@ -129,6 +129,7 @@ with patch("raylab_ext.libraries.train.kernel._INTERVAL", 3600):  # No controlle
     assert (shown["done"], shown["total"]) == (2, total)
 
 
+@pytest.mark.soak
 def test_a_failure_shows_the_error_of_its_rank_and_not_a_lost_peer(kernel):
     cell = kernel.begin("""
 from ray.train.torch import TorchTrainer

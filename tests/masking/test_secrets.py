@@ -55,6 +55,7 @@ def outside(tmp_path):
     cluster.stop()
 
 
+@pytest.mark.soak
 @needs_namespace
 def test_a_stock_clusters_records_have_no_secret_that_its_tasks_and_jobs_get(outside, new_server):
     profile = {"address": f"ray://{HOST}:10001", "token_file": str(outside.token_file)}

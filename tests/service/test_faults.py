@@ -108,6 +108,7 @@ raylab_ext.ray_init("cpu", restart=True, _system_config=limit)
     kernel.run("%ray_shutdown --cluster")
 
 
+@pytest.mark.soak
 def test_a_frozen_server_holds_up_no_task_and_a_killed_one_leaves_nothing(new_server):
     server = new_server()
     kernel = server.kernel()

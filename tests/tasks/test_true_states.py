@@ -17,6 +17,7 @@ def until_nested(cell, **expected):
     return until(check)
 
 
+@pytest.mark.soak
 def test_nested_counts_stay_exact_in_a_large_job_even_if_a_worker_is_killed(kernel):
     large = kernel.run("""
 @ray.remote(num_cpus=8, max_retries=0)

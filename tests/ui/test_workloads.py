@@ -268,6 +268,7 @@ def test_train_points_out_the_silent_rank_and_its_error(lab):
     expect(lab.output(TRAIN)).to_contain_text("WorkerGroupError")
 
 
+@pytest.mark.soak
 def test_tune_has_a_sortable_table_of_trials(lab):
     lab.run("tune_setup", "tune")
     strip = lab.strip_of(TUNE)

@@ -192,6 +192,7 @@ def test_an_upgrade_is_picked_up_and_the_users_own_module_comes_first(kernel, se
     assert kernel.value("run(version), run(preloaded, 'torchvision')") == ("mine", False)
 
 
+@pytest.mark.soak
 def test_a_task_that_cannot_use_a_native_library_runs_again_or_fails(kernel, server):
     kernel.run("""
 def infers_strings(name):

@@ -104,6 +104,7 @@ export interface Holder {
     | 'job'
     | 'placement_group'
     | 'actor_group'
+    | 'ranks'
     | 'loaded'
     | 'data'
     | 'train'
@@ -123,7 +124,7 @@ export interface Holder {
    */
   count: number;
   /**
-   * An actor with no call in flight.
+   * An actor, or the ranks of `%%ray`, with no call in flight.
    */
   idle: boolean;
   /**
@@ -145,6 +146,10 @@ export interface Holder {
   resources: {
     [k: string]: number;
   };
+  /**
+   * For the ranks of `%%ray`, which GPUs they hold.
+   */
+  gpus: string[];
   /**
    * Null for work that no attached notebook submitted.
    */
@@ -548,7 +553,7 @@ export interface CancelResult {
    */
   requested: number;
   /**
-   * The ids of the actors that were running any of them. Such a call may end only on release.
+   * The actors and groups that were running any of them. Such a call may end only on release.
    */
   actors: string[];
 }

@@ -17,6 +17,7 @@ from .cell_run import tell
 from .names import names_in
 from .ranks import Ranks
 from .variables import Variables
+from .worker.shell import Code
 
 _ranks: Ranks | None = None
 
@@ -59,7 +60,7 @@ def run_cell(
         for name in (file, *shipment.files)
         if (number := shell.compile._filename_map.get(name)) is not None
     }
-    shipment.parcel = shipment.parcel._replace(cells=cells)
+    code = Code(source, file, options.rank, names.stores, shipment.modules, cells)
     for name in shipment.withheld:
         tell(
             f"The ranks have assigned {name}, so the notebook's new value is not sent. "
@@ -68,7 +69,7 @@ def run_cell(
     if not ranks:
         _ranks = ranks = Ranks(resource, variables, explain_death, make_room=release)
     try:
-        bundle = ranks.run(source, file, options.rank, names.stores, shipment)
+        bundle = ranks.run(code, shipment)
     except RayLabError as error:
         if error.code == "detached":
             release()
@@ -144,12 +145,17 @@ def _register(shell: Any, line: str, cell: str) -> tuple[str, str]:
 @cache
 def _hooked_shell() -> Any:
     shell = ipython()
-    shell.events.register("post_run_cell", lambda _: _ranks and _ranks.variables.forget_replaced())
+    shell.events.register("post_run_cell", _after_cell)
     shell.Completer.custom_matchers.append(_complete)
     return shell
 
 
-@context_matcher(identifier="raylab.ranks")
+def _after_cell(_: object) -> None:
+    if _ranks:
+        _ranks.variables.forget_replaced()
+
+
+@context_matcher(identifier="raylab.ranks")  # type: ignore[untyped-decorator]
 def _complete(context: Any) -> Any:
     """Adds the ranks' own names and attributes to what Tab offers in a `%%ray` cell."""
     first, *_ = context.full_text.lstrip().partition("\n")

@@ -1,5 +1,6 @@
 """The kernel's handle on one set of ranks."""
 
+import json
 import math
 import signal
 import threading
@@ -21,7 +22,7 @@ from .cell_run import CellRun, tell
 from .merging import name_ranks
 from .variables import Shipment, Variables
 from .worker.pickles import VariableUnpickler
-from .worker.shell import Shell
+from .worker.shell import Code, Shell
 
 _POLL_INTERVAL = 0.1
 _HINT_AFTER = 3
@@ -82,13 +83,12 @@ class Ranks:
         self._has_ended = True
         self._calls.end(at_once=True)
 
-    def run(self, source: str, file: str, only: int | None, stores: Any, shipment: Shipment) -> Any:
+    def run(self, code: Code, shipment: Shipment) -> Any:
         """Returns the data and the metadata of the last expression, or None."""
-        self.refuse_if_busy()
-        arguments = source, file, only, stores, tuple(shipment.parcel)
+        arguments = json.dumps(code), shipment.parcel and tuple(shipment.parcel)
         with _counting_interrupts() as interrupts:
             ref = self._calls.submit("run", "%%ray", arguments, {})
-            run = CellRun(ref, range(self.size) if only is None else [only], self.size)
+            run = CellRun(ref, range(self.size) if code.only is None else [code.only], self.size)
             self._run = run, shipment
             try:
                 self._follow(run, interrupts)
@@ -105,19 +105,10 @@ class Ranks:
         ref = self._calls.submit("fetch", "fetch", (expression, only), {})
         values = []
         for rank, (has_worked, result) in enumerate(ray.get(ref)):
-            try:
-                if not has_worked:
-                    raise RayLabError(
-                        "bad_request", f"Rank {rank} can't give {expression}: {result}"
-                    )
-                if result:
-                    values.append(VariableUnpickler(*result, self.variables.classes).load())
-            except RayLabError:
-                raise
-            except Exception as error:
-                message = f"{expression} can't be loaded in the notebook: {error!r}"
-                hint = "Fetch plain data, such as a model's state_dict()."
-                raise RayLabError("unsupported", message, hint) from error
+            if not has_worked:
+                raise RayLabError("bad_request", f"Rank {rank} can't give {expression}: {result}")
+            if only in (None, rank):
+                values.append(self._load(expression, *result))
         return values
 
     def complete(self, rank: int, line: str) -> tuple[str, list[str]] | None:
@@ -138,13 +129,21 @@ class Ranks:
         return RayLabError("detached", message, hint)
 
     def refuse_if_busy(self) -> None:
-        self._read_letters(0)
+        """Call `has_ended` first, which reads the latest letters."""
         if self._run:
             raise RayLabError(
                 "conflict",
                 "The ranks are still in the cell that was interrupted.",
                 f"Wait for it to end. {wording.RELEASE}",
             )
+
+    def _load(self, expression: str, data: bytes, handles: list[Any]) -> Any:
+        try:
+            return VariableUnpickler(data, handles, self.variables.classes).load()
+        except Exception as error:
+            message = f"{expression} can't be loaded in the notebook: {error!r}"
+            hint = "Fetch plain data, such as a model's state_dict()."
+            raise RayLabError("unsupported", message, hint) from error
 
     def _follow(self, run: CellRun, interrupts: Callable[[], int]) -> None:
         passed_on, hint_at, deadline = 0, math.inf, math.inf

@@ -4,7 +4,7 @@ import hashlib
 import io
 import sys
 import uuid
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -27,7 +27,8 @@ class _Version(NamedTuple):
 
 @dataclass
 class Shipment:
-    parcel: Parcel
+    parcel: Parcel | None
+    modules: list[str]
     files: set[str]
     """The files of the notebook's functions in it."""
     versions: dict[str, _Version]
@@ -82,8 +83,10 @@ class Variables:
             )
         self._deferred |= deferred
         changed = {name: one for name, one in versions.items() if not self._is_sent(name, one)}
-        parcel, files = self._parcel(changed, _submodules(versions.values(), attributes))
-        return Shipment(parcel, files, changed, self._newly_withheld(theirs.intersection(queue)))
+        parcel, files = self._parcel(changed) if changed else (None, set())
+        modules = _submodules(versions.values(), attributes)
+        withheld = self._newly_withheld(theirs.intersection(queue))
+        return Shipment(parcel, modules, files, changed, withheld)
 
     def note_outcomes(self, shipment: Shipment, outcomes: dict[int, Outcome]) -> None:
         if len(outcomes) == self.size and all(one.has_received for one in outcomes.values()):
@@ -116,14 +119,14 @@ class Variables:
         self._ids_when_taken |= ids
         return withheld
 
-    def _parcel(self, names: Collection[str], modules: Sequence[str]) -> tuple[Parcel, set[str]]:
+    def _parcel(self, names: Collection[str]) -> tuple[Parcel, set[str]]:
         """One pickler packs them all, so that what they share stays shared."""
         pickler = self._pickler(file := io.BytesIO())
         for name in names:
             pickler.dump(self.notebook[name])
         self.classes |= pickler.classes
         pickler.dump(dict(pickler.classes))
-        return Parcel(list(names), file.getvalue(), pickler.handles, modules), pickler.files
+        return Parcel(list(names), file.getvalue(), pickler.handles), pickler.files
 
     def _pickler(self, file: Any) -> "_NotebookPickler":
         if self._parameter_keys is None and "torch" in sys.modules:

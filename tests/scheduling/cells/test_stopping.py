@@ -191,7 +191,7 @@ def both_steps():
         cell = kernel.begin(
             "%%ray\nfor turn in range(10**9):\n    both_steps()\n    turn or print('on')"
         )
-        until(lambda: "on" in cell.printed)
+        until(lambda cell=cell: "on" in cell.printed)
         kernel.interrupt()
         assert re.match("Stopped after step .* on both ranks", cell.error)
         assert kernel.run(check).result == "True"

@@ -117,13 +117,13 @@ def _shell_class(
 
     class Hook(DisplayHook):
         def __call__(self, result: object = None) -> None:
-            if result is not None and (bundle := self.compute_format_data(result))[0]:
+            if result is not None and (bundle := self.compute_format_data(result))[0]:  # type: ignore[no-untyped-call]
                 emit("result", bundle)
 
     class Shell(InteractiveShell):
-        compiler_class = Type(Compiler)  # type: ignore[assignment]
-        display_pub_class = Type(Publisher)  # type: ignore[assignment]
-        displayhook_class = Type(Hook)  # type: ignore[assignment]
+        compiler_class = Type(Compiler)
+        display_pub_class = Type(Publisher)
+        displayhook_class = Type(Hook)
 
         def showtraceback(self, *_: Any, **__: Any) -> None:
             errors.extend(filter(None, [sys.exception()]))

@@ -24,10 +24,10 @@ class VariablePickler(HandlePickler):
 class VariableUnpickler(pickle.Unpickler):
     def __init__(self, data: bytes, handles: list[Any], shared: Mapping[str, Any]) -> None:
         super().__init__(io.BytesIO(data))
-        self._known = {**dict(enumerate(handles)), **shared}
+        self._handles, self._shared = handles, shared
 
     def persistent_load(self, key: Any) -> Any:
-        return self._known[key]
+        return self._handles[key] if isinstance(key, int) else self._shared[key]
 
 
 class _CpuPickler(VariablePickler):

@@ -1,6 +1,7 @@
 """The object in each rank that holds its variables, and runs cells on them."""
 
 import importlib
+import json
 import linecache
 import os
 import traceback
@@ -18,16 +19,28 @@ from .pickles import VariableUnpickler, pickle_for_notebook
 NAMESPACE, PARAMETERS = "namespace", "parameters"
 
 
-class Parcel(NamedTuple):
-    """What a cell needs from the notebook."""
+class Code(NamedTuple):
+    """A cell. It travels as JSON, since a call with only simple arguments is quicker."""
 
-    names: Sequence[str] = ()
-    data: bytes = b""
+    source: str
+    file: str
+    only: int | None
+    """The one rank that is to run it."""
+    stores: Mapping[str, int]
+    """The line on which each name is first assigned unconditionally."""
+    modules: Sequence[str]
+    """The submodules that it takes to be imported."""
+    cells: Mapping[str, tuple[int, Sequence[str]]]
+    """The number and the lines of this cell and of the sent functions' cells, by file name."""
+
+
+class Parcel(NamedTuple):
+    """Variables from the notebook."""
+
+    names: Sequence[str]
+    data: bytes
     """A pickle for each name, and then one of the notebook's classes among them, by key."""
-    handles: Sequence[Any] = ()
-    modules: Sequence[str] = ()
-    cells: Mapping[str, tuple[int, Sequence[str]]] = {}
-    """The number and the lines of each cell whose code it holds, by file name."""
+    handles: list[Any]
 
 
 class Outcome(NamedTuple):
@@ -56,17 +69,17 @@ class Shell:
         self._classes: dict[str, type] = {}
         self._parameters = WeakValueDictionary[str, Any]()
 
-    def run(
-        self, source: str, file: str, only: int | None, stores: Mapping[str, int], parcel: Any
-    ) -> None:
-        """`stores` has the line on which each name is first assigned unconditionally."""
+    def run(self, code_json: str, parcel: Any) -> None:
+        source, file, only, stores, *_ = code = Code(*json.loads(code_json))
         has_received, error = False, None
         self._output.is_open = True
         stopper = self._actor.stopper
 
         def work() -> None:
             nonlocal has_received
-            self._receive(Parcel(*parcel))
+            self._prepare(code)
+            if parcel:
+                self._receive(Parcel(*parcel))
             has_received = True
             if only in (None, self._rank):
                 self._interpreter.run(source, file)
@@ -110,16 +123,16 @@ class Shell:
     def complete(self, line: str) -> tuple[str, list[str]]:
         return self._interpreter.complete(line)
 
-    def _receive(self, parcel: Parcel) -> None:
-        for file, (number, lines) in parcel.cells.items():
+    def _prepare(self, code: Code) -> None:
+        for file, (number, lines) in code.cells.items():
             self._cells[file], linecache.cache[file] = number, (0, None, list(lines), file)
-        for module in parcel.modules:
+        for module in code.modules:
             with suppress(ImportError):
                 importlib.import_module(module)
-        if not parcel.names:
-            return
+
+    def _receive(self, parcel: Parcel) -> None:
         shared = {NAMESPACE: self._namespace, PARAMETERS: self._parameters}
-        unpickler, values = VariableUnpickler(parcel.data, list(parcel.handles), shared), {}
+        unpickler, values = VariableUnpickler(parcel.data, parcel.handles, shared), {}
         for name in parcel.names:
             try:
                 values[name] = unpickler.load()

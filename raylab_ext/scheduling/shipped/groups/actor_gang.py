@@ -57,7 +57,10 @@ class ActorGang(Gang):
     ) -> list[SerializedValue]:
         """As for a task, a cancelled call is not over until its code has stopped."""
         number, self._last_readings = next(self._numbers), {}
-        refs = [actor.call.options(name=name).remote(number, call, name) for actor in self._actors]
+        refs = [
+            actor.call.options(name=name).remote(number, tuple(call), name)
+            for actor in self._actors
+        ]
         results = asyncio.ensure_future(self._collect(refs, report))
         order = sorted(range(self._size), key=self._rank)
         supervisor = Supervisor([self.lines[n] for n in order], number, self.post)

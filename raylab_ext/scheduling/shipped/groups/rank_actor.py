@@ -33,9 +33,9 @@ class _raylab_Rank:
         threading.Thread(target=self._take_orders, name="raylab-orders", daemon=True).start()
         return serialize(None)
 
-    def call(self, number: int, call: Call, name: str) -> Any:
+    def call(self, number: int, call_fields: Any, name: str) -> Any:
         """Returns None if it was stopped."""
-        stopper = Stopper(self._collectives)
+        call, stopper = Call(*call_fields), Stopper(self._collectives)
         self.stopper, self._number = stopper, number
 
         def method(*args: Any, **kwargs: Any) -> Any:
