@@ -23,6 +23,13 @@ def _set_up_raylab() -> None:
     for name in ("ray", "ray_release", *(f"ray_{name}" for name in names)):
         shell.magics_manager.register_lazy(name, "raylab_ext")
 
+    def fill_empty_cell(lines: list[str]) -> list[str]:
+        """IPython refuses a cell magic with no body, but `%%ray --gpus 2` is useful alone."""
+        is_empty = len(lines) == 1 and lines[0].split()[:1] == ["%%ray"]
+        return [*lines, "pass\n"] if is_empty else lines
+
+    shell.input_transformers_cleanup.append(fill_empty_cell)
+
     # A traceback links to the cell that defined a function, which may run before Ray is imported.
     shell._raylab_cell_ids = {}
 

@@ -96,6 +96,9 @@ class Ranks:
                 run.printer.close()
         if self._has_ended:
             raise self.ending()
+        if len(run.outcomes) < self.size:
+            with suppress(ray.exceptions.TaskCancelledError):
+                ray.get(ref)  # A rank that has told no outcome may have an error to show.
         if error := run.error():
             raise error
         return run.printer.result

@@ -125,6 +125,9 @@ rank, timed""")
     assert "raylab_ext" not in failed.error
     failed.until_counts(failed=1)
     assert kernel.fail("%%ray\nsys.exit(3) if rank else [][0]").count("Traceback") == 2
+    kernel.run("%%ray\nimport weakref\nclass Big: pass\nbig = Big()\nis_kept = weakref.ref(big)")
+    assert "TypeError" in kernel.fail("%%ray\ndivide(big)")
+    assert kernel.run("%%ray\ndel big\nis_kept()").result is None
     assert "line 2" in kernel.fail("%%ray\nkept = = 2")
     assert in_ranks(kernel, "kept") == [1, 1]
 
@@ -150,7 +153,8 @@ time.sleep(600)""")
     assert re.search("Rank 1 died.*SIGKILL.*variables have gone", error, re.S)
     until(lambda: kernel.value("is_idle()"))
 
-    kernel.run("%%ray --gpus 2\npid = os.getpid()")
+    kernel.run("%%ray --gpus 2")
+    kernel.run("%%ray\npid = os.getpid()")
     kernel.run("os.kill(raylab.fetch('pid', rank=1), 9)")
     until(lambda: kernel.value("is_idle()"))
     assert re.search("Rank 1 died.*variables have gone", kernel.fail("%%ray\npid"), re.S)

@@ -1,5 +1,6 @@
 """Ranks in the browser, in a Python without IPython, and at the ends of kernels and clusters."""
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -10,18 +11,23 @@ from tests.support.waiting import until
 from .conftest import JOIN
 
 pytestmark = pytest.mark.soak
+HIDE_IPYTHON = """
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name == "IPython" else find(name, *rest)
+"""
 START = "%%ray\nimport os\nos.getpid()"
 
 
 def test_ranks_end_with_their_kernel_or_their_cluster(new_server):
     server = new_server()
     with server.kernel() as kernel:
-        pid = kernel.value(START)
+        rank = psutil.Process(kernel.value(START))
         kernel.restart()
-        until(lambda: not is_alive(pid))
-        pid = kernel.value(START)
+        until(lambda: not is_alive(rank))
+        rank = psutil.Process(kernel.value(START))
         server.stop_cluster()
-        until(lambda: not is_alive(pid))
+        until(lambda: not is_alive(rank))
         assert (
             "The 1 CPU rank from cell [1] ended, since this kernel left"
             in kernel.run(START).printed
@@ -31,7 +37,7 @@ def test_ranks_end_with_their_kernel_or_their_cluster(new_server):
 def test_plain_cells_need_no_ipython(new_server):
     with new_server().kernel() as kernel:
         (shadow := kernel.directory / "shadow").mkdir()
-        (shadow / "sitecustomize.py").write_text("import sys; sys.modules['IPython'] = None")
+        (shadow / "sitecustomize.py").write_text(HIDE_IPYTHON)
         kernel.run(f"%ray_init cpu\n%ray_shutdown\n%env PYTHONPATH={shadow}\nbase = 2")
         cell = kernel.run("%%ray\nprint('a', end='')\npower = base**3\npower")
         assert (cell.printed, cell.result) == ("a", "8")
@@ -48,7 +54,7 @@ print("rank", dist.get_rank(), "begins")
 for step in tqdm(range(10**6)):
     train_step()
     raylab.report(loss=1 / (step + 1))
-    if step % 500 == 0:
+    if step % 100 == 0:
         print("step", step)"""
     lab.open_new(
         "ranks.ipynb",
@@ -61,14 +67,14 @@ for step in tqdm(range(10**6)):
     lab.show_panel()
     lab.run("init", "start", "loop")
     strip = lab.strip_of("tqdm")
-    expect(lab.output("tqdm")).to_contain_text("[ranks 0-1] step 500")
-    expect(strip).to_contain_text("1 running on GPU 0 and GPU 1")
+    expect(lab.output("tqdm")).to_contain_text("[ranks 0-1] step 100")
+    expect(strip).to_contain_text("Rank 1 running · node 1 · GPU 1")
     lab.screenshot("ranks-running")
     strip.get_by_role("button", name="Cancel this cell's tasks").click()
     expect(lab.output("tqdm")).to_contain_text("on both ranks. Their variables are kept.")
     lab.run("mistake")
     expect(lab.output("a mistake")).to_contain_text("Rank 1 of 2 failed")
-    lab.set_theme("JupyterLab Dark")
+    lab.set_theme("Dark")
     lab.run("other")
     waiting = lab.strip_of("ref =")
     expect(waiting).to_contain_text("held by the 2 %%ray ranks from cell [2]")
@@ -77,7 +83,7 @@ for step in tqdm(range(10**6)):
     expect(lab.strip_of("--gpus 2")).to_contain_text("2 idle %%ray ranks (GPU 0 and GPU 1)")
     lab.strip_of("--gpus 2").get_by_role("button", name="Release 2 %%ray ranks").click()
     lab.screenshot("ranks-release")
-    lab.page.get_by_role("dialog").get_by_role("button", name="Release").click()
+    lab.dialog.get_by_role("button", name="Release").click()
     lab.select("other")
     expect(waiting).to_contain_text("1 finished")
     lab.close()

@@ -128,6 +128,9 @@ def _shell_class(
         def showtraceback(self, *_: Any, **__: Any) -> None:
             errors.extend(filter(None, [sys.exception()]))
 
+        def ask_exit(self) -> None:
+            raise SystemExit("To end the ranks, use %ray_release.")
+
         def init_prompts(self) -> None:
             """With `sys.ps1` set, Lightning would refuse DDP here."""
 

@@ -67,11 +67,14 @@ class Shell:
         self._given = dict(self._namespace)
         """The variables that the rank has not assigned."""
         self._classes: dict[str, type] = {}
+        self._error: BaseException | None = None
         self._parameters = WeakValueDictionary[str, Any]()
 
     def run(self, code_json: str, parcel: Any) -> None:
         source, file, only, stores, *_ = code = Code(*json.loads(code_json))
         has_received, error = False, None
+        _clear_frames(self._error)
+        self._error = None
         self._output.is_open = True
         stopper = self._actor.stopper
 
@@ -101,15 +104,9 @@ class Shell:
         self._output.close(
             tuple(Outcome(has_received, own, deleted, steps, stopper.verdict, failure))
         )
-        try:
-            if error and not isinstance(error, Exception):  # Ray would end the actor.
-                raise RuntimeError(f"The cell raised {error!r}.").with_traceback(
-                    error.__traceback__
-                )
-            if error:
-                raise error
-        finally:
-            del error  # Its frames may hold tensors, and this frame is one of them.
+        if error:
+            self._error = error
+            raise _stand_in(error)
 
     def fetch(self, expression: str, only: int | None) -> tuple[bool, Any]:
         """Returns whether it worked, and a pickle with its handles, or else the reason."""
@@ -163,3 +160,19 @@ class Shell:
 
 def _places(error: BaseException) -> list[tuple[str, int]]:
     return [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+
+
+def _stand_in(error: BaseException) -> Exception:
+    """Ray would pickle the error itself, and end the actor for one like `SystemExit`."""
+    kind = type(type(error).__name__, (Exception,), {"__module__": "__main__"})
+    stand_in: Exception = kind(str(error)).with_traceback(error.__traceback__)
+    return stand_in
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    """Ray and IPython keep the latest error, whose frames may hold most of a GPU's memory."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            frame.f_locals  # noqa: B018 - this empties the copy that earlier readers have left
+        error = error.__context__
