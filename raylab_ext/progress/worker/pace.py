@@ -19,6 +19,7 @@ from .reporter import process_reporter
 
 LOST_PEER = re.compile(
     r"Connection (closed|reset)|Broken pipe|remote process exited|gloo/transport"
+    r"|that another rank never entered"
 )
 """Matches the errors that usually follow from another rank's failure."""
 _INTERVAL = 1

@@ -40,7 +40,7 @@ class CellRun:
                     self._untold[rank] = time.monotonic()
         elif kind == "waiting":
             waits = wording.waits([Reading(*fields) for fields in content[0]])
-            tell(f"For 10 s: {waits} To stop and keep the variables, interrupt the kernel.")
+            tell(f"For 10 s: {waits}\nTo stop and keep the variables, interrupt the kernel.")
         elif kind == "broken":
             self._broken = wording.waits([Reading(*fields) for fields in content[0]])
         elif kind == "renewed":
@@ -66,7 +66,7 @@ class CellRun:
             text = wording.stopped(self.outcomes, self._size)
             error = wording.shown_as(KeyboardInterrupt, "KeyboardInterrupt", text, [text])
         if self._broken:
-            text = f"{self._broken} RayLab broke off the wait, and the variables are kept."
+            text = f"{self._broken}\nRayLab broke off the wait, and the variables are kept."
             hint = "The process groups have been made again, so collectives work as before."
             if self._renewal_failure:
                 hint = (
@@ -75,7 +75,7 @@ class CellRun:
                 )
             if not error:
                 return RayLabError("conflict", text, hint)
-            tell(f"{text} {hint}")
+            tell(f"{text}\n{hint}")
         return error
 
 

@@ -53,7 +53,7 @@ class Ranks:
         self._run: tuple[CellRun, Shipment] | None = None
         """A cell that the kernel has stopped waiting for stays here until it is over."""
         self._letters: Any = None
-        group = Distributed(Shell, {resource: self.size, "name": "start ranks"})
+        group = Distributed(Shell, {resource: self.size, "name": "%%ray"})
         self._calls = group.start_group((), {}, runs_cells=True)
         try:
             make_room()

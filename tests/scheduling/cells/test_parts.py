@@ -64,6 +64,9 @@ def test_merging_loses_no_line_and_keeps_each_ranks_order(outputs):
         assert "".join(line for ranks, line in shown if rank in ranks) == lines
 
 
+IN_OPTIMIZER = (("site-packages/torch/optim/adam.py", 1, "step"),)
+
+
 def reading(steps=0, count=None, **facts):
     counts = {} if count is None else {"0": count}
     return Reading(
@@ -78,6 +81,7 @@ def reading(steps=0, count=None, **facts):
         ([reading(0, 9), reading(1, 11)], [Plan("collectives", 12, ["0"])] * 2),
         ([reading(4), reading(90), reading()], [Plan("steps", 5), Plan("steps", 91), Plan("now")]),
         ([reading(0, 0, is_held=True)] * 2, [Plan("now")] * 2),
+        ([reading(0, 0, is_held=True, stack=IN_OPTIMIZER)], [Plan("collectives", 1, ["0"])]),
         ([reading(0, 0, is_held=True), reading(0, 0)], [Plan("collectives", 1, ["0"])] * 2),
     ],
 )

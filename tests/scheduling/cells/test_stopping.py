@@ -100,6 +100,7 @@ def test_ranks_stop_together_and_mistakes_keep_the_model(kernel):
     failed = kernel.begin("%%ray\nassert dist.get_rank() == 0\ntrain_step()")
     assert "Rank 1 of 2 failed" in failed.error
     assert failed.error.count("Traceback") == 1
+    until(lambda: [rank["state"] for rank in failed.shown["ranks"]] == ["cancelled", "failed"])
     assert re.search(
         r"Rank 0 waited in backward at cell \[\d+\], line 10. Rank 1 left", failed.printed
     )
@@ -222,6 +223,8 @@ group = Counter.remote()
     cell.until_counts(cancelled=1)
     assert "TaskCancelledError" in kernel.fail("ray.get(ref)")
     assert kernel.value("ray.get(group.read.remote())") == [True] * 3
+    kernel.run("ref = group.loop.remote()").until_counts(running=1)
+    assert kernel.value("ray.cancel(ref); ray.get(group.read.remote())") == [True] * 3
 
     assert "no public method 'modle'" in kernel.fail("group.modle")
     assert kernel.value("group = Counter.remote(); ray.get(group.read.remote())") == [False] * 3

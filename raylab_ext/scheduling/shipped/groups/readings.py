@@ -61,9 +61,11 @@ def plan_stop(readings: Sequence[Reading]) -> list[Plan]:
 
 
 def is_at_rest(readings: Sequence[Reading]) -> bool:
-    """Whether no rank is in a collective, or could be about to enter one."""
-    are_held = all(reading.is_held for reading in readings if reading.is_running)
-    return are_held and not any(awaited(readings))
+    """Whether the ranks are level, and none is in a collective or halfway through a step."""
+    running = [reading for reading in readings if reading.is_running]
+    is_stepping = any("/torch/optim/" in frame[0] for one in running for frame in one.stack)
+    are_level = len({reading.steps for reading in running}) <= 1 and not any(awaited(readings))
+    return are_level and not is_stepping and all(reading.is_held for reading in running)
 
 
 def awaited(readings: Sequence[Reading]) -> list[set[int]]:

@@ -72,9 +72,7 @@ class Supervisor:
             if (readings := await self._read()) and self._layout is None:
                 still = min(self._still_for(readings, only_waiting=True), default=0)
                 if still >= _BREAK_AFTER and is_hopeless(readings):
-                    await self._read(must_hold=True)
-                    self._follow([Plan("abandon")] * len(readings))
-                    await self._sever(readings)
+                    await self._break_off(readings, Plan("abandon"))
                 elif still >= _TELL_AFTER:
                     self._tell_once(readings)
 
@@ -83,15 +81,14 @@ class Supervisor:
         plans: list[Plan] = []
         while not call.done():
             readings = await self._read(must_hold=True)
-            new = self._revise(plans, readings, is_forced=is_forced()) if readings else None
+            new = self._revise(plans, readings) if readings else None
+            new = [Plan("now", is_forced=True)] * len(self._lines) if is_forced() else new
             plans = new or plans
             self._follow(new)
             if readings and self._layout is None and (is_forced() or is_hopeless(readings)):
                 waiting = self._still_for(readings, only_waiting=True)
                 if min(waiting, default=0) >= _BREAK_AFTER:
-                    await self._read(must_hold=True)
-                    self._follow([Plan("now")] * len(readings))
-                    await self._sever(readings)
+                    await self._break_off(readings, Plan("now"))
             await asyncio.wait([call], timeout=_STOP_INTERVAL)
 
     async def tidy(self, last: Sequence[Reading] | None) -> None:
@@ -107,12 +104,8 @@ class Supervisor:
             failures = await self._ask_all(*order, seconds=_RENEWAL_TIMEOUT)
             self._post("renewed", next((str(one) for one in failures if one), None))
 
-    def _revise(
-        self, plans: Sequence[Plan], readings: Sequence[Reading], *, is_forced: bool
-    ) -> list[Plan] | None:
+    def _revise(self, plans: Sequence[Plan], readings: Sequence[Reading]) -> list[Plan] | None:
         """Returns new plans, or None to keep to those that the ranks have."""
-        if is_forced:
-            return [Plan("now", is_forced=True)] * len(readings)
         if not plans:
             self._moved_at = [time.monotonic()] * len(readings)
             return plan_stop(readings)
@@ -152,6 +145,12 @@ class Supervisor:
             )
             if (others or reading.is_blocked if only_waiting else reading.is_running)
         ]
+
+    async def _break_off(self, readings: Sequence[Reading], plan: Plan) -> None:
+        """The signal comes first, so that no rank goes on with what an aborted collective left."""
+        await self._read(must_hold=True)
+        self._follow([plan] * len(readings))
+        await self._sever(readings)
 
     async def _sever(self, readings: Sequence[Reading]) -> None:
         self._post("broken", [tuple(reading) for reading in readings])
