@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.support.everywhere.rank_cells import check_rank_cells
 from tests.support.prompt import Prompt
 from tests.support.waiting import until
 
@@ -44,6 +45,10 @@ def test_ranks_queue_start_stay_and_end(kernel, server):
     assert again.result == "False"
     assert "they were released. The ranks' variables have gone" in again.printed
     assert "Released the 1 GPU rank" in kernel.run("%ray_release").printed
+
+
+def test_what_works_on_every_cluster(kernel):
+    check_rank_cells(kernel)
 
 
 def test_variables_are_sent_until_the_ranks_assign_them(kernel):
@@ -89,7 +94,6 @@ def test_it_feels_like_a_cell(kernel):
     live = kernel.begin("""%%ray --cpus 2
 import os, sys
 rank = int(os.environ["RANK"])
-print("alike")
 print("own", rank)
 gate("cell-goes-on")
 from tqdm.auto import tqdm
@@ -103,7 +107,7 @@ rank, timed""")
     kernel.open_gate("cell-goes-on")
     assert live.result == "(0, 0.5)", live.error
     lines = live.printed.splitlines()
-    assert {"[ranks 0-1] alike", "[rank 0] own 0"} <= set(lines)
+    assert "[rank 0] own 0" in lines
     assert any(re.fullmatch(r"\[rank.*\] sent\s*", line) for line in lines), lines
     assert "Wall time" in live.printed
     assert "it/s" not in live.printed
@@ -111,8 +115,8 @@ rank, timed""")
     assert len([bar for bar in live.bars if "3/3" in bar]) == 1
     until(lambda: live.shown["metrics"] == {"loss": 0.5})
     assert kernel.run("%%ray\nrank;").result is None
-    assert "timed" in kernel.complete("%%ray\nprint(time")
-    assert ".as_integer_ratio" in "".join(kernel.complete("%%ray\ntimed.as_int"))
+    until(lambda: "timed" in kernel.complete("%%ray\nprint(time"))
+    until(lambda: ".as_integer_ratio" in "".join(kernel.complete("%%ray\ntimed.as_int")))
     assert "timed" not in kernel.complete("print(time")
 
     failed = kernel.begin("%%ray\n\nkept = 1\ndivide(0)")

@@ -12,7 +12,7 @@ _WATCH_INTERVAL, _STOP_INTERVAL = 1, 0.25
 _REPLY_TIMEOUT, _RENEWAL_TIMEOUT = 2, 120
 _BREAK_AFTER, _TELL_AFTER = 2, 10
 """How many seconds a wait must last to be broken off if it is hopeless, or else to be told of."""
-_AT_REST_AFTER, _DUE_FOR, _GIVE_UP_AFTER = 1, 5, 10
+_AT_REST_AFTER, _DUE_FOR, _GIVE_UP_AFTER = 2, 5, 10
 """After so many seconds without progress, ranks are stopped wherever they are.
 
 The first is for ranks outside any collective, the second for those among them that were to finish
