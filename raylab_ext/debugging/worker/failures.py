@@ -31,6 +31,8 @@ class FailureReporter:
             return
         learn_variables(frame for frame, _ in traceback.walk_tb(error.__traceback__))
         values = (item for item in frame.f_locals.items() if type(item[1]) is not ModuleType)
+        if frame.f_locals is frame.f_globals:  # Of a cell's many globals, only its own are of use.
+            values = (item for item in values if item[0] in frame.f_code.co_names)
         variables = islice(values, _MAX_VARIABLES)
         facts = {
             "traceback": masking.mask("".join(traceback.format_exception(error)))[-_MAX_TRACEBACK:],

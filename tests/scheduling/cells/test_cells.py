@@ -128,6 +128,12 @@ rank, timed""")
     )
     assert "raylab_ext" not in failed.error
     failed.until_counts(failed=1)
+    failed = kernel.begin("%%ray\nkept / 0").wait()
+    until(
+        lambda: (
+            [group["variables"] for group in failed.detail("errors")["errors"]] == [{"kept": "1"}]
+        )
+    )
     assert kernel.fail("%%ray\nsys.exit(3) if rank else [][0]").count("Traceback") == 2
     kernel.run("%%ray\nimport weakref\nclass Big: pass\nbig = Big()\nis_kept = weakref.ref(big)")
     assert "TypeError" in kernel.fail("%%ray\ndivide(big)")
