@@ -137,6 +137,9 @@ def test_a_live_runs_page_follows_it_to_its_end(lab):
 
 @pytest.mark.soak
 def test_a_running_task_and_then_the_history_of_a_killed_server(lab):
+    lab.server.request("DELETE", "history")  # The other tests here may or may not have run.
+    lab.run("parse")
+    until(lambda: [run["counts"]["finished"] for run in lab.server.get("history")["runs"]] == [19])
     lab.run("parse", "spin")
     strip = lab.strip_of("def load")
     expect(strip).to_contain_text("1 running")
