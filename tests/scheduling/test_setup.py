@@ -77,6 +77,15 @@ ray.get(call.remote(ray.put(1), extra=2)), loads()""")
     until(lambda: (held(first), held(edited), len(held(changed))) == ([], [], 1))
 
 
+def test_cancelling_a_call_leaves_the_worker_that_it_asked_for_to_the_others(kernel):
+    cell = kernel.run("""
+slow = one.options(setup=lambda: (load(), gate("slow-load")), max_retries=0)
+first, second = slow.remote(gate, "never"), slow.remote(int)""")
+    until(lambda: states(cell) == ["loading"])
+    kernel.run("ray.cancel(first); ray.wait([first]); Path('slow-load').touch()")
+    assert kernel.value("ray.get(second), loads()") == (0, 1)
+
+
 def test_an_idle_worker_is_gone_before_other_work_gets_its_gpu(kernel):
     kernel.run("""
 import subprocess

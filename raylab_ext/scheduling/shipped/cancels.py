@@ -6,7 +6,8 @@ any call on an actor. So the driver also sends each cancel to the broker as a me
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from contextvars import Context
 from typing import Any
 
 import ray
@@ -45,3 +46,8 @@ class Cancels:
 
     def is_forced(self, task_id: str) -> bool:
         return self._cancelled.get(task_id, False)
+
+
+def as_no_child(submit: Callable[..., Any], *args: Any) -> Any:
+    """Submit a task that Ray won't cancel along with whichever call is current in the broker."""
+    return Context().run(submit, *args)

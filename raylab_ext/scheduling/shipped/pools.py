@@ -18,6 +18,7 @@ import ray
 from ...ray_internals.core_calls import cancel_soon, has_died
 from ...ray_internals.worker.slots import actor_id_of
 from ...ray_internals.worker.waiting_requests import Request, read_rooms, read_waiting_requests
+from .cancels import as_no_child
 from .eviction import NodeRoom, Place, choose_evicted
 from .loaded_worker import END, loaded_actor
 from .race import Options, Reporter, wait_until_ready
@@ -242,7 +243,8 @@ class Pool:
         job = next(iter(self._queue))
         del self._queue[job]
         call, worker.calls = job.call, worker.calls + 1
-        job.body, results = worker.actor.run.options(name=job.name, num_returns=2).remote(
+        job.body, results = as_no_child(
+            worker.actor.run.options(name=job.name, num_returns=2).remote,
             worker.calls,
             (call.keys, call.num_returns),
             [call.target],
@@ -310,7 +312,7 @@ class Pools:
         return self._pools[recipe.key]
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
+        task = as_no_child(asyncio.get_running_loop().create_task, work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
 

@@ -10,6 +10,7 @@ import ray
 
 from ....ray_internals.core_calls import has_died
 from ....ray_internals.worker.slots import actor_id_of
+from ..cancels import as_no_child
 from ..gang import Gang, error_type
 from ..race import Reporter
 from ..serialization import Call, SerializedValue
@@ -57,10 +58,8 @@ class ActorGang(Gang):
     ) -> list[SerializedValue]:
         """As for a task, a cancelled call is not over until its code has stopped."""
         number, self._last_readings = next(self._numbers), {}
-        refs = [
-            actor.call.options(name=name).remote(number, tuple(call), name)
-            for actor in self._actors
-        ]
+        methods = (actor.call.options(name=name) for actor in self._actors)
+        refs = [as_no_child(method.remote, number, tuple(call), name) for method in methods]
         results = asyncio.ensure_future(self._collect(refs, report))
         order = sorted(range(self._size), key=self._rank)
         supervisor = Supervisor([self.lines[n] for n in order], number, self.post)
