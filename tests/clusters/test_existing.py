@@ -99,6 +99,7 @@ def until_refused(kernel):
     until(lambda: "Run %ray_init" in kernel.fail("ray.put(1)"))
 
 
+@pytest.mark.soak
 def test_each_mistake_is_named(server):
     causes = {
         "no-ca": "ca_file",

@@ -136,6 +136,7 @@ def test_it_copes_with_a_small_dev_shm_listens_on_loopback_and_contacts_nothing(
     assert packets_without_route() > before
 
 
+@pytest.mark.soak
 def test_attached_gpus(new_server, driver):
     driver.install(*[cards.H100] * 8)
     server = new_server({**driver.env, "CUDA_VISIBLE_DEVICES": "2,3,8,4"})

@@ -53,6 +53,7 @@ def test_a_script_with_its_directory_arguments_variables_and_packages(kernel, se
     assert job.displays()[-1].endswith("on 2xA10 (simulated): succeeded")
 
 
+@pytest.mark.soak
 def test_a_task_with_packages_of_its_own_is_followed_like_any_other(kernel, server):
     kernel.run("%ray_init\nimport ray")
     cell = kernel.run(f"""

@@ -20,6 +20,7 @@ def seen():
 """
 
 
+@pytest.mark.soak
 def test_each_notebooks_tasks_get_its_own_directory_variables_and_packages(server, tmp_path):
     python, packages = borrowing_environment(tmp_path / "other env")
     (packages / "only_here.py").write_text("VALUE = 42")

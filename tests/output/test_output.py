@@ -115,6 +115,7 @@ for n in range(4):
     kernel.run("del talker, threaded, waiter")
 
 
+@pytest.mark.soak
 def test_nested_work_prints_under_its_ancestors_cell(kernel):
     family = kernel.run("""
 @ray.remote(num_cpus=8)

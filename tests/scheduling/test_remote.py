@@ -35,6 +35,7 @@ def test_nodes_and_on_every_node(kernel):
     )
 
 
+@pytest.mark.soak
 def test_whole_nodes_spread_and_exclude_a_stream_of_small_tasks(kernel):
     kernel.run("whole = raylab.remote(whole_node=True)(record)")
     kernel.run("refs = [whole.remote(0, 'spread') for _ in range(2)]").until_counts(running=2)

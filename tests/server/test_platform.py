@@ -94,6 +94,7 @@ class NoCode(Authorizer):
     assert server.request("POST", "cancel", json={"run": "none"}).status_code == 404
 
 
+@pytest.mark.soak
 def test_a_watcher_and_a_config_full_of_mistakes(new_server, tmp_path):
     (tmp_path / "policy.py").write_text("""
 from jupyter_server.auth import Authorizer

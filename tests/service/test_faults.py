@@ -80,6 +80,7 @@ def test_a_worker(server, kernel, how):
     until(lambda: free_cpus(server))
 
 
+@pytest.mark.soak
 def test_the_kernel(server, kernel):
     with server.kernel("other.ipynb") as other:
         process = psutil.Process(other.value("%ray_init\nimport os, ray, time; os.getpid()"))

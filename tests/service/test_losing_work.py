@@ -101,6 +101,7 @@ def test_a_job_runs_on_its_own_cluster_beside_another_ray(server, new_server):
             assert f"at {address}\n" in cell.wait().printed
 
 
+@pytest.mark.soak
 def test_a_script_and_a_serve_application_are_listed_while_they_hold_gpus(server, kernel):
     def other_work():
         server.get("queue")

@@ -215,6 +215,7 @@ ref = gated.remote()"""
     expect(lab.page.locator(".raylab-CellQueue")).to_have_count(0)
 
 
+@pytest.mark.soak
 def test_a_notebook_that_was_written_for_ray_alone(lab):
     lab.server.stop_cluster()
     lab.open_new(

@@ -153,6 +153,7 @@ def open_gate(lab, name):
     (lab.server.root / name).touch()
 
 
+@pytest.mark.soak
 def test_report_draws_curves_that_show_their_values(lab):
     lab.run("report_setup", "report")
     strip = lab.strip_of(REPORT)

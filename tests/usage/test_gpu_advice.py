@@ -78,6 +78,7 @@ def test_a_free_card_is_preferred_and_kept(kernel, server, driver):
     assert server.cluster["lifetime_id"] == lifetime
 
 
+@pytest.mark.soak
 def test_small_tasks_that_queue_and_the_advice_followed(kernel, server, driver):
     driver.install(filled(), UNUSED)
     cell = kernel.run("sum(ray.get([embed.remote(4) for _ in range(4)]))")

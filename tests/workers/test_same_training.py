@@ -141,13 +141,9 @@ def kernels(tmp_path_factory):
         yield found
 
 
-@pytest.mark.parametrize(
-    "way",
-    ["as_task", *(pytest.param(way, marks=pytest.mark.soak) for way in OTHER_WAYS)],
-)
-@pytest.mark.parametrize(
-    "jobs", [", ".join(NAMES), *(pytest.param(name, marks=pytest.mark.soak) for name in NAMES)]
-)
+@pytest.mark.parametrize("way", ["as_task", *OTHER_WAYS])
+@pytest.mark.parametrize("jobs", [", ".join(NAMES), *NAMES])
+@pytest.mark.soak
 @pytest.mark.slow
 def test_results_and_thread_counts_are_those_of_stock_ray(kernels, jobs, way):
     theirs, ours = (kernel.value(f"{way}([{jobs}])") for kernel in kernels)
@@ -161,6 +157,7 @@ def test_results_and_thread_counts_are_those_of_stock_ray(kernels, jobs, way):
         assert [rank["results"]["lightning_job"][0] for rank in ours] == [True, False]
 
 
+@pytest.mark.soak
 @pytest.mark.slow
 def test_an_actor_that_sets_its_cache_before_importing_transformers(kernels):
     kernels[1].run("""
