@@ -31,6 +31,7 @@ _REQUESTS_MAX_AGE = 1.2
 """Ray may list a request for this many seconds after it has been granted."""
 _EXIT_TIMEOUT, _FORCED_EXIT_TIMEOUT = 10, 2
 """A worker that hasn't obeyed the order to exit after this many seconds is killed anyway."""
+_STARTING_TIME = 5
 _QUIET, _LONGEST_BURST = 0.2, 10
 _BROKEN_GPU = re.compile(
     r"(?:CUDA|HIP) error(?!: out of memory)|CUDA_ERROR_(?!OUT_OF)|cudaError(?!MemoryAlloc)"
@@ -194,12 +195,25 @@ class Pool:
             self.adjust()
             await loading
         except Exception as error:  # noqa: BLE001 - it becomes the calls' error
+            if not _is_death(error):
+                await self._let_others_start(worker)
             if worker.state != "ended":
                 self.end(worker)
                 await self._note_failure(error, loading)
             return
         self._crashes = 0
         self._carry_on(worker)
+
+    async def _let_others_start(self, failed: Worker) -> None:
+        """A failure withdraws the requests for workers, among them those that are just starting.
+
+        The failed worker keeps its resources meanwhile, so that no other tries in its place.
+        """
+        while failed.state != "ended":
+            asked = self.in_state("asked")
+            if all(time.monotonic() - worker.since > _STARTING_TIME for worker in asked):
+                return
+            await asyncio.sleep(_CHECK_INTERVAL)
 
     async def _note_failure(self, error: BaseException, loading: Any) -> None:
         """The calls fail only if no other worker loads.
