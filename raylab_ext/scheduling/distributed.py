@@ -116,15 +116,14 @@ class GroupCalls:
         self.job.announce(Spec(name, name, actor_id=self.id, kind="gang"), ref, call, arguments)
         return ref
 
-    def end(self, *, at_once: bool = False) -> Any:
+    def end(self, *, at_once: bool = False) -> None:
         """As with Ray's actors, the calls that were already made usually finish first."""
         with suppress(RayLabError):
             if ray.is_initialized() and current_job() == self.job.job:
                 if self._latest is self.created:  # Its creation need not finish.
                     ray.cancel(self.created)
                 after = [] if at_once else [self.created, self._latest]
-                return self.broker.end_group.remote(self.id, after)
-        return None
+                self.broker.end_group.remote(self.id, after)
 
 
 class Group:

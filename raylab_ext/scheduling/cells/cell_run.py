@@ -1,4 +1,4 @@
-"""Follow one cell in the ranks: show its output, pass interrupts on, and tell how it ended."""
+"""Follow one cell in the ranks: show its output, and tell how it ended."""
 
 import pickle
 import sys
@@ -63,8 +63,7 @@ class CellRun:
         error = wording.failure(self.outcomes, self._size)
         verdicts = {outcome.verdict for outcome in self.outcomes.values()}
         if not error and ("stopped" in verdicts or len(self.outcomes) < self._size):
-            text = wording.stopped(self.outcomes, self._size)
-            error = wording.shown_as(KeyboardInterrupt, "KeyboardInterrupt", text, [text])
+            error = wording.interrupted(wording.stopped(self.outcomes, self._size))
         if self._broken:
             text = f"{self._broken}\nRayLab broke off the wait, and the variables are kept."
             hint = "The process groups have been made again, so collectives work as before."

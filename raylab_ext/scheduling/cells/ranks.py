@@ -61,10 +61,7 @@ class Ranks:
         except BaseException as error:
             self.end()
             if isinstance(error, KeyboardInterrupt | ray.exceptions.TaskCancelledError):
-                text = "Cancelled before the ranks had started."
-                raise wording.shown_as(
-                    KeyboardInterrupt, "KeyboardInterrupt", text, [text]
-                ) from None
+                raise wording.interrupted("Cancelled before the ranks had started.") from None
             raise
 
     def __str__(self) -> str:

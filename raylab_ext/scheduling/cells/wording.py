@@ -35,13 +35,19 @@ def failure(outcomes: Mapping[int, Outcome], size: int) -> BaseException | None:
     if not alike:
         return None
     name, message, *_ = next(iter(next(iter(alike.values())).values()))
-    return shown_as(Exception, name, mask(message), [mask(line) for line in lines])
+    return _shown_as(Exception, name, mask(message), [mask(line) for line in lines])
 
 
-def shown_as(base: type[BaseException], name: str, message: str, lines: list[str]) -> BaseException:
+def _shown_as(
+    base: type[BaseException], name: str, message: str, lines: list[str]
+) -> BaseException:
     """Returns an error that IPython shows as these lines, in place of the kernel's own frames."""
     error: BaseException = type(name, (base,), {"_render_traceback_": lambda _: lines})(message)
     return error
+
+
+def interrupted(text: str) -> BaseException:
+    return _shown_as(KeyboardInterrupt, "KeyboardInterrupt", text, [text])
 
 
 def stopped(outcomes: Mapping[int, Outcome], size: int) -> str:
@@ -61,7 +67,7 @@ def stopped(outcomes: Mapping[int, Outcome], size: int) -> str:
 
 
 def waits(readings: Sequence[Reading]) -> str:
-    """For example `Rank 0 waits in barrier at cell [3], line 2. Rank 1 has ended the cell.`"""
+    """A sentence for each state, such as `Rank 0 waited in barrier at cell [3], line 2.`"""
     states: dict[str, list[int]] = {}
     for rank, (reading, others) in enumerate(zip(readings, awaited(readings), strict=True)):
         where = _place(reading.stack)

@@ -32,6 +32,7 @@ _REQUESTS_MAX_AGE = 1.2
 _EXIT_TIMEOUT, _FORCED_EXIT_TIMEOUT = 10, 2
 """A worker that hasn't obeyed the order to exit after this many seconds is killed anyway."""
 _STARTING_TIME = 5
+"""A worker that was asked for more seconds ago than this is taken to be waiting for room."""
 _QUIET, _LONGEST_BURST = 0.2, 10
 _BROKEN_GPU = re.compile(
     r"(?:CUDA|HIP) error(?!: out of memory)|CUDA_ERROR_(?!OUT_OF)|cudaError(?!MemoryAlloc)"

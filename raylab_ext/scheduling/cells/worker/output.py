@@ -22,7 +22,6 @@ class Output:
         self._post = post
         self._items: deque[tuple[str, Any]] = deque()
         self._wake, self._sending = threading.Event(), threading.Lock()
-        self._is_awake = False
         for name in ("stdout", "stderr"):
             setattr(sys, name, _Stream(self, name, getattr(sys, name)))
         os.register_at_fork(after_in_child=lambda: setattr(self, "is_open", False))
@@ -30,8 +29,7 @@ class Output:
 
     def add(self, kind: str, content: Any) -> None:
         self._items.append((kind, content))
-        if not self._is_awake:
-            self._is_awake = True
+        if not self._wake.is_set():
             self._wake.set()
 
     def close(self, outcome: Any) -> None:
@@ -48,7 +46,6 @@ class Output:
         with suppress(Exception):  # The broker has died, and Ray is about to end this worker.
             while self._wake.wait():
                 self._wake.clear()
-                self._is_awake = False
                 self._send()
                 time.sleep(_INTERVAL)
 
