@@ -194,3 +194,18 @@ ref = device.remote()
     until(lambda: [rank["state"] for rank in again.shown["ranks"]] == ["finished"] * 2)
     assert [rank["state"] for rank in cell.shown["ranks"]] == ["cancelled"]
     assert "RayLab can't" not in cell.printed + killing.printed + again.printed
+
+
+def test_ranks_end_although_the_brokers_news_arrives_after_the_result(kernel):
+    kernel.run("""
+from raylab_ext.ray_internals import tasks
+read_news, due = tasks.news, float("inf")
+tasks.news = lambda ref: read_news(ref) if time.monotonic() > due else None
+""")
+    try:
+        cell = kernel.run("ray.get(raylab.distributed(gpus=1)(lambda: 1).remote())")
+        cell.until_counts(finished=1)
+        kernel.run("due = time.monotonic() + 1.5")
+        until(lambda: [rank["state"] for rank in cell.shown["ranks"]] == ["finished"], 20)
+    finally:
+        kernel.run("tasks.news = read_news")

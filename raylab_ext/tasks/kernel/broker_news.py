@@ -1,7 +1,7 @@
 """Read which tasks and placement groups the brokers have created for which call."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...ray_internals import brokered, tasks
@@ -14,7 +14,8 @@ class BrokerNews:
     def __init__(self) -> None:
         self.own: Any = None
         """The driver's latest broker. Any thread may set this."""
-        self.awaited_echoes: set[str] = set()
+        self.awaited_echoes: dict[str, Any] = {}
+        """The broker that each token was sent to."""
         self._next: dict[Any, Any] = {}
         """For each broker that is followed, the ref of its next reports."""
         self._of_workers: dict[str, Any] = {}
@@ -30,17 +31,27 @@ class BrokerNews:
 
     def request_echo(self) -> str:
         """The token is awaited until the driver's broker has reported all that came before it."""
-        self.own.echo.remote(token := uuid.uuid4().hex)
-        self.awaited_echoes.add(token)
+        (broker := self.own).echo.remote(token := uuid.uuid4().hex)
+        self.awaited_echoes[token] = broker
         return token
+
+    def expect_last_reports(self, ended: Iterable[str]) -> None:
+        """A call's result can arrive before the broker's last reports about that call."""
+        if own := self.own:
+            actor_id = brokered.id_of(own)
+            if any(actor_id in task_id for task_id in ended):
+                self.request_echo()
 
     def read(self, broker_tasks: BrokerTaskMap) -> Iterator[tuple[str, str, Any]]:
         for broker in {*self._next, *self._of_workers.values(), self.own} - {None}:
             try:
                 while (reports := tasks.news(self._request(broker))) is not None:
                     del self._next[broker]
-                    self.awaited_echoes -= {token for _, role, token in reports if role == "echo"}
-                    yield from (report for report in reports if report[1] != "echo")
+                    for report in reports:
+                        if report[1] == "echo":
+                            self.awaited_echoes.pop(report[2], None)
+                        else:
+                            yield report
             except Exception:  # noqa: BLE001 - what matters is whether it has died
                 self._next.pop(broker, None)
                 if brokered.has_died(broker):  # Otherwise the next reading asks again.
@@ -54,6 +65,7 @@ class BrokerNews:
     def _forget(self, broker: Any, broker_tasks: BrokerTaskMap) -> None:
         if self.own is broker:  # Otherwise it is a worker's, or its successor has been announced.
             self.own = None
+        self.awaited_echoes = {t: to for t, to in self.awaited_echoes.items() if to is not broker}
         self._of_workers = {id_: one for id_, one in self._of_workers.items() if one is not broker}
         broker_tasks.note_broker_death(brokered.id_of(broker))
         brokered.clean_up_after(broker)

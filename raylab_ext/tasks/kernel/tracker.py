@@ -106,7 +106,8 @@ class Tracker:
             yield self._table
             if report := self._table.take_report():
                 self._publish(report)
-            if self._refs or (self.brokers.follows_workers and self._table.busy_runs):
+            is_nested = self.brokers.follows_workers and self._table.busy_runs
+            if self._refs or is_nested or self.brokers.awaited_echoes:
                 self._wake.set()
 
     def enqueue(self, change: Callable[[Table], None]) -> None:
@@ -184,6 +185,7 @@ class Tracker:
             is_unread = entry.is_stream and outcome == "finished"
             self._table.apply(events.Settled(entry.id, "unverified" if is_unread else outcome, now))
             del self._refs[entry.id]
+        self.brokers.expect_last_reports(unfinished[position].id for position in outcomes)
         if outcomes and not self._refs:
             self._refs = {}  # An emptied dict would keep the memory of its largest size.
         self._trimmer.note_ended(len(outcomes))
@@ -221,6 +223,7 @@ class Tracker:
         with optional("follow whole-node, any-of and distributed tasks"), suppress(RayLabError):
             if reports := list(self.brokers.read(self._table.broker_tasks)):
                 self._apply_queued()  # They may be about calls that are still queued.
+                self._wake.set()  # Only a sweep calls the inspectors.
             for task_id, role, subject in reports:
                 if role != "group":
                     self._table.apply(events.Brokered(task_id, role, subject, time.time()))
