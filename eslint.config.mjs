@@ -3,10 +3,20 @@ import hooks from 'eslint-plugin-react-hooks';
 import typescript from 'typescript-eslint';
 
 // A folder of ui/ may import only from the folders after it, so that no cycle can form.
-const UI_LAYERS = ['panel', 'history', 'strip', 'details', 'libraries', 'common', 'records'];
+const UI_LAYERS = [
+  'panel',
+  'history',
+  'strip',
+  'details',
+  'usage',
+  'libraries',
+  'numbers',
+  'common',
+  'records'
+];
 
 export default typescript.config(
-  { ignores: ['.venv', 'lib', 'raylab_ext', 'dist', 'test-results'] },
+  { ignores: ['.venv', 'lib', 'raylab_ext/labextension', 'dist', 'test-results'] },
   js.configs.recommended,
   typescript.configs.recommended,
   hooks.configs.flat.recommended,
@@ -16,6 +26,14 @@ export default typescript.config(
     ignores: ['**/*.json'],
     languageOptions: { parserOptions: { project: 'src/tsconfig.json' } },
     rules: { '@typescript-eslint/no-floating-promises': 'error' }
+  },
+  {
+    files: ['raylab_ext/**/*.js'],
+    languageOptions: {
+      globals: Object.fromEntries(
+        ['document', 'window', 'location', 'MutationObserver'].map(name => [name, 'readonly'])
+      )
+    }
   },
   {
     files: ['src/*.{ts,tsx}'],

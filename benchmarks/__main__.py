@@ -7,6 +7,7 @@ from pathlib import Path
 
 from . import (
     browser,
+    calls,
     changes,
     faults,
     history,
@@ -28,7 +29,8 @@ BENCHMARKS = {
     "workers": workers.measure,
     "ranks": workers.ranks,
     "startup": startup.measure,
-    "throughput": tasks.throughput,
+    "calls": calls.measure,
+    "unwatched": calls.unwatched,
     "prints": tasks.prints,
     "scale": tasks.scale,
     "million": tasks.million,

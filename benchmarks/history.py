@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from raylab_ext.history.store import Row as StoredRow
-from raylab_ext.history.store import Store
-from tests.history.saved_runs import saved_run
+from raylab_ext.run_history.store import Row as StoredRow
+from raylab_ext.run_history.store import Store
+from tests.run_history.saved_runs import saved_run
 from tests.support.server import Server
 
 from .common import Row, medians, timed

@@ -44,22 +44,6 @@ def _untracked(server: Server, tracked: Kernel) -> Kernel:
     return kernel
 
 
-def throughput(directory: Path) -> Iterator[Row]:
-    """Each side has a cluster to itself, which runs only during that side's turn."""
-    stock = Server(directory / "stock", config=STOCK_RAY)
-    with stock, Server(directory / "raylab") as server, panel(server):
-
-        def rate(host: Server) -> float:
-            with host.kernel() as kernel:
-                kernel.run(f"import ray; ray.init()\n{_DEFINE}\nrun(10_000)")
-                seconds = kernel.value("run(20_000)")
-                kernel.run("ray.shutdown()")
-            return 20_000 / float(seconds)
-
-        ours, theirs = medians(5, partial(rate, server), partial(rate, stock))
-    yield Row("20,000 empty tasks, with the panel open", "a second", ours, "stock Ray", theirs)
-
-
 def million(directory: Path) -> Iterator[Row]:
     def growth(server: Server, is_tracked: bool) -> float:
         with server.kernel() as kernel:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from .kernel.api import ray_init, ray_scale, ray_shutdown, ray_status
+    from .kernel.history import history
     from .progress.worker.reporter import report
     from .ray_internals.worker.slots import assigned
     from .records.errors import RayLabError
@@ -22,6 +23,7 @@ __all__ = [
     "assigned",
     "distributed",
     "fetch",
+    "history",
     "nodes",
     "on_every_node",
     "ray_init",
@@ -37,6 +39,7 @@ _HOMES = {
     "assigned": ".ray_internals.worker.slots",
     "distributed": ".scheduling.distributed",
     "fetch": ".scheduling.cells.magic",
+    "history": ".kernel.history",
     "nodes": ".scheduling.cluster",
     "on_every_node": ".scheduling.cluster",
     "remote": ".scheduling.remote",

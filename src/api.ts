@@ -63,9 +63,23 @@ export class Api {
         (await this._get<{ threads: wire.ThreadStack[] }>('stack', { run, task_id })).threads,
       profile: async task_id =>
         (await this._get<{ samples: wire.Sample[] }>('flame', { run, task_id })).samples,
+      numbers: () => this._get('numbers', { run }),
+      output: () => this._get('output', { run }),
       log: (task_id, attempt) => this._get('log', { run, task_id, attempt }),
       dashboardUrl: this.dashboardUrl(clusterId)
     };
+  }
+
+  charts(clusterId: string, query: Query): Promise<wire.ClusterCharts> {
+    return this._get(`clusters/${encodeURIComponent(clusterId)}/charts`, query);
+  }
+
+  objects(clusterId: string): Promise<wire.ObjectStore> {
+    return this._request('GET', `clusters/${encodeURIComponent(clusterId)}/objects`);
+  }
+
+  submitNotebook(request: wire.NotebookRequest): Promise<wire.Job> {
+    return this._request('POST', 'notebooks', request);
   }
 
   prompt(kernel_id: string, pause: string): Promise<wire.Prompt> {

@@ -20,6 +20,9 @@ interface Props {
   runChecks: () => Promise<Finding[]>;
   loadHistory: HistoryProps['load'];
   openRun: HistoryProps['open'];
+  compareRuns: HistoryProps['compare'];
+  openCharts: () => void;
+  openObjects: () => void;
   openDashboard: () => void;
   insertMagic: () => void;
 }
@@ -81,11 +84,14 @@ export class PanelWidget extends ReactWidget {
         clock={model.now}
         actions={actions}
         onOpenDashboard={openDashboard}
+        onOpenCharts={this._props.openCharts}
+        onOpenObjects={this._props.openObjects}
         history={{
           path: notebook.facts?.path ?? null,
           version: model.state.historyVersion,
           load: loadHistory,
           open: this._props.openRun,
+          compare: this._props.compareRuns,
           clock: model.now,
           actions
         }}

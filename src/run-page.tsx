@@ -1,18 +1,18 @@
 import type { JupyterFrontEnd } from '@jupyterlab/application';
-import { MainAreaWidget } from '@jupyterlab/apputils';
 import { ReactWidget } from '@jupyterlab/ui-components';
 import { Poll } from '@lumino/polling';
 import * as React from 'react';
 
 import type { CellActions, HistoryActions } from '../ui/common/actions';
-import { rayIcon } from '../ui/common/icons';
 import { SmallButton } from '../ui/common/parts';
+import { Comparison } from '../ui/history/Comparison';
 import { PastRun } from '../ui/history/PastRun';
 import { dateInWords } from '../ui/history/wording';
 import type { Cell, SavedRun } from '../ui/records/wire';
 import { cellName } from '../ui/records/wording';
 import type { Api } from './api';
 import type { RayModel, State } from './model';
+import { Page, openPage } from './pages';
 
 const RELOAD_MS = 5000;
 
@@ -28,17 +28,31 @@ export function openRunPage(
   saved: SavedRun,
   context: RunPageContext
 ): void {
-  const id = `raylab-run-${saved.id}`;
-  if (![...shell.widgets('main')].some(widget => widget.id === id)) {
-    const content = new RunPage(saved, context);
-    const date = dateInWords(saved.started_at, context.model.now());
-    const widget = new MainAreaWidget({ content });
-    widget.id = id;
-    widget.title.icon = rayIcon;
-    widget.title.label = `${cellName(saved) || 'Job'}, ${date}`;
-    shell.add(widget, 'main');
-  }
-  shell.activateById(id);
+  const label = `${cellName(saved) || 'Job'}, ${dateInWords(saved.started_at, context.model.now())}`;
+  openPage(shell, `raylab-run-${saved.id}`, label, () => new RunPage(saved, context));
+}
+
+/** Shows two saved runs side by side, until either is deleted from the history. */
+export function openComparison(
+  shell: JupyterFrontEnd.IShell,
+  runs: [SavedRun, SavedRun],
+  { api, model, actions }: RunPageContext
+): void {
+  openPage(shell, `raylab-runs-${runs[0].id}-${runs[1].id}`, 'Compare Ray Runs', () => {
+    const page = new Page(<Comparison runs={runs} actions={actions} clock={model.now} />);
+    const closeIfDeleted = async ({ id }: SavedRun) => {
+      const found = await api.history({ run: id, limit: 1 }).catch(() => undefined);
+      if (found && !found.runs.length && !found.problem) {
+        page.dispose();
+      }
+    };
+    model.changed.connect((_, { before, after }) => {
+      if (before.historyVersion !== after.historyVersion) {
+        void Promise.all(runs.map(closeIfDeleted));
+      }
+    }, page);
+    return page;
+  });
 }
 
 /** Follows its run until the run ends, and closes when the run is deleted from the history. */
@@ -79,7 +93,7 @@ class RunPage extends ReactWidget {
       this.dispose();
     };
     return (
-      <div className="raylab-RunPage">
+      <div className="raylab-Page raylab-RunPage">
         <PastRun saved={saved} live={live} actions={actions} clock={model.now} startsOpen />
         <SmallButton onClick={onDelete}>Delete this run</SmallButton>
       </div>

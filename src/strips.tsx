@@ -1,4 +1,4 @@
-import type { Cell as CellWidget } from '@jupyterlab/cells';
+import { CodeCell, type Cell as CellWidget } from '@jupyterlab/cells';
 import type { NotebookPanel } from '@jupyterlab/notebook';
 import { ReactWidget } from '@jupyterlab/ui-components';
 import { Signal } from '@lumino/signaling';
@@ -56,7 +56,9 @@ export class NotebookStrips {
       const saved = this._past.get(widget.model.id);
       if (cell || saved) {
         unused.delete(widget);
-        this._getOrCreateStrip(widget).setRun(cell, saved, model.state.connection !== 'open');
+        const isStale = model.state.connection !== 'open';
+        const lacks = lacksOutput(widget, (cell ?? saved)!.printed_lines);
+        this._getOrCreateStrip(widget).setRun(cell, saved, isStale, lacks);
       }
     }
     for (const [widget, strip] of unused) {
@@ -85,6 +87,19 @@ export class NotebookStrips {
   private readonly _strips = new Map<CellWidget, StripWidget>();
 }
 
+/** A cell that this page has run gets all its output. Any other may have fewer lines than it printed. */
+function lacksOutput(widget: CellWidget, printedLines: number): boolean {
+  if (!printedLines || !(widget instanceof CodeCell) || widget.outputArea.future) {
+    return false;
+  }
+  const texts = widget.model.outputs
+    .toJSON()
+    .flatMap(({ text, traceback }) =>
+      Array.isArray(traceback) ? [...traceback, ''].join('\n') : (text ?? '')
+    );
+  return texts.join('').split('\n').length - 1 < printedLines;
+}
+
 function deletedRuns(cell: Cell): string[] {
   return [cell, ...cell.earlier_runs].filter(run => run.is_deleted).map(run => run.id);
 }
@@ -96,8 +111,14 @@ class StripWidget extends ReactWidget {
     this.node.dataset.lmSuppressShortcuts = 'true';
   }
 
-  setRun(cell: Cell | undefined, saved: SavedRun | undefined, isStale: boolean): void {
-    if (cell === this._cell && saved === this._saved && isStale === this._isStale) {
+  setRun(
+    cell: Cell | undefined,
+    saved: SavedRun | undefined,
+    isStale: boolean,
+    lacksOutput: boolean
+  ): void {
+    const isSame = cell === this._cell && saved === this._saved && isStale === this._isStale;
+    if (isSame && lacksOutput === this._lacksOutput) {
       return;
     }
     this.toggleClass('raylab-CellQueue', !!cell);
@@ -105,6 +126,7 @@ class StripWidget extends ReactWidget {
     this._cell = cell;
     this._saved = saved;
     this._isStale = isStale;
+    this._lacksOutput = lacksOutput;
     this.update();
   }
 
@@ -113,7 +135,13 @@ class StripWidget extends ReactWidget {
     const saved = this._saved;
     if (!this._cell) {
       return saved ? (
-        <PastRun key={saved.id} saved={saved} actions={actions} clock={model.now} />
+        <PastRun
+          key={saved.id}
+          saved={saved}
+          actions={actions}
+          clock={model.now}
+          lacksOutput={this._lacksOutput}
+        />
       ) : null;
     }
     return (
@@ -123,6 +151,7 @@ class StripWidget extends ReactWidget {
         cell={this._cell}
         isStale={this._isStale}
         isSaved={!!this._cell.lost && saved?.id === this._cell.id}
+        lacksOutput={this._lacksOutput}
         isOpen={this._isOpen}
         setIsOpen={isOpen => {
           this._isOpen = isOpen;
@@ -137,5 +166,6 @@ class StripWidget extends ReactWidget {
   private _cell: Cell | undefined;
   private _saved: SavedRun | undefined;
   private _isStale = false;
+  private _lacksOutput = false;
   private _isOpen = false;
 }

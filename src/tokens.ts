@@ -25,5 +25,8 @@ export const Commands = {
   stop: 'raylab:stop',
   restart: 'raylab:restart',
   insertInit: 'raylab:insert-init',
+  submitNotebook: 'raylab:submit-notebook',
+  openCharts: 'raylab:open-charts',
+  openObjects: 'raylab:open-objects',
   openDashboard: 'raylab:open-dashboard'
 } as const;

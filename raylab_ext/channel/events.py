@@ -23,6 +23,11 @@ after an exception, and the ids of its `dependencies`. An actor is known by its 
 """
 FAILED = "failed"
 """The `traceback` of a `task_id` and `attempt`, with the `variables` of the failing `function`."""
+USAGE = "usage"
+"""The `peak_memory` and `peak_gpu_memory` of a `task_id` and `attempt` so far, and `stacks`.
+
+Each of those is a stack and the seconds that the task has spent in it since the last such event.
+"""
 PAUSE = "pause"
 """News from the debugger with this `id`: a new `state`, the `facts` of a stop, `text`, or none."""
 SECRET = "secret"

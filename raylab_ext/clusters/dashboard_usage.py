@@ -15,7 +15,7 @@ from ..records.work import Holding, Node, is_shown
 from ..waiting.blockers import merge_holders
 from ..waiting.diagnosis import ClusterSnapshot
 from .dashboard import Dashboard, Row
-from .usage import HISTORY_LENGTH, Usage, held_on, reading, reservation
+from .usage import HISTORY_LENGTH, Load, ReadNodes, Usage, gpu_load, held_on, reading, reservation
 
 _MB = 2**20
 _REMEMBERED_TASKS = 20_000
@@ -68,6 +68,24 @@ class DashboardUsage(Usage):
         by_node = snapshot.holdings_by_node
         return (self._node(node, by_node.get(node.id, []), cluster_id) for node in snapshot.nodes)
 
+    async def loads(self, read_nodes: ReadNodes, *, is_urgent: bool = False) -> dict[str, Load]:
+        await self.sample()
+        return {id_: self._load(id_) async for id_ in yield_periodically(list(self._rows))}
+
+    def _load(self, node_id: str) -> Load:
+        """Ray reads a node's object store only every 15 seconds, and counts all it has spilled."""
+        row = self._rows.get(node_id, {})
+        raylet, cards = row.get("raylet", {}), self._cards.get(node_id, {}).values()
+        values = gpu_load([(card.history[-1], card.memory) for card in cards])
+        if row.get("cpu") is not None:
+            values["cpu"] = row["cpu"], 100
+        if memory := row.get("mem"):
+            values["memory"] = memory[0] - memory[1], memory[0]
+        if size := (raylet.get("resourcesTotal") or {}).get("objectStoreMemory"):
+            values["object_store"] = raylet.get("objectStoreUsedMemory", 0), size
+        spilled = int(raylet.get("storeStats", {}).get("spilledBytesTotal", 0))
+        return Load(self.node_name(node_id) or "", values, spilled, spilled_is_total=True)
+
     async def _sample(self) -> None:
         rows = (await self._dashboard.json("/nodes?view=summary"))["data"]["summary"]
         alive = {r["raylet"]["nodeId"]: r for r in rows if r["raylet"]["state"] == "ALIVE"}
@@ -102,6 +120,7 @@ class DashboardUsage(Usage):
             name=self.node_name(node.id) or "",
             total=total,
             reserved=reserved,
+            **self._load(node.id).shown,
             gpus=[self._gpu(node.id, uuid, card, on_node, is_full) for uuid, card in cards.items()],
             units=[],
         )

@@ -2,16 +2,49 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from ..hardware.nvml import Sample
+from ..records.units import round_size
 from ..records.wire import GpuProcess, GpuReading, NodeUsage
-from ..records.work import Amounts, Holding
+from ..records.work import Amounts, Holding, Node
 from ..waiting.diagnosis import ClusterSnapshot
 from ..waiting.feasibility import EPSILON, sum_amounts
 
 HISTORY_LENGTH = 30
 """How many readings of each GPU are kept."""
+QUANTITIES = {
+    "gpu_utilization": True,
+    "gpu_memory": False,
+    "cpu": True,
+    "memory": False,
+    "object_store": False,
+}
+"""What is charted of each node, and whether that is in percent or else in bytes."""
+
+ReadNodes = Callable[[], Awaitable[list[Node]]]
+
+
+class Load(NamedTuple):
+    """What one node uses."""
+
+    name: str
+    values: dict[str, tuple[float, float]]
+    """Each known quantity, and its limit."""
+    spilled: int = 0
+    spilled_is_total: bool = False
+
+    @property
+    def shown(self) -> dict[str, Any]:
+        """Its fields of `NodeUsage`, rounded so that an idle node doesn't keep changing."""
+        memory = self.values.get("memory")
+        return {
+            "memory_used": memory and int(round_size(memory[0])),
+            "spilled": self.spilled,
+            "spilled_is_total": self.spilled_is_total,
+        }
 
 
 class Usage(ABC):
@@ -32,6 +65,10 @@ class Usage(ABC):
             self._began_at = time.monotonic()
             await self._sample()
             self.sampled_at = time.time()
+
+    async def loads(self, read_nodes: ReadNodes, *, is_urgent: bool = False) -> dict[str, Load]:
+        """What each node uses, by its id. Unless that is urgent, a recent reading will do."""
+        return {}
 
     def refresh_assignments(self) -> None:  # noqa: B027 - only some clusters have any
         """Learn which units the latest tasks were given."""
@@ -97,3 +134,13 @@ def reading(history: Sequence[Sample], processes: list[GpuProcess]) -> GpuReadin
         memory_history=[s.memory_used for s in history if s.memory_used is not None],
         processes=processes,
     )
+
+
+def gpu_load(cards: Sequence[tuple[Sample, int | None]]) -> dict[str, tuple[float, float]]:
+    """A node's GPUs together, from each card's latest reading and its bytes."""
+    load: dict[str, tuple[float, float]] = {}
+    if busy := [now.utilization for now, _ in cards if now.utilization is not None]:
+        load["gpu_utilization"] = fmean(busy), 100
+    if known := [(now.memory_used, size) for now, size in cards if now.memory_used is not None]:
+        load["gpu_memory"] = sum(used for used, _ in known), sum(size or 0 for _, size in known)
+    return load

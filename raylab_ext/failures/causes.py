@@ -18,7 +18,7 @@ _NO_DEVICE = re.compile(
     r"|invalid device ordinal|CUDA driver version is insufficient",
     re.IGNORECASE,
 )
-_CUDA_MEMORY = re.compile(
+CUDA_MEMORY = re.compile(
     r"CUDA(?: error:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED"
 )
 _MAX_TRACEBACK_LENGTH = 16_000
@@ -128,7 +128,7 @@ class Failure:
     def _gpu_problem(self, gpus: float | None, simulated: bool) -> str | None:
         if self._event in ("out_of_memory", "worker_died", "node_died"):
             return None
-        if _CUDA_MEMORY.search(self.text):
+        if CUDA_MEMORY.search(self.text):
             if gpus == 0:
                 return "memory_unreserved"
             return "memory_shared" if gpus and gpus < 1 else "memory_full"

@@ -23,7 +23,7 @@ EVENTS = {
     "actor_died": ("The actor died", "Create it again, or give it max_restarts."),
     "out_of_memory": (
         "Killed because the node ran out of memory",
-        "Run fewer at once: reserve with @ray.remote(memory=...), or raise num_cpus.",
+        "Ray's message below lists what had the memory.",
     ),
     "worker_died": ("The worker process died", "Its log has what it printed last."),
     "node_died": ("The node died", ""),

@@ -19,9 +19,9 @@ def cpu_limit(environ: Mapping[str, str], root: Path = _ROOT) -> Limit:
     limits = [Limit(os.cpu_count() or 1)]
     if hasattr(os, "sched_getaffinity"):
         limits.append(Limit(len(os.sched_getaffinity(0)), "its CPU set"))
-    for group in _cgroups("cpu", root):
-        v1 = _read(group / "cpu.cfs_quota_us") + _read(group / "cpu.cfs_period_us")
-        match _read(group / "cpu.max") or v1:
+    for group in cgroups("cpu", root):
+        v1 = read_words(group / "cpu.cfs_quota_us") + read_words(group / "cpu.cfs_period_us")
+        match read_words(group / "cpu.max") or v1:
             case [quota, period] if quota.isdigit() and period.isdigit():
                 limits.append(Limit(max(1, int(quota) // int(period)), "the container's CPU quota"))
     with suppress(ValueError, OverflowError):
@@ -32,8 +32,8 @@ def cpu_limit(environ: Mapping[str, str], root: Path = _ROOT) -> Limit:
 
 def memory_limit(environ: Mapping[str, str], root: Path = _ROOT) -> Limit:
     limits = [Limit(psutil.virtual_memory().total)]
-    for group in _cgroups("memory", root):
-        match _read(group / "memory.max") or _read(group / "memory.limit_in_bytes"):
+    for group in cgroups("memory", root):
+        match read_words(group / "memory.max") or read_words(group / "memory.limit_in_bytes"):
             case [size] if size.isdigit():
                 limits.append(Limit(int(size), "the container's memory limit"))
     with suppress(ValueError):
@@ -50,9 +50,9 @@ def shared_memory() -> int | None:
         return None
 
 
-def _cgroups(controller: str, root: Path) -> Iterator[Path]:
+def cgroups(controller: str, root: Path) -> Iterator[Path]:
     """Yields this process's v1 and v2 control groups and their ancestors. Each can set a limit."""
-    for line in _read(root / "proc/self/cgroup", "\n"):
+    for line in read_words(root / "proc/self/cgroup", "\n"):
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             mount = root / "sys/fs/cgroup" / (controller if controllers else "")
@@ -60,7 +60,7 @@ def _cgroups(controller: str, root: Path) -> Iterator[Path]:
             yield from (mount / part for part in (group, *group.parents))
 
 
-def _read(path: Path, separator: str | None = None) -> list[str]:
+def read_words(path: Path, separator: str | None = None) -> list[str]:
     try:
         return [part for part in path.read_text().split(separator) if part]
     except OSError:

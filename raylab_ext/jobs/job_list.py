@@ -14,7 +14,7 @@ from ..clusters.provider import Provider
 from ..masking import mask
 from ..ray_internals.jobs import log_file_of
 from ..records.log_text import download_path
-from ..records.wire import CellRef, Job
+from ..records.wire import CellRef, Job, NotebookProgress
 
 NAME_KEY, OWNER_KEY, CELL_KEY = "raylab_name", "raylab_owner", "raylab_cell"
 """The keys that RayLab adds to a job's metadata."""
@@ -36,6 +36,7 @@ class JobList:
     """On a shared cluster, this lists only the jobs that this server's user submitted."""
 
     def __init__(self, provider: Provider, cluster_id: str) -> None:
+        self.cluster_id = cluster_id
         self.jobs: list[Job] = []
         self.drivers: list[Row] = []
         """The connected drivers that were not submitted as jobs, such as kernels and scripts."""
@@ -49,9 +50,10 @@ class JobList:
         """The cell that submitted each job, by its submission id and by its driver's Ray job id."""
         self.notebook_paths: dict[str, str] = {}
         """The notebooks' paths on the server, by kernel id. Kernels know only their file names."""
+        self.notebooks: dict[str, NotebookProgress] = {}
+        """How far each job that runs a notebook has come, by its submission id."""
         self.user = current_user()
         self._provider = provider
-        self._cluster_id = cluster_id
         self._adopted: set[str] = set()
         self._stopped_at: dict[str, float] = {}
         """When each job was stopped that was pending at the time."""
@@ -133,7 +135,7 @@ class JobList:
     def to_job(self, row: Row) -> Job:
         job = Job(
             id=row["submission_id"],
-            cluster_id=self._cluster_id,
+            cluster_id=self.cluster_id,
             name=_metadata(row).get(NAME_KEY) or mask(row["entrypoint"])[:200],
             cell=self._cell_of(row),
             state=row["status"].lower(),
@@ -142,6 +144,7 @@ class JobList:
             started_at=(row["start_time"] or 0) / 1000,
             ended_at=row["end_time"] and row["end_time"] / 1000,
             log_path=_log_path(row),
+            notebook=self.notebooks.get(row["submission_id"]),
         )
         # A job with an exit code had started just before the stop, and has ended by itself.
         if job.id in self._stopped_at and row["driver_exit_code"] is None:

@@ -18,7 +18,7 @@ from ..clusters.provider import Provider
 from ..ray_internals.jobs import SUPERVISOR_NAMESPACE, SUPERVISOR_PREFIX
 from ..records.cancel_plan import CancelPlan
 from ..records.errors import RayLabError
-from ..records.jobs import Submission
+from ..records.jobs import NotebookRun, Submission
 from ..records.wire import Job
 from ..records.work import WORKER_RESOURCE
 from ..waiting import wording
@@ -26,6 +26,7 @@ from ..waiting.feasibility import could_run, why_impossible
 from .job_list import CELL_KEY, NAME_KEY, OWNER_KEY, STOPS_KEY, JobList
 from .launch import plan_launch
 from .log import CellLog, read_end
+from .notebooks.copies import Copies
 
 JobAction = Literal["submitted", "stopped"]
 
@@ -51,10 +52,20 @@ class Jobs:
         self._list = job_list
         self._on_action = on_action
         self._waiting_cells = 0
+        self._copies = Copies(
+            job_list.cluster_id,
+            provider.dashboard,
+            self._row,
+            job_list.notebooks,
+            outlasts_server=provider.is_remote,
+        )
+
+    def close(self) -> None:
+        self._copies.close()
 
     @property
     def has_active(self) -> bool:
-        return self._waiting_cells > 0 or self._list.has_active
+        return self._waiting_cells > 0 or self._copies.is_busy or self._list.has_active
 
     async def list(self) -> list[Job]:
         await self._list.refresh()
@@ -73,7 +84,7 @@ class Jobs:
             doubt = await self._check_feasible(submission)
             await self._upload(Path(submission.package))
             entrypoint, runtime_env = plan_launch(submission, self._provider)
-            body = {
+            body: dict[str, object] = {
                 "entrypoint": entrypoint,
                 "runtime_env": runtime_env,
                 "metadata": {
@@ -88,13 +99,28 @@ class Jobs:
                 # Ray would run it on the head, which is a login machine or a small pod. A CPU would
                 # do too, but the job's own tasks may need all of a node's.
                 body["entrypoint_resources"] = {WORKER_RESOURCE: 0.001}
-            job_id = (await self._dashboard.json("/api/jobs/", "POST", json=body))["submission_id"]
+            job_id = await self._post(body, submission.notebook)
             self.sources[job_id] = submission.source
             self.adopt(job_id)
             if doubt and await self._is_refused_by_autoscaler(job_id, submission):
                 await self.stop(job_id)
                 raise doubt
             return await self.get(job_id)
+
+    async def _post(self, body: dict[str, object], notebook: NotebookRun | None) -> str:
+        """A notebook's copy is made first, so that no job runs whose outputs can't be saved."""
+        copy = await asyncio.to_thread(self._copies.create, notebook) if notebook else None
+        try:
+            job_id = str(
+                (await self._dashboard.json("/api/jobs/", "POST", json=body))["submission_id"]
+            )
+        except RayLabError:
+            if copy:
+                copy.unlink(missing_ok=True)
+            raise
+        if notebook and copy:
+            self._copies.follow(job_id, notebook, copy)
+        return job_id
 
     async def follow(self, job_id: str, emit: Callable[[str], Awaitable[object]]) -> Job:
         """Pass on the job's log until the job ends."""
@@ -122,8 +148,9 @@ class Jobs:
                         )
                         break
                 await asyncio.sleep(min(10, max(interval, 10 * (time.monotonic() - began))))
+            await self._copies.until_saved(job_id)
             self._list.expire()
-            return job
+            return job.model_copy(update={"notebook": self._list.notebooks.get(job_id)})
 
     async def log(self, job_id: str) -> str:
         return await read_end(self._dashboard, await self._row(job_id))
@@ -167,8 +194,11 @@ class Jobs:
         """Submit Python source and its arguments as a job that users are not shown."""
         python = "python" if self._provider.is_remote else self._provider.request.interpreter.python
         metadata = {OWNER_KEY: self._list.user, STOPS_KEY: stopped_id}
-        body = {"entrypoint": shlex.join([python, "-c", *arguments]), "metadata": metadata}
-        return str((await self._dashboard.json("/api/jobs/", "POST", json=body))["submission_id"])
+        body: dict[str, object] = {
+            "entrypoint": shlex.join([python, "-c", *arguments]),
+            "metadata": metadata,
+        }
+        return await self._post(body, None)
 
     @property
     def _has_worker_nodes(self) -> bool:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from ..jobs.notebooks.runner import JOB_VARIABLE
 from ..records.errors import RayLabError, unsupported_platform
 from ..records.wire import Cell, Cluster, Update
 from ..summary import display
@@ -116,6 +117,8 @@ def ray_init(
             running, or Ray fails to start.
     """
     session = current_session()
+    if JOB_VARIABLE in os.environ:
+        return _join_jobs_cluster(session, sort_options(None, False, ray_init_options).job)
     options = sort_options(profile, simulate, ray_init_options)
     options.settings.size = None if size is None else str(size)
     options.settings.time = None if time is None else str(time)
@@ -127,6 +130,16 @@ def ray_init(
         cluster.notes.append(f"No RayLab panel is attached{ending}.")
     output.show_cluster(cluster)
     return RayLabContext(cluster, ray_context)
+
+
+def _join_jobs_cluster(session: Session, options: dict[str, Any]) -> RayLabContext:
+    """A notebook that runs as a job uses that job's cluster, whichever it asks for."""
+    import ray
+
+    context = ray.init(**options, ignore_reinit_error=True)
+    facts = {"address": os.environ.get("RAY_ADDRESS"), "resources": ray.cluster_resources()}
+    unwatched = Cluster(id="", state="running", profile="", simulated=False, started_at=0, **facts)
+    return RayLabContext(session.cluster or unwatched, context)
 
 
 def ray_scale(nodes: int, *, force: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Submit a cell or a script as a Ray job, and show its log."""
+"""Submit a cell, a script or a notebook as a Ray job, and show its log."""
 
 import argparse
 import json
@@ -12,6 +12,8 @@ from pathlib import Path
 from .. import masking
 from ..fresh_code.variables import secret_variables
 from ..jobs import working_directory as packaging
+from ..jobs.notebooks.package import pack
+from ..jobs.notebooks.runner import JOB_VARIABLE
 from ..ray_internals.worker import setup_hook
 from ..records.errors import RayLabError
 from ..records.jobs import ARGUMENT_PREFIX, KernelPython, Submission
@@ -39,7 +41,19 @@ def run_script(session: Session, options: argparse.Namespace, cell: CellRef) -> 
     if not script.is_file():
         message = f"There is no file {options.script}."
         raise RayLabError("bad_request", message, f"Paths start from {Path.cwd()}.")
+    if _is_notebook(script):
+        script = Path(os.path.normpath(script.absolute()))
+        if options.arguments:
+            message = f"A notebook takes no arguments, but was given {options.arguments[0]}."
+            raise RayLabError("bad_request", message, "Pass values with --env NAME=VALUE.")
+        if str(script) == os.environ.get(JOB_VARIABLE):
+            print(f"[RayLab] This job runs {script.name}, so it is not submitted again.")
+            return
     _run(session, options, cell, script.name, script, options.arguments)
+
+
+def _is_notebook(script: Path) -> bool:
+    return script.suffix.lower() == ".ipynb"
 
 
 def _run(
@@ -55,6 +69,12 @@ def _run(
     with display.UpdatingOutput() as output, tempfile.TemporaryDirectory() as scratch:
         try:
             files, entry = _files(options.working_dir, script)
+            notebook = None
+            if _is_notebook(script):
+                del files[entry]
+                packed = pack(script, Path(scratch), is_in_place=not options.working_dir)
+                (entry, *arguments), notebook = packed.arguments, packed.run
+                files |= packed.files
             if secrets:
                 (values := Path(scratch, setup_hook.VALUES_FILE)).write_text(json.dumps(secrets))
                 files |= {values.name: values, f"{_HOOK_MODULE}.py": Path(setup_hook.__file__)}
@@ -82,8 +102,11 @@ def _run(
             cpus=options.cpus,
             packages=options.pip,
             variables=variables,
+            notebook=notebook,
         )
         job = session.submit_job(cluster, submission)
+    if job.notebook:
+        print(f"[RayLab] The outputs go to {Path(job.notebook.copy_path).name}.", flush=True)
     if options.no_wait:
         output.show_job(job, cluster, is_followed=False)
     else:
@@ -107,6 +130,8 @@ def _follow(session: Session, cluster: Cluster, job: Job, output: display.Updati
             print(f"[RayLab] The job {job.id} goes on. See Jobs in the Ray panel.", file=sys.stderr)
         raise
     output.show_job(job, cluster)
+    if job.notebook and job.notebook.error:
+        raise RayLabError("job_failed", job.notebook.error, "The job's log has what it printed.")
     if job.state != "succeeded":
         ending = "was stopped." if job.state == "stopped" else f"failed. {job.message}"
         raise RayLabError("job_failed", f"The job {job.id} {ending}")

@@ -13,10 +13,11 @@ from IPython.display import display
 
 from ..profiles.sizes import TIME_PART
 from ..records.wire import CellRef
-from ..summary.history import history_bundle
+from ..summary.objects import objects_bundle
 from ..tasks.kernel.executions import cell_number
 from . import api, jobs
 from .connection.identity import identity
+from .history import Runs
 from .magic_parser import MagicParser
 
 Magic = Callable[..., object]
@@ -90,6 +91,10 @@ HISTORY = MagicParser("%ray_history", "Show this notebook's past runs, the newes
 HISTORY.add_argument(
     "--limit", type=_count, default=20, metavar="N", help="how many; 20 by default"
 )
+MEMORY = MagicParser("%ray_memory", "List the object store by this notebook's variables.")
+MEMORY.add_argument(
+    "--clear-traceback", action="store_true", help="forget the last traceback, and what it holds"
+)
 CACHE = MagicParser("%ray_cache", "Show the results that cache=True has saved, by function.")
 CACHE.add_argument(
     "--clear",
@@ -106,7 +111,7 @@ RANKS.add_argument("--new", action="store_true", help="replace the ranks, and th
 RANKS.usage = "%(prog)s [--gpus N | --cpus N] [--rank R] [--new]"
 RELEASE = MagicParser("%ray_release", "End the ranks of %%ray, and with them their variables.")
 JOB = _job_parser("%%ray_job", "Run this cell as a Ray job, and show its log.")
-SUBMIT = _job_parser("%ray_submit", "Run a script as a Ray job, and show its log.")
+SUBMIT = _job_parser("%ray_submit", "Run a script or a notebook as a Ray job, and show its log.")
 SUBMIT.add_argument("script", metavar="SCRIPT", help="other words, and all after --, go to it")
 
 
@@ -175,9 +180,18 @@ class RayMagics(Magics):
 
     @line_magic
     @_documented_by(HISTORY)
-    def ray_history(self, line: str) -> None:
-        page = api.current_session().history(HISTORY.read(line).limit)
-        display(history_bundle(page), raw=True)
+    def ray_history(self, line: str) -> Runs:
+        return Runs(api.current_session().history(HISTORY.read(line).limit))
+
+    @line_magic
+    @_documented_by(MEMORY)
+    def ray_memory(self, line: str) -> None:
+        if MEMORY.read(line).clear_traceback:
+            from ..usage.kernel.variables import clear_traceback  # It imports Ray.
+
+            clear_traceback(self.shell)
+        else:
+            display(objects_bundle(api.current_session().objects()), raw=True)
 
     @line_magic
     @_documented_by(CACHE)

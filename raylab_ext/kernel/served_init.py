@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import ray
 
+from ..jobs.notebooks.runner import JOB_VARIABLE
 from ..link.messages import RayInitCall
 from ..ray_internals.features import SERVED_INIT
 from ..ray_internals.kernel import init_hook
@@ -44,6 +45,9 @@ class ServedInit:
         if is_mistake or is_special or ray.is_initialized():
             return self._run_rays_own()
         try:
+            if JOB_VARIABLE in os.environ and address in (None, "local"):
+                # A notebook that runs as a job uses that job's cluster, whichever it asks for.
+                address, kwargs = None, sort_options(None, False, kwargs).job
             if address in (None, "auto"):
                 address = init_hook.configured_address(kwargs.get("_temp_dir")) or address
             joined = self._join(address, kwargs)

@@ -20,7 +20,7 @@ from ..ray_internals.patches import Patches
 from ..ray_internals.worker.forks import FOR_SERIALIZATION
 from ..records.errors import RayLabError
 from ..records.jobs import Submission
-from ..records.wire import Cluster, HistoryPage, Job, Update
+from ..records.wire import Cluster, HistoryPage, Job, ObjectStore, Task, Update
 from .connection.attachment import Attachment, Phase
 from .connection.handlers import Handlers
 from .connection.identity import identity, interpreter
@@ -54,6 +54,8 @@ class Session:
         self._link = LinkClient(self._handlers.add_to, self._handlers.on_link_closed)
         self._init_lock = threading.Lock()
         self.pauses_at_failures = False
+        self.cluster: Cluster | None = None
+        """The one that this process joined last."""
 
     @property
     def has_server(self) -> bool:
@@ -95,11 +97,24 @@ class Session:
             driver.flush()
         return self._link.request(messages.GetStatus()).result()
 
-    def history(self, limit: int) -> HistoryPage:
+    def history(self, limit: int, offset: int = 0, location: str | None = None) -> HistoryPage:
         self._read_own_config()
         if driver := self._state()[1]:
             driver.flush()
-        return _wait_for(self._link.request(messages.GetHistory(identity=identity(), limit=limit)))
+        message = messages.GetHistory(
+            identity=identity(), limit=limit, offset=offset, location=location
+        )
+        return _wait_for(self._link.request(message))
+
+    def saved_tasks(self, run_ids: list[str]) -> dict[str, list[Task]]:
+        return _wait_for(self._link.request(messages.GetSavedTasks(ids=run_ids)))
+
+    def objects(self) -> ObjectStore:
+        if not (driver := self._state()[1]):
+            message = "This kernel is not attached to a cluster of RayLab's."
+            raise RayLabError("not_found", message, "Run %ray_init first.")
+        driver.flush()
+        return _wait_for(self._link.request(messages.GetObjects()))
 
     def explain_death(self, actor_id: str) -> str:
         """Returns nothing if Ray doesn't list how the actor's process ended within seconds."""
@@ -168,6 +183,7 @@ class Session:
     def _join(self, join: messages.Join, show: Show, connect: "Connect") -> Joined:
         try:
             reply = self._reserve(join, show)
+            self.cluster = reply.cluster
             return self._attach(reply, show, connect)
         except BaseException:
             self._link.post(self._attachment.abandon)

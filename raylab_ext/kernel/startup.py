@@ -20,7 +20,7 @@ def _set_up_raylab() -> None:
         return
     shell._has_raylab = True
     names = "init", "scale", "status", "shutdown", "job", "submit", "debug", "history", "cache"
-    for name in ("ray", "ray_release", *(f"ray_{name}" for name in names)):
+    for name in ("ray", "ray_release", "ray_memory", *(f"ray_{name}" for name in names)):
         shell.magics_manager.register_lazy(name, "raylab_ext")
 
     def fill_empty_cell(lines: list[str]) -> list[str]:

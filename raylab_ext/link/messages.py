@@ -12,6 +12,7 @@ from ..profiles.plan import Settings
 from ..records.cancel_plan import CancelPlan
 from ..records.jobs import Submission
 from ..records.listing import Doubts, Listed
+from ..records.objects import NotebookObjects
 from ..records.wire import (
     CancelResult,
     Cell,
@@ -19,8 +20,12 @@ from ..records.wire import (
     ErrorGroup,
     HistoryPage,
     Job,
+    ObjectStore,
     Prompt,
     Record,
+    Sample,
+    Task,
+    TaskLog,
     TaskPage,
     TaskState,
     Update,
@@ -168,6 +173,19 @@ class ExplainDeath(Message[str]):
 class GetHistory(Message[HistoryPage]):
     identity: KernelIdentity
     limit: int
+    offset: int = 0
+    location: str | None = None
+    """The absolute path of another notebook or script than this kernel's."""
+
+
+class GetSavedTasks(Message[dict[str, list[Task]]]):
+    """Read the tasks that the history has of these runs. A run that has gone is left out."""
+
+    ids: list[str]
+
+
+class GetObjects(Message[ObjectStore]):
+    """List what this kernel keeps in the object store."""
 
 
 class SaveRuns(Message[None]):
@@ -218,6 +236,8 @@ class ClusterProgress(Message[None]):
 
 class PanelChanged(Message[None]):
     has_panel: bool
+    has_closed: bool = False
+    """Whether a page has just gone."""
 
 
 class TokenChanged(Message[None]):
@@ -301,6 +321,22 @@ class ListStartedTasks(Message[TaskPage], AboutRun):
     limit: int
 
 
+class ListNumbers(Message[TaskPage], AboutRun):
+    """List the tasks that have reported numbers, with their curves."""
+
+
+class ListSamples(Message[list[Sample]], AboutRun):
+    """List the stacks in which a run's tasks have spent their time."""
+
+
+class ReadOutput(Message[TaskLog], AboutRun):
+    """Read what the cell itself has printed."""
+
+
+class ListVariables(Message[NotebookObjects]):
+    """Find what the notebook's variables keep in the object store."""
+
+
 class ListErrors(Message[list[ErrorGroup]], AboutRun):
     task_id: str | None = None
     """If this is given, the reply has that task's own error, or nothing if that was not kept."""
@@ -334,6 +370,7 @@ QUESTIONS: tuple[type[Message[Any]], ...] = (
     PlanCancel,
     ListTasks,
     ListStartedTasks,
+    ListNumbers,
     ListErrors,
     GetCaptures,
 )

@@ -4,6 +4,7 @@ Both drivers and workers use this, so it imports only the standard library.
 """
 
 import re
+import sysconfig
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from functools import lru_cache
@@ -33,11 +34,18 @@ _NAMED = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _INTERNAL = re.compile(
     r"(?:^|-packages/|python/)ray/|(?:^|/)raylab_ext/|^<frozen runpy>|^default_worker\.py"
 )
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 def is_internal(file: str) -> bool:
     """Whether a source file is Ray's or RayLab's."""
     return bool(_INTERNAL.search(file))
+
+
+def is_installed_code(file: str) -> bool:
+    """Whether a frame's file belongs to Python or to an installed package."""
+    is_compiled = file.endswith((".pyx", ".pxi")) or file.startswith("<frozen")
+    return is_compiled or "-packages/" in file or file.startswith(_STANDARD_LIBRARY)
 
 
 def short(value: Any, depth: int = 2) -> str:

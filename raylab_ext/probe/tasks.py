@@ -17,6 +17,8 @@ from ..channel.sender import Sender
 from ..output.markers import Markers
 from ..ray_internals.log_monitor import ACTOR_MARKER, MARKER_START
 from ..ray_internals.worker import hooks
+from ..records.spec import creation_task_id
+from ..usage.worker.meter import NO_THREAD, Meter
 
 _GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _LARGE_ERROR = 20_000
@@ -37,6 +39,7 @@ class Task:
     started_at: float
     slots: dict[str, list[int]]
     gpus: list[str]
+    is_of_library: bool
     error: str | None = None
     is_error_unread: bool = False
 
@@ -57,6 +60,7 @@ class Tasks:
         self._brief_functions: set[str] = set()
         self._waits = defaultdict[str, Allowance](lambda: Allowance(WAITS, WAITS_PER_SECOND))
         self._actor_id: str | None = None
+        self._meter: Meter | None = None
         self._is_broker = self._is_connected = False
         sender.before_batch.append(self._announce_lasting)
 
@@ -108,6 +112,8 @@ class Tasks:
             self._brief_functions.add(task.function)
         else:
             self._brief_functions.discard(task.function)
+        if self._meter:
+            self._meter.end(task.id, is_wanted=not is_brief)
         if is_announced or task.is_nested or task.error or task.attempt or not is_brief:
             facts = self._facts(task)
             self._sender.send(events.END, started_at=task.started_at, error=task.error, **facts)
@@ -130,18 +136,20 @@ class Tasks:
     def _connect(self) -> None:
         self._is_connected = True
         self._sender.open(hooks.identity())
+        self._meter = Meter(self._sender)
         if self._is_private:
             masking.share_with(lambda value: self._sender.send(events.SECRET, value=value))
 
     def _new_task(self, slots: dict[str, list[int]], gpus: list[str]) -> Task:
         attempt, name, function, is_nested = hooks.task_facts()
-        function = _short_name(function, bool(self._actor_id))
-        return Task(hooks.task_id(), attempt, name, function, is_nested, time.time(), slots, gpus)
+        facts = attempt, name, _short_name(function, bool(self._actor_id)), is_nested
+        return Task(hooks.task_id(), *facts, time.time(), slots, gpus, function.startswith("ray."))
 
     def _start(self, task: Task) -> None:
         self._running[task.id] = task
         if not task.name.startswith(_OWN_PREFIX):
             self._latest = self._thread.task = task
+            self._measure(task)
         if task.function in self._brief_functions:
             self._unannounced[task.id] = task
             self._sender.wake()
@@ -149,6 +157,18 @@ class Tasks:
             # The task may keep the GIL, and so stop the sender's thread, for as long as it runs.
             self._announce(task)
             self._sender.hurry(self._waits[events.START])
+
+    def _measure(self, task: Task) -> None:
+        """A library's actor runs the user's code in other threads, and between its own calls."""
+        id_, thread = task.id, None
+        if self._actor_id and hooks.is_async_actor():
+            thread = NO_THREAD
+        elif not task.is_of_library:
+            thread = threading.get_ident()
+        elif self._actor_id:
+            id_ = creation_task_id(self._actor_id)
+        if self._meter:
+            self._meter.begin(id_, task.attempt, thread, task.started_at)
 
     def _announce_lasting(self) -> bool:
         due = time.time() - _BRIEF

@@ -9,18 +9,20 @@ from ..libraries.waits import waits_for_itself
 from ..libraries.workloads import UNFINISHED, as_lost, build_parts, build_workload
 from ..records.old_code import OldCode
 from ..records.wire import (
+    Advice,
     Cell,
     Counts,
     FunctionProgress,
     Holder,
     HolderForm,
+    LineTime,
     Pause,
     TaskState,
     Workload,
 )
 from ..records.work import Actor, Holding, RunReport
 from ..tasks.service.driver_work import DriverWork
-from ..usage import gpu_wording
+from ..usage.service import gpu_wording
 from ..waiting import wording
 from ..waiting.blockers import merge_holders
 from ..waiting.diagnosis import ClusterSnapshot, Diagnosis
@@ -147,7 +149,7 @@ class _Builder:
         cell.gpus = self._gpus([holding for run in runs for holding in self._active(run)])
         cell.held = held
         cell.advice = old_code_wording.advice(_old_code(work, runs))
-        cell.advice += cache_wording.advice(latest.cache_notes)
+        cell.advice += _lasting_advice(latest)
         cell.advice += gpu_wording.advice([work.gpu_meters.get(run.run_id) for run in runs])
         # An earlier run's actor may be paused with no unfinished call.
         listed = {pause.id for earlier in cell.earlier_runs for pause in earlier.pauses}
@@ -176,6 +178,9 @@ class _Builder:
             counts=counts,
             reused=min(run.reused, counts.finished),  # A held call ends a moment after its answer.
             unlisted=sum(run.unlisted.values()),
+            ranges=run.ranges,
+            time_by_line=self._time_by_line(run),
+            printed_lines=run.printed_lines,
             failed_actors=nested.failed_actors,
             workloads=[as_lost(workload) for workload in workloads] if work.lost else workloads,
             ranks=[] if work.lost else build_parts(run.ranks, self._snapshot),
@@ -186,7 +191,7 @@ class _Builder:
             held=[] if work.lost else [self._loaded_worker(a, run) for a in run.actors if a.loaded],
             gpus=self._gpus(active),
             gpu_use=meter and meter.use,
-            advice=[*cache_wording.advice(run.cache_notes), *gpu_wording.advice([meter])],
+            advice=[*_lasting_advice(run), *gpu_wording.advice([meter])],
             started_at=run.started_at,
             ended_at=None if None in ends else max(end or 0 for end in ends),
             expected_end=None if work.lost or _is_stalled(waits, active) else run.expected_end,
@@ -199,6 +204,12 @@ class _Builder:
             cell.partial = wording.NESTED_IS_PARTIAL
         cell.state = _state(cell)
         return cell
+
+    def _time_by_line(self, run: RunReport) -> list[LineTime]:
+        for line in run.usage.time_by_line:
+            if cell := line.frame.cell:
+                cell.kernel_id, cell.path = self._work.kernel_id, self._work.path
+        return run.usage.time_by_line
 
     def _pauses(self, run: RunReport) -> list[Pause]:
         work, pauses = self._work, []
@@ -287,6 +298,11 @@ class _Builder:
         # It may still be loading, or running a cancelled call, when nothing else can be cancelled.
         state = {"idle": is_idle, "loading": is_loading, "releasable": not run.is_unfinished}
         return holder.model_copy(update={**state, "cell": self._work.cell(run)})
+
+
+def _lasting_advice(run: RunReport) -> list[Advice]:
+    of_usage = run.usage.memory or run.usage.slow_setup
+    return [*cache_wording.advice(run.cache_notes), *filter(None, [of_usage])]
 
 
 def _is_busy(actor: Actor | None) -> bool:

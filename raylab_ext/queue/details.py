@@ -1,6 +1,7 @@
 """A run's tasks and timeline, with the times and places that only Ray knows."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
@@ -9,22 +10,26 @@ from cachetools import LRUCache
 
 from ..clusters.dashboard import Row
 from ..clusters.provider import Provider
-from ..link.messages import ListStartedTasks, ListTasks
+from ..debugging.service.stacks import link_to_cells
+from ..link.messages import ListNumbers, ListSamples, ListStartedTasks, ListTasks, ReadOutput
 from ..records.concurrency import run_all
 from ..records.spec import creation_task_id
-from ..records.wire import Task, TaskPage, TaskState
+from ..records.wire import Sample, Task, TaskLog, TaskPage, TaskState
 from ..records.work import RunningTask
 from ..tasks.service.rows import failure_of, is_constructor
 from ..tasks.service.scope import Scope
+from ..usage.service.charts import UsageLog
 
 PAGE_LIMIT = 200
 _CACHED = 2000
+_CHARTED_NODES = 8
 
 
 class Details:
     """A table knows which tasks a cell has, so Ray is asked only about those on the page."""
 
-    def __init__(self, provider: Provider) -> None:
+    def __init__(self, provider: Provider, usage_log: UsageLog) -> None:
+        self._usage_log = usage_log
         self._dashboard = provider.dashboard
         self._usage = provider.usage
         self._ended = LRUCache[str, dict[str, Any]](_CACHED)
@@ -45,7 +50,23 @@ class Details:
         page = await scope.driver.ask(message)
         if asks_ray:
             page.tasks = await self.describe(page.tasks, scope.running)
-        return page
+        return _with_gpu_peaks(scope, page)
+
+    async def numbers(self, scope: Scope) -> TaskPage:
+        return _with_gpu_peaks(scope, await scope.driver.ask(ListNumbers(**scope.about)))
+
+    async def samples(self, scope: Scope) -> list[Sample]:
+        """Only a notebook's workers are sampled."""
+        samples = (
+            await scope.driver.ask(ListSamples(**scope.about)) if scope.driver.is_kernel else []
+        )
+        await link_to_cells(scope, [frame for sample in samples for frame in sample.frames])
+        return samples
+
+    async def output(self, scope: Scope) -> TaskLog:
+        if not scope.driver.is_kernel:
+            return TaskLog(out="", err="", truncated=False)
+        return await scope.driver.ask(ReadOutput(**scope.about))
 
     async def timeline(self, scope: Scope) -> TaskPage:
         """The latest tasks that have started, with those in which a library runs users' code."""
@@ -59,13 +80,21 @@ class Details:
         tasks = await self.describe(tasks[-2 * PAGE_LIMIT :], scope.running)
         tasks = [task for task in tasks if task.started_at or task.state != "cancelled"]
         meters = scope.work.gpu_meters
-        return TaskPage(
-            tasks=tasks[-PAGE_LIMIT:],
+        shown, now = tasks[-PAGE_LIMIT:], time.time()
+        since = min((task.started_at or now for task in shown), default=now)
+        is_over = all(task.state != "running" for task in shown)
+        until = max((task.ended_at or 0 for task in shown), default=0) if is_over else now
+        names = list(dict.fromkeys(task.node for task in shown if task.node))[:_CHARTED_NODES]
+        margin = 2 * self._usage.interval
+        page = TaskPage(
+            tasks=shown,
             total=max(len(tasks), total),
+            nodes=self._usage_log.of_nodes(names, since - margin, until + margin),
             utilization=[
                 c for r in scope.shown if r.run_id in meters for c in meters[r.run_id].curves
             ],
         )
+        return _with_gpu_peaks(scope, page)
 
     def has_printed_nothing(self, task_id: str) -> bool:
         """Whether that is known of a task which has ended, and was on a recent page."""
@@ -95,6 +124,7 @@ class Details:
             "attempt": row["attempt_number"],
             "started_at": row["start_time_ms"] / 1000 if row["start_time_ms"] else task.started_at,
             "node": usage.node_name(row["node_id"]),
+            "node_id": row["node_id"],
             "pid": row["worker_pid"],
             "gpus": usage.gpu_labels(holder_id, row["node_id"], row["worker_pid"]),
         }
@@ -126,6 +156,16 @@ class Details:
         task.node, task.stack_url = self._usage.node_name(node_id), f"task/traceback?{query}"
         task.gpus = self._usage.gpu_labels(holder_id, node_id, pid)
         return task
+
+
+def _with_gpu_peaks(scope: Scope, page: TaskPage) -> TaskPage:
+    """The driver's readings see every library, and torch's own count sees every moment."""
+    meters = scope.work.gpu_meters
+    for meter in (meters[run.run_id] for run in scope.shown if run.run_id in meters):
+        for task in page.tasks:
+            peaks = task.peak_gpu_memory or 0, meter.task_peaks.get(task.id, 0)
+            task.peak_gpu_memory = max(peaks) or None
+    return page
 
 
 def _has_empty_log(row: Row) -> bool:

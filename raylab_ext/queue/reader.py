@@ -21,7 +21,9 @@ from ..records.work import Actor, Amounts, Node, Owner, PlacementGroup, RunRepor
 from ..tasks.service.drivers import AttachedKernel, Driver, Program
 from ..tasks.service.scanner import Scanner
 from ..tasks.service.scope import Scope
-from ..usage.gpu_meter import GpuMeter
+from ..usage.service.charts import UsageLog
+from ..usage.service.gpu_meter import GpuMeter
+from ..usage.service.shortages import Shortages
 from ..waiting.diagnosis import ClusterSnapshot
 from .cells import build_cells
 from .live_work import LiveWork, LiveWorkReader
@@ -56,6 +58,8 @@ class ClusterReader:
         self.other_work: list[OtherWork] = []
         self.notebook_job_ids: set[str] = set()
         """The Ray jobs of all the kernels that have been attached. They are not scripts."""
+        self.usage_log = UsageLog()
+        self.shortages = Shortages()
         self._provider = provider
         self._cluster_id = cluster_id
         self._kernels = kernels
@@ -183,6 +187,7 @@ class ClusterReader:
             nodes.append(known[node.id] if known.get(node.id) == node else node)
         self.nodes = nodes
         if self.has_real_gpus:
+            self.shortages.note_reading(usage.sampled_at, nodes)
             await self._gpu_meter.update(usage.sampled_at, nodes, snapshot.holdings, self.drivers)
 
     async def read_jobs(self) -> None:

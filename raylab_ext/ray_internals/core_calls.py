@@ -50,6 +50,15 @@ def read_outcomes(refs: Sequence[Any]) -> dict[int, RawOutcome]:
     return {position: found[ref] for position, ref in enumerate(refs) if ref in found}
 
 
+def object_sizes(refs: Sequence[Any]) -> list[tuple[int, int] | None]:
+    places, sizes = _core().get_local_object_locations(list(refs)), []
+    for place in map(places.get, refs):
+        size = 0 if _is_inline(place) else place and place["object_size"]
+        is_known = size is not None and size >= 0
+        sizes.append((size, size * place["did_spill"]) if is_known else None)
+    return sizes
+
+
 def _is_inline(place: dict[str, Any] | None) -> bool:
     return bool(
         place

@@ -230,6 +230,13 @@ FRESH_CODE = Feature(
     "ray._raylet: CoreWorker.get_job_config .get_current_task_name .get_all_reference_counts",
     "ray._raylet: CoreWorker.drain_and_exit_worker",
 )
+OBJECTS = Feature(
+    "list the object store by variable",
+    _CORE_WORKER,
+    "ray._raylet: CoreWorker.get_local_object_locations SubBuffer.nbytes",
+    "ray.actor: ActorHandle._actor_id",
+    "ray.util.client.common: ClientActorHandle._actor_id",
+)
 
 # In workers
 

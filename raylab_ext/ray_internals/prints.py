@@ -81,11 +81,17 @@ def split_bar(line: str) -> tuple[str, BarState | None]:
         return line, None
 
 
-def reroute(patches: Patches, router: Router, is_explained: Callable[[], bool]) -> bool:
+def reroute(
+    patches: Patches,
+    router: Router,
+    is_explained: Callable[[], bool],
+    on_notice: Callable[[str], None],
+) -> bool:
     """Send workers' lines to the router. Returns whether workers may now mark them with task ids.
 
     Ray reports an impossible request in whichever cell ran last. That line is dropped if
-    `is_explained` says that RayLab has reported the request itself.
+    `is_explained` says that RayLab has reported the request itself. `on_notice` gets what Ray
+    itself tells the driver about its tasks.
     """
 
     def make(original: Any) -> Any:
@@ -97,6 +103,8 @@ def reroute(patches: Patches, router: Router, is_explained: Callable[[], bool]) 
             with optional(PRINTS):
                 if data.get("pid") == "autoscaler" and is_explained():
                     return
+                if data.get("pid") == "raylet":
+                    on_notice("\n".join(data["lines"]))
                 if _is_of_worker(data):
                     router.learn_secrets()
                     name, lines = router.route(_batch(data, prefix))

@@ -11,10 +11,19 @@ class KernelPython(Record):
     """The Python of the kernel that submits a job. A job on this machine runs in it."""
 
     executable: str
-    version: str
-    ray_version: str
+    version: str = ""
+    ray_version: str = ""
     search_path: str = ""
     """The kernel's `PYTHONPATH`."""
+
+
+class NotebookRun(Record):
+    """The notebook that a job runs."""
+
+    original: str
+    """Its absolute path."""
+    relay: str
+    """The name of the files, beside the job's log, in which the job leaves its outputs."""
 
 
 class Submission(Record):
@@ -31,6 +40,7 @@ class Submission(Record):
     cpus: float = 0
     packages: list[str] = []
     variables: dict[str, str] = {}
+    notebook: NotebookRun | None = None
 
     def demand(self) -> Demand:
         amounts = {"GPU": self.gpus, "CPU": self.cpus}

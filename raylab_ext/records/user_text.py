@@ -13,8 +13,9 @@ from .. import masking
 _TEXTS = ("arguments", "traceback", "followed_by", "out", "err", "message")
 _ERRORS = ("error", "cause", "text")
 _NAMED_VALUES = ("variables", "config")
-_FIELDS = {"name", "source", *_TEXTS, *_ERRORS, *_NAMED_VALUES}
-_NUMBERS = ("curves", "metrics", "utilization")
+_CODE = ("source", "code", "snippet", "release")
+_FIELDS = {"name", *_CODE, *_TEXTS, *_ERRORS, *_NAMED_VALUES}
+_NUMBERS = ("curves", "metrics", "utilization", "series", "times")
 DELETED = "This run was deleted, so its logs are not shown."
 
 
@@ -59,7 +60,7 @@ def _changed(content: Any, change: Callable[[str, Any], Any]) -> Any:
 
 
 def _mask(field: str, value: Any) -> Any:
-    if field == "source":
+    if field in _CODE:
         return masking.mask_code(value)
     if field not in _NAMED_VALUES:
         return masking.mask(value)
@@ -85,4 +86,4 @@ def _leave_out(field: str, value: Any) -> Any:
         return {}
     if field in _ERRORS:
         return value.partition(":")[0]
-    return {"name": value, "message": value, "arguments": None}.get(field, "")
+    return {"name": value, "message": value, "code": value, "arguments": None}.get(field, "")

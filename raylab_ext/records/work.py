@@ -6,7 +6,19 @@ from typing import Literal
 from .cache_notes import CacheNote
 from .old_code import OldCode
 from .spec import ACCELERATOR_PREFIX, Kind, Packages, Spec, WorkloadKind, creation_task_id
-from .wire import Counts, Holder, Part, Pause, Progress, Record, Workload
+from .wire import (
+    Advice,
+    Counts,
+    Holder,
+    LineTime,
+    MemoryShortage,
+    Part,
+    Pause,
+    Progress,
+    Range,
+    Record,
+    Workload,
+)
 
 Amounts = dict[str, float]
 
@@ -204,6 +216,16 @@ class NestedReport(Record):
         return [*self.actors, *self.placement_groups]
 
 
+class RunUsage(Record):
+    """What a run's workers have measured, and the advice that follows."""
+
+    time_by_line: list[LineTime] = []
+    slow_setup: Advice | None = None
+    memory: Advice | None = None
+    shortages: dict[str, tuple[MemoryShortage, str]] = {}
+    """For each function that had a task killed for memory, the facts and what to try."""
+
+
 class RunReport(Record):
     """One execution of a cell, or what a library does on behalf of one."""
 
@@ -236,6 +258,9 @@ class RunReport(Record):
     workload: WorkloadReport | None = None
     progress: Progress = Progress()
     """What its tasks gave to `report`."""
+    ranges: list[Range] = []
+    usage: RunUsage = RunUsage()
+    printed_lines: int = 0
     ranks: list[PartReport] = []
     """The ranks of its latest `distributed` call."""
     pauses: list[Pause] = []

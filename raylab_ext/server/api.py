@@ -5,10 +5,10 @@ import os
 
 from ..clusters.registry import list_profiles, provider_for
 from ..hardware.detect import detect
-from ..history.saved_runs import run_id_of
 from ..profiles.plan import Settings
 from ..records.user_text import DELETED
 from ..records.wire import CancelRequest, InitRequest, ReleaseRequest, ScaleRequest, Selection
+from ..run_history.saved_runs import run_id_of
 from ..service.doctor import run_checks
 from ..service.overview import record_with_work
 from .base import JsonHandler

@@ -10,10 +10,10 @@ from jupyter_server.extension.application import ExtensionApp
 from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
 
-from ..history.history import History, default_store
 from ..profiles.plan import Settings
 from ..records.environ import CACHE_VARIABLE, LINK_VARIABLE, SERVE_VARIABLE
 from ..records.errors import RayLabError
+from ..run_history.history import History, default_store
 from ..service.cluster_services import ServiceOptions
 from ..service.configuration import Options
 from ..service.doctor import check_config

@@ -26,6 +26,7 @@ from ..records.log_text import MASKED
 from . import forwarding
 from .base import RayLabHandler, status_of
 from .error_page import error_page
+from .metrics_page import with_link_to_charts
 
 _DOWNLOAD_TIMEOUT = 24 * 3600
 
@@ -84,6 +85,14 @@ class DashboardHandler(WebSocketMixin, WebSocketHandler, RayLabHandler):
                 return
             case "/api/v0/logs/file" if MASKED in self.request.query_arguments and self.is_read:
                 await self._send_masked_log(dashboard, path + query)
+                return
+            case "/" if self.request.method == "GET" and "text/html" in self.request.headers.get(
+                "Accept", ""
+            ):
+                async with dashboard.request("GET", "/") as response:
+                    page = await response.read()
+                self.set_header("Cache-Control", "no-store")
+                await self.finish(with_link_to_charts(page, self.base_url, cluster_id))
                 return
             case "/api/jobs":
                 is_submission = self.request.method == "POST"

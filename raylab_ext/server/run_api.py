@@ -6,13 +6,14 @@ from pydantic import BaseModel, Field
 
 from ..debugging.service.logs import read_log
 from ..debugging.service.stacks import read_profile, read_stack
-from ..history.saved_runs import RunDetails
-from ..history.store import Query
 from ..link.messages import EnterCommand, ReadPrompt
 from ..queue.details import PAGE_LIMIT
+from ..records.arguments import read_arguments
 from ..records.errors import RayLabError
 from ..records.user_text import DELETED, masked, without_values
-from ..records.wire import PromptRequest, TaskState
+from ..records.wire import PromptRequest, TaskPage, TaskState
+from ..run_history.saved_runs import RunDetails
+from ..run_history.store import Query
 from ..service.cluster_services import ClusterServices
 from ..tasks.service.scope import Scope
 from .base import JsonHandler
@@ -32,7 +33,7 @@ class TasksQuery(RunQuery):
     limit: int = Field(50, ge=1, le=PAGE_LIMIT)
 
 
-class ErrorsQuery(RunQuery):
+class TaskQuery(RunQuery):
     task_id: str | None = Field(None, pattern=_TASK_ID)
 
 
@@ -105,9 +106,30 @@ class TimelineHandler(RunHandler):
                 await self.answer_live(services, scope, await services.details.timeline(scope))
 
 
+class NumbersHandler(RunHandler):
+    async def get(self) -> None:
+        match await self.find(self.query(RunQuery)):
+            case RunDetails() as saved:
+                self.answer(await asyncio.to_thread(_with_arguments, saved.numbers))
+            case services, scope:
+                page = await asyncio.to_thread(
+                    _with_arguments, await services.details.numbers(scope)
+                )
+                await self.answer_live(services, scope, page)
+
+
+class OutputHandler(RunHandler):
+    async def get(self) -> None:
+        match await self.find(self.query(RunQuery)):
+            case RunDetails() as saved:
+                self.answer(saved.output)
+            case services, scope:
+                await self.answer_live(services, scope, await services.details.output(scope))
+
+
 class ErrorsHandler(RunHandler):
     async def get(self) -> None:
-        query = self.query(ErrorsQuery)
+        query = self.query(TaskQuery)
         match await self.find(query):
             case RunDetails() as saved:
                 self.answer({"errors": saved.errors_of(query.task_id)})
@@ -146,11 +168,19 @@ class StackHandler(JsonHandler):
         self.answer({"threads": await read_stack(services.dashboard, scope, query.task_id)})
 
 
-class ProfileHandler(JsonHandler):
+class ProfileHandler(RunHandler):
     async def get(self) -> None:
-        query = self.query(StackQuery)
-        services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
-        self.answer({"samples": await read_profile(services.dashboard, scope, query.task_id)})
+        query = self.query(TaskQuery)
+        if query.task_id:
+            services, scope = self.service.find_scope(query.kernel_id, query.cell_id, query.run)
+            self.answer({"samples": await read_profile(services.dashboard, scope, query.task_id)})
+            return
+        match await self.find(query):
+            case RunDetails() as saved:
+                self.answer({"samples": saved.samples})
+            case services, scope:
+                samples = await services.details.samples(scope)
+                await self.answer_live(services, scope, {"samples": samples})
 
 
 class PromptHandler(JsonHandler):
@@ -192,3 +222,9 @@ class SavedRunHandler(JsonHandler):
         if not await self.service.history.delete(id_=run):
             raise RayLabError("not_found", "The history has no such run.")
         self.answer_nothing()
+
+
+def _with_arguments(page: TaskPage) -> TaskPage:
+    for task in page.tasks:
+        task.config = read_arguments(task.arguments)
+    return page

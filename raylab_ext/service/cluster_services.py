@@ -8,20 +8,20 @@ from functools import partial
 
 from ..clusters.provider import Provider
 from ..debugging.service.errors import Errors
-from ..history.history import History
-from ..history.recorder import Recorder
-from ..history.run_details import RunDetailsReader
 from ..jobs.service import JobAction, Jobs
 from ..queue.details import Details
 from ..queue.poller import Poll, Poller
 from ..queue.reader import ClusterReader
 from ..records.units import format_duration
 from ..records.wire import Problem
+from ..run_history.history import History
+from ..run_history.recorder import Recorder
+from ..run_history.run_details import RunDetailsReader
 from ..tasks.service.drivers import AttachedKernel
 from ..tasks.service.scope import Scope
 from .canceller import Canceller
-from .gpu_sampler import GpuSampler
 from .idle_stop import IdleStop
+from .sampler import Sampler
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class ClusterServices:
             self.reader, log, is_shared=provider.is_shared, is_owned=provider.is_owned
         )
         self.jobs = Jobs(provider, self.reader.job_list, self._on_job)
-        self.details = Details(provider)
-        self.errors = Errors(provider, self.reader.workload_of)
+        self.details = Details(provider, self.reader.usage_log)
+        self.errors = Errors(provider, self.reader.workload_of, self.reader.shortages.explain)
         self.dashboard = provider.dashboard
         self.canceller = Canceller(provider, self.reader, self.jobs, self.note_use)
         self.recorder: Recorder | None = None
@@ -63,8 +63,11 @@ class ClusterServices:
             self.recorder = Recorder(
                 history, provider, self.reader, self.poller, self.jobs, details, log
             )
-        self._gpu_sampler = GpuSampler(
-            self.reader, self.poller, self.recorder.wake if self.recorder else lambda: None
+        self._sampler = Sampler(
+            provider,
+            self.reader,
+            self.poller,
+            self.recorder.wake if self.recorder else lambda: None,
         )
         self._cluster_id = cluster_id
         self._provider = provider
@@ -121,7 +124,7 @@ class ClusterServices:
     def note_use(self) -> None:
         """A kernel came or went, or work was submitted or has ended."""
         self.poller.note_activity()
-        self._gpu_sampler.wake()
+        self._sampler.wake()
         self._options.on_running_work()
         if self.recorder:
             self.recorder.wake()
@@ -138,8 +141,9 @@ class ClusterServices:
     def close(self, reason: str, *, is_cluster_alive: bool) -> "asyncio.Task[None] | None":
         """Returns the last saving to the history, for which the cluster should be kept a moment."""
         self.poller.close()
-        self._gpu_sampler.close()
+        self._sampler.close()
         self.canceller.close()
+        self.jobs.close()
         if not self.recorder:
             return None
         return self.recorder.close(reason, is_cluster_alive=is_cluster_alive)

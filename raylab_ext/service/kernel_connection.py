@@ -5,17 +5,18 @@ from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 
 from .. import masking
-from ..history.store import Query
 from ..link import messages
 from ..link.peer import Peer
 from ..profiles.plan import Settings
 from ..queue.cells import build_runs
 from ..records.concurrency import at_most
-from ..records.errors import RayLabError
+from ..records.errors import RayLabError, ignoring
 from ..records.user_text import masked
-from ..records.wire import Cell, Cluster, ErrorGroup, HistoryPage, Job, Update
+from ..records.wire import Cell, Cluster, ErrorGroup, HistoryPage, Job, ObjectStore, Task, Update
+from ..run_history.store import Query
 from ..tasks.service.driver_work import DriverWork
 from ..tasks.service.drivers import AttachedKernel
+from ..usage.service.object_store import read_object_store
 from .cluster_services import ClusterServices
 from .managed_cluster import ManagedCluster
 from .manager import ClusterManager
@@ -168,6 +169,7 @@ class KernelConnection:
             kernel.accept(message.report)
             if cluster.is_serving:
                 cluster.services.reader.add_new_tasks()
+                cluster.services.reader.usage_log.note_runs(kernel.work, message.report.runs)
                 cluster.services.note_use()
             self._overview.changes.announce()
 
@@ -203,8 +205,22 @@ class KernelConnection:
     async def _get_history(self, message: messages.GetHistory) -> HistoryPage:
         if (current := self._attachment()) and current[0].is_serving:
             await self._save_runs(messages.SaveRuns())
-        location = await self._overview.location_of(message.identity)
-        return await self._overview.history.list(Query(location, limit=message.limit))
+        location = message.location or await self._overview.location_of(message.identity)
+        query = Query(location, offset=message.offset, limit=message.limit)
+        return await self._overview.history.list(query)
+
+    async def _get_saved_tasks(self, message: messages.GetSavedTasks) -> dict[str, list[Task]]:
+        tasks = {}
+        for id_ in message.ids:
+            with ignoring("not_found"):
+                tasks[id_] = (await self._overview.history.details(id_)).all_tasks()
+        return tasks
+
+    async def _get_objects(self, message: messages.GetObjects) -> ObjectStore:
+        _, kernel = self._attached_services()
+        assert self._cluster
+        store = await read_object_store(self._cluster.provider, [kernel])
+        return ObjectStore.model_validate(masked(store))
 
     async def _save_runs(self, message: messages.SaveRuns) -> None:
         services, kernel = self._attached_services()

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 
 from cachetools import LRUCache
 
-from ..history.history import History
-from ..history.saved_runs import run_id_of
 from ..link.messages import KernelIdentity, PanelChanged
 from ..queue.cells import build_cells
 from ..records.concurrency import Changes, at_most
 from ..records.user_text import without_values
 from ..records.wire import Cell, Cluster, Job, NodeUsage, Update
+from ..run_history.history import History
+from ..run_history.saved_runs import run_id_of
 from ..tasks.service.driver_work import DriverWork
 from ..tasks.service.drivers import AttachedKernel
 from ..waiting.blockers import merge_holders
@@ -148,6 +148,7 @@ class Overview:
             # A cell that has not changed stays the same object, and is not sent again.
             if self._deleted.get(cell.id, (None,))[0] is not cell:
                 shown = Cell.model_validate(without_values(cell) | {"is_deleted": True})
+                shown.time_by_line = []
                 self._deleted[cell.id] = cell, shown
             cell = self._deleted[cell.id][1]
         if cell.earlier_runs:
@@ -157,13 +158,16 @@ class Overview:
 
     def shown_job(self, job: Job) -> Job:
         """A job that was deleted from the history has no message and no log."""
+        if progress := job.notebook:
+            path = {"copy_path": self.history.server_path(progress.copy_path)}
+            job = job.model_copy(update={"notebook": progress.model_copy(update=path)})
         is_deleted = self.history.is_deleted(run_id_of(job))
         return job.model_copy(update={"message": "", "log_path": None}) if is_deleted else job
 
     def _count_panels(self, step: int) -> None:
         self._panels += step
         for kernel in self.kernels:
-            kernel.peer.notify(PanelChanged(has_panel=self.has_panel))
+            kernel.peer.notify(PanelChanged(has_panel=self.has_panel, has_closed=step < 0))
         self.on_cluster_change()
 
     def _forget_request(self) -> None:

@@ -8,13 +8,13 @@ from collections.abc import Awaitable, Callable
 from cachetools import LRUCache
 
 from ..clusters.directories import PrivateDirectory
-from ..history.history import History, default_store
-from ..history.saved_runs import run_id_of
 from ..link.messages import Interpreter
 from ..link.peer import MAX_MESSAGE, Peer
 from ..profiles.policy import Policy
 from ..records.errors import RayLabError
 from ..records.wire import CancelRequest, CancelResult, ReleaseRequest, Selection
+from ..run_history.history import History, default_store
+from ..run_history.saved_runs import run_id_of
 from ..tasks.service.drivers import AttachedKernel
 from ..tasks.service.scope import Scope
 from .cluster_services import ClusterServices, ServiceOptions

@@ -199,6 +199,10 @@ def _reserved(node: NodeUsage) -> str:
         number = format_size if name.endswith("memory") else format_number
         label = "object store" if name == "object_store_memory" else name
         parts.append(f"{label} {number(node.reserved[name])} / {number(node.total[name])}")
+    if node.memory_used is not None:
+        parts.append(f"{format_size(node.memory_used)} of RAM in use")
+    if node.spilled:
+        parts.append(f"{format_size(node.spilled)} spilled{' so far' * node.spilled_is_total}")
     return " · ".join(parts)
 
 

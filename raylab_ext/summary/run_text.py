@@ -1,8 +1,8 @@
 """Word a run for the outputs that a kernel shows."""
 
-from ..records.units import format_amount, format_duration, plural
+from ..records.units import format_amount, format_duration, format_size, plural
 from ..records.wire import Cell, Counts, ErrorGroup, Frame, Holder, Pause, Progress, Workload
-from ..usage.gpu_wording import describe_use
+from ..usage.service.gpu_wording import describe_use
 
 _STATE_ORDER = ("reused", "finished", "failed", "cancelled", "running", "waiting")
 
@@ -17,10 +17,19 @@ def progress_text(progress: Progress, unit: str = "") -> str:
     if progress.done is not None:
         total = "" if progress.total is None else f" of {progress.total:,.10g}"
         facts.append(f"{progress.done:,.10g}{total} {unit}".rstrip())
+    ranges = (
+        {r.name: (r.low, r.high) for r in progress.ranges} if isinstance(progress, Cell) else {}
+    )
     for name, value in progress.metrics.items():
-        if name not in ("done", "total"):  # Among the metrics, these are those of one task only.
-            facts.append(f"{name} {'not finite' if value is None else format(value, '.4g')}")
+        # Among the metrics, these are those of one task only.
+        if name not in ("done", "total") and not (ranges and name == "step"):
+            ends = dict.fromkeys(map(_number_text, ranges.get(name, [value])))
+            facts.append(f"{name} {' to '.join(ends)}")
     return " · ".join(facts)
+
+
+def _number_text(value: float | None) -> str:
+    return "not finite" if value is None else format(value, ".4g")
 
 
 def workload_lines(workload: Workload) -> list[str]:
@@ -61,7 +70,7 @@ def detail_lines(cell: Cell) -> list[str]:
         lines.append(f"Keeps alive: {', '.join(map(_held_text, cell.held))}")
     if cell.gpu_use:
         lines.append(describe_use(cell.gpu_use))
-    lines += [advice.message for advice in cell.advice]
+    lines += [text for advice in cell.advice for text in (advice.message, advice.snippet)]
     return list(filter(None, [*lines, cell.partial]))
 
 
@@ -100,6 +109,9 @@ def error_text(group: ErrorGroup) -> str:
     frames = [frame for frame in group.frames if not frame.is_internal]
     for frame in ([frame for frame in frames if frame.cell] or frames)[-1:]:
         lines.append(f"  {_place(frame)}{frame.source and f': {frame.source}'}")
+    if memory := group.memory:
+        users = ", ".join(f"{one.name} {format_size(one.memory or 0)}" for one in memory.others)
+        lines.append(f"  {memory.message}{users and f' Also there: {users}.'}")
     return "\n".join([*lines, f"  {group.hint}"] if group.hint else lines)
 
 

@@ -12,12 +12,12 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from ..history.saved_runs import as_cut_off
 from ..link.messages import GetOwnErrors, GetOwnRuns, Message
 from ..ray_internals.patches import optional
 from ..records.errors import RayLabError
 from ..records.wire import Cell
 from ..records.work import Report
+from ..run_history.saved_runs import as_cut_off
 from ..tasks.execution import CellExecution
 from ..tasks.kernel.executions import CellExecutions, ipython
 from .display import card

@@ -38,6 +38,8 @@ def answer(table: Table, job_id: str, message: messages.Message[Any]) -> Any:
             return view.page(message.states or STATES, message.offset, message.limit)
         case messages.ListStartedTasks():
             return view.started(message.limit)
+        case messages.ListNumbers():
+            return view.numbers()
     assert isinstance(message, messages.ListErrors)
     return view.errors(message.task_id, simulated=message.simulated)
 

@@ -41,6 +41,9 @@ class Attempt:
     # These come from the worker.
     started_at: float | None = None
     has_stopped: bool = False
+    stopped_at: float | None = None
+    peak_memory: int = 0
+    peak_gpu_memory: int = 0
     error: str | None = None
     traceback: str = ""
     # These come from the State API.

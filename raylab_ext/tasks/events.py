@@ -127,6 +127,18 @@ class Stopped(NamedTuple):
     attempt: int
     error: str | None
     at: float
+    stopped_at: float | None = None
+    """By the worker's clock, like the time of its start."""
+
+
+class Measured(NamedTuple):
+    """The most bytes that a task has had so far."""
+
+    task_id: str
+    attempt: int
+    peak_memory: int | None
+    peak_gpu_memory: int | None
+    at: float
 
 
 # From the State API, along with `Listed`
@@ -153,6 +165,7 @@ Event = (
     | Started
     | Raised
     | Stopped
+    | Measured
     | Listed
     | Gone
 )

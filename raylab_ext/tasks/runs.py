@@ -14,7 +14,7 @@ from ..failures.groups import ErrorGroups
 from ..records.cache_notes import CacheNote
 from ..records.old_code import OldCode
 from ..records.spec import Spec
-from ..records.wire import Counts, Pause, Progress
+from ..records.wire import Counts, Pause, Progress, Range
 from ..records.work import (
     Actor,
     Amounts,
@@ -24,6 +24,7 @@ from ..records.work import (
     PlacementGroup,
     RunningTask,
     RunReport,
+    RunUsage,
     WorkloadReport,
     ungrouped,
 )
@@ -31,6 +32,7 @@ from ..waiting.feasibility import fits
 from .entry import CANCELLED, FAILED, FINISHED, RUNNING, STATES, WAITING, Entry
 from .execution import CellExecution, shown_source
 from .nested import NestedWork
+from .numbers import TaskNumbers
 
 _ID_SIZE = 24
 _NEARBY = 1000 * _ID_SIZE
@@ -92,6 +94,11 @@ class Run:
         self._unlisted = Counter[str]()
         self._cache_notes = Counter[CacheNote]()
         self.progress = Progress()
+        self.ranges: list[Range] = []
+        self.numbers: dict[str, TaskNumbers] = {}
+        """What each task has reported, by its id."""
+        self.usage = RunUsage()
+        self.printed_lines = 0
         self.ranks: list[PartReport] = []
         self.workload: WorkloadReport | None = None
         self.cancel_workload: Callable[[], None] | None = None
@@ -285,6 +292,9 @@ class Run:
             library=self.execution.library,
             workload=self.workload,
             progress=self.progress,
+            ranges=self.ranges,
+            usage=self.usage,
+            printed_lines=self.printed_lines,
             ranks=self.ranks,
             pauses=self.pauses,
             source=shown_source(self.execution.source),

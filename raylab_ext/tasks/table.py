@@ -11,6 +11,7 @@ from typing import Any
 from cachetools import FIFOCache
 
 from ..failures.causes import Capture, Failure, outcome_of
+from ..failures.memory import LOW_ON_MEMORY
 from ..records.listing import Listed, Stage
 from ..records.old_code import OldCode
 from ..records.spec import Spec, creation_task_id
@@ -35,6 +36,7 @@ _KEPT_EVENTS = 10_000
 _MAX_CAPTURED = 2**24
 """The total size of the latest failures' tracebacks and variables, in characters."""
 _LAST_FRAME = 1000
+_MAX_KILLS = 20
 
 
 class Table:
@@ -44,6 +46,8 @@ class Table:
         self.broker_tasks = BrokerTaskMap()
         self.captures: FIFOCache[str, Capture] = FIFOCache(_MAX_CAPTURED, getsizeof=_size)
         """What workers have told of the latest exceptions, by task id."""
+        self.memory_kills = deque[tuple[Entry | None, str]](maxlen=_MAX_KILLS)
+        """Ray's messages about tasks that it has killed. Whoever explains them takes them out."""
         self.submissions = 0
         """How many tasks and actors have been added."""
         self._capacities = capacities
@@ -131,7 +135,7 @@ class Table:
             self._tree.changed.add(run)
 
     def note_change(self, run: Run) -> None:
-        """Have a run reported again, after its `progress`, `ranks` or `pauses` have been set."""
+        """Have a run reported again, after one of the fields that inspectors fill has been set."""
         self._tree.changed.add(run)
 
     # Each of these adds one event's facts to an entry, and then has its state worked out again.
@@ -179,6 +183,8 @@ class Table:
         entry = self._tree.entry(event.task_id, event.at)
         if entry.outcome is None:
             entry.outcome = event.outcome
+            if isinstance(event.outcome, Failure) and LOW_ON_MEMORY in event.outcome.text:
+                self.memory_kills.append((entry, event.outcome.text))
             self._tree.update(entry, event.at)
 
     def _brokered(self, event: events.Brokered) -> None:
@@ -274,7 +280,16 @@ class Table:
         entry = find(event.task_id, event.at)
         attempt = entry.attempt_numbered(event.attempt)
         attempt.has_started, attempt.has_stopped, attempt.error = True, True, event.error
+        attempt.stopped_at = event.stopped_at
         self._tree.update(entry, event.at)
+
+    def _measured(self, event: events.Measured) -> None:
+        entry = self._tree.entry(event.task_id, event.at)
+        attempt = entry.attempt_numbered(event.attempt)
+        attempt.peak_memory = max(attempt.peak_memory, event.peak_memory or 0)
+        attempt.peak_gpu_memory = max(attempt.peak_gpu_memory, event.peak_gpu_memory or 0)
+        if not entry.run:  # It is then forgotten in time.
+            self._tree.update(entry, event.at)
 
     def _listed(self, event: Listed) -> None:
         find = self._tree.doubted_entry if event.stage == Stage.FAILED else self._tree.entry
@@ -287,6 +302,8 @@ class Table:
         attempt.error_type = attempt.error_type or event.error_type
         if event.error_message is not None:
             attempt.error_message = event.error_message
+            if entry.index < 0 and LOW_ON_MEMORY in event.error_message:
+                self.memory_kills.append((entry, event.error_message))
         if not entry.is_witnessed and event.spec and event.parent_id:
             if entry.spec.is_unknown:
                 self._describe(entry, event.spec)
@@ -356,6 +373,7 @@ _HANDLERS: dict[type, Callable[[Table, Any], None]] = {
     events.Started: Table._started,
     events.Raised: Table._raised,
     events.Stopped: Table._stopped,
+    events.Measured: Table._measured,
     events.Gone: Table._departed,
     Listed: Table._listed,
 }

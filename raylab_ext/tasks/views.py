@@ -8,11 +8,14 @@ from ..failures.causes import Failure
 from ..failures.groups import ErrorGroups
 from ..records.spec import Spec, creation_task_id
 from ..records.wire import ErrorGroup, Task, TaskPage, TaskState
+from ..records.work import actor_created_by
 from .broker_tasks import Rank
 from .entry import CANCELLED, FAILED, STATES, WAITING, Entry
 from .runs import Run
 from .table import Table
 
+_POINTS, _LEAST_POINTS = 20_000, 10
+"""How many points all of a page's curves share, and how few one curve may get."""
 _Key = int | Entry
 """The index of a task of the cell's own, or any other task's entry."""
 
@@ -44,6 +47,23 @@ class RunView:
         latest = others[-max(limit // 2, limit - len(indices)) :]
         return TaskPage(tasks=self._records([*indices, *latest]), total=own + len(others))
 
+    def numbers(self) -> TaskPage:
+        """The tasks that have reported numbers. A call's first rank stands for that call."""
+        run, tasks = self._run, {}
+        curves = sum(numbers.curve_count for numbers in run.numbers.values())
+        points = max(_LEAST_POINTS, _POINTS // max(1, curves))
+        ranked = sorted(run.numbers, key=lambda id_: self._table.broker_tasks.rank_of(id_) or 0)
+        for id_ in ranked:
+            call_id = self._table.broker_tasks.call(id_)
+            entry = self._table.find(call_id)
+            key = entry if entry and entry.index < 0 else run.index(call_id)
+            if key is not None and call_id not in tasks and not actor_created_by(id_):
+                task = tasks[call_id] = self._task(key).model_copy(update={"id": id_, "rank": None})
+                self._add_measurements(task)
+                task.curves = run.numbers[id_].curves(points)
+        total = max([len(tasks), *(one.count for one in run.ranges)])
+        return TaskPage(tasks=sorted(tasks.values(), key=lambda task: task.index), total=total)
+
     def errors(self, task_id: str | None, *, simulated: bool) -> list[ErrorGroup]:
         """The errors of one task, or else those of the cell's own tasks and then all others."""
         run = self._run
@@ -64,7 +84,7 @@ class RunView:
                 if isinstance(key, int)
             }
             for record in groups.records(
-                self._task, lambda key, failure: failure.hint(self._gpus(key), simulated)
+                self._measured_task, lambda key, failure: failure.hint(self._gpus(key), simulated)
             ):
                 record.position = positions.get(record.task_id)
                 record.task_id = task_id or record.task_id
@@ -112,7 +132,21 @@ class RunView:
             tasks += [_of_rank(task, rank) for rank in ranks] or [task]
         for task in tasks:
             task.paused = task.id in self._paused
+            self._add_measurements(task)
         return tasks
+
+    def _add_measurements(self, task: Task) -> None:
+        """For a call on the broker, these come from the task that has run the user's code."""
+        if numbers := self._run.numbers.get(task.id):
+            task.metrics = numbers.metrics
+        entry = self._table.find(task.id)
+        if entry and (attempt := entry.attempt) and task.state != "waiting":
+            task.attempt, task.pid, task.node_id = attempt.number, attempt.pid, attempt.node_id
+            task.started_at = attempt.started_at
+            if task.state != "running" and not entry.is_constructor:
+                task.ended_at = attempt.stopped_at
+            task.peak_memory = attempt.peak_memory or None
+            task.peak_gpu_memory = attempt.peak_gpu_memory or None
 
     def _task(self, key: _Key) -> Task:
         run, broker_tasks = self._run, self._table.broker_tasks
@@ -137,12 +171,10 @@ class RunView:
             task.arguments, task.error = failed.arguments, failed.cause
         elif entry and state == FAILED and entry.outcome != "failed":
             task.error = entry.failure.cause
-        if entry and (attempt := entry.attempt) and state != WAITING:
-            task.attempt, task.started_at, task.pid = (
-                attempt.number,
-                attempt.started_at,
-                attempt.pid,
-            )
+        return task
+
+    def _measured_task(self, key: _Key) -> Task:
+        self._add_measurements(task := self._task(key))
         return task
 
     def _spec(self, key: _Key) -> Spec:

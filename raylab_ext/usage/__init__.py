@@ -1,1 +1,1 @@
-"""How much of their GPUs runs use, and the advice that follows from it."""
+"""What work uses of its machines: time by line, memory and GPUs, and the advice that follows."""

@@ -7,7 +7,7 @@ import { rayIcon } from '../../ui/common/icons';
 import { ExpiryNotices } from '../expiry';
 import { insertCode } from '../notebooks';
 import { PanelWidget } from '../panel';
-import { openRunPage } from '../run-page';
+import { openComparison, openRunPage } from '../run-page';
 import { Commands, IRayLab } from '../tokens';
 
 const EXPIRY_CHECK_MS = 5000;
@@ -35,6 +35,9 @@ export const panelPlugin: JupyterFrontEndPlugin<void> = {
       runChecks: api.doctor,
       loadHistory: api.history,
       openRun: run => openRunPage(shell, run, { api, model, actions }),
+      compareRuns: runs => openComparison(shell, runs, { api, model, actions }),
+      openCharts: () => void commands.execute(Commands.openCharts),
+      openObjects: () => void commands.execute(Commands.openObjects),
       openDashboard: () => void commands.execute(Commands.openDashboard),
       insertMagic: () => void commands.execute(Commands.insertInit)
     });

@@ -12,6 +12,7 @@ from tests.support.driver import A10
 from tests.support.everywhere.channel import check_the_channel
 from tests.support.everywhere.rank_cells import check_rank_cells
 from tests.support.everywhere.saved_results import check_saved_results
+from tests.support.everywhere.usage import check_usage
 from tests.support.namespaces import needs_namespace
 from tests.support.outside import HOST, OutsideCluster, behind_tls
 from tests.support.server import Server
@@ -297,6 +298,7 @@ def test_saved_results_over_ray_client(kernel):
 
 def test_rank_cells_over_ray_client(kernel):
     check_rank_cells(kernel, "--cpus 2")
+    check_usage(kernel)
 
 
 def test_others_work_shows_only_as_who_holds_what(kernel, server, outside):

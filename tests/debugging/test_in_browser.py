@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from raylab_ext.history.store import Query, Store
+from raylab_ext.run_history.store import Query, Store
 from tests.support.lab import Lab
 from tests.support.server import Server
 from tests.support.waiting import until

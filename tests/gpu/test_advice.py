@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from raylab_ext.usage.gpu_use import IDLE_SECONDS
+from raylab_ext.usage.service.gpu_use import IDLE_SECONDS
 from tests.support.waiting import until
 
 GB = 2**30

@@ -11,9 +11,6 @@ from pathlib import Path
 import pytest
 
 from raylab_ext.failures.causes import Failure
-from raylab_ext.history.history import History
-from raylab_ext.history.saved_runs import RunDetails
-from raylab_ext.history.store import Query, Row, Store
 from raylab_ext.kernel import jobs
 from raylab_ext.kernel.connection.shipping import add_setup_hook, add_to_runtime_env
 from raylab_ext.libraries import errors
@@ -22,11 +19,14 @@ from raylab_ext.ray_internals.worker import setup_hook
 from raylab_ext.records.spec import Spec
 from raylab_ext.records.user_text import without_values
 from raylab_ext.records.wire import ErrorGroup, Part, Task, TaskLog, Workload
+from raylab_ext.run_history.history import History
+from raylab_ext.run_history.saved_runs import RunDetails
+from raylab_ext.run_history.store import Query, Row, Store
 from raylab_ext.summary.run_text import error_text
 from raylab_ext.tasks.execution import CellExecution
 from raylab_ext.tasks.table import Table
 from raylab_ext.tasks.views import RunView
-from tests.history.saved_runs import saved_run
+from tests.run_history.saved_runs import saved_run
 from tests.support.secrets import no_known_secrets, stored_bytes  # noqa: F401
 from tests.support.table import settle, submit
 

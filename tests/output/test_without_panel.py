@@ -8,7 +8,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from raylab_ext.history.store import Query, Store
+from raylab_ext.run_history.store import Query, Store
 from tests.support.kernel import LISTEN
 from tests.support.server import own_environment
 from tests.support.waiting import until

@@ -10,7 +10,7 @@ from raylab_ext import report
 from raylab_ext.channel.encryption import KeyPair
 from raylab_ext.channel.receiver import Channel
 from raylab_ext.channel.records import RecordSender
-from raylab_ext.progress.kernel.run_progress import RunProgress, TaskReport
+from raylab_ext.progress.kernel.run_progress import Place, RunProgress, TaskReport
 from raylab_ext.progress.worker.reporter import Reporter, TaskRecord
 from raylab_ext.records.wire import Progress
 from raylab_ext.summary.run_text import progress_text
@@ -53,28 +53,67 @@ def test_progress_is_summed_over_tasks_but_not_over_ranks_repeats_or_retries():
     run, ids = table.latest("cell"), list(map(task_id, range(3000)))
     for number, id_ in enumerate(ids[1:]):
         twice = sent({"done": 2, "total": 2})
-        progress.add(id_, "f", 0, twice)
-        progress.add(id_, "f", 0, twice)
+        progress.add(id_, Place(id_, "f"), twice)
+        progress.add(id_, Place(id_, "f"), twice)
         settle(table, number + 1)
         if number % 500 == 0:
             assert progress.summary(run).total is None
-    progress.add(ids[0], "f", 0, sent({"done": 9, "total": 10}))
+    progress.add(ids[0], Place(ids[0], "f"), sent({"done": 9, "total": 10}))
     for rank, done in enumerate([3, 1, 2]):
-        progress.add(ids[0], "f", rank, sent({"done": done, "total": 10}))
+        progress.add(ids[0], Place(ids[0], "f", rank), sent({"done": done, "total": 10}))
     summary = progress.summary(run)
     assert (summary.done, summary.total) == (2 * 2999 + 1, 2 * 2999 + 10)
     assert [run.index(id_) for id_ in (ids[2900], ids[5], ids[6])] == [2900, 5, 6]
 
 
-def test_a_curve_has_each_value_once_and_follows_the_lowest_rank():
-    progress, record = RunProgress(), TaskRecord("task")
-    progress.add("a", "f", 0, sent({"loss": 5}, record=record))
-    progress.add("a", "f", 1, sent({"loss": 50}, {"loss": 40}, {"loss": 30}))
-    progress.add("a", "f", 0, sent({"loss": 4}, record=record))
-    progress.add("b", "f", 0, sent({"loss": 3}))
+def summed_up(*reports):
+    progress = RunProgress()
+    for place, report_ in reports:
+        progress.add(f"{place.call_id}/{place.rank}", place, report_)
     summary = progress.summary(Run(CellExecution("cell"), 0, list))
-    assert (summary.curves[0].steps, summary.curves[0].values) == ([1, 2, 3], [5, 4, 3])
-    assert (summary.metrics, summary.done) == ({"loss": 3}, None)
+    curves = {curve.name: (curve.steps, curve.values) for curve in summary.curves}
+    return curves, [tuple(dict(one).values()) for one in progress.numbers.ranges()], progress
+
+
+def test_a_curve_has_each_value_once_and_follows_the_lowest_rank():
+    record = TaskRecord("task")
+    curves, ranges, _ = summed_up(
+        (Place("a"), sent({"loss": 5}, record=record)),
+        (Place("a", rank=1), sent({"loss": 50}, {"loss": 40}, {"loss": 30})),
+        (Place("a"), sent({"loss": 4}, record=record)),
+    )
+    assert (curves, ranges) == ({"loss": ([1, 2], [5, 4])}, [])
+
+
+def test_several_tasks_give_a_range_and_no_curve():
+    curves, ranges, progress = summed_up(
+        (Place("a"), sent({"loss": 5}, {"loss": 4, "own": 1})),
+        (Place("b"), sent({"loss": 3})),
+        (Place("c"), sent({"loss": float("nan")})),
+    )
+    assert (curves, ranges) == ({"own": ([1], [1])}, [("loss", 3, 4, 3)])
+    assert progress.of_tasks["a/0"].curves(10)[0].values == [5, 4]
+
+
+def test_a_step_is_the_x_axis_and_joins_the_calls_of_one_actor():
+    def call(name, actor, *steps):
+        return Place(name, actor_id=actor), sent(*({"loss": n / 10, "step": n} for n in steps))
+
+    first = call("a", "trainer", 120, 130)
+    assert summed_up(first)[:2] == ({"loss": ([120, 130], [12, 13])}, [])
+    assert summed_up(first, call("b", "trainer", 140))[0]["loss"][0] == [120, 130, 140]
+    for other in (call("b", "trainer", 0, 10), call("b", "other", 140), call("b", None, 140)):
+        assert summed_up(first, other)[0] == {}
+
+
+def test_the_best_of_very_many_tasks_is_kept():
+    values = [5, 0, 9, *[4] * 3000]
+    _, ranges, progress = summed_up(
+        *((Place(str(n)), sent({"x": x})) for n, x in enumerate(values))
+    )
+    assert ranges == [("x", 0, 9, 3003)]
+    assert len(progress.of_tasks) == 1000
+    assert {"1/0", "2/0", "3002/0"} <= progress.of_tasks.keys()
 
 
 @pytest.fixture

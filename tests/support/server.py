@@ -72,7 +72,7 @@ class Server:
         app="jupyterlab",
         constants=None,
     ):
-        """`constants` sets thresholds in the server, such as {"usage.gpu_use.IDLE_SECONDS": 2}."""
+        """`constants` sets thresholds in the server, by their dotted names below `raylab_ext`."""
         self.directory = directory
         self.root = directory / "root"
         self.root.mkdir(parents=True, exist_ok=True)

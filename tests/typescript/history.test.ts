@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 
 import { distinctCalls } from '../../ui/details/calls';
-import { mergeStacks } from '../../ui/details/flame';
+import { mergeStacks } from '../../ui/usage/stacks';
 import { dateInWords, savedLine } from '../../ui/history/wording';
 import { findLine } from '../../ui/records/lines';
 import type { Frame, Job, SavedRun, Task } from '../../ui/records/wire';

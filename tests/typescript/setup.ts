@@ -8,3 +8,4 @@ vi.mock('@jupyterlab/ui-components', () => {
   const icon = new LabIcon();
   return { HTMLSelect: 'select', LabIcon, caretDownIcon: icon, caretRightIcon: icon };
 });
+vi.mock('uplot', () => ({ default: class {} }));

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 
 import { Notices } from '../../src/notices';
 import { nearestPoint, plot } from '../../ui/common/plot';
-import { columnsOf, notableFirst, sortTrials, type Column } from '../../ui/libraries/tune/table';
+import { columnsOf, notableFirst, sortRows, type Column } from '../../ui/numbers/table';
 import { metric, rate } from '../../ui/records/format';
 import type { Cell } from '../../ui/records/wire';
 import { headline } from '../../ui/strip/summary';
@@ -91,7 +91,7 @@ test('trials sort by any column, and those without a value come last', () => {
   const columns = columnsOf(TRIALS);
   expect(columns.map(({ key }) => key)).toEqual(['Trial', 'State', 'lr', 'loss']);
   const sorted = (column: Column, isDescending = false) =>
-    sortTrials(TRIALS, { column, isDescending }).map(({ name }) => name);
+    sortRows(TRIALS, { column, isDescending }).map(({ name }) => name);
   expect(sorted(columns[0])).toEqual(['t2', 't3', 't10']);
   expect(sorted(columns[2])).toEqual(['t3', 't2', 't10']);
   expect(sorted(columns[3])).toEqual(['t3', 't2', 't10']);

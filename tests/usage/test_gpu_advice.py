@@ -45,7 +45,7 @@ class Model:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, driver):
-    constants = {"usage.gpu_use.IDLE_SECONDS": IDLE_SECONDS}
+    constants = {"usage.service.gpu_use.IDLE_SECONDS": IDLE_SECONDS}
     directory = tmp_path_factory.mktemp("server")
     (readings := directory / "readings").touch()
     env = {**driver.env, "FAKE_NVML_READINGS": str(readings)}

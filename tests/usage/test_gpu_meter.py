@@ -5,8 +5,8 @@ import pytest
 from raylab_ext.records.wire import Counts, GpuProcess, GpuReading, GpuUsage, NodeUsage
 from raylab_ext.records.work import Demand, GroupReport, Holding, RunReport
 from raylab_ext.tasks.service.driver_work import DriverWork
-from raylab_ext.usage import gpu_wording
-from raylab_ext.usage.gpu_meter import GpuMeter
+from raylab_ext.usage.service import gpu_wording
+from raylab_ext.usage.service.gpu_meter import GpuMeter
 from raylab_ext.waiting.holders import make_holder
 
 pytestmark = pytest.mark.anyio

@@ -24,7 +24,7 @@ export interface HistoryActions {
   deleteHistory(): void;
 }
 
-export interface JobActions {
+export interface JobActions extends Pick<CellActions, 'reveal'> {
   loadLog(job: Job): Promise<string>;
   /** The address from which a job's whole log can be downloaded. */
   logUrl(job: Job): string;

@@ -10,7 +10,10 @@ export interface DetailSource {
   /** Without `attempt`, this loads the log of the latest. Without a task, a saved job's own. */
   log(taskId?: string, attempt?: number): Promise<TaskLog>;
   stack(taskId: string): Promise<ThreadStack[]>;
-  /** This takes a few seconds. */
-  profile(taskId: string): Promise<Sample[]>;
+  /** With `taskId`, this samples that task for a few seconds. Without, it loads the whole run's. */
+  profile(taskId?: string): Promise<Sample[]>;
+  numbers: () => Promise<TaskPage>;
+  /** What the cell itself has printed. */
+  output(): Promise<TaskLog>;
   readonly dashboardUrl: string;
 }

@@ -7,7 +7,8 @@ import type { CellActions } from './actions';
 import type { DetailSource } from './detail-source';
 import { useNow } from './hooks';
 
-export type TabName = 'Tasks' | 'Timeline' | 'Logs' | 'Errors' | 'Stack';
+export type TabName =
+  'Numbers' | 'Tasks' | 'Timeline' | 'Time' | 'Logs' | 'Errors' | 'Stack' | 'Output';
 
 /** A task, rank, trial or replica whose log, error or stack can be shown. */
 export interface LogTarget {
@@ -35,6 +36,8 @@ export interface Run {
   /** Whether its details come from the history, so that Ray no longer has them. */
   readonly isSaved: boolean;
   readonly isLive: boolean;
+  /** Whether the notebook lacks some of what the cell has printed. */
+  readonly lacksOutput: boolean;
   readonly canOpen: boolean;
   readonly isOpen: boolean;
   readonly tab: TabName;
@@ -46,6 +49,7 @@ export interface Run {
   readonly jumps: number;
   readonly toggle: () => void;
   readonly setTab: (tab: TabName) => void;
+  readonly showTab: (tab: TabName) => void;
   readonly setLog: (log: LogTarget) => void;
   readonly showLog: (log: LogTarget) => void;
   readonly showErrors: (of?: LogTarget) => void;
@@ -58,13 +62,14 @@ export interface RunOptions {
   clock: () => number;
   isStale: boolean;
   isSaved?: boolean;
+  lacksOutput?: boolean;
   isOpen: boolean;
   setIsOpen: (isOpen: boolean) => void;
 }
 
 export function useRun({ cell, actions, clock, isStale, setIsOpen, ...options }: RunOptions): Run {
   const { cluster_id, id } = cell;
-  const firstTab = cell.state === 'failed' ? 'Errors' : 'Tasks';
+  const firstTab = cell.state === 'failed' ? 'Errors' : cell.ranges.length ? 'Numbers' : 'Tasks';
   const [tab, setTab] = useState<TabName>(firstTab);
   const [log, setLog] = useState<LogTarget | null>(null);
   const [failed, setFailed] = useState<LogTarget | null>(null);
@@ -78,6 +83,7 @@ export function useRun({ cell, actions, clock, isStale, setIsOpen, ...options }:
   const canOpen =
     cell.workloads.length > 0 ||
     cell.curves.length > 0 ||
+    (isReachable && cell.printed_lines > 0) ||
     (isReachable && (hasTaskList(cell) || cell.state === 'failed' || isSavedJob(cell)));
   const isOpen = canOpen && options.isOpen;
 
@@ -89,6 +95,8 @@ export function useRun({ cell, actions, clock, isStale, setIsOpen, ...options }:
   return {
     ...{ cell, actions, source, clock, now, isStale, isReachable, isLive, canOpen, isOpen },
     ...{ isSaved, tab, log, failed, stack, jumps, setTab, setLog },
+    lacksOutput: options.lacksOutput ?? false,
+    showTab: jumpTo,
     toggle: () => {
       setTab(firstTab);
       setFailed(null);

@@ -1,26 +1,32 @@
 import * as React from 'react';
 
 import type { Run, TabName } from '../common/run';
+import { Numbers } from '../numbers/Numbers';
 import { failureCount, hasLibraryLogs, hasTaskList, isSavedJob } from '../records/facts';
 import { number } from '../records/format';
 import { Errors } from './Errors';
 import { Logs } from './Logs';
+import { Output } from './Output';
 import { Stack } from './Stack';
 import { Tasks } from './Tasks';
+import { Time } from './Time';
 import { Timeline } from './Timeline';
 
-const TABS = { Tasks, Timeline, Logs, Errors, Stack };
+const TABS = { Numbers, Tasks, Timeline, Time, Logs, Errors, Stack, Output };
 
 /** A library's own tasks are not listed, so its workload has only the tabs that have content. */
-function tabNames({ cell, log, stack }: Run): TabName[] {
+function tabNames({ cell, log, stack, lacksOutput, isSaved }: Run): TabName[] {
   const hasTasks = hasTaskList(cell);
   const isJob = isSavedJob(cell);
   const isShown: Record<TabName, unknown> = {
+    Numbers: hasTasks && cell.ranges.length,
     Tasks: hasTasks,
+    Time: cell.time_by_line.length,
     Timeline: hasTasks,
     Logs: hasTasks || isJob || log || hasLibraryLogs(cell),
     Errors: hasTasks || (cell.state === 'failed' && !isJob),
-    Stack: stack
+    Stack: stack,
+    Output: lacksOutput || (isSaved && cell.printed_lines)
   };
   return (Object.keys(TABS) as TabName[]).filter(name => isShown[name]);
 }

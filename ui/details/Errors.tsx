@@ -2,12 +2,13 @@ import * as React from 'react';
 
 import { useLoad } from '../common/hooks';
 import { Loading } from '../common/Loading';
-import { LinkButton, useLimit } from '../common/parts';
+import { LinkButton, Message, useLimit } from '../common/parts';
 import { taskLog, type Run } from '../common/run';
 import { actorIdOf } from '../records/facts';
 import { number, plural } from '../records/format';
 import type { ErrorGroup, ErrorMessage } from '../records/wire';
 import { taskCall, taskName } from '../records/wording';
+import { Shortage } from '../usage/Shortage';
 import { Frames } from './Frames';
 
 const MAX_MESSAGES = 5;
@@ -78,7 +79,12 @@ function Group(props: { group: ErrorGroup; isOnly: boolean; run: Run }): React.J
           </>
         )}
       </p>
-      {group.hint && <p>Hint: {group.hint}</p>}
+      {group.memory && <Shortage of={group.memory} actions={run.actions} />}
+      {group.hint && (
+        <p>
+          Hint: <Message text={group.hint} />
+        </p>
+      )}
       {count > 1 && isTask && <Messages group={group} run={run} />}
       {(frames.length > 0 || group.traceback) && (
         <details open={props.isOnly}>

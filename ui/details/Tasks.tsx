@@ -6,7 +6,7 @@ import { PAGE_SIZE, Paging, lastPageOf } from '../common/Paging';
 import { CancelButton, DashboardLink, LinkButton, StateName } from '../common/parts';
 import { taskLog, type Run } from '../common/run';
 import { actorIdOf, isUnfinished, listedCounts, total, type TaskState } from '../records/facts';
-import { duration, exactDuration, joinWithDots, number } from '../records/format';
+import { duration, exactDuration, joinWithDots, number, size } from '../records/format';
 import type { Task } from '../records/wire';
 import { taskCall } from '../records/wording';
 import { distinctCalls } from './calls';
@@ -43,11 +43,13 @@ export function Tasks({ run }: { run: Run }): React.JSX.Element {
             <table className="raylab-Table raylab-Tasks">
               <thead>
                 <tr>
-                  {['#', 'Task', 'State', 'Duration', 'Node', 'GPU', 'More'].map(heading => (
-                    <th key={heading} scope="col">
-                      {heading}
-                    </th>
-                  ))}
+                  {['#', 'Task', 'State', 'Duration', 'Peak memory', 'Node', 'GPU', 'More'].map(
+                    heading => (
+                      <th key={heading} scope="col">
+                        {heading}
+                      </th>
+                    )
+                  )}
                 </tr>
               </thead>
               <tbody>
@@ -119,6 +121,12 @@ function Row({ task, call, run }: { task: Task; call: string; run: Run }): React
       <td>
         {started_at && ended_at && exactDuration(ended_at - started_at)}
         {started_at && !ended_at && state === 'running' && duration(run.now - started_at)}
+      </td>
+      <td>
+        {joinWithDots([
+          task.peak_memory && size(task.peak_memory),
+          task.peak_gpu_memory && `GPU ${size(task.peak_gpu_memory)}`
+        ])}
       </td>
       <td>{task.node}</td>
       <td className="raylab-Tasks-gpus">{task.gpus.join(', ')}</td>

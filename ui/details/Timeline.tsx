@@ -6,6 +6,7 @@ import { taskLog, type Run } from '../common/run';
 import { exactDuration, number } from '../records/format';
 import type { Curve, TaskPage } from '../records/wire';
 import { taskName } from '../records/wording';
+import { Lanes } from '../usage/Lanes';
 import { layOut } from './lanes';
 
 export function Timeline({ run }: { run: Run }): React.JSX.Element {
@@ -63,6 +64,7 @@ function Chart({ page, run }: { page: TaskPage; run: Run }): React.JSX.Element {
             </div>
           </React.Fragment>
         ))}
+        <Lanes nodes={page.nodes} since={start} until={start + length} />
         <span />
         <div className="raylab-Timeline-axis" aria-hidden="true">
           {[0, 1, 2, 3, 4].map(tick => (

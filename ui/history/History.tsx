@@ -4,8 +4,8 @@ import type { CellActions, HistoryActions } from '../common/actions';
 import { useLoadOnce } from '../common/hooks';
 import { Loading } from '../common/Loading';
 import { LinkButton, ProblemView, SmallButton, useLimit } from '../common/parts';
-import { ownMetrics } from '../records/facts';
-import { metric } from '../records/format';
+import { numberRanges } from '../records/facts';
+import { rangeInWords } from '../records/format';
 import type { HistoryPage, SavedRun } from '../records/wire';
 import { fileName } from '../records/wording';
 import { dateInWords, savedDuration, savedOutcome, savedState, savedTitle } from './wording';
@@ -22,6 +22,7 @@ export interface HistoryProps {
   version: number;
   load: (query: { path?: string; limit: number }) => Promise<HistoryPage>;
   open: (run: SavedRun) => void;
+  compare: (runs: [SavedRun, SavedRun]) => void;
   clock: () => number;
   actions: CellActions & HistoryActions;
 }
@@ -31,6 +32,11 @@ export function History(props: HistoryProps): React.JSX.Element {
   const { version, load } = props;
   const [showsAll, setShowsAll] = React.useState(false);
   const [limit, setLimit] = React.useState(PAGE_SIZE);
+  const [picked, setPicked] = React.useState<string[]>([]);
+  const togglePick = (id: string) =>
+    setPicked(
+      picked.includes(id) ? picked.filter(other => other !== id) : [...picked, id].slice(-2)
+    );
   const path = showsAll ? null : props.path;
   const loadPage = React.useCallback(
     async () => ({ ...(await load({ path: path ?? undefined, limit })), path, version }),
@@ -65,10 +71,21 @@ export function History(props: HistoryProps): React.JSX.Element {
               <p className="raylab-Quiet">None yet. Each cell that uses Ray is saved here.</p>
             )}
             {byCell(page.runs).map(([key, runs]) => (
-              <CellRuns key={key} {...props} runs={runs} namesFile={!page.path} />
+              <CellRuns
+                key={key}
+                {...props}
+                {...{ runs, picked, togglePick }}
+                namesFile={!page.path}
+              />
             ))}
             {page.runs.length > 0 && (
               <div className="raylab-Tools raylab-History-end">
+                {page.runs.length > 1 && (
+                  <CompareButton
+                    runs={page.runs.filter(({ id }) => picked.includes(id))}
+                    onClick={props.compare}
+                  />
+                )}
                 <SmallButton onClick={() => props.actions.deleteHistory()}>Delete all…</SmallButton>
                 {page.has_more && limit < MAX_LIMIT && (
                   <LinkButton onClick={() => setLimit(limit + PAGE_SIZE)}>
@@ -84,16 +101,36 @@ export function History(props: HistoryProps): React.JSX.Element {
   );
 }
 
+/** `runs` are those that are ticked, the newest first. */
+function CompareButton(props: {
+  runs: SavedRun[];
+  onClick: HistoryProps['compare'];
+}): React.JSX.Element {
+  const [later, earlier] = props.runs;
+  return (
+    <SmallButton
+      disabled={!earlier}
+      title="Tick two runs to see them side by side"
+      onClick={() => earlier && later && props.onClick([earlier, later])}
+    >
+      Compare
+    </SmallButton>
+  );
+}
+
 function CellRuns(
-  props: HistoryProps & { runs: SavedRun[]; namesFile: boolean }
+  props: HistoryProps & {
+    runs: SavedRun[];
+    namesFile: boolean;
+    picked: string[];
+    togglePick: (id: string) => void;
+  }
 ): React.JSX.Element {
   const { runs, actions } = props;
   const [shown, more] = useLimit(runs, MAX_RUNS);
   const latest = runs[0]!;
   const title = savedTitle(latest);
-  const names = shown.flatMap(run =>
-    ownMetrics({ metrics: lastMetrics(run) }).map(([name]) => name)
-  );
+  const names = shown.flatMap(run => numberRanges(run).map(({ name }) => name));
   const metrics = [...new Set(names)].slice(0, MAX_METRICS);
   return (
     <section className="raylab-History" aria-label={`Runs of ${title}`}>
@@ -129,6 +166,12 @@ function CellRuns(
           {shown.map(run => (
             <tr key={run.id}>
               <td>
+                <input
+                  type="checkbox"
+                  aria-label={`Compare the run of ${dateInWords(run.started_at, props.clock())}`}
+                  checked={props.picked.includes(run.id)}
+                  onChange={() => props.togglePick(run.id)}
+                />
                 <LinkButton title="Open this run" onClick={() => props.open(run)}>
                   {dateInWords(run.started_at, props.clock())}
                 </LinkButton>
@@ -141,8 +184,8 @@ function CellRuns(
               </td>
               <td>{savedDuration(run)}</td>
               {metrics.map(name => {
-                const value = lastMetrics(run)[name];
-                return <td key={name}>{value !== undefined && metric(value)}</td>;
+                const range = numberRanges(run).find(one => one.name === name);
+                return <td key={name}>{range && rangeInWords(range)}</td>;
               })}
             </tr>
           ))}
@@ -151,10 +194,6 @@ function CellRuns(
       {more}
     </section>
   );
-}
-
-function lastMetrics(run: SavedRun): Record<string, number | null> {
-  return { ...run.workloads.at(-1)?.metrics, ...run.metrics };
 }
 
 /** Groups runs by their cell, in the order of each cell's latest run. */

@@ -4,6 +4,7 @@ import type { CellActions } from '../common/actions';
 import { Phrases, Toggle } from '../common/parts';
 import { useRun } from '../common/run';
 import { Details } from '../details/Details';
+import { MissedOutput } from '../details/Output';
 import { countStates, isWorking } from '../records/facts';
 import type { Cell, SavedRun } from '../records/wire';
 import { AdviceLines, ErrorsLink, RunBody } from '../strip/RunBody';
@@ -16,6 +17,7 @@ interface Props {
   actions: CellActions;
   clock: () => number;
   startsOpen?: boolean;
+  lacksOutput?: boolean;
 }
 
 /** A run from the history: one dated line, which opens to the tabs that it had. */
@@ -29,6 +31,7 @@ export function PastRun(props: Props): React.JSX.Element {
     clock,
     isStale: false,
     isSaved: !live,
+    lacksOutput: props.lacksOutput,
     isOpen,
     setIsOpen
   });
@@ -53,6 +56,11 @@ export function PastRun(props: Props): React.JSX.Element {
           <Phrases text={savedLine(saved, run.now)} /> <ErrorsLink run={run} />
         </span>
       </div>
+      {run.lacksOutput && (
+        <div className="raylab-Strip-body">
+          <MissedOutput run={run} />
+        </div>
+      )}
       {run.isOpen && (
         <div className="raylab-Strip-body">
           {saved.lost && <p>{saved.lost} This work ended with it.</p>}

@@ -1,3 +1,4 @@
+import { rangesInWords } from '../libraries/wording';
 import { duration, exactDuration, joinWithDots } from '../records/format';
 import type { SavedRun } from '../records/wire';
 import { cellTitle } from '../records/wording';
@@ -50,6 +51,7 @@ export function savedLine(run: SavedRun, now: number): string {
     `${verb} ${dateInWords(run.started_at, now)} on ${savedCluster(run)}`,
     savedDuration(run),
     savedOutcome(run),
+    rangesInWords(run),
     run.gpu_use && gpuUseInWords(run.gpu_use)
   ]);
 }

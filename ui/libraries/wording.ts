@@ -1,8 +1,8 @@
 // The words for workloads and their parts. The results are only for display.
 
-import { STATES, countStates, ownMetrics, total } from '../records/facts';
-import { joinWithDots, metric, number, plural } from '../records/format';
-import type { Counts, Part, Progress, Workload } from '../records/wire';
+import { STATES, countStates, numberRanges, ownMetrics, total } from '../records/facts';
+import { joinWithDots, metric, number, plural, rangeInWords } from '../records/format';
+import type { Cell, Counts, Part, Progress, Workload } from '../records/wire';
 import { countsInWords, workloadNoun } from '../records/wording';
 
 export const MAX_VALUES_IN_A_LINE = 2;
@@ -19,6 +19,12 @@ export function amountInWords({ done, total }: Progress, noun = ''): string {
 export function metricsInWords(progress: Progress): string {
   const shown = ownMetrics(progress).slice(0, MAX_VALUES_IN_A_LINE);
   return joinWithDots(shown.map(([name, value]) => `${name} ${metric(value)}`));
+}
+
+/** For example `loss 0.017 to 0.95`. */
+export function rangesInWords(cell: Cell): string {
+  const shown = numberRanges({ ...cell, workloads: [] }).slice(0, MAX_VALUES_IN_A_LINE);
+  return joinWithDots(shown.map(range => `${range.name} ${rangeInWords(range)}`));
 }
 
 export function partName(part: Part): string {

@@ -7,7 +7,8 @@ import { Loading } from '../common/Loading';
 import { LinkButton, SmallButton } from '../common/parts';
 import { isActiveJob } from '../records/facts';
 import { duration, joinWithDots, number } from '../records/format';
-import type { Job } from '../records/wire';
+import type { Job, NotebookProgress } from '../records/wire';
+import { fileName } from '../records/wording';
 
 const MAX_ENDED_JOBS = 3;
 
@@ -24,8 +25,8 @@ export function Jobs({ jobs, clock, actions }: Props): React.JSX.Element {
   if (!jobs.length) {
     return (
       <p className="raylab-Quiet">
-        None yet. Begin a cell with <code>%%ray_job</code>, or run{' '}
-        <code>%ray_submit script.py</code>.
+        None yet. Begin a cell with <code>%%ray_job</code>, or run <code>%ray_submit</code> with a
+        script or a notebook.
       </p>
     );
   }
@@ -73,8 +74,36 @@ function Entry(props: { job: Job; now: number; actions: JobActions }): React.JSX
       <p className={job.state === 'failed' ? 'raylab-Failed' : 'raylab-Quiet'}>
         {joinWithDots([job.state, duration((job.ended_at ?? props.now) - job.started_at)])}
       </p>
+      {job.notebook && <Notebook job={job} progress={job.notebook} actions={actions} />}
       {isOpen && <Log job={job} actions={actions} />}
     </li>
+  );
+}
+
+/** The cell that a notebook's job has reached, and the way to its outputs. */
+function Notebook(props: {
+  job: Job;
+  progress: NotebookProgress;
+  actions: JobActions;
+}): React.JSX.Element {
+  const { cell, cells, source, copy_path: path, error } = props.progress;
+  const copy = { kernel_id: '', path, cell_id: '', execution_count: null };
+  return (
+    <>
+      {cell > 0 && props.job.state !== 'succeeded' && (
+        <p className="raylab-Clipped" title={source}>
+          Cell {number(cell)} of {number(cells)}: <code>{source}</code>
+        </p>
+      )}
+      <p className="raylab-Clipped" title={path}>
+        {path.startsWith('/') ? (
+          path
+        ) : (
+          <LinkButton onClick={() => props.actions.reveal(copy)}>{fileName(path)}</LinkButton>
+        )}
+      </p>
+      {error && <p className="raylab-Failed">{error}</p>}
+    </>
   );
 }
 

@@ -2,6 +2,7 @@ import { caretRightIcon, launchIcon } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import type { CellActions, JobActions } from '../common/actions';
+import { LinkButton } from '../common/parts';
 import { History, type HistoryProps } from '../history/History';
 import { Applications } from '../libraries/Applications';
 import type { Cell, Cluster, Finding, Job, NodeUsage } from '../records/wire';
@@ -25,6 +26,8 @@ interface Props {
   controls: ControlsProps;
   history: HistoryProps;
   onOpenDashboard: () => void;
+  onOpenCharts: () => void;
+  onOpenObjects: () => void;
 }
 
 export function Panel(props: Props): React.JSX.Element {
@@ -58,6 +61,11 @@ export function Panel(props: Props): React.JSX.Element {
       )}
       {isRunning && (
         <Section title="Resources" hasMaxHeight>
+          <p className="raylab-Resources-links">
+            <LinkButton onClick={props.onOpenCharts}>Charts</LinkButton>
+            {' · '}
+            <LinkButton onClick={props.onOpenObjects}>Objects by variable</LinkButton>
+          </p>
           <Resources
             nodes={nodes.filter(node => node.cluster_id === cluster.id)}
             actions={actions}

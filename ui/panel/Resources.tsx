@@ -1,7 +1,7 @@
 import * as React from 'react';
 
 import type { CellActions } from '../common/actions';
-import { CellLink, LinkButton, Toggle } from '../common/parts';
+import { CellLink, LinkButton, Phrases, Toggle } from '../common/parts';
 import { isManaged } from '../records/facts';
 import { joinWithDots, number, size } from '../records/format';
 import type { GpuProcess, GpuReading, GpuUsage, Holder, NodeUsage } from '../records/wire';
@@ -85,11 +85,22 @@ function Nodes({ nodes, actions, hasNames }: Props & { hasNames: boolean }): Rea
 function Meters({ of }: { of: Amounts }): React.JSX.Element {
   const names = new Set([...Object.keys(LABELS), ...Object.keys(of.total)]);
   return (
-    <div className="raylab-Meters">
-      {[...names].map(name => (
-        <Meter key={name} name={name} node={of} />
-      ))}
-    </div>
+    <>
+      <div className="raylab-Meters">
+        {[...names].map(name => (
+          <Meter key={name} name={name} node={of} />
+        ))}
+      </div>
+      <p className="raylab-Quiet">
+        <Phrases
+          text={joinWithDots([
+            of.memory_used && `${size(of.memory_used)} of RAM in use`,
+            of.spilled &&
+              `${size(of.spilled)} spilled to disk${of.spilled_is_total ? ' so far' : ''}`
+          ])}
+        />
+      </p>
+    </>
   );
 }
 

@@ -1,7 +1,10 @@
 import { plural } from '../records/format';
 import type { NodeUsage } from '../records/wire';
 
-export type Amounts = Pick<NodeUsage, 'total' | 'reserved'>;
+export type Amounts = Pick<
+  NodeUsage,
+  'total' | 'reserved' | 'memory_used' | 'spilled' | 'spilled_is_total'
+>;
 
 /** Nodes with the same CPUs and GPUs, and the sums of their resources. */
 export interface NodeGroup extends Amounts {
@@ -21,7 +24,11 @@ export function groupNodes(nodes: readonly NodeUsage[]): NodeGroup[] {
     title: `${plural(same.length, 'node')} of ${key}`,
     nodes: same,
     total: sum(same.map(node => node.total)),
-    reserved: sum(same.map(node => node.reserved))
+    reserved: sum(same.map(node => node.reserved)),
+    // Several nodes may be on one machine, so their use of its memory is not summed.
+    memory_used: null,
+    spilled: same.reduce((bytes, node) => bytes + node.spilled, 0),
+    spilled_is_total: same.some(node => node.spilled_is_total)
   }));
 }
 

@@ -12,7 +12,8 @@ import type {
   Progress,
   SavedRun,
   Waiting,
-  Workload
+  Workload,
+  Range
 } from './wire';
 
 export type TaskState = keyof Counts;
@@ -191,6 +192,17 @@ export function actorIdOf(taskId: string): string | null {
 /** The reported numbers, apart from the two that a progress bar shows. */
 export function ownMetrics({ metrics }: Pick<Progress, 'metrics'>): [string, number | null][] {
   return Object.entries(metrics).filter(([name]) => name !== 'done' && name !== 'total');
+}
+
+/** Each number of a run, with its range. One that a single task has reported has equal ends. */
+export function numberRanges(cell: Cell): Range[] {
+  const latest = { ...cell.workloads.at(-1)?.metrics, ...cell.metrics };
+  return ownMetrics({ metrics: latest })
+    .filter(([name]) => name !== 'step' || !cell.ranges.length)
+    .map(([name, value]) => {
+      const range = cell.ranges.find(one => one.name === name);
+      return range ?? { name, low: value, high: value, count: 1 };
+    });
 }
 
 export function isSavedJob(cell: Cell | SavedRun): boolean {

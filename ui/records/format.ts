@@ -53,6 +53,11 @@ export function metric(value: number | null): string {
   return value.toLocaleString('en-US', digits);
 }
 
+/** For example `0.017 to 0.95`, or one value if both ends read the same. */
+export function rangeInWords({ low, high }: { low: number | null; high: number | null }): string {
+  return [...new Set([metric(low), metric(high)])].join(' to ');
+}
+
 export function rate(perSecond: number): string {
   const [value, period] = perSecond < 0.1 ? [60 * perSecond, 'minute'] : [perSecond, 'second'];
   const rounded = value < 10 ? Number(value.toPrecision(2)) : Math.round(value);

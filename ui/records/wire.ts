@@ -9,11 +9,13 @@ export type WireRecord =
   | FunctionProgress
   | Advice
   | Curve
+  | Range
   | GpuUse
   | Progress
   | Part
   | Workload
   | Frame
+  | LineTime
   | Pause
   | Cell
   | CancelRequest
@@ -32,11 +34,16 @@ export type WireRecord =
   | GpuUsage
   | UnitUsage
   | NodeUsage
+  | NotebookProgress
+  | NotebookRequest
   | Job
   | Finding
+  | NodeChart
   | Task
   | TaskPage
   | ErrorMessage
+  | MemoryUser
+  | MemoryShortage
   | ErrorGroup
   | TaskLog
   | ThreadStack
@@ -45,7 +52,12 @@ export type WireRecord =
   | Prompt
   | Update
   | SavedRun
-  | HistoryPage;
+  | HistoryPage
+  | UsageSeries
+  | CellSpan
+  | ClusterCharts
+  | ObjectHolder
+  | ObjectStore;
 
 /**
  * An error.
@@ -209,8 +221,14 @@ export interface Advice {
     | 'gpu_shared'
     | 'cache_miss'
     | 'cache_earlier'
-    | 'cache_unsaved';
+    | 'cache_unsaved'
+    | 'slow_setup'
+    | 'memory';
   message: string;
+  /**
+   * Code that follows the advice, to be pasted as it is.
+   */
+  snippet: string;
 }
 /**
  * The history of one reported number, thinned to at most 100 points. All values are finite.
@@ -219,6 +237,21 @@ export interface Curve {
   name: string;
   steps: number[];
   values: number[];
+}
+/**
+ * How far the latest values of a number lie apart, among the tasks that have reported it.
+ */
+export interface Range {
+  name: string;
+  low: number | null;
+  /**
+   * Like `low`, it is null if no value is finite.
+   */
+  high: number | null;
+  /**
+   * How many tasks have reported it.
+   */
+  count: number;
 }
 /**
  * What a run made of real GPUs, from readings every second or two.
@@ -396,6 +429,21 @@ export interface Frame {
   followed_by: string;
 }
 /**
+ * A line of the user's own code, and the time spent in it or in the libraries that it calls.
+ */
+export interface LineTime {
+  /**
+   * Such as `cell [2], line 4`.
+   */
+  where: string;
+  code: string;
+  /**
+   * Of all the time that was sampled, from 0 to 1.
+   */
+  share: number;
+  frame: Frame;
+}
+/**
  * A task, actor or rank that waits in the debugger.
  */
 export interface Pause {
@@ -424,7 +472,8 @@ export interface Pause {
 /**
  * The work of a cell's latest run, and what its earlier runs left alive.
  *
- * `done`, `total`, `metrics` and `curves` are what its tasks gave to `report`.
+ * `done`, `total`, `metrics` and `curves` are what its tasks gave to `report`. A number that
+ * several tasks have reported has a range, and no curve.
  */
 export interface Cell {
   done: number | null;
@@ -475,6 +524,15 @@ export interface Cell {
    * How many of `reused` were answered at once. They never became tasks, so no list has them.
    */
   unlisted: number;
+  ranges: Range[];
+  /**
+   * The slowest lines, the largest share first.
+   */
+  time_by_line: LineTime[];
+  /**
+   * How many lines the cell has printed, if the page that ran it may have closed. Otherwise 0.
+   */
+  printed_lines: number;
   /**
    * How many of its actors failed in their constructors.
    */
@@ -912,11 +970,55 @@ export interface NodeUsage {
   reserved: {
     [k: string]: number;
   };
+  /**
+   * The bytes of RAM that all processes on its machine, or in its container, really use.
+   */
+  memory_used: number | null;
+  /**
+   * The bytes of objects that Ray has moved to disk.
+   */
+  spilled: number;
+  /**
+   * Whether those include objects that have since been deleted.
+   */
+  spilled_is_total: boolean;
   gpus: GpuUsage[];
   /**
    * Those that are held.
    */
   units: UnitUsage[];
+}
+/**
+ * How far a job that runs a notebook has come.
+ */
+export interface NotebookProgress {
+  /**
+   * The executed copy: its path on the server, or an absolute one if it lies outside.
+   */
+  copy_path: string;
+  /**
+   * Which code cell is running, from 1. After the job's end, the last that ran.
+   */
+  cell: number;
+  cells: number;
+  /**
+   * That cell's first line.
+   */
+  source: string;
+  /**
+   * Why the copy can't be saved.
+   */
+  error: string | null;
+}
+/**
+ * The body of `POST notebooks`.
+ */
+export interface NotebookRequest {
+  path: string;
+  /**
+   * The kernel spec whose Python runs it on the local cluster.
+   */
+  kernel_name: string | null;
 }
 /**
  * A job that was submitted through Ray's Jobs API.
@@ -946,6 +1048,7 @@ export interface Job {
    * Where its whole log is, relative to the cluster's `dashboard_url`. Null until it starts.
    */
   log_path: string | null;
+  notebook: NotebookProgress | null;
 }
 /**
  * The result of one of the doctor's checks.
@@ -958,6 +1061,34 @@ export interface Finding {
    * Empty if the status is `ok`.
    */
   fix: string;
+}
+/**
+ * The readings of one node. Older ones are further apart.
+ */
+export interface NodeChart {
+  name: string;
+  times: number[];
+  /**
+   * What the node doesn't report is left out.
+   */
+  series: UsageSeries[];
+}
+/**
+ * One quantity of a node over time.
+ */
+export interface UsageSeries {
+  /**
+   * `gpu_utilization`, `gpu_memory`, `cpu`, `memory` or `object_store`.
+   */
+  name: string;
+  /**
+   * Percent or bytes, for each time. A node's GPUs count together. Null marks a gap.
+   */
+  values: (number | null)[];
+  /**
+   * 100, or the bytes that the node has.
+   */
+  limit: number;
 }
 /**
  * One task or actor call. Fields are null until Ray reports them, or once it forgets.
@@ -995,12 +1126,37 @@ export interface Task {
   started_at: number | null;
   ended_at: number | null;
   node: string | null;
+  node_id: string | null;
   pid: number | null;
   gpus: string[];
   /**
    * Its stack trace while it runs, relative to the dashboard.
    */
   stack_url: string | null;
+  /**
+   * The latest value of each number that it has reported.
+   */
+  metrics: {
+    [k: string]: number | null;
+  };
+  /**
+   * The most bytes of RAM that its process had, without the object store's shared pages.
+   */
+  peak_memory: number | null;
+  /**
+   * The most bytes that it had on one card.
+   */
+  peak_gpu_memory: number | null;
+  /**
+   * Only `GET numbers` fills in these and `config`.
+   */
+  curves: Curve[];
+  /**
+   * Its arguments. Nested names are joined with `/`, and other values are given as text.
+   */
+  config: {
+    [k: string]: boolean | number | string | null;
+  };
 }
 /**
  * Some of a cell's tasks.
@@ -1015,6 +1171,10 @@ export interface TaskPage {
    * In a timeline, each GPU's percentages while the run held it. The steps are times.
    */
   utilization: Curve[];
+  /**
+   * In a timeline, what the tasks' nodes used meanwhile.
+   */
+  nodes: NodeChart[];
 }
 /**
  * Failures with exactly the same message.
@@ -1026,6 +1186,27 @@ export interface ErrorMessage {
    * The first ten.
    */
   tasks: Task[];
+}
+/**
+ * A process that had memory on a node or a card.
+ */
+export interface MemoryUser {
+  name: string;
+  memory: number | null;
+  cell: CellRef | null;
+}
+/**
+ * How things stood when a task ran out of RAM or GPU memory.
+ */
+export interface MemoryShortage {
+  /**
+   * What the task held, and what it asked for.
+   */
+  message: string;
+  /**
+   * What else was there, the largest first.
+   */
+  others: MemoryUser[];
 }
 /**
  * Failures whose messages differ at most in their numbers.
@@ -1069,6 +1250,7 @@ export interface ErrorGroup {
    * That frame's function.
    */
   variables_of: string;
+  memory: MemoryShortage | null;
 }
 /**
  * The end of what a task printed, with its colour codes.
@@ -1103,6 +1285,9 @@ export interface ThreadStack {
  */
 export interface Sample {
   frames: Frame[];
+  /**
+   * How often it was found. In a whole run's profile, the milliseconds spent in it.
+   */
   count: number;
 }
 /**
@@ -1221,6 +1406,15 @@ export interface SavedRun {
    * How many of `reused` were answered at once. They never became tasks, so no list has them.
    */
   unlisted: number;
+  ranges: Range[];
+  /**
+   * The slowest lines, the largest share first.
+   */
+  time_by_line: LineTime[];
+  /**
+   * How many lines the cell has printed, if the page that ran it may have closed. Otherwise 0.
+   */
+  printed_lines: number;
   /**
    * How many of its actors failed in their constructors.
    */
@@ -1300,4 +1494,76 @@ export interface HistoryPage {
    * Why runs can't be saved or read.
    */
   problem: Problem | null;
+}
+/**
+ * When one run of a cell had work.
+ */
+export interface CellSpan {
+  kernel_id: string;
+  /**
+   * The notebook's path on the server, or the script's name.
+   */
+  path: string;
+  /**
+   * Empty if only the notebook is known.
+   */
+  cell_id: string;
+  execution_count: number | null;
+  started_at: number;
+  ended_at: number;
+}
+/**
+ * The answer to `GET clusters/{id}/charts`.
+ */
+export interface ClusterCharts {
+  since: number;
+  until: number;
+  nodes: NodeChart[];
+  /**
+   * How many nodes have readings in that time.
+   */
+  total: number;
+  cells: CellSpan[];
+}
+/**
+ * Variables, or an actor, and the objects that only they keep in the store.
+ */
+export interface ObjectHolder {
+  /**
+   * The notebook.
+   */
+  path: string;
+  /**
+   * Such as `refs`, or `refs, Out[4]` for objects that both hold.
+   */
+  name: string;
+  size: number;
+  /**
+   * How much of that is on disk, as far as the notebook knows.
+   */
+  spilled: number;
+  /**
+   * Such as `10 results of make, cell [7]`.
+   */
+  content: string;
+  /**
+   * The code that frees them. It may have several lines, and is empty if there is none.
+   */
+  release: string;
+}
+/**
+ * The answer to `GET clusters/{id}/objects`. Sizes are in bytes, over all nodes.
+ */
+export interface ObjectStore {
+  used: number;
+  total: number;
+  spilled: number;
+  /**
+   * The largest come first.
+   */
+  holders: ObjectHolder[];
+  /**
+   * What the list leaves out.
+   */
+  notes: string[];
 }

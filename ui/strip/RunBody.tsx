@@ -1,14 +1,22 @@
 import * as React from 'react';
 
 import { Metrics } from '../common/Curve';
-import { Bar, LinkButton, Message, Phrases, ProgressBar, useLimit } from '../common/parts';
+import {
+  Bar,
+  LinkButton,
+  Message,
+  Phrases,
+  ProgressBar,
+  SmallButton,
+  useLimit
+} from '../common/parts';
 import type { Run } from '../common/run';
 import { FirstFailure, Ranks, SilentRanks } from '../libraries/Parts';
 import { amountInWords } from '../libraries/wording';
 import { Workloads } from '../libraries/Workloads';
 import { STATES, hasLeftovers, isWorking, total, unfinished } from '../records/facts';
 import { number } from '../records/format';
-import type { Cell } from '../records/wire';
+import type { Advice, Cell } from '../records/wire';
 import { countsInWords, gpuList } from '../records/wording';
 import { Pauses } from './Pauses';
 import { Reasons } from './Reasons';
@@ -58,17 +66,45 @@ export function RunBody(props: { run: Run; isBrief?: boolean }): React.JSX.Eleme
 }
 
 export function AdviceLines({ cell }: { cell: Cell }): React.ReactNode {
-  return cell.advice.map(({ code, message }) => (
-    <p
-      key={code.startsWith('gpu_') ? code : message}
+  return cell.advice.map(advice => {
+    // These have figures that change with each reading, so they are not read out.
+    const hasFigures = advice.code.startsWith('gpu_') || advice.code === 'slow_setup';
+    return (
+      <AdviceLine key={hasFigures ? advice.code : advice.message} {...{ advice, hasFigures }} />
+    );
+  });
+}
+
+function AdviceLine(props: { advice: Advice; hasFigures: boolean }): React.JSX.Element {
+  const { code, message, snippet } = props.advice;
+  const [showsCode, setShowsCode] = React.useState(false);
+  return (
+    <div
       className={`raylab-Advice ${code === 'cache_earlier' ? 'raylab-Quiet' : 'raylab-Callout raylab-mod-warn'}`}
       data-code={code}
-      // The figures in advice about GPUs change with each reading, so it is not read out.
-      role={code.startsWith('gpu_') ? undefined : 'status'}
+      role={props.hasFigures ? undefined : 'status'}
     >
-      <Message text={message} />
-    </p>
-  ));
+      <Message text={message} />{' '}
+      {snippet && (
+        <LinkButton aria-expanded={showsCode} onClick={() => setShowsCode(!showsCode)}>
+          {showsCode ? 'Hide the code' : 'Show the code'}
+        </LinkButton>
+      )}
+      {snippet && showsCode && (
+        <>
+          <pre className="raylab-Pre" tabIndex={0}>
+            {snippet}
+          </pre>
+          <SmallButton
+            onClick={() => void navigator.clipboard.writeText(snippet)}
+            hidden={!navigator.clipboard}
+          >
+            Copy
+          </SmallButton>
+        </>
+      )}
+    </div>
+  );
 }
 
 export function ErrorsLink({ run }: { run: Run }): React.ReactNode {
@@ -131,6 +167,9 @@ function Functions({ cell }: { cell: Cell }): React.JSX.Element {
 /** Shows what a run's tasks gave to `raylab.report`. */
 function Reported({ cell }: { cell: Cell }): React.JSX.Element {
   const state = isWorking(cell) ? 'running' : cell.state;
+  // A number that several tasks report has no single value. The Numbers tab has each task's.
+  const shared = new Set(cell.ranges.flatMap(({ name }) => [name, 'step']));
+  const ofOneTask = Object.entries(cell.metrics).filter(([name]) => !shared.has(name));
   return (
     <>
       {cell.done !== null && (
@@ -142,7 +181,7 @@ function Reported({ cell }: { cell: Cell }): React.JSX.Element {
           </li>
         </ul>
       )}
-      <Metrics of={cell} />
+      <Metrics of={{ ...cell, metrics: Object.fromEntries(ofOneTask) }} />
     </>
   );
 }

@@ -11,6 +11,7 @@ import {
 } from '../common/parts';
 import { useRun, type Run, type RunOptions } from '../common/run';
 import { Details } from '../details/Details';
+import { MissedOutput } from '../details/Output';
 import { WorkloadBar, WorkloadButton } from '../libraries/Workloads';
 import {
   groupHolders,
@@ -79,6 +80,7 @@ export function Strip(props: RunOptions): React.JSX.Element {
         <RunBody run={run} />
         {cell.held.length > 0 && !isStale && <HeldResources run={run} />}
         {!isStale && <AdviceLines cell={cell} />}
+        <MissedOutput run={run} />
         {cell.lost && <p role="status">{cell.lost} This work ended with it.</p>}
         {isStale && isInProgress(cell) && (
           <p role="status">Disconnected from the server. These counts may be out of date.</p>

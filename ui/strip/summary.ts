@@ -1,7 +1,7 @@
 // The lines that sum up a run, for its strip, the panel and notifications.
 
 import { workloadInWords } from '../libraries/registry';
-import { amountInWords, metricsInWords, workloadStatesInWords } from '../libraries/wording';
+import { amountInWords, rangesInWords, workloadStatesInWords } from '../libraries/wording';
 import { isApplication, isWorking, mainWorkload, total, unfinished } from '../records/facts';
 import {
   duration,
@@ -53,7 +53,7 @@ export function headline(cell: Cell, now: number | null): string {
     const words = runInWords(cell);
     return joinWithDots([
       words,
-      metricsInWords(cell),
+      rangesInWords(cell),
       words && hasEnd && exactDuration(ended_at - started_at),
       cell.gpu_use && gpuUseInWords(cell.gpu_use)
     ]);
@@ -62,6 +62,7 @@ export function headline(cell: Cell, now: number | null): string {
   const hasOwnTasks = unfinished(counts) > 0;
   return joinWithDots([
     hasOwnTasks ? `${number(all - unfinished(counts))} of ${number(all)}` : runInWords(cell),
+    cell.ranges.length > 0 && rangesInWords(cell),
     now && duration(now - started_at),
     now && timeLeft(hasOwnTasks ? cell.expected_end : (main?.expected_end ?? null), now)
   ]);

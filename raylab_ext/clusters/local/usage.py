@@ -5,11 +5,13 @@ import os
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 from cachetools import FIFOCache
 
 from ...hardware import nvml
+from ...hardware.load import LoadReader, MachineLoad
 from ...hardware.nvml import GpuNumber
 from ...profiles.plan import Plan
 from ...records.wire import GpuProcess, GpuUsage, NodeUsage, UnitUsage
@@ -19,10 +21,11 @@ from ...waiting.diagnosis import ClusterSnapshot
 from ...waiting.feasibility import subtract
 from ...workers.generations import AppendedLines
 from ...workers.launcher import ASSIGNMENTS_FILE
-from ..usage import HISTORY_LENGTH, Usage, held_on, reading, reservation
+from ..usage import HISTORY_LENGTH, Load, ReadNodes, Usage, gpu_load, held_on, reading, reservation
 from .head_process import HeadProcess
 
 _REMEMBERED, _BYTES_PER_LINE = 20_000, 100
+_OBJECTS, _SPILLED = "object_store_memory", "ray_spilled_objects_"
 
 
 class LocalUsage(Usage):
@@ -39,6 +42,11 @@ class LocalUsage(Usage):
         )
         self._slots = FIFOCache[str, dict[str, list[int]]](_REMEMBERED)
         self._positions = {node.id: int(node.labels[POSITION_LABEL]) for node in nodes}
+        self._load_reader = LoadReader()
+        self._machine: MachineLoad | None = None
+        given = plan.overrides.object_spilling_directory
+        self._spill_root = Path(given) if given else head.directory / "session_latest"
+        self._spilled: dict[str, int] = {}
         self._history: dict[str, deque[nvml.Sample]] = {
             device.uuid: deque(maxlen=HISTORY_LENGTH)
             for node in plan.nodes
@@ -49,7 +57,33 @@ class LocalUsage(Usage):
     def refresh_assignments(self) -> None:
         self._slots.update(self._assignments.read_new())
 
+    async def loads(self, read_nodes: ReadNodes, *, is_urgent: bool = False) -> dict[str, Load]:
+        await (self._sample() if is_urgent else self.sample())
+        return {
+            node.id: self._load(node) for node in await read_nodes() if node.id in self._positions
+        }
+
+    def _load(self, node: Node) -> Load:
+        """All nodes are on this machine, so each has its CPU and memory figures."""
+        devices = self._plan.nodes[self._positions[node.id]].devices
+        histories = ((self._history.get(device.uuid or ""), device.memory) for device in devices)
+        values = gpu_load([(history[-1], size) for history, size in histories if history])
+        if machine := self._machine:
+            values["memory"] = machine.memory, machine.memory_limit
+            if machine.cpu is not None:
+                values["cpu"] = machine.cpu, 100
+        if (free := node.free.get(_OBJECTS)) is not None:
+            values["object_store"] = node.total[_OBJECTS] - free, node.total[_OBJECTS]
+        return Load(self.node_name(node.id) or "", values, self._spilled.get(node.id, 0))
+
+    def _read_machine(self) -> None:
+        self._machine = self._load_reader.read()
+        for node_id in self._positions:
+            with suppress(OSError), os.scandir(self._spill_root / f"{_SPILLED}{node_id}") as files:
+                self._spilled[node_id] = sum(file.stat().st_size for file in files)
+
     async def _sample(self) -> None:
+        await asyncio.to_thread(self._read_machine)
         if self._history:
             samples = await asyncio.to_thread(nvml.sample, self._history.keys())
             for uuid, history in self._history.items():
@@ -101,6 +135,7 @@ class LocalUsage(Usage):
             name=self.node_name(node.id) or "",
             total=total,
             reserved={name: round(n - free.get(name, 0), 4) for name, n in total.items()},
+            **self._load(node).shown,
             gpus=[self._gpu(node.id, slot, on_node, is_full) for slot in range(len(plan.devices))],
             units=[
                 UnitUsage(

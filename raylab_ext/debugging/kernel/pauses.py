@@ -12,10 +12,10 @@ from ...channel.receiver import Channel
 from ...failures.tracebacks import place_in_cells
 from ...records.errors import RayLabError
 from ...records.wire import Pause, Prompt
+from ...tasks.kernel.cell_sources import cell_sources
 from ...tasks.runs import Run
 from ...tasks.table import Table
 from ..worker import debugging
-from .cell_sources import cell_sources
 
 _MAX_OUTPUT = 100_000
 _SILENCE = 6 * debugging.HEARTBEAT

@@ -12,7 +12,7 @@ from ...failures.tracebacks import parse_traceback
 from ...link.messages import GetCaptures, ListErrors
 from ...records.spec import creation_task_id
 from ...records.wire import ErrorGroup, Task
-from ...records.work import PartReport, RunReport, WorkloadReport, actor_created_by
+from ...records.work import PartReport, RunReport, WorkloadReport, actor_created_by, is_call
 from ...tasks.service.rows import failure_of
 from ...tasks.service.scope import Scope
 from .deaths import Deaths
@@ -23,9 +23,12 @@ _MAX_CAUSES = 50
 
 class Errors:
     def __init__(
-        self, provider: Provider, workload_of: Callable[[Scope, RunReport], WorkloadReport | None]
+        self,
+        provider: Provider,
+        workload_of: Callable[[Scope, RunReport], WorkloadReport | None],
+        explain_memory: Callable[[Scope, ErrorGroup, Task, float], None],
     ) -> None:
-        self._workload_of = workload_of
+        self._workload_of, self._explain_memory = workload_of, explain_memory
         self._provider = provider
         self._dashboard = provider.dashboard
         self.deaths = Deaths(provider.dashboard)
@@ -108,5 +111,13 @@ class Errors:
             group.frames = parse_traceback(group.traceback)
         if asks_ray:
             groups = [part for group in groups for part in await self.deaths.split(group)]
+        usage = self._provider.usage
+        usage.refresh_assignments()
+        for group in groups:
+            tasks = (task for message in group.messages for task in message.tasks)
+            if first := next((task for task in tasks if task.id == group.task_id), None):
+                holder_id = creation_task_id(first.id[16:]) if is_call(first.id) else first.id
+                first.gpus = usage.gpu_labels(holder_id, first.node_id, first.pid)
+                self._explain_memory(scope, group, first, 3 * usage.interval)
         await link_to_cells(scope, [frame for group in groups for frame in group.frames])
         return groups

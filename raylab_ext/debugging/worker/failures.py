@@ -1,6 +1,5 @@
 """Tell the driver what a task's failure leaves behind only in its worker, and pause it if asked."""
 
-import sysconfig
 import traceback
 from itertools import islice
 from types import FrameType, ModuleType
@@ -9,7 +8,7 @@ from ... import masking
 from ...channel.allowance import Allowance
 from ...channel.events import FAILED
 from ...channel.sender import Sender
-from ...masking.short_form import is_internal, learn_variables, short_named
+from ...masking.short_form import is_installed_code, is_internal, learn_variables, short_named
 from .debugging import Debugging
 
 _MAX_VARIABLES = 30
@@ -51,10 +50,5 @@ def _failing_frame(error: BaseException) -> FrameType | None:
     """The innermost frame of the user's own code, or else of any code but Ray's."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     outer = [frame for frame in frames if not is_internal(frame.f_code.co_filename)]
-    own = [frame for frame in outer if not _is_installed(frame.f_code.co_filename)]
+    own = [frame for frame in outer if not is_installed_code(frame.f_code.co_filename)]
     return next(reversed(own or outer), None)
-
-
-def _is_installed(file: str) -> bool:
-    is_compiled = file.endswith((".pyx", ".pxi")) or file.startswith("<frozen")
-    return is_compiled or "-packages/" in file or file.startswith(sysconfig.get_path("stdlib"))

@@ -5,20 +5,34 @@ from typing import Any
 
 from ...debugging.kernel.pauses import Pauses
 from ...link import messages
+from ...output.transcripts import Transcripts
 from ...ray_internals import cluster_state, tasks
 from ...records.errors import RayLabError
-from ...records.wire import CancelResult, Prompt
+from ...records.objects import NotebookObjects
+from ...records.wire import CancelResult, Prompt, Sample, TaskLog
 from ...tasks.answers import answer, find_run, runs_meant
 from ...tasks.events import Reserved
 from ...tasks.kernel.cancelling import cancel_cell, release
 from ...tasks.kernel.tracker import Tracker
 from ...tasks.table import Table
+from ...usage.kernel.objects import notebook_objects
+from ...usage.kernel.profiles import Profiles
 
 _GROUP_ID_LENGTH = 36
 
 
 class Controls:
-    def __init__(self, tracker: Tracker, job_id: str, pauses: Pauses, *, has_probe: bool) -> None:
+    def __init__(
+        self,
+        tracker: Tracker,
+        job_id: str,
+        pauses: Pauses,
+        profiles: Profiles,
+        transcripts: Transcripts,
+        *,
+        has_probe: bool,
+    ) -> None:
+        self._profiles, self.transcripts = profiles, transcripts
         self._tracker, self._job_id, self._pauses = tracker, job_id, pauses
         self._has_probe = has_probe
 
@@ -54,6 +68,17 @@ class Controls:
     def placement_groups(self) -> list[dict[str, Any]]:
         with self._tracker.open():  # This keeps Ray from being shut down meanwhile.
             return cluster_state.read_placement_groups()
+
+    def samples(self, message: messages.ListSamples) -> list[Sample]:
+        with self._tracker.open() as table:
+            return self._profiles.samples(find_run(table, message))
+
+    def output(self, message: messages.ReadOutput) -> TaskLog:
+        with self._tracker.open() as table:
+            return self.transcripts.read(find_run(table, message))
+
+    def variables(self) -> NotebookObjects:
+        return notebook_objects(self._tracker)
 
     def prompt(self, message: messages.ReadPrompt) -> Prompt:
         return self._pauses.read(message.pause_id)

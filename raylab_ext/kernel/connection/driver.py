@@ -25,6 +25,7 @@ from ...libraries.host import Host
 from ...link.messages import Attached, JoinReply, NoteGpus, ReportWork, SaveRuns
 from ...output.infeasible import InfeasibleWarner
 from ...output.prints import Prints
+from ...output.transcripts import Transcripts
 from ...progress.kernel.reports import ReportReader
 from ...ray_internals import client, cluster_state, driver, features, prints, submissions
 from ...ray_internals.kernel import forced_shutdown, init_hook
@@ -37,6 +38,9 @@ from ...tasks.execution import CellExecution
 from ...tasks.kernel.executions import ipython
 from ...tasks.kernel.tracker import Tracker
 from ...tasks.kernel.worker_events import follow_workers
+from ...usage.kernel.memory_kills import MemoryKills
+from ...usage.kernel.profiles import Profiles
+from ...usage.kernel.variables import complete_resets
 from .controls import Controls
 from .identity import identity
 from .link_client import LinkClient
@@ -150,8 +154,10 @@ class RayDriver:
             with optional("pause tasks for its debugger"):
                 self._pauses.enable(at_failures=is_on)
 
-    def set_has_panel(self, has_panel: bool) -> None:
+    def note_pages(self, *, has_panel: bool, has_closed: bool) -> None:
         self._is_panel_open = has_panel
+        if self.controls:
+            self.controls.transcripts.note_pages(has_panel=has_panel, has_closed=has_closed)
 
     def _has_strip(self, execution: CellExecution) -> bool:
         """An open panel says nothing about a script, or a notebook in another front end."""
@@ -167,6 +173,8 @@ class RayDriver:
         patches.set(cluster_state, "declared", connection.addable)
         self._forced_shutdown = forced_shutdown.ForcedShutdown(patches)
         init_hook.link_dashboard(patches, cluster.dashboard_url or "")
+        if shell := ipython():
+            complete_resets(patches, shell)
         marks_output, driver_files = False, None
         if _can_follow_tasks():
             with optional(features.FOLLOW_TASKS):
@@ -242,7 +250,9 @@ class RayDriver:
         tracker.inspectors.append(pauses.update)
         # With no server there is no strip, and so no prompt.
         self._pauses = pauses if has_probe and not link.own_service else None
-        self.controls = Controls(tracker, driver.job_id(), pauses, has_probe=has_probe)
+        transcripts = Transcripts(self._patches, tracker, has_panel=self._is_panel_open)
+        parts = pauses, Profiles(tracker, channel), transcripts
+        self.controls = Controls(tracker, driver.job_id(), *parts, has_probe=has_probe)
         router = Prints(
             tracker,
             channel,
@@ -251,7 +261,8 @@ class RayDriver:
             has_line_endings=has_launcher,
         )
         self._patches.on_undo(router.close)
-        return prints.reroute(self._patches, router, warner.has_verdict) and has_probe
+        on_notice = MemoryKills(tracker).read_notice
+        return prints.reroute(self._patches, router, warner.has_verdict, on_notice) and has_probe
 
     def _send_gpus(self, starts: list[Event]) -> None:
         if gpus := {start["task_id"]: start["gpus"] for start in starts if start["gpus"]}:

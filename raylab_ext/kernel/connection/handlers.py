@@ -5,10 +5,10 @@ import queue
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ...debugging.kernel.cell_sources import cell_sources
 from ...link import messages
 from ...link.peer import Peer, Received
 from ...records.errors import RayLabError
+from ...tasks.kernel.cell_sources import cell_sources
 from .attachment import Attachment
 
 if TYPE_CHECKING:
@@ -37,6 +37,9 @@ class Handlers:
         control(messages.ReadPrompt, lambda controls, message: controls.prompt(message))
         control(messages.EnterCommand, lambda controls, message: controls.enter(message))
         control(messages.ListPlacementGroups, lambda controls, _: controls.placement_groups())
+        control(messages.ListSamples, lambda controls, message: controls.samples(message))
+        control(messages.ReadOutput, lambda controls, message: controls.output(message))
+        control(messages.ListVariables, lambda controls, _: controls.variables())
         peer.handle_with(self)
 
     async def on_link_closed(self) -> None:
@@ -60,7 +63,7 @@ class Handlers:
 
     async def _panel_changed(self, message: messages.PanelChanged) -> None:
         if driver := self._attachment.driver:
-            driver.set_has_panel(message.has_panel)
+            driver.note_pages(has_panel=message.has_panel, has_closed=message.has_closed)
 
     async def _token_changed(self, message: messages.TokenChanged) -> None:
         if self._attachment.driver:

@@ -120,7 +120,7 @@ class LinkClient:
         await self._on_close()
 
     async def _host_service(self) -> socket.socket:
-        from ...history.history import History, default_store
+        from ...run_history.history import History, default_store
         from ...service.cluster_services import ServiceOptions
         from ...service.service import Service
 

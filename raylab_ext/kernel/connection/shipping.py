@@ -36,6 +36,8 @@ _PROBE_FILES = (
     "ray_internals/worker/*.py",
     "records/__init__.py",
     "records/spec.py",
+    "usage/__init__.py",
+    "usage/worker/*.py",
 )
 
 

@@ -1,7 +1,7 @@
 """Put what tasks give to `report`, and what ranks say of their pace, in the table."""
 
 import time
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from cachetools import FIFOCache
@@ -10,24 +10,17 @@ from ...channel.receiver import Channel
 from ...ray_internals.features import REPORTS
 from ...ray_internals.patches import optional
 from ...records.spec import creation_task_id
-from ...records.work import actor_created_by
+from ...records.work import actor_created_by, is_call
 from ...tasks.kernel.tracker import Tracker
 from ...tasks.runs import Run
 from ...tasks.table import Table
 from ..worker.reporter import EVENT_KIND
 from .gangs import GangViews
-from .run_progress import RunProgress, TaskReport
+from .run_progress import Place, RunProgress, TaskReport
 
 _PATIENCE = 40
 """Seconds for which a report is kept until the run of its task is known."""
 _MAX_UNPLACED = 20_000
-
-
-class _Place(NamedTuple):
-    run: Run
-    call_id: str
-    function: str | None = None
-    rank: int = 0
 
 
 class ReportReader:
@@ -47,9 +40,12 @@ class ReportReader:
             if records or self._unplaced:
                 self._apply(table, {id_: TaskReport(**record) for id_, record in records.items()})
             for run, progress in list(self._progress.items()):
-                if progress.is_outdated(run) and (summary := progress.summary(run)) != run.progress:
-                    run.progress = summary
-                    table.note_change(run)
+                if progress.is_outdated(run):
+                    summary = progress.summary(run), progress.numbers.ranges()
+                    run.numbers = progress.of_tasks
+                    if summary != (run.progress, run.ranges):
+                        run.progress, run.ranges = summary
+                        table.note_change(run)
             self._gangs.refresh(table, self._progress)
 
     def _apply(self, table: Table, reports: dict[str, TaskReport]) -> None:
@@ -65,18 +61,19 @@ class ReportReader:
                 del self._unplaced[task_id]
                 reports[task_id] = report
         for task_id, report in sorted(reports.items(), key=lambda item: item[1].reported_at):
-            place = _place(table, actors, task_id, report)
-            if not place:
+            if not (found := _place(table, actors, task_id, report)):
                 self._unplaced[task_id] = report, now + _PATIENCE
                 continue
             if report.pace:
                 self._gangs.note_pace(table, task_id, report.pace)
             if report.reported_at:
-                progress = self._progress.setdefault(place.run, RunProgress())
-                progress.add(place.call_id, place.function, place.rank, report)
+                run, place = found
+                self._progress.setdefault(run, RunProgress()).add(task_id, place, report)
 
 
-def _place(table: Table, actors: dict[str, Run], task_id: str, report: TaskReport) -> _Place | None:
+def _place(
+    table: Table, actors: dict[str, Run], task_id: str, report: TaskReport
+) -> tuple[Run, Place] | None:
     """Return where a task's report belongs, or None if that is not known yet."""
     broker_tasks = table.broker_tasks
     if broker_tasks.is_support(task_id):
@@ -91,16 +88,19 @@ def _place(table: Table, actors: dict[str, Run], task_id: str, report: TaskRepor
         gang, rank = report.library_rank
         # If a task or another library started these ranks, the total is unknown.
         function = "" if run.workload and run.workload.is_gang else None
-        return _Place(root, gang, function, rank)
+        return root, Place(gang, function, rank)
     call_id = broker_tasks.call(task_id)
     if run.execution.parent:
-        return _Place(root, call_id)
+        return root, Place(call_id)
     if actor_id := actor_created_by(task_id):
-        return _Place(run, call_id, "" if table.holder_of(actor_id) else None)
+        return run, Place(call_id, "" if table.holder_of(actor_id) else None)
     entry = table.find(call_id)
     index = None if entry and entry.index < 0 else run.index(call_id)
     function = None if index is None else run.group(index).spec.function
-    return _Place(run, call_id, function, broker_tasks.rank_of(task_id) or 0)
+    # A loaded worker is an actor too, but its calls have nothing to do with each other.
+    is_method = is_call(task_id) and not (entry and entry.spec.setup)
+    actor_id = task_id[16:] if is_method else None
+    return run, Place(call_id, function, broker_tasks.rank_of(task_id) or 0, actor_id)
 
 
 def _workloads_actors(table: Table) -> dict[str, Run]:

@@ -3,16 +3,18 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...records.wire import Progress, Record
 from ...tasks.entry import RUNNING, WAITING
+from ...tasks.numbers import TaskNumbers
 from ...tasks.runs import Run
-from ..curves import CurveBuffer
-from ..series import MAX_NAMES, Point
+from ..series import Point
 from ..stuck_ranks import Pace
+from .run_numbers import RunNumbers
 
 _MAX_ENDED_CALLS = 1000
-"""Beyond this many, the oldest calls that have ended are kept only as sums."""
+"""Beyond this many, the oldest calls that have ended are kept only as sums and ranges."""
 
 
 class TaskReport(Record):
@@ -24,10 +26,20 @@ class TaskReport(Record):
     total: float | None = None
     metrics: dict[str, float | None] = {}
     points: dict[str, list[Point]] = {}
-    """A sample of each number's values. A step counts that number's finite values."""
+    """A sample of each number's values. Unless the task gives steps, they count the values."""
     pace: Pace | None = None
     library_rank: tuple[str, int] | None = None
     """For a rank that a library started, the id of its run and its rank."""
+
+
+class Place(NamedTuple):
+    """The call that a report belongs to."""
+
+    call_id: str
+    function: str | None = None
+    rank: int = 0
+    actor_id: str | None = None
+    """The actor, or the group of actors, that has run it."""
 
 
 @dataclass
@@ -37,8 +49,7 @@ class _Call:
     function: str | None
     """None if the kernel did not submit it, and so can't tell how many more there will be."""
     ranks: dict[int, TaskReport] = field(default_factory=dict)
-    drawn: dict[str, float] = field(default_factory=dict)
-    """The last step of each number that the run's curve has."""
+    task_ids: set[str] = field(default_factory=set)
 
     @property
     def progress(self) -> tuple[float, float | None] | None:
@@ -54,9 +65,8 @@ class _Call:
 class RunProgress:
     def __init__(self) -> None:
         self._calls: dict[str, _Call] = {}
-        self._history = CurveBuffer()
-        self._lengths: dict[str, float] = {}
-        self._metrics: dict[str, float | None] = {}
+        self.numbers = RunNumbers()
+        self.of_tasks: dict[str, TaskNumbers] = {}
         self._given: dict[str, float] = {}
         """The latest `done` and `total` that any one task gave."""
         self._earlier = (0.0, 0.0)
@@ -66,22 +76,26 @@ class RunProgress:
         self._summarized: tuple[int, int] | None = None
         """The run's numbers of tasks and of unfinished ones, if no report has come since."""
 
-    def add(self, call_id: str, function: str | None, rank: int, report: TaskReport) -> None:
+    def add(self, task_id: str, place: Place, report: TaskReport) -> None:
+        call_id, function, rank, actor_id = place
         self._summarized = None
         # The call moves to the end, so that one that still reports is the last to be forgotten.
         call = self._calls[call_id] = self._calls.pop(call_id, _Call(function))
         if (previous := call.ranks.get(rank)) and previous.attempt != report.attempt:
-            call.ranks, call.drawn = {}, {}  # It is being retried, and starts again.
+            self._drop_numbers(call)  # It is being retried, and starts again.
+            call.ranks = {}
         call.ranks[rank] = report.model_copy(update={"points": {}})
         if report.done is not None or report.total is not None:
             self._functions.add(function)
         progress = {"done": report.done, "total": report.total}
         self._given |= {name: value for name, value in progress.items() if value is not None}
+        if report.metrics:
+            call.task_ids.add(task_id)
+            self.of_tasks[task_id] = TaskNumbers(report.metrics, report.points)
+        actor_id = actor_id if "step" in report.metrics else None
         for name, value in report.metrics.items():
-            is_first = not any(n < rank and name in r.metrics for n, r in call.ranks.items())
-            if is_first and (name in self._lengths or len(self._lengths) < MAX_NAMES):
-                self._metrics[name] = value
-                self._extend_curve(call, name, report.points[name])
+            if not any(n < rank and name in other.metrics for n, other in call.ranks.items()):
+                self.numbers.add(call_id, actor_id, name, value, report.points.get(name, []))
 
     def of_rank(self, call_id: str, rank: int) -> TaskReport | None:
         return self._calls[call_id].ranks.get(rank) if call_id in self._calls else None
@@ -106,18 +120,9 @@ class RunProgress:
         return Progress(
             done=done if self._functions else None,
             total=total if self._functions and is_known and math.isfinite(total) else None,
-            metrics=self._metrics | self._given,
-            curves=self._history.curves(),
+            metrics=self.numbers.metrics | self._given,
+            curves=self.numbers.curves(),
         )
-
-    def _extend_curve(self, call: _Call, name: str, points: list[Point]) -> None:
-        """A run's curve has the values of all its calls, in the order of their arrival."""
-        length, drawn = self._lengths.get(name, 0), call.drawn.get(name, 0)
-        for step, value in points:
-            if step > drawn:
-                length, drawn = length + step - drawn, step
-                self._history.add(length, {name: value})
-        self._lengths[name], call.drawn[name] = length, drawn
 
     def _sums(self, calls: list[_Call]) -> tuple[float, float]:
         """Add calls to the earlier sums. An unknown total counts as an infinite one."""
@@ -127,4 +132,15 @@ class RunProgress:
 
     def _forget_ended(self, run: Run) -> None:
         ended = [call_id for call_id in self._calls if call_id not in run.pending]
-        self._earlier = self._sums([self._calls.pop(id_) for id_ in ended[:-_MAX_ENDED_CALLS]])
+        if len(ended) > _MAX_ENDED_CALLS:
+            kept = self.numbers.extreme_calls
+            surplus = [id_ for id_ in ended if id_ not in kept][: len(ended) - _MAX_ENDED_CALLS]
+            calls = [self._calls.pop(id_) for id_ in surplus]
+            self._earlier = self._sums(calls)
+            for id_, call in zip(surplus, calls, strict=True):
+                self.numbers.forget(id_)
+                self._drop_numbers(call)
+
+    def _drop_numbers(self, call: _Call) -> None:
+        while call.task_ids:
+            self.of_tasks.pop(call.task_ids.pop(), None)

@@ -29,8 +29,9 @@ _MAX_RECORDS = 10_000
 def report(**numbers: SupportsFloat | None) -> None:
     """Show numbers under the cell that this task, actor or rank works for.
 
-    `done` and `total` are this call's progress, and every other number gets a curve. It is cheap
-    enough for a tight loop, and does nothing outside a task. A value of None is left out.
+    `done` and `total` are this call's progress. Every other number gets a curve, whose x axis is
+    `step` if that is given. It is cheap enough for a tight loop, and does nothing outside a task. A
+    value of None is left out.
 
     Raises:
         TypeError: If a value is not a number, or a tensor or an array with one element.
@@ -70,18 +71,22 @@ class TaskRecord:
         self._library_rank = current_rank()
         self._progress: dict[str, float] = {}
         self._series: dict[str, Series] = {}
+        self._step: float | None = None
         self._reported_at = 0.0
 
     def add(self, values: dict[str, float]) -> None:
         self._reported_at = time.time()
+        if math.isfinite(values.get("step", math.nan)):
+            self._step = values["step"]
+        step = self._step
         for name, value in values.items():
             if series := self._series.get(name):
-                series.add(series.count + 1, value)
+                series.add(series.count + 1 if step is None else step, value)
             elif name in ("done", "total"):
                 self._progress[name] = value
             elif len(self._series) < MAX_NAMES:
                 series = self._series[name] = Series()
-                series.add(1, value)
+                series.add(1 if step is None else step, value)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -89,7 +94,7 @@ class TaskRecord:
             "reported_at": self._reported_at,
             **self._progress,
             "metrics": {name: series.latest for name, series in self._series.items()},
-            "points": {name: series.points for name, series in self._series.items()},
+            "points": {name: s.points for name, s in self._series.items() if name != "step"},
             "pace": self.pace,
             "library_rank": self._library_rank,
         }

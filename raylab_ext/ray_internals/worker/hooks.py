@@ -47,6 +47,10 @@ def task_facts() -> tuple[int, str, str, bool]:
     return core.get_current_task_attempt_number(), name, function, core.get_task_depth() > 1
 
 
+def is_async_actor() -> bool:
+    return bool(worker().core_worker.current_actor_is_asyncio())
+
+
 def coroutines_task_id() -> str | None:
     """In an async actor, the call that began this coroutine. This is safe after Ray's shutdown."""
     id_ = sys.modules["ray._raylet"].async_task_id.get()
@@ -97,7 +101,7 @@ def around_tasks(patches: Patches, listener: TaskListener) -> None:
     def note_error(_: object, *args: Any, **kwargs: Any) -> None:
         # Ray names the process only for a task's own error, and not when it unpickles another's.
         if "proctitle" in kwargs:
-            if worker().core_worker.current_actor_is_asyncio() and not coroutines_task_id():
+            if is_async_actor() and not coroutines_task_id():
                 thread.error = args[2]  # All calls end in one thread, and this one ends next.
             else:
                 listener.fail(None, args[2])

@@ -8,3 +8,4 @@ from .cells import *  # noqa: F403
 from .clusters import *  # noqa: F403
 from .details import *  # noqa: F403
 from .overview import *  # noqa: F403
+from .usage import *  # noqa: F403

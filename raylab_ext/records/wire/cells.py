@@ -19,6 +19,7 @@ Reason = Literal[
     "scaling",
     "unknown",
 ]
+Simple = bool | int | float | str | None
 HolderForm = Literal[
     "task", "actor", "job", "placement_group", "actor_group", "ranks", "loaded", WorkloadKind
 ]
@@ -121,8 +122,12 @@ class Advice(Record):
         "cache_miss",
         "cache_earlier",
         "cache_unsaved",
+        "slow_setup",
+        "memory",
     ]
     message: str
+    snippet: str = ""
+    """Code that follows the advice, to be pasted as it is."""
 
 
 class Curve(Record):
@@ -131,6 +136,17 @@ class Curve(Record):
     name: str
     steps: list[float]
     values: list[float]
+
+
+class Range(Record):
+    """How far the latest values of a number lie apart, among the tasks that have reported it."""
+
+    name: str
+    low: float | None
+    high: float | None
+    """Like `low`, it is null if no value is finite."""
+    count: int
+    """How many tasks have reported it."""
 
 
 class GpuUse(Record):
@@ -164,7 +180,7 @@ class Part(Progress):
     state: TaskState
     rate: float | None = None
     """How much `done` grows in a second."""
-    config: dict[str, bool | int | float | str | None] = {}
+    config: dict[str, Simple] = {}
     """A trial's parameters. Nested keys are joined with `/`, and other values are given as text."""
     error: str | None = None
     """The line that names its failure."""
@@ -228,6 +244,17 @@ class Frame(Record):
     """What the traceback says between this frame and the next, such as the exception."""
 
 
+class LineTime(Record):
+    """A line of the user's own code, and the time spent in it or in the libraries that it calls."""
+
+    where: str
+    """Such as `cell [2], line 4`."""
+    code: str
+    share: float
+    """Of all the time that was sampled, from 0 to 1."""
+    frame: Frame
+
+
 class Pause(Record):
     """A task, actor or rank that waits in the debugger."""
 
@@ -249,7 +276,8 @@ class Pause(Record):
 class Cell(CellRef, Progress):
     """The work of a cell's latest run, and what its earlier runs left alive.
 
-    `done`, `total`, `metrics` and `curves` are what its tasks gave to `report`.
+    `done`, `total`, `metrics` and `curves` are what its tasks gave to `report`. A number that
+    several tasks have reported has a range, and no curve.
     """
 
     id: str
@@ -267,6 +295,11 @@ class Cell(CellRef, Progress):
     """How many of `counts.finished` came from saved results."""
     unlisted: int = 0
     """How many of `reused` were answered at once. They never became tasks, so no list has them."""
+    ranges: list[Range] = []
+    time_by_line: list[LineTime] = []
+    """The slowest lines, the largest share first."""
+    printed_lines: int = 0
+    """How many lines the cell has printed, if the page that ran it may have closed. Otherwise 0."""
     failed_actors: int = 0
     """How many of its actors failed in their constructors."""
     workloads: list[Workload] = []

@@ -222,9 +222,37 @@ class NodeUsage(Record):
     name: str
     total: dict[str, float]
     reserved: dict[str, float]
+    memory_used: int | None = None
+    """The bytes of RAM that all processes on its machine, or in its container, really use."""
+    spilled: int = 0
+    """The bytes of objects that Ray has moved to disk."""
+    spilled_is_total: bool = False
+    """Whether those include objects that have since been deleted."""
     gpus: list[GpuUsage]
     units: list[UnitUsage]
     """Those that are held."""
+
+
+class NotebookProgress(Record):
+    """How far a job that runs a notebook has come."""
+
+    copy_path: str
+    """The executed copy: its path on the server, or an absolute one if it lies outside."""
+    cell: int = 0
+    """Which code cell is running, from 1. After the job's end, the last that ran."""
+    cells: int = 0
+    source: str = ""
+    """That cell's first line."""
+    error: str | None = None
+    """Why the copy can't be saved."""
+
+
+class NotebookRequest(Request):
+    """The body of `POST notebooks`."""
+
+    path: str = Field(max_length=4096)
+    kernel_name: str | None = Field(None, max_length=200)
+    """The kernel spec whose Python runs it on the local cluster."""
 
 
 class Job(Record):
@@ -244,6 +272,7 @@ class Job(Record):
     ended_at: float | None
     log_path: str | None = None
     """Where its whole log is, relative to the cluster's `dashboard_url`. Null until it starts."""
+    notebook: NotebookProgress | None = None
 
     @property
     def is_active(self) -> bool:

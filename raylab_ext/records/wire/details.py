@@ -3,7 +3,8 @@
 from pydantic import Field
 
 from .base import Record, Request
-from .cells import Curve, Frame, TaskState
+from .cells import CellRef, Curve, Frame, Simple, TaskState
+from .usage import NodeChart
 
 
 class Task(Record):
@@ -29,10 +30,21 @@ class Task(Record):
     started_at: float | None = None
     ended_at: float | None = None
     node: str | None = None
+    node_id: str | None = None
     pid: int | None = None
     gpus: list[str] = []
     stack_url: str | None = None
     """Its stack trace while it runs, relative to the dashboard."""
+    metrics: dict[str, float | None] = {}
+    """The latest value of each number that it has reported."""
+    peak_memory: int | None = None
+    """The most bytes of RAM that its process had, without the object store's shared pages."""
+    peak_gpu_memory: int | None = None
+    """The most bytes that it had on one card."""
+    curves: list[Curve] = []
+    """Only `GET numbers` fills in these and `config`."""
+    config: dict[str, Simple] = {}
+    """Its arguments. Nested names are joined with `/`, and other values are given as text."""
 
 
 class TaskPage(Record):
@@ -43,6 +55,8 @@ class TaskPage(Record):
     """How many match the filter."""
     utilization: list[Curve] = []
     """In a timeline, each GPU's percentages while the run held it. The steps are times."""
+    nodes: list[NodeChart] = []
+    """In a timeline, what the tasks' nodes used meanwhile."""
 
 
 class ErrorMessage(Record):
@@ -52,6 +66,23 @@ class ErrorMessage(Record):
     count: int
     tasks: list[Task]
     """The first ten."""
+
+
+class MemoryUser(Record):
+    """A process that had memory on a node or a card."""
+
+    name: str
+    memory: int | None
+    cell: CellRef | None = None
+
+
+class MemoryShortage(Record):
+    """How things stood when a task ran out of RAM or GPU memory."""
+
+    message: str
+    """What the task held, and what it asked for."""
+    others: list[MemoryUser] = []
+    """What else was there, the largest first."""
 
 
 class ErrorGroup(Record):
@@ -77,6 +108,7 @@ class ErrorGroup(Record):
     """The local variables of the innermost frame of the user's own code, in short form."""
     variables_of: str = ""
     """That frame's function."""
+    memory: MemoryShortage | None = None
 
 
 class TaskLog(Record):
@@ -104,6 +136,7 @@ class Sample(Record):
 
     frames: list[Frame]
     count: int
+    """How often it was found. In a whole run's profile, the milliseconds spent in it."""
 
 
 class PromptRequest(Request):

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from ...debugging.kernel.cell_sources import cell_sources
 from ...masking import mask
+from ...tasks.kernel.cell_sources import cell_sources
 from ..shipped.groups.readings import Reading, awaited
 from .merging import name_ranks
 from .worker.shell import Outcome

@@ -50,14 +50,14 @@ def _apply(batch: list[Event], now: float, tracker: Tracker, table: Table) -> No
 
 
 def _translated(sent: Event, now: float) -> Iterator[events.Event]:
-    """Only a start keeps the worker's time, since the workers' clocks may differ from this one."""
+    """A worker's clock may differ from this one, so it gives only a task's own start and end."""
     kind, task_id = sent["kind"], sent["task_id"]
     if kind in (START, END):
         place = sent["worker_id"], sent["node_id"], sent["pid"]
         at = sent["started_at" if kind == END else "at"]
         yield events.Started(task_id, sent["attempt"], at, *place)
         if kind == END:
-            yield events.Stopped(task_id, sent["attempt"], sent["error"], now)
+            yield events.Stopped(task_id, sent["attempt"], sent["error"], now, sent["at"])
     elif kind == FAILED:
         capture = Capture(**{name: sent[name] for name in Capture.model_fields})
         yield events.Raised(task_id, sent["attempt"], capture, now)

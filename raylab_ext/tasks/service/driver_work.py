@@ -8,7 +8,7 @@ from ...records.wire import Cell, CellRef
 from ...records.work import RunReport
 
 if TYPE_CHECKING:
-    from ...usage.gpu_use import RunMeter
+    from ...usage.service.gpu_use import RunMeter
 
 
 @dataclass

@@ -11,6 +11,7 @@ import pytest
 from tests.support.everywhere.channel import check_the_channel
 from tests.support.everywhere.rank_cells import check_rank_cells
 from tests.support.everywhere.saved_results import check_saved_results
+from tests.support.everywhere.usage import check_notebook_job, check_usage
 from tests.support.server import own_environment
 from tests.support.waiting import until
 
@@ -119,6 +120,8 @@ def test_a_notebook_works_there_and_the_cluster_grows_and_shrinks(site, serve):
     check_the_channel(kernel, site.hosts[1].address, has_logs_of_calls=has_logs_of_calls)
     check_saved_results(kernel)
     check_rank_cells(kernel)
+    check_usage(kernel)
+    check_notebook_job(kernel)
     assert scale(server, nodes=3).status_code == 422
     assert "running 2x8xH100; asked for 4xH100" in kernel.fail("%ray_init far --size 4xH100")
 

@@ -1,10 +1,9 @@
 import * as React from 'react';
 
-import { FirstFailure } from '../Parts';
+import { NumberTable } from '../../numbers/NumberTable';
+import { Failure, FirstFailure, PartLinks } from '../Parts';
 import type { LibraryView } from '../view';
-import { trialCounts } from './table';
-import { Trials } from './Trials';
-import { experimentInWords } from './wording';
+import { experimentInWords, trialCounts } from './wording';
 
 export const tune: LibraryView = {
   inWords: experimentInWords,
@@ -19,7 +18,12 @@ export const tune: LibraryView = {
     return (
       <>
         {hasOwnError && <FirstFailure parts={[]} workload={workload} />}
-        <Trials trials={parts} run={run} />
+        <NumberTable
+          noun="Trial"
+          rows={parts}
+          links={trial => <PartLinks part={{ ...trial, stack_url: null }} run={run} />}
+          remark={trial => (trial.error ? <Failure of={trial} /> : trial.note)}
+        />
         {note && <p className="raylab-Quiet">{note}</p>}
       </>
     );

@@ -1,30 +1,18 @@
+import { configInWords, metricNames, splitConfigKeys } from '../../numbers/table';
 import { countStates, isUnfinished } from '../../records/facts';
 import { joinWithDots, metric, number } from '../../records/format';
-import type { Part, Workload } from '../../records/wire';
+import type { Counts, Part, Workload } from '../../records/wire';
 import { countsInWords } from '../../records/wording';
 import { MAX_VALUES_IN_A_LINE, amountInWords, statesInWords } from '../wording';
-import { metricNames, splitConfigKeys, trialCounts } from './table';
 
 export function experimentInWords(workload: Workload): string {
   const best = !isUnfinished(workload) && bestInWords(workload.parts);
   return joinWithDots([trialsInWords(workload), best]);
 }
 
-export function configValue(value: Part['config'][string]): string {
-  if (typeof value === 'boolean') {
-    return value ? 'True' : 'False';
-  }
-  if (typeof value === 'number' && !Number.isInteger(value)) {
-    return metric(value);
-  }
-  return String(value ?? 'None');
-}
-
-export function configInWords({ config }: Part, keys: readonly string[]): string {
-  return keys
-    .filter(key => Object.hasOwn(config, key))
-    .map(key => `${key}=${configValue(config[key]!)}`)
-    .join(', ');
+/** Counts the trials by state. Returns null if some are not listed, or have yet to be created. */
+export function trialCounts({ parts, total }: Workload): Counts | null {
+  return parts.length > 0 && parts.length === total ? countStates(parts) : null;
 }
 
 function trialsInWords(workload: Workload): string {

@@ -1,0 +1,144 @@
+"""What ordinary calls cost, beside stock Ray with a cluster of its own."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from tests.support.kernel import Kernel
+from tests.support.server import Server
+
+from .common import STOCK_RAY, Row, medians, panel
+
+_DEFINE = """
+import os, time, numpy as np, ray
+ray.init()
+empty = ray.remote(lambda: None)
+takes = ray.remote(lambda *args, **kwargs: None)
+read = ray.remote(lambda: os.environ.get("SEED"))
+sleep = ray.remote(lambda seconds: time.sleep(seconds))
+busy = ray.remote(lambda count: sum(n * n % 7 for n in range(count)))
+parent = ray.remote(num_cpus=0)(lambda count: ray.get([empty.remote() for _ in range(count)]))
+
+@ray.remote
+def fail(number):
+    raise ValueError(f"row {number} is bad")
+
+@ray.remote
+def stream(count):
+    yield from range(count)
+
+@ray.remote(num_cpus=0)
+class Plain:
+    def call(self, number): pass
+
+@ray.remote(num_cpus=0)
+class Async:
+    async def call(self, number): pass
+
+def with_variables(count):
+    refs = []
+    for number in range(count):
+        os.environ["SEED"] = seed = f"{time.time()}"
+        refs.append((seed, read.remote()))
+    ray.get([ref for _, ref in refs])
+
+def failing(count):
+    ray.wait([fail.remote(number) for number in range(count)], num_returns=count)
+
+def seconds(code):
+    began = time.perf_counter()
+    exec(code, globals())
+    return time.perf_counter() - began
+
+plain, asynchronous = Plain.remote(), Async.remote()
+config = {"lr": 0.1, "layers": [64, 64], "name": "baseline", "seed": 1}
+array, rows = np.ones(2**20), list(range(20_000))
+os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"
+"""
+_WORK = {
+    "20,000 empty tasks": "ray.get([empty.remote() for _ in range(20_000)])",
+    "5,000 tasks with three arguments": (
+        "ray.get([takes.remote(n, f'data/{n}.csv', cfg=config) for n in range(5000)])"
+    ),
+    "200 tasks with an 8 MB array and a long list": (
+        "ray.get([takes.remote(array, rows) for _ in range(200)])"
+    ),
+    "1,000 tasks, one at a time": "for _ in range(1000): ray.get(empty.remote())",
+    "3,000 nested tasks": "ray.get(parent.remote(3000))",
+    "1,500 failing tasks": "failing(1500)",
+    "10,000 calls of one actor": "ray.get([plain.call.remote(n) for n in range(10_000)])",
+    "The same, async": "ray.get([asynchronous.call.remote(n) for n in range(10_000)])",
+    "2,000 such calls, one at a time": "for n in range(2000): ray.get(plain.call.remote(n))",
+    "A generator's 5,000 yields": "for ref in stream.remote(5000): ray.get(ref)",
+    "A CPU-bound task, whose stack is sampled": "ray.get(busy.remote(20_000_000))",
+    "A variable set before each of 30 submissions": "with_variables(30)",
+}
+_ROUNDS = int(os.environ.get("ROUNDS", "5"))
+
+
+def measure(directory: Path) -> Iterator[Row]:
+    """Both clusters run throughout, and take turns at each kind of work. The panel is open."""
+    stock = Server(directory / "stock", config=STOCK_RAY)
+    with stock, Server(directory / "raylab") as server, panel(server):
+        kernels = [host.kernel() for host in (server, stock)]
+        for kernel in kernels:
+            kernel.run(_DEFINE)
+        server.dashboard_port()
+
+        def seconds(kernel: Kernel, code: str) -> float:
+            took = float(kernel.value(f"seconds({code!r})"))
+            time.sleep(0.5)  # What one side does afterwards should not slow the other.
+            return took
+
+        for what, code in _WORK.items():
+            if os.environ.get("ONLY", "") in what:
+                ours, theirs = medians(_ROUNDS, *(partial(seconds, k, code) for k in kernels))
+                yield Row(what, "s", ours, "stock Ray", theirs)
+
+
+def unwatched(directory: Path) -> Iterator[Row]:
+    """The CPU time of the server, its kernel and all of Ray's processes, with no browser open."""
+    results = []
+    for name, config in (("raylab", {}), ("stock", STOCK_RAY)):
+        with Server(directory / name, config=config) as server, server.kernel() as kernel:
+            kernel.run(f"{_DEFINE}\nray.get([sleep.remote(0.1) for _ in range(10)]);")
+            times = [_cpu_seconds_of_slow_tasks(server, kernel)]
+            kernel.run(f"{_WORK['20,000 empty tasks']};")
+            results.append([*times, _cpu_seconds_of_slow_tasks(server, kernel)])
+    (fresh, later), (stock_fresh, stock_later) = results
+    what = "CPU time while 20 one-second tasks run, with no browser open"
+    yield Row(what, "s", fresh, "stock Ray", stock_fresh)
+    yield Row("The same, after 20,000 other tasks", "s", later, "stock Ray", stock_later)
+
+
+def _cpu_seconds_of_slow_tasks(server: Server, kernel: Kernel) -> float:
+    def read() -> dict[psutil.Process, float]:
+        root, times = psutil.Process(server.process.pid), {}
+        for process in (root, *root.children(recursive=True)):
+            with suppress(psutil.Error):
+                times[process] = sum(process.cpu_times()[:2])
+        return times
+
+    def once() -> float:
+        before = read()
+        kernel.run("ray.get([sleep.remote(1) for _ in range(20)]);")
+        time.sleep(5)  # The history is saved after the end.
+        after = read()
+        if os.environ.get("DETAIL"):
+            print(
+                {
+                    " ".join(p.cmdline())[-40:]: round(d, 2)
+                    for p in after
+                    if (d := after[p] - before.get(p, 0)) > 0.015
+                }
+            )
+        return sum(used - before.get(process, 0) for process, used in after.items())
+
+    time.sleep(10)
+    return median(once() for _ in range(min(3, _ROUNDS)))

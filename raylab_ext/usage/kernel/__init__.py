@@ -1,0 +1,1 @@
+"""Add up what workers measure, and find what holds objects in the notebook."""

@@ -1,0 +1,1 @@
+"""Join the readings of nodes and GPUs to the work that runs there."""

@@ -1,0 +1,1 @@
+"""Measure the tasks of one worker. This imports only the standard library."""
