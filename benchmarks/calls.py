@@ -31,7 +31,8 @@ def fail(number):
 
 @ray.remote
 def stream(count):
-    yield from range(count)
+    for number in range(count):
+        yield number
 
 @ray.remote(num_cpus=0)
 class Plain:

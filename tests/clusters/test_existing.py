@@ -298,6 +298,9 @@ def test_saved_results_over_ray_client(kernel):
 
 def test_rank_cells_over_ray_client(kernel):
     check_rank_cells(kernel, "--cpus 2")
+
+
+def test_usage_over_ray_client(kernel):
     check_usage(kernel)
 
 

@@ -21,7 +21,7 @@ JOB_VARIABLE = "RAYLAB_NOTEBOOK_JOB"
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _LEAST_PAUSE, _PAUSE_WITHIN_CELL = 0.5, 10
 _WITHOUT_RAYLAB = """
-if not __import__("importlib.util").util.find_spec("raylab_ext"):
+if not getattr(__import__("importlib.util").util.find_spec("raylab_ext"), "origin", None):
     get_ipython().register_magic_function(
         lambda line: __import__("ray").init(ignore_reinit_error=True), magic_name="ray_init"
     )

@@ -9,6 +9,8 @@ def package_or_stand_in(
     assigned: Callable[[str], list[int]], report: Callable[..., None]
 ) -> object:
     try:
-        return importlib.import_module("raylab_ext")
-    except ImportError:
+        package = importlib.import_module("raylab_ext")
+        package.report  # noqa: B018 - a bare directory or a partial copy may have that name
+    except (ImportError, AttributeError):
         return SimpleNamespace(assigned=assigned, report=report)
+    return package
