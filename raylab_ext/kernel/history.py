@@ -63,6 +63,10 @@ class Runs(list[SavedRun]):
             warnings.warn(message, stacklevel=2)
         return frame
 
+    def __repr__(self) -> str:
+        """IPython would otherwise save the list's own text, with each run's code, in a notebook."""
+        return self._repr_mimebundle_()["text/plain"]
+
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         return history_bundle(self._page.model_copy(update={"runs": list(self)}))
 
