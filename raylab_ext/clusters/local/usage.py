@@ -83,11 +83,12 @@ class LocalUsage(Usage):
                 self._spilled[node_id] = sum(file.stat().st_size for file in files)
 
     async def _sample(self) -> None:
-        await asyncio.to_thread(self._read_machine)
-        if self._history:
-            samples = await asyncio.to_thread(nvml.sample, self._history.keys())
-            for uuid, history in self._history.items():
-                history.append(samples.get(uuid) or nvml.Sample(None, None, None, None, {}))
+        with suppress(RuntimeError):  # No thread starts once a script has begun to exit.
+            await asyncio.to_thread(self._read_machine)
+            if self._history:
+                samples = await asyncio.to_thread(nvml.sample, self._history.keys())
+                for uuid, history in self._history.items():
+                    history.append(samples.get(uuid) or nvml.Sample(None, None, None, None, {}))
 
     def node_name(self, node_id: str | None) -> str | None:
         return f"node {self._positions[node_id] + 1}" if node_id in self._positions else None
