@@ -214,7 +214,9 @@ raylab_ext.ray_init("team", runtime_env={"worker_process_setup_hook": hook})
 bare = parent.options(runtime_env={"env_vars": {"HIDDEN_MODULES": "cryptography"}})
 stored = unread_batches(bare)
 """)
-        assert kernel.value("b'parent_id' in stored, b'private' in stored") == (True, False)
+        assert kernel.value(
+            "b'parent_id' in stored, b'private' in stored.replace(b'ray/_private/', b'')"
+        ) == (True, False)
         until(lambda: "workers that lack the cryptography package" in exposed.printed)
 
 

@@ -35,7 +35,7 @@ def test_history(new_server):
         kernel.run(DEFINE + "ray.get([parse.remote('early') for _ in range(3)])")
         kernel.restart()
     (early,) = until(lambda: runs("early.ipynb"))
-    until(lambda: str(Store(store).get(early["id"])[1]).count("reading early") == 3)
+    until(lambda: str(Store(store).get(early["id"])[1].logs).count("reading early") == 3)
     assert len(server.get("timeline", run=early["id"])["tasks"]) == 3
 
     kernel = server.kernel()

@@ -61,11 +61,11 @@ def threaded():
 child = ray.remote(lambda: raylab.report(depth=2))
 model = Model.remote()
 """)
-    first = kernel.run("for n in range(50): ray.get(model.step.remote(loss=n))")
+    first = kernel.run("for n in range(50): ray.get(model.step.remote(loss=n, step=n))")
     second = kernel.run("ray.get([model.step.remote(accuracy=0.5), threaded.remote()])")
     until(lambda: curves(first.shown) == {"loss": list(range(50))})
     until(lambda: second.shown["metrics"] == {"accuracy": 0.5, "score": 7})
-    assert first.shown["metrics"] == {"loss": 49}
+    assert first.shown["metrics"] == {"loss": 49, "step": 49}
     third = kernel.run("del model; ray.get(ray.remote(lambda: ray.get(child.remote())).remote())")
     until(lambda: third.shown["metrics"] == {"depth": 2})
 

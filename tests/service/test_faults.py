@@ -105,7 +105,7 @@ raylab_ext.ray_init("cpu", restart=True, _system_config=limit)
     cell.until_counts(failed=1)
     (error,) = cell.detail("errors")["errors"]
     assert error["cause"] == "Killed because the node ran out of memory"
-    assert "memory=" in error["hint"]
+    assert "it must use less" in error["hint"]  # It ran alone, so `memory=` would not help.
     kernel.run("%ray_shutdown --cluster")
 
 

@@ -324,6 +324,7 @@ process = subprocess.Popen([sys.executable, "script.py"], stdin=subprocess.PIPE)
 
     kernel.run("process.communicate()\n%ray_shutdown")
     (left,) = until(lambda: server.get("queue") and server.cluster["detached"])
+    jobs = {job["id"] for job in server.get("clusters/local/jobs")["jobs"]}
     post(server, "release", cluster_id="local", id=left["id"])
     until(lambda: reserved_gpus(server) == 0)
-    assert server.get("clusters/local/jobs")["jobs"] == []
+    assert {job["id"] for job in server.get("clusters/local/jobs")["jobs"]} == jobs

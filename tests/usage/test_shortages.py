@@ -41,7 +41,8 @@ def test_the_message_of_an_older_ray_is_read():
         "Task was killed due to the node running low on memory.\nMemory on the node (IP: 10.0.0.1, "
         "ID: ab12) where the lease (lease ID: 01, name=grow, pid=12, memory used=1.50GB) was "
         "running was 9.75GB / 10.00GB (0.975), which exceeds the memory usage threshold of 0.95. "
-        "Top 10 memory users:\nPID\tMEM(GB)\tCOMMAND\n13\t8.00\tpython train.py\n12\t1.40\tray::grow\n"
+        "Top 10 memory users:\n"
+        "PID\tMEM(GB)\tCOMMAND\n13\t8.00\tpython train.py\n12\t1.40\tray::grow\n"
     )
     processes = {13: ("python train.py", 8 * GB), 12: ("grow", 1.5 * GB)}
     assert kill == ("ab12", 9.75 * GB, 9.5 * GB, [12], processes)

@@ -134,7 +134,7 @@ def test_the_way_out(resources, selectors, words):
         ("", "RuntimeError: No CUDA GPUs are available", 1, True, "simulated"),
         ("", "torch.OutOfMemoryError: CUDA out of memory. Tried", 1, False, "smaller batch"),
         ("", "torch.OutOfMemoryError: CUDA out of memory. Tried", 0.5, False, "Raise num_gpus"),
-        ("OUT_OF_MEMORY", "", 0, False, "memory=..."),
+        ("OUT_OF_MEMORY", "", 0, False, "what had the memory"),
     ],
 )
 def test_hints(kind, last_line, gpus, simulated, words):

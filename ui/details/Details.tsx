@@ -33,7 +33,10 @@ function tabNames({ cell, log, stack, lacksOutput, isSaved }: Run): TabName[] {
 
 export function Details({ run }: { run: Run }): React.JSX.Element | null {
   const names = tabNames(run);
-  const current = names.includes(run.tab) ? run.tab : names[0];
+  // Time can appear late, and must not displace the tab that is open by default.
+  const current = names.includes(run.tab)
+    ? run.tab
+    : (names.find(name => name !== 'Time') ?? names[0]);
   const failures = failureCount(run.cell);
   const id = React.useId();
   const selectedTab = React.useRef<HTMLButtonElement>(null);

@@ -14,7 +14,9 @@ export function Flame(props: {
 }): React.JSX.Element {
   const { samples, actions } = props;
   const total = samples.reduce((sum, { count }) => sum + count, 0);
-  const inRay = Math.round((100 * (samples.find(({ frames }) => !frames.length)?.count ?? 0)) / total);
+  const inRay = Math.round(
+    (100 * (samples.find(({ frames }) => !frames.length)?.count ?? 0)) / total
+  );
   return (
     <>
       <div className="raylab-Flame" role="group" aria-label="Flame graph">
@@ -22,7 +24,8 @@ export function Flame(props: {
       </div>
       <p className="raylab-Quiet">
         Each line is above those that it called. Its width is its share of the time.
-        {inRay > 0 && ` Ray itself took ${inRay} %, to load the code and to move arguments and results.`}
+        {inRay > 0 &&
+          ` Ray itself took ${inRay} %, to load the code and to move arguments and results.`}
       </p>
     </>
   );
