@@ -77,6 +77,13 @@ def packages(tmp_path_factory):
     for name, source in sources.items():
         (directory / name).mkdir(parents=True)
         (directory / name / "__init__.py").write_text(source)
+    (directory / "unlisted.py").touch()
+    for name, source in {
+        "part": "from . import inner",
+        "inner": "",
+        "wide": "import unlisted",
+    }.items():
+        (directory / "torchvision" / f"{name}.py").write_text(source)
     (directory.parent / "own").mkdir()
     (directory.parent / "own" / "own_helper.py").touch()
     return directory
@@ -168,6 +175,15 @@ def test_unsafe_modules_are_left_out_and_still_work(kernel, server):
         until(partial(assert_logged, server, f"{name} is left out: .*{reason}"))
     assert kernel.value(f"run(lambda: [n for n in {[*UNSAFE]} if preloaded(n)])") == []
     assert kernel.value("run(use, num_gpus=2).count(',')") == 1
+
+
+def test_the_submodules_that_tasks_import_are_preloaded_within_their_library(kernel, server):
+    kernel.run("def use():\n    import torchvision.part, torchvision.wide\nrun(use)")
+    until(partial(assert_logged, server, "torchvision.wide is left out: it imports unlisted"))
+    until(lambda: kernel.value("run(preloaded, 'torchvision.inner')"))
+    assert (
+        "preloaded torchvision.inner" not in (server.ray_directory / "warm-workers.log").read_text()
+    )
 
 
 def test_a_library_in_python_is_imported_afresh_after_a_variable_is_set(kernel):
@@ -266,12 +282,10 @@ def test_workers_start_when_a_helper_hangs_or_dies(kernel, server, name, number)
     for process in processes:
         os.kill(process.pid, number)
     assert kernel.value("run(lambda: 'ran')") == "ran"
-    if name == "supervisor":
+    if (name, number) == ("supervisor", signal.SIGSTOP):
         assert not kernel.value("run(is_forked)")
-        if number == signal.SIGSTOP:
-            processes[0].resume()
-    else:
-        until(lambda: kernel.value("run(is_forked)"))
+        processes[0].resume()
+    until(lambda: kernel.value("run(is_forked)"))
 
 
 @pytest.mark.soak

@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import sys
+import traceback
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -11,9 +12,10 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ..generations import is_installed
 from ..warm_client import request_preload
 from .importing import Imports
-from .libraries import PRELOADABLE
+from .libraries import PRELOADABLE, is_submodule
 
 
 def copy_process_settings(launcher: int) -> None:
@@ -77,6 +79,18 @@ class ImportReporter:
         self._preloaded, self._report = preloaded, report
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name in PRELOADABLE and name not in self._preloaded:
+        if name not in self._preloaded and (
+            name in PRELOADABLE or (is_submodule(name) and not _is_library_loading())
+        ):
             self._report(name)
         return None
+
+
+def _is_library_loading() -> bool:
+    """What a library's own import brings along is preloaded with it."""
+    return any(
+        frame.f_code.co_name == "<module>"
+        and frame.f_globals.get("__name__") != "__main__"
+        and is_installed(frame.f_code.co_filename)
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from ..launcher import START
 from ..warm_client import SILENCE_TIMEOUT
 from .importing import stamp
 from .libraries import (
+    OF_SUBMODULES,
     PRELOADABLE,
     SET_FOR_EACH_TASK,
     is_read_at_process_start,
@@ -160,6 +162,12 @@ class Handle:
                 return f"it would find the user's module {min(found)}"
         return None
 
+    def _unlisted_library(self, contents: Contents, module: str) -> str | None:
+        """A submodule may import any library, as `torch.utils.tensorboard` does."""
+        known = self._contents.packages | sys.stdlib_module_names | OF_SUBMODULES
+        new = [name for name in contents.packages - known if not name.startswith("_")]
+        return f"it imports {min(new)}" if new and module not in PRELOADABLE else None
+
     def _run(self) -> None:
         contents, hazard = _read_report(self._control, self._base.environ)
         with self._changed:
@@ -180,7 +188,7 @@ class Handle:
             self._changed.wait_for(lambda: self._wanted or self.is_gone)
             pid = None
             if not self.is_gone:
-                job_id, module = min(self._wanted, key=lambda key: PRELOADABLE.index(key[1]))
+                job_id, module = min(self._wanted, key=lambda key: _order(key[1]))
                 request = self._wanted[job_id, module]
                 pid = self.fork({"module": module, "environ": request.environ}, [theirs.fileno()])
         if not pid:
@@ -188,7 +196,9 @@ class Handle:
             return False
         contents, hazard = _read_report(control, request.environ)
         with self._changed:
-            conflict = contents and self._conflict(contents, request)
+            conflict = contents and (
+                self._conflict(contents, request) or self._unlisted_library(contents, module)
+            )
             if contents and not conflict and not self.is_gone:
                 log.info("The fork server %d has preloaded %s.", pid, module)
                 # The successor stays, and its predecessor is ended below.
@@ -209,6 +219,10 @@ class Handle:
             if key != tried and key[1] not in modules and not self.objection(request)
         }
         self.has_let_one_pass &= bool(self._wanted)
+
+
+def _order(module: str) -> tuple[int, str]:
+    return PRELOADABLE.index(module) if module in PRELOADABLE else len(PRELOADABLE), module
 
 
 def _read_report(

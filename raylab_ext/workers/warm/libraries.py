@@ -35,6 +35,10 @@ PRELOADABLE = (
 )
 """In the order of their import, which puts a library after those that it uses."""
 
+_PREFIXES = tuple(f"{name}." for name in PRELOADABLE if "." not in name)
+OF_SUBMODULES = frozenset({*PRELOADABLE, "tokenizers"})
+"""The packages that a submodule's import may add. Every model of Transformers needs the last."""
+
 PRELOADED_FOR = dict.fromkeys(
     ("lightning", "pytorch_lightning"), ("torch", "torch._dynamo", "scipy.signal")
 )
@@ -79,6 +83,17 @@ READ_UNSEEN = {
 _NOT_READ_ON_IMPORT = re.compile(
     r"TORCH_(NCCL_\w+|HOME)|PYTORCH_NVML_BASED_CUDA_CHECK|KMP_(DUPLICATE_LIB_OK|INIT_AT_FORK)"
 )
+
+
+def is_submodule(name: str) -> bool:
+    """Whether a module is a part of one of these libraries, such as one model of Transformers."""
+    return name.startswith(_PREFIXES) and name not in PRELOADABLE
+
+
+def with_prerequisites(name: str) -> set[str]:
+    """A model's import is checked on top of what all models share."""
+    is_model = name.startswith("transformers.models.") and ".modeling_" in name
+    return {name, "transformers.modeling_utils"} if is_model else {name}
 
 
 def is_read_at_process_start(name: str) -> bool:

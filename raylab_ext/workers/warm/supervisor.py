@@ -22,12 +22,13 @@ from ..exits import reap_children
 from ..launcher import DIRECTORY_VARIABLE, START, worker_environ
 from ..warm_client import SILENCE_TIMEOUT, SOCKET_FILE, WAIT
 from .handle import Handle, Job, WorkerRequest, log
-from .libraries import PRELOADABLE
+from .libraries import PRELOADABLE, is_submodule, with_prerequisites
 from .older_ray import JOB_VARIABLE
 
 LOG_FILE = "warm-workers.log"
 _FIRST_JOB = "01000000"
-_MAX_SERVERS = 4
+_MAX_SERVERS, _MAX_MODULES = 4, 100
+_REPLACEMENTS = 5
 _MAX_WAIT = 20  # The raylet gives a worker 60 seconds to start.
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 
@@ -36,11 +37,29 @@ def spawn(directory: Path) -> None:
     """Start the supervisor as a child of this process. Requests can be made at once."""
     if sys.platform != "linux":  # On macOS, the system's own libraries are unsafe to fork.
         return
+    environ = dict(os.environ)
+    first = _start(directory, environ)
+    threading.Thread(target=_replace, args=(first, directory, environ), daemon=True).start()
+
+
+def _replace(process: subprocess.Popen[bytes], directory: Path, environ: dict[str, str]) -> None:
+    """A supervisor is killed when the thread that started it ends, so this outlasts the last."""
+    with suppress(OSError):  # The cluster's directory has gone.
+        for _ in range(_REPLACEMENTS):
+            process.wait()
+            time.sleep(1)  # If the cluster is stopping, this process ends meanwhile.
+            process = _start(directory, environ)
+        process.wait()
+
+
+def _start(directory: Path, environ: dict[str, str]) -> subprocess.Popen[bytes]:
+    (directory / SOCKET_FILE).unlink(missing_ok=True)
     with socket.socket(socket.AF_UNIX) as listener, (directory / LOG_FILE).open("ab") as output:
         listener.bind(str(directory / SOCKET_FILE))
         listener.listen(socket.SOMAXCONN)
-        subprocess.Popen(
+        return subprocess.Popen(
             [sys.executable, START, "supervisor", str(listener.fileno())],
+            env=environ,
             pass_fds=[listener.fileno()],
             stdout=output,
             stderr=output,
@@ -76,7 +95,12 @@ class Supervisor:
     def _note(self, message: dict[str, Any]) -> None:
         with self._changed:
             job = self._jobs[message["job"]]
-            news = {*message["modules"]}.intersection(PRELOADABLE) - job.modules
+            has_room = len(job.modules) < _MAX_MODULES
+            news = {
+                name
+                for name in set().union(*map(with_prerequisites, message["modules"])) - job.modules
+                if name in PRELOADABLE or (has_room and is_submodule(name))
+            }
             job.modules |= news
             job.variables.update(message["variables"])
             job.unusable.update(message["unusable"])
