@@ -1,5 +1,6 @@
 """List a cluster's running tasks, live actors and live placement groups."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from ..tasks.service.drivers import AttachedKernel
 _LISTING_SHARE = 0.02
 """While tasks end at a high rate, listing all running ones may take this share of the time."""
 _LONGEST_GAP = 30
+_MANY = 2000
 # An actor that changes state between two requests is still found, since each state is asked for
 # after every state that leads to it.
 _LIVE_ACTOR_STATES = (
@@ -48,7 +50,8 @@ class LiveWorkReader:
         self._has_many_actors = False
         self._has_many_groups = False
         self._tasks = Listing([], is_complete=True)
-        self._next_full_listing = 0.0
+        self._listed_at = self._cost = 0.0
+        self._is_fast = False
 
     async def read(self, kernels: Sequence[AttachedKernel], *, with_tasks: bool) -> LiveWork:
         actors, groups = await run_all(self._actors(), self._groups(kernels))
@@ -93,12 +96,18 @@ class LiveWorkReader:
         That is costly while a kernel's tasks end at a high rate, and those that it finds have ended
         by then anyway. So the whole list is then read rarely, and other kernels' tasks by job.
         """
-        began = time.monotonic()
+        has_many = any(r.counts.total > _MANY for k in kernels for r in k.work.runs.values())
+        if has_many and not self._is_fast and any(k.work.has_unfinished for k in kernels):
+            await asyncio.sleep(min(1, self._cost))  # The rate of new work is known by then.
+        began, was_fast = time.monotonic(), self._is_fast
         slow = [kernel for kernel in kernels if not kernel.has_high_task_rate]
-        if len(slow) == len(kernels) or began >= self._next_full_listing:
+        self._is_fast = len(slow) < len(kernels)
+        if not was_fast:
+            self._listed_at = began
+        gap = min(_LONGEST_GAP, self._cost / _LISTING_SHARE)
+        if not self._is_fast or began >= self._listed_at + gap:
             self._tasks = await self._dashboard.list_rows("tasks", state="RUNNING")
-            gap = (time.monotonic() - began) / _LISTING_SHARE
-            self._next_full_listing = began + min(_LONGEST_GAP, gap)
+            self._listed_at, self._cost = began, time.monotonic() - began
             return
         for kernel in slow:
             rows = [row for row in self._tasks.rows if row["job_id"] != kernel.job_id]

@@ -28,7 +28,7 @@ class _Pace(NamedTuple):
 
 
 _PRIVATE_PACE, _SHARED_PACE = _Pace(0.15, 1, 2, 1), _Pace(1, 2, 5, 3)
-_LONGEST_PAUSE = 5
+_LONGEST_PAUSE, _LONGEST_UNWATCHED_PAUSE = 5, 15
 _LATE_AFTER = 7
 """Seconds after which users are told that a poll has not been answered."""
 _FIRST_LATE_AFTER = 60
@@ -69,6 +69,8 @@ class Poller:
         self._active_at: float | None = time.monotonic()
         """When work was last seen or reported. It is None once that work has settled."""
         self._changed_at = self._polled_at = 0.0
+        self._outline: object = None
+        self._outlined_at = 0.0
         self._activity = asyncio.Event()
         self._subscribed = asyncio.Event()
         self._lock = asyncio.Lock()
@@ -116,6 +118,15 @@ class Poller:
             for subscriber in due:
                 subscriber.due_at = time.monotonic() + subscriber.interval
                 subscriber.on_poll(Poll(began, succeeded=error is None))
+
+    async def refresh_unwatched(self) -> None:
+        """Poll for one who reads every second. While plain tasks just go on, the pauses grow."""
+        now, outline = time.monotonic(), self._reader.outline_of_plain_work()
+        if outline is None or outline != self._outline or self.problem or not self.has_answered:
+            self._outline, self._outlined_at = outline, now
+        pause = min(_LONGEST_UNWATCHED_PAUSE, 4 * (self._polled_at - self._outlined_at))
+        if not self.is_live and now >= self._polled_at + pause:
+            await self.refresh()
 
     async def _run(self) -> None:
         while True:

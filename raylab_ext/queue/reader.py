@@ -32,7 +32,7 @@ from .programs import program_cell
 from .snapshot import build_snapshot, with_new_tasks
 from .start_failures import StartFailures
 
-_AUTOSCALER_INTERVAL = 5
+_AUTOSCALER_INTERVAL = _SETTLING_TIME = 5
 
 Owners = dict[str, tuple[CellRef | None, Owner] | None]
 
@@ -93,6 +93,21 @@ class ClusterReader:
     def has_real_gpus(self) -> bool:
         has_gpus = any(node.total.get("GPU") for node in self.snapshot.nodes)
         return has_gpus and not self._provider.facts.simulated
+
+    def outline_of_plain_work(self) -> object:
+        """A value that is the same while runs just go on, or None if only Ray can tell more.
+
+        A kernel and its workers know all about tasks that run, and those that wait behind them.
+        """
+        since, outline = time.time() - _SETTLING_TIME, []
+        for kernel in self.drivers:
+            for run in kernel.work.runs.values():
+                if run.is_unfinished or (run.ended_at or 0) > since:
+                    has_more = run.created or run.library or run.nested.groups or run.unverified
+                    if has_more or not kernel.has_probe or (run.is_unfinished and not run.running):
+                        return None
+                    outline += [(run.id, len(run.groups))] * run.is_unfinished
+        return None if self.job_list.has_active else outline
 
     def releasable(self) -> dict[str, str]:
         """The kind of each actor and placement group that users may end, placed or not, by id."""

@@ -128,8 +128,7 @@ class Recorder:
         await self._write_due()
         if not (self._entries or self._departed or self._jobs.has_active):
             return
-        if not self._poller.is_live:
-            await self._poller.refresh()
+        await self._poller.refresh_unwatched()
         while self._departed and self._poller.has_answered:
             entry = self._departed.pop()
             await self._details.update_from_ray(entry.details, entry.run)

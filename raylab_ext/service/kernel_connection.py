@@ -186,9 +186,9 @@ class KernelConnection:
 
     async def _get_own_runs(self, message: messages.GetOwnRuns) -> list[Cell]:
         services, kernel = self._attached_services()
-        if message.polls and not services.poller.is_live:
+        if message.polls:
             # The counts don't have to wait for a slow dashboard.
-            await at_most(_POLL_WAIT, asyncio.shield(services.poller.refresh()))
+            await at_most(_POLL_WAIT, asyncio.shield(services.poller.refresh_unwatched()))
         works = [driver.work for driver in services.reader.drivers]
         return build_runs(works, services.reader.snapshot, kernel.work, message.run_ids)
 
