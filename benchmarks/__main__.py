@@ -12,20 +12,18 @@ from . import (
     faults,
     history,
     idle,
-    loading,
     polls,
     proxy,
-    rank_cells,
     report,
-    saved,
     scheduling,
     size,
     startup,
     tasks,
-    workers,
 )
+from .gpu_work import loading, queues, rank_cells, saved, workers
 
 BENCHMARKS = {
+    "gpu": queues.measure,
     "workers": workers.measure,
     "ranks": workers.ranks,
     "startup": startup.measure,

@@ -1,6 +1,5 @@
 """What ordinary calls cost, beside stock Ray with a cluster of its own."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -44,10 +43,10 @@ class Async:
 
 def with_variables(count):
     refs = []
-    for number in range(count):
-        os.environ["SEED"] = seed = f"{time.time()}"
-        refs.append((seed, read.remote()))
-    ray.get([ref for _, ref in refs])
+    for _ in range(count):
+        os.environ["SEED"] = str(time.time())
+        refs.append(read.remote())
+    ray.get(refs)
 
 def failing(count):
     ray.wait([fail.remote(number) for number in range(count)], num_returns=count)
@@ -80,7 +79,7 @@ _WORK = {
     "A CPU-bound task, whose stack is sampled": "ray.get(busy.remote(20_000_000))",
     "A variable set before each of 30 submissions": "with_variables(30)",
 }
-_ROUNDS = int(os.environ.get("ROUNDS", "5"))
+_ROUNDS = 3
 
 
 def measure(directory: Path) -> Iterator[Row]:
@@ -98,9 +97,8 @@ def measure(directory: Path) -> Iterator[Row]:
             return took
 
         for what, code in _WORK.items():
-            if os.environ.get("ONLY", "") in what:
-                ours, theirs = medians(_ROUNDS, *(partial(seconds, k, code) for k in kernels))
-                yield Row(what, "s", ours, "stock Ray", theirs)
+            ours, theirs = medians(_ROUNDS, *(partial(seconds, k, code) for k in kernels))
+            yield Row(what, "s", ours, "stock Ray", theirs)
 
 
 def unwatched(directory: Path) -> Iterator[Row]:
@@ -131,15 +129,7 @@ def _cpu_seconds_of_slow_tasks(server: Server, kernel: Kernel) -> float:
         kernel.run("ray.get([sleep.remote(1) for _ in range(20)]);")
         time.sleep(5)  # The history is saved after the end.
         after = read()
-        if os.environ.get("DETAIL"):
-            print(
-                {
-                    " ".join(p.cmdline())[-40:]: round(d, 2)
-                    for p in after
-                    if (d := after[p] - before.get(p, 0)) > 0.015
-                }
-            )
         return sum(used - before.get(process, 0) for process, used in after.items())
 
     time.sleep(10)
-    return median(once() for _ in range(min(3, _ROUNDS)))
+    return median(once() for _ in range(_ROUNDS))

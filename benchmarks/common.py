@@ -46,6 +46,20 @@ def medians(rounds: int, *sides: Callable[[], float]) -> list[float]:
     return [statistics.median(column) for column in zip(*results, strict=True)]
 
 
+def medians_in_new_kernels(servers: list[Server], setup: str, code: str) -> list[tuple[float, ...]]:
+    """Each figure that the code yields, on each server. All three rounds have a new cluster."""
+    results: dict[Server, list[tuple[float, ...]]] = {server: [] for server in servers}
+    for _ in range(3):
+        for server, rounds in results.items():
+            with server.kernel() as kernel:
+                kernel.run(setup)
+                rounds.append(kernel.value(code))
+                kernel.run("ray.shutdown()")
+            server.stop_cluster()
+    sides = [map(statistics.median, zip(*rounds, strict=True)) for rounds in results.values()]
+    return list(zip(*sides, strict=True))
+
+
 def megabytes(pid: int) -> float:
     return psutil.Process(pid).memory_info().rss / MB
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support.server import Server
 
-from .common import Row, medians
+from ..common import Row, medians
 
 _DEFINE = """
 import itertools, time, uuid, numpy as np, ray, raylab_ext as raylab

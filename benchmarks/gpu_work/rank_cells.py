@@ -13,7 +13,7 @@ from typing import Any
 from tests.support.kernel import Kernel
 from tests.support.server import Server
 
-from .common import Row, medians, panel
+from ..common import Row, medians, panel
 
 _DEFINE = """
 import time, torch, torch.distributed as dist

@@ -7,7 +7,7 @@ from typing import Any
 
 from tests.support.server import Server
 
-from .common import ANY_GPUS, STOCK_RAY, Row
+from ..common import ANY_GPUS, STOCK_RAY, Row
 
 _ROUNDS = 3
 _DEFINE = """

@@ -3,34 +3,19 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from statistics import median
-from typing import Any
 
 from tests.support.server import Server
 
-from .common import ANY_GPUS, MB, STOCK_RAY, Row, medians
+from ..common import ANY_GPUS, MB, STOCK_RAY, Row, medians_in_new_kernels
 
 _SETUP = """
-import itertools, logging, os, statistics, time
+import os, time
 import psutil, ray, torch
 
 def seconds(action):
     began = time.perf_counter()
     action()
     return time.perf_counter() - began
-
-@ray.remote(num_gpus=1, resources={"first": 1})
-def step():
-    torch.ones(8).sum()
-    began = time.time()
-    time.sleep(1)
-    return began, time.time()
-
-def steps():
-    began = time.perf_counter()
-    spans = sorted(ray.get([step.remote() for _ in range(8)]))
-    gaps = [later[0] - earlier[1] for earlier, later in itertools.pairwise(spans)]
-    return time.perf_counter() - began, statistics.median(gaps)
 
 @ray.remote(num_gpus=1)
 class Model:
@@ -68,28 +53,15 @@ def rank():
     torch.distributed.init_process_group("gloo")
     torch.distributed.barrier()
 """
-_INIT = "ray.init(num_cpus=8, num_gpus=8, resources={'first': 1})"
+_INIT = "ray.init(num_cpus=8, num_gpus=8)"
 _RANKS = "seconds(lambda: ray.get(raylab.distributed(gpus=16)(rank).remote()))"
-_ROUNDS = 3
 
 
 def measure(directory: Path) -> Iterator[Row]:
     """Each round has a new kernel and cluster, so it includes the fork server's own imports."""
     stock = Server(directory / "stock", config=STOCK_RAY, wrapper=ANY_GPUS)
     with stock, Server(directory / "raylab", wrapper=ANY_GPUS) as warm:
-
-        def compare(code: str) -> list[tuple[float, ...]]:
-            """Returns each figure that the code yields, on RayLab and then on stock Ray."""
-            results: dict[Server, list[tuple[float, ...]]] = {warm: [], stock: []}
-            for _ in range(_ROUNDS):
-                for server, rounds in results.items():
-                    rounds.append(_in_new_kernel(server, _INIT, code))
-            sides = [map(median, zip(*rounds, strict=True)) for rounds in results.values()]
-            return list(zip(*sides, strict=True))
-
-        total, gap = compare("steps()")
-        yield Row("Eight one-second torch tasks on one GPU", "s", total[0], "stock Ray", total[1])
-        yield Row("The GPU's idle time between two of them", "s", gap[0], "stock Ray", gap[1])
+        compare = partial(medians_in_new_kernels, [warm, stock], f"import ray\n{_INIT}\n{_SETUP}")
         start, memory = compare("actors()")
         yield Row("Starting 8 torch actors", "s", start[0], "stock Ray", start[1])
         yield Row("Their memory (PSS)", "MB", memory[0] / MB, "stock Ray", memory[1] / MB)
@@ -101,18 +73,7 @@ def ranks(directory: Path) -> Iterator[Row]:
     cold = Server(directory / "cold", config={"RayLab": {"warm_workers": False}})
     with cold, Server(directory / "warm") as warm:
         init = "%ray_init 2x8xH100 --simulate\nimport raylab_ext as raylab"
-        sides = (partial(_in_new_kernel, server, init, _RANKS) for server in (warm, cold))
-        ours, theirs = medians(_ROUNDS, *sides)
+        ((ours, theirs),) = medians_in_new_kernels([warm, cold], init + _SETUP, f"({_RANKS},)")
     yield Row(
         "16 `distributed` ranks, until their first barrier", "s", ours, "cold workers", theirs
     )
-
-
-def _in_new_kernel(server: Server, init: str, code: str) -> Any:
-    with server.kernel() as kernel:
-        kernel.run(f"import ray\n{init}")
-        kernel.run(_SETUP)
-        result = kernel.value(code)
-        kernel.run("ray.shutdown()")
-    server.stop_cluster()
-    return result

@@ -1,0 +1,1 @@
+"""Benchmarks of work that takes GPUs, and of not doing that work twice."""
