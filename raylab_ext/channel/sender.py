@@ -92,6 +92,10 @@ class Sender:
             self.flush(is_forced=has_secret)
             allowance.resume()
 
+    def hurry_secrets(self) -> None:
+        if self._has_secret:
+            self.hurry(Allowance(0, 0))
+
     def setting(self, name: str) -> str:
         with suppress(Exception):
             if self.is_open and not self._is_failing:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from ..masking import mask
@@ -96,7 +97,7 @@ class Failure:
     def shortened(self) -> "Failure":
         return Failure(self.kind, self.traceback)
 
-    @property
+    @cached_property
     def cause(self) -> str:
         """The cause in one line, for users."""
         return wording.EVENTS[self._event][0].format(
@@ -117,7 +118,7 @@ class Failure:
                     return event
         return _EVENTS.get(self.kind, "other")
 
-    @property
+    @cached_property
     def exception(self) -> str:
         """The line that names the exception, if the user's code raised one."""
         text = self.text if self._event in ("raised", "constructor_raised") else ""

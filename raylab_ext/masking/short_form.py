@@ -37,6 +37,7 @@ _INTERNAL = re.compile(
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
+@lru_cache(4096)
 def is_internal(file: str) -> bool:
     """Whether a source file is Ray's or RayLab's."""
     return bool(_INTERNAL.search(file))

@@ -33,6 +33,7 @@ class Markers:
     def before_call(self, task_id: str, name: str, method: str) -> None:
         if self._allowances[method].take() or not self.task_id or self._size != self._read_size():
             self.write(task_id, name)
+            self._size = self._read_size()
 
     def write(self, task_id: str, name: str) -> None:
         # Copies stay with the logs if the user's code redirects its output.
@@ -43,7 +44,6 @@ class Markers:
             for log in self._logs:
                 start = "\n" if self._ends_lines and _is_within_line(log) else ""
                 os.write(log, f"{start}{marker}".encode(errors="replace"))
-            self._size = self._read_size()
 
     def _read_size(self) -> int:
         return os.fstat(self._logs[0]).st_size + os.fstat(self._logs[1]).st_size

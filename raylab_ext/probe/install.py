@@ -40,7 +40,11 @@ def install(patches: Patches, sender: Sender, *, is_private: bool, is_stock_node
         debugging = Debugging(sender, tasks.current)
         failures = FailureReporter(sender, debugging)
         tasks.on_failure = lambda task, error: failures.report(
-            task.id, task.name, task.attempt, error
+            task.id,
+            task.name,
+            task.attempt,
+            error,
+            must_capture=task.is_nested or task.is_error_unread,
         )
         tasks.on_end = debugging.after_task
         with optional(features.BREAKPOINTS):

@@ -40,6 +40,7 @@ class Task:
     slots: dict[str, list[int]]
     gpus: list[str]
     is_of_library: bool
+    thread: int
     error: str | None = None
     is_error_unread: bool = False
 
@@ -61,7 +62,7 @@ class Tasks:
         self._waits = defaultdict[str, Allowance](lambda: Allowance(WAITS, WAITS_PER_SECOND))
         self._actor_id: str | None = None
         self._meter: Meter | None = None
-        self._is_broker = self._is_connected = False
+        self._is_broker = self._is_connected = self._is_async = False
         sender.before_batch.append(self._announce_lasting)
 
     def current(self) -> tuple[str, str] | None:
@@ -76,6 +77,7 @@ class Tasks:
         if not self._is_connected:
             self._connect()
         self._actor_id, slots = hooks.actor_id(), hooks.slots()
+        self._is_async = bool(self._actor_id and hooks.is_async_actor())
         task = self._new_task(slots, hooks.gpu_ids() if "GPU" in slots else [])
         self._is_broker = _BROKER in task.name  # It reports its tasks by itself.
         if not self._is_broker:
@@ -98,8 +100,8 @@ class Tasks:
     def fail(self, task: Task | None, error: BaseException) -> None:
         if task := task or self._running.get(hooks.task_id()):
             task.error = type(error).__name__
-            self.on_failure(task, error)
             task.is_error_unread = _is_unread(error)
+            self.on_failure(task, error)
 
     def end(self, task: Task, escaping: BaseException | None) -> None:
         self._thread.task = None
@@ -112,7 +114,9 @@ class Tasks:
             self._brief_functions.add(task.function)
         else:
             self._brief_functions.discard(task.function)
-        if self._meter:
+        if self._meter and (is_announced or not is_brief or task.is_of_library):
+            if not is_announced:
+                self._measure(task)  # It still gets its peak.
             self._meter.end(task.id, is_wanted=not is_brief)
         if is_announced or task.is_nested or task.error or task.attempt or not is_brief:
             facts = self._facts(task)
@@ -143,17 +147,20 @@ class Tasks:
     def _new_task(self, slots: dict[str, list[int]], gpus: list[str]) -> Task:
         attempt, name, function, is_nested = hooks.task_facts()
         facts = attempt, name, _short_name(function, bool(self._actor_id)), is_nested
-        return Task(hooks.task_id(), *facts, time.time(), slots, gpus, function.startswith("ray."))
+        origin = function.startswith("ray."), threading.get_ident()
+        return Task(hooks.task_id(), *facts, time.time(), slots, gpus, *origin)
 
     def _start(self, task: Task) -> None:
         self._running[task.id] = task
         if not task.name.startswith(_OWN_PREFIX):
             self._latest = self._thread.task = task
-            self._measure(task)
         if task.function in self._brief_functions:
             self._unannounced[task.id] = task
             self._sender.wake()
+            if task.is_of_library:
+                self._measure(task)
         else:
+            self._measure(task)
             # The task may keep the GIL, and so stop the sender's thread, for as long as it runs.
             self._announce(task)
             self._sender.hurry(self._waits[events.START])
@@ -161,13 +168,13 @@ class Tasks:
     def _measure(self, task: Task) -> None:
         """A library's actor runs the user's code in other threads, and between its own calls."""
         id_, thread = task.id, None
-        if self._actor_id and hooks.is_async_actor():
+        if self._is_async:
             thread = NO_THREAD
         elif not task.is_of_library:
-            thread = threading.get_ident()
+            thread = task.thread
         elif self._actor_id:
             id_ = creation_task_id(self._actor_id)
-        if self._meter:
+        if self._meter and not task.name.startswith(_OWN_PREFIX):
             self._meter.begin(id_, task.attempt, thread, task.started_at)
 
     def _announce_lasting(self) -> bool:
@@ -175,6 +182,9 @@ class Tasks:
         for task in list(self._unannounced.values()):
             if task.started_at <= due and self._unannounced.pop(task.id, None) is task:
                 self._announce(task)
+                self._measure(task)
+                if self._meter and task.id not in self._running:  # It has ended meanwhile.
+                    self._meter.end(task.id, is_wanted=False)
         return bool(self._unannounced)
 
     def _announce(self, task: Task) -> None:

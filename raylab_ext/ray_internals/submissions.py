@@ -7,7 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, get_args
 
@@ -21,6 +21,8 @@ FEATURE = "follow tasks"
 _PACKAGE = re.compile(r"(\w[\w.-]*)\s*(?:$|[<>=!~\[@;])")
 _TASK_ID_SIZE = 24  # An object's id begins with the id of the task that returns it.
 _LIBRARIES: dict[str, WorkloadKind] = {kind: kind for kind in get_args(WorkloadKind)}
+_SIMPLE = (int, float, str, bool, type(None))
+_latest: tuple[object, Spec] = None, Spec("", "")
 
 
 class Submission(NamedTuple):
@@ -58,7 +60,9 @@ def watch(patches: Patches, listener: Listener) -> None:
     from ray.remote_function import RemoteFunction
     from ray.util.placement_group import PlacementGroup
 
-    def needs(options: Mapping[str, Any]) -> list[str]:
+    def needs(options: Mapping[str, Any]) -> Sequence[str]:
+        if not (options.get("args") or options.get("kwargs")):
+            return ()
         values = (*(options.get("args") or ()), *(options.get("kwargs") or {}).values())
         return [task_id(value) for value in values if type(value) is ObjectRef]
 
@@ -99,6 +103,8 @@ def watch(patches: Patches, listener: Listener) -> None:
         listener.actor(listener.execution(), submitted)
 
     def group(_: None, created: Any, *__: Any, **___: Any) -> None:
+        if created.is_empty:  # Ray makes such an object for each task that is in no group.
+            return
         # Other functions make such an object for a group that exists already.
         callers = islice(traceback.walk_stack(sys._getframe()), 4)
         if any(frame.f_code.co_name == "placement_group" for frame, _line in callers):
@@ -115,6 +121,7 @@ def task_id(ref: Any) -> str:
     return ref.binary()[:_TASK_ID_SIZE].hex()  # type: ignore[no-any-return]
 
 
+@lru_cache(256)
 def library_of(module: str) -> WorkloadKind | None:
     return _LIBRARIES.get(module.split(".", 2)[1]) if module.startswith("ray.") else None
 
@@ -137,8 +144,16 @@ def _arguments(target: Any, positional: Sequence[Any], options: Mapping[str, Any
 
 
 def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> Spec:
-    module, _, name = function._function_name.rpartition(".")
-    return spec_of(options.get("name") or name, name, options, library_of(module))
+    """Most calls have the options of the one before, and then share its spec."""
+    global _latest
+    key = function._function_name, job_packages, {**options, "args": None, "kwargs": None}
+    if key != (latest := _latest)[0]:
+        module, _, name = function._function_name.rpartition(".")
+        spec = spec_of(options.get("name") or name, name, options, library_of(module))
+        # A dict or a strategy can be changed in place, and may keep a placement group alive.
+        is_simple = all(type(value) in _SIMPLE for value in key[2].values())
+        latest = _latest = key if is_simple else None, spec
+    return latest[1]
 
 
 def _call_spec(handle: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> Spec:

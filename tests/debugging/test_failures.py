@@ -205,3 +205,22 @@ def test_the_timeline_of_a_cancelled_queue_has_the_tasks_that_ran(kernel):
         {t["id"] for t in running},
         2,
     )
+
+
+def test_a_rare_failure_among_many_common_ones_keeps_its_variables(kernel):
+    cell = kernel.run("""
+@ray.remote(num_cpus=8)
+def check(row):
+    raise ValueError("a rare one" if row == 199 else f"row {row} is bad")
+refs = [check.remote(row) for row in range(200)]
+""")
+    cell.until_counts(failed=200)
+
+    def found():
+        return [(g["count"], g["variables"]["row"], own_frames(g)[0][0]) for g in errors(cell)]
+
+    common, rare = until(found)
+    assert (common[0], rare) == (199, (1, "199", 4))
+    (late,) = cell.detail("tasks", offset=198, limit=1)["tasks"]
+    (own,) = errors(cell, task_id=late["id"])
+    assert (late["arguments"], own["cause"]) == ("row=198", "ValueError: row 198 is bad")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from ...channel.allowance import Allowance
 from ...channel.events import PAUSE
 from ...channel.sender import Sender
 
@@ -18,6 +19,8 @@ MODE_SETTING = "debugger"
 AT_BREAKPOINTS, AT_FAILURES = "breakpoints", "breakpoints and failures"
 HEARTBEAT = 0.5
 """A paused worker sends an event this often, so that its kernel notices if it is killed."""
+_READINGS_PER_SECOND = 20
+"""Reading the setting takes longer than a short task that fails."""
 _USERS_SETTINGS = ("RAY_DEBUG", "RAY_DEBUG_POST_MORTEM")
 
 
@@ -28,6 +31,10 @@ class Debugging:
         self._debuggers: dict[tuple[str, int], Debugger] = {}
         """By task and thread, so that a task's next breakpoint continues the same session."""
         self._next_heartbeat = 0.0
+        self._readings, self._latest_mode = (
+            Allowance(_READINGS_PER_SECOND, _READINGS_PER_SECOND),
+            "",
+        )
         sender.before_batch.append(self._beat)
 
     def at_breakpoint(self) -> "Debugger | None":
@@ -46,8 +53,10 @@ class Debugging:
                 self._debuggers.pop(key).close()
 
     def _mode(self) -> str:
-        is_users_own = any(name in os.environ for name in _USERS_SETTINGS)
-        return "" if is_users_own else self._sender.setting(MODE_SETTING)
+        if self._readings.take():
+            is_users_own = any(name in os.environ for name in _USERS_SETTINGS)
+            self._latest_mode = "" if is_users_own else self._sender.setting(MODE_SETTING)
+        return self._latest_mode
 
     def _debugger(self, task_id: str, name: str) -> "Debugger":
         from .debugger import Debugger

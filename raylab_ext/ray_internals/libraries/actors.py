@@ -1,6 +1,7 @@
 """The classes of the actors that Ray and its libraries create, as the State API lists them."""
 
 import re
+from functools import lru_cache
 
 from ...records.spec import is_own
 
@@ -17,6 +18,7 @@ _HELPERS = {
 }
 
 
+@lru_cache(1024)
 def is_helper(name: str) -> bool:
     """Whether a function, class or method is internal to Ray or RayLab, and not users' work."""
     return is_own(name) or name.partition(".")[0] in _HELPERS

@@ -59,12 +59,16 @@ def coroutines_task_id() -> str | None:
 
 def slots() -> dict[str, list[int]]:
     """For each resource whose units are told apart, the positions of the current task's units."""
-    units = ("GPU", *os.environ.get("RAY_custom_unit_instance_resources", "").split(","))
     found = {}
     for resource, held in worker().core_worker.resource_ids().items():
-        if (name := resource.partition("_group_")[0]) in units:
+        if (name := resource.partition("_group_")[0]) in _units():
             found[name] = sorted(slot for slot, _ in held)
     return found
+
+
+@cache
+def _units() -> set[str]:
+    return {"GPU", *os.environ.get("RAY_custom_unit_instance_resources", "").split(",")}
 
 
 def gpu_ids() -> list[str]:
