@@ -3,13 +3,14 @@
 import math
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..ray_internals import client, submission_variables
-from ..ray_internals.features import FRESH_CODE
+from ..ray_internals.features import CARRIED_VARIABLES, FRESH_CODE
 from ..ray_internals.patches import Patches, optional
 from ..records.old_code import Changes, OldCode
 from ..records.spec import is_own
@@ -17,7 +18,6 @@ from ..tasks.entry import RUNNING, WAITING
 from ..tasks.kernel.executions import ipython
 from ..tasks.kernel.tracker import Tracker
 from ..tasks.table import Table
-from ..workers.generations import Generation
 from ..workers.modules import modules_to_send
 from .advice import Adviser
 from .definitions import Definitions
@@ -28,7 +28,7 @@ from .preloading import Preloading
 from .state import StateReader
 from .workers import Workers
 
-_FIRST = Generation()
+_CALL_CHECK_INTERVAL = 0.05
 current: "FreshCodeGuard | None" = None
 """The guard while this process is attached to a cluster, and otherwise None."""
 
@@ -67,15 +67,20 @@ class FreshCodeGuard:
         self._foreign: ForeignWorkers | None = None
         self._has_remote_workers = bool(driver_files and driver_files.has_remote_workers)
         self._sent_modules: list[str] = []
+        self._next_call_check = 0.0
         self._preloading: Preloading | None = None
         shell = ipython()
         if driver_files:
-            self._workers = Workers(driver_files, files, self._state)
+            # Workers on other machines log nothing here, and a `runtime_env` may hide the probe.
+            is_plain = not (runtime_env or driver_files.has_remote_workers)
+            if can_carry := is_plain and CARRIED_VARIABLES.is_available():
+                submission_variables.let_tasks_carry(patches)
+            self._workers = Workers(driver_files, files, self._state, can_carry=can_carry)
             self._preloading = Preloading(driver_files, is_origin=not runtime_env)
             self._list_sent_modules()
             self._workers.assume_imported(self._sent_modules)
             for source in shell.user_ns.get("_ih", ()) if shell else ():
-                self._preloading.read_cell(source)
+                self._read_cell(source)
             self._preloading.announce_changes(self._state.path_first)
         else:
             self._foreign = ForeignWorkers(files, self._state, uploads)
@@ -88,12 +93,17 @@ class FreshCodeGuard:
                 shell.events.register(event, self.check_between_cells)
                 patches.on_undo(partial(shell.events.unregister, event, self.check_between_cells))
 
-    def _before_submission(self, name: str, target: Any) -> tuple[str, str] | None:
+    def _before_submission(self, name: str, target: Any) -> submission_variables.Choice | None:
         if is_own(name):
             return None
+        if target is None:  # A call gets no new worker, so only its advice depends on the check.
+            now = time.monotonic()
+            if now < self._next_call_check and not self.out_of_reach:
+                return None
+            self._next_call_check = now + _CALL_CHECK_INTERVAL
         with self._lock:
-            has_changed = self._check(must_scan=False)
-            generation = self._workers.generation if self._workers else _FIRST
+            has_changed = self._check(must_scan=False) and bool(self._old_actors)
+            choice = self._workers.choice if self._workers else None
             if self._foreign:
                 self._foreign.note_submission()
             for fact in self.out_of_reach:
@@ -102,16 +112,21 @@ class FreshCodeGuard:
                 has_changed |= self._adviser.note_submission(definition)
         if has_changed:
             self._tracker.sweep()
-        return None if generation == _FIRST else generation.variable
+        return choice
 
     def check_between_cells(self, info: object = None) -> None:
         with optional(FRESH_CODE):
             with self._lock:
-                if self._preloading:
-                    self._preloading.read_cell(getattr(info, "raw_cell", None) or "")
+                self._read_cell(getattr(info, "raw_cell", None) or "")
                 has_changed = self._check(must_scan=True)
             if has_changed:
                 self._tracker.sweep()
+
+    def _read_cell(self, source: str) -> None:
+        if self._preloading:
+            self._preloading.read_cell(source)
+        if self._workers and self._workers.carrying:
+            self._workers.carrying.read_cell(source)
 
     def _check(self, *, must_scan: bool) -> bool:
         """Returns whether anything has changed."""

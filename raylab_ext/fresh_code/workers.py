@@ -8,8 +8,10 @@ from pathlib import Path
 
 import psutil
 
+from ..ray_internals.submission_variables import Choice
 from ..records.old_code import Changes
 from ..workers.generations import MISSING, AppendedLines, Generation, JobFiles, write_generation
+from .carrying import Carrying
 from .driver_files import DriverFiles
 from .files import WatchedFiles, describe_files
 from .state import ProcessState
@@ -27,10 +29,15 @@ class _Actor:
 class Workers:
     """What a job's workers were started with and have imported. It is not thread-safe."""
 
-    def __init__(self, driver: DriverFiles, files: WatchedFiles, state: ProcessState) -> None:
-        self.generation = Generation()
+    def __init__(
+        self, driver: DriverFiles, files: WatchedFiles, state: ProcessState, *, can_carry: bool
+    ) -> None:
+        self.generation = self._base = Generation()
+        self.choice: Choice | None = None
+        """How to submit work now. It is None while the first workers are the right ones."""
         self._driver, self._files = driver, files
         self._job = job = JobFiles(driver.directory, driver.job_id)
+        self.carrying = Carrying(job) if can_carry else None
         self._states = [state]
         self._installed = files.installed
         self._imported: set[tuple[str, str]] = set()
@@ -42,14 +49,16 @@ class Workers:
         for log in (job.imports, job.actors):
             Path(log).touch()
             files.add_log(log)
-        write_generation(job.latest, self.generation)
-        write_generation(job.oldest_needed, self.generation)
+        for link in (job.latest, job.base, job.oldest_needed):
+            write_generation(link, self.generation)
 
     def set_state(self, state: ProcessState) -> None:
         if state != self._states[-1]:
             self._driver.write(len(self._states), state)
             self._states.append(state)
-            self._begin(self.generation._replace(state=len(self._states) - 1))
+            base, carrying = self._base, self.carrying
+            is_carried = bool(carrying and carrying.carry(base, self._states[base.state], state))
+            self._begin(self.generation._replace(state=len(self._states) - 1), is_carried)
 
     def check_code(self, *, files_have_changed: bool) -> bool:
         """Call this after a scan. Returns whether anything about an actor has changed."""
@@ -74,7 +83,7 @@ class Workers:
 
     def replace(self) -> None:
         """Have the tasks that are submitted from now on run in new workers."""
-        self._begin(self.generation._replace(code=self.generation.code + 1))
+        self._begin(self.generation._replace(code=self.generation.code + 1), is_carried=False)
 
     def old_actors(self, state: ProcessState) -> dict[str, Changes]:
         """Return what has changed of all that each live actor has used, by the actor's id."""
@@ -99,8 +108,14 @@ class Workers:
         if needed:
             write_generation(self._job.oldest_needed, needed)
 
-    def _begin(self, generation: Generation) -> None:
-        self.generation = generation
+    def _begin(self, generation: Generation, is_carried: bool) -> None:
+        self.generation, self.choice = generation, Choice(generation.variable)
+        if is_carried:
+            variable = None if self._base == Generation() else self._base.variable
+            self.choice = Choice(generation.variable, (variable, generation.state))
+        else:
+            self._base = generation
+            write_generation(self._job.base, generation)
         self._beginnings.append((time.time(), generation))
         write_generation(self._job.latest, generation)
 

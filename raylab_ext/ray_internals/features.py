@@ -230,10 +230,18 @@ FRESH_CODE = Feature(
     "ray._raylet: CoreWorker.get_job_config .get_current_task_name .get_all_reference_counts",
     "ray._raylet: CoreWorker.drain_and_exit_worker",
 )
+CARRIED_VARIABLES = Feature(
+    "give a changed variable to the existing workers",
+    "ray.remote_function: RemoteFunction._function_descriptor",
+    "ray._raylet: PythonFunctionDescriptor.function_hash",
+    "ray._private.function_manager: FunctionExecutionInfo.max_calls",
+    "ray._private.function_manager: FunctionActorManager.export .get_execution_info",
+    "ray._private.function_manager: FunctionActorManager.get_task_counter .increase_task_counter",
+)
 OBJECTS = Feature(
     "list the object store by variable",
     _CORE_WORKER,
-    "ray._raylet: CoreWorker.get_local_object_locations SubBuffer.nbytes",
+    "ray._raylet: CoreWorker.get_local_object_locations SubBuffer",
     "ray.actor: ActorHandle._actor_id",
     "ray.util.client.common: ClientActorHandle._actor_id",
 )

@@ -3,6 +3,9 @@
 Ray reuses a worker only for tasks whose `runtime_env` equals the one that it was started for. After
 a change, the driver therefore adds a new generation's name to the `runtime_env` of what it submits.
 The name is two numbers. All that it stands for stays in the cluster's private directory.
+
+If only the user's own variables have changed, a task goes to the workers of an earlier generation,
+the base, and carries the number of its state.
 """
 
 import json
@@ -10,6 +13,7 @@ import os
 import stat
 import sysconfig
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,17 +54,31 @@ class JobFiles:
     """The files through which a driver and its workers tell each other of changes."""
 
     def __init__(self, directory: str, job_id: str) -> None:
-        prefix = str(Path(directory, f"job-{job_id}-"))
+        self._prefix = prefix = str(Path(directory, f"job-{job_id}-"))
         self.imports = prefix + "imports.jsonl"
         """A line `[code generation, path, version]` for each file that a worker has imported."""
         self.actors = prefix + "actors.jsonl"
         """A line `[actor id, kind, name, value]` for each thing that an actor depends on."""
+        self.reads = prefix + "reads.jsonl"
+        """A line for each variable that a worker may have kept, if tasks can carry variables."""
         self.preload = prefix + "preload.json"
         """What the driver has told the fork servers, for those on other machines."""
         self.latest = prefix + "latest"
         """A link to the name of the latest generation."""
+        self.base = prefix + "base"
+        """A link to the name of the generation that runs tasks which carry their variables."""
         self.oldest_needed = prefix + "oldest-needed"
         """A link to the name of the oldest generation that may still have tasks to run."""
+
+    def carried(self, base: Generation) -> Path:
+        """The names of the variables that tasks carry to the workers of that generation."""
+        return Path(f"{self._prefix}carried-{base}.json")
+
+
+def append_lines(path: str, values: Iterable[object]) -> None:
+    """Append lines of JSON in one write, so that those of several workers don't mix."""
+    with open(path, "ab", buffering=0) as file:
+        file.write("".join(json.dumps(value) + "\n" for value in values).encode())
 
 
 class AppendedLines:

@@ -3,7 +3,6 @@
 A file is logged before it is loaded, so the driver knows of it by the time that it has a result.
 """
 
-import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -17,8 +16,10 @@ from ...ray_internals.patches import Patches
 from ...ray_internals.worker.fresh_code import UNPICKLERS
 from ...workers.generations import (
     MISSING,
+    AppendedLines,
     Generation,
     JobFiles,
+    append_lines,
     is_installed,
     is_top_of_package,
     version,
@@ -29,9 +30,10 @@ _SUFFIXES = (".py", *EXTENSION_SUFFIXES)
 
 class DependencyLog:
     def __init__(self, files: JobFiles, generation: Generation) -> None:
+        os.stat(files.imports)  # It is missing if the driver has turned this feature off.
         self._files = files
         self._generation = generation
-        self._logged = set(Path(files.imports).read_text().splitlines(keepends=True))
+        self._logged = set(map(tuple, AppendedLines(files.imports).read_new()))
         """What other workers have logged, which need not be repeated."""
         self._noted: dict[tuple[str, str], str] = {}
         self._actor_id: str | None = None
@@ -42,23 +44,23 @@ class DependencyLog:
         if is_wanted and ("file", path) not in self._noted:
             path = os.path.abspath(path)
             found = version(path)
-            line = _line(self._generation.code, path, found)
+            line = self._generation.code, path, found
             if line not in self._logged:
-                _append(self._files.imports, line)
+                append_lines(self._files.imports, [line])
             self.note("file", path, found)
 
     def note(self, kind: str, name: str, value: str = "") -> None:
         if (kind, name) not in self._noted:
             self._noted[kind, name] = value
             if self._actor_id:
-                _append(self._files.actors, _line(self._actor_id, kind, name, value))
+                append_lines(self._files.actors, [(self._actor_id, kind, name, value)])
 
     def become_actor(self, actor_id: str) -> None:
         """Log all that was noted so far, since a worker may run tasks before it is an actor."""
         self._actor_id = actor_id
-        start = _line(actor_id, "start", str(self._generation), str(os.getpid()))
-        noted = [_line(actor_id, *key, value) for key, value in list(self._noted.items())]
-        _append(self._files.actors, "".join([start, *noted]))
+        start = actor_id, "start", str(self._generation), str(os.getpid())
+        noted = [(actor_id, *key, value) for key, value in list(self._noted.items())]
+        append_lines(self._files.actors, [start, *noted])
 
 
 def watch_imports(note_file: Callable[[str], None]) -> None:
@@ -142,12 +144,3 @@ def _places(directory: str, name: str, *, is_own: bool) -> list[str]:
         return [directory]
     stem = os.path.join(directory, name)
     return [stem, *(stem + suffix for suffix in _SUFFIXES)] if is_own else [stem]
-
-
-def _line(*fields: object) -> str:
-    return json.dumps(fields) + "\n"
-
-
-def _append(path: str, text: str) -> None:
-    with open(path, "ab", buffering=0) as file:
-        file.write(text.encode())

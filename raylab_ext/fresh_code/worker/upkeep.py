@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from ...ray_internals import submission_variables
 from ...ray_internals.features import FRESH_CODE
@@ -16,6 +17,7 @@ from ...ray_internals.worker import fresh_code, hooks
 from ...workers.generations import Generation, JobFiles, read_generation
 from ...workers.launcher import GENERATION_VARIABLE, delete_stand_in_directory, driver_file
 from . import dependencies
+from .carried import CarriedVariables
 
 _IDLE_CHECK_SECONDS = 1
 _BROKER = "_raylab_Broker"
@@ -29,9 +31,12 @@ class FreshCodeUpkeep:
         self._generation = Generation.parse(os.environ.pop(GENERATION_VARIABLE, "0.0"))
         self._files = JobFiles(directory, job_id)
         self._log = dependencies.DependencyLog(self._files, self._generation)
-        self._driver = json.loads(
-            driver_file(directory, job_id, self._generation.state).read_text()
-        )
+
+        def read_state(state: int) -> dict[str, Any]:
+            return dict(json.loads(driver_file(directory, job_id, state).read_text()))
+
+        self._driver = read_state(self._generation.state)
+        self._carried = CarriedVariables(self._files, self._generation, read_state)
         cwd = self._driver["cwd"]
         with suppress(FileNotFoundError):
             cwd = os.getcwd()
@@ -58,10 +63,12 @@ class FreshCodeUpkeep:
             self._set_path(fresh_code.job_path())
             note = functools.partial(self._log.note, "variable")
             dependencies.watch_variables(note, self._driver["environ"])
+            self._carried.begin()
             # Unlike a `threading.Thread`, this is not among the threads that a task can list.
             _thread.start_new_thread(self._exit_when_unneeded, ())
         if actor_id := hooks.actor_id():
             self._is_actor = True
+            self._carried.end()
             self._is_broker = _BROKER in fresh_code.task_name()
             self._log.become_actor(actor_id)
 
@@ -75,7 +82,7 @@ class FreshCodeUpkeep:
         kept = [entry for entry in sys.path if entry not in left]
         sys.path[:] = dict.fromkeys([*self._first, *kept, *self._last, *left])
 
-    def _choose_generation(self, name: str, target: object) -> tuple[str, str] | None:
+    def _choose_generation(self, name: str, target: object) -> submission_variables.Choice | None:
         """Have what this worker submits run the latest code.
 
         Without this, it would inherit the worker's generation. A task's children do keep the task's
@@ -86,9 +93,9 @@ class FreshCodeUpkeep:
         with suppress(OSError):  # The cluster has stopped.
             wanted = read_generation(self._files.latest)
             if not self._is_actor:
-                wanted = wanted._replace(state=self._generation.state)
+                wanted = wanted._replace(state=self._carried.state)
             if wanted != self._generation:
-                return wanted.variable
+                return submission_variables.Choice(wanted.variable)
         return None
 
     def _exit_when_unneeded(self) -> None:
@@ -101,7 +108,11 @@ class FreshCodeUpkeep:
             while not self._is_actor:
                 time.sleep(_IDLE_CHECK_SECONDS)
                 oldest_needed = read_generation(self._files.oldest_needed).number
-                is_unneeded = self._generation.number < oldest_needed and fresh_code.is_idle()
+                is_unneeded = (
+                    self._generation.number < oldest_needed
+                    and self._generation != read_generation(self._files.base)
+                    and fresh_code.is_idle()
+                )
                 if is_unneeded and idle_after == self._started_tasks and not self._is_actor:
                     fresh_code.exit_worker("Its code is old.")
                     return

@@ -3,18 +3,55 @@
 import json
 import sys
 import threading
+from collections.abc import Callable
+from typing import Any
 
 from ..patches import Patches
+from ..submission_variables import without_state
 from .hooks import worker
 
 UNPICKLERS = ("ray._private.function_manager", "ray.cloudpickle")
 """The modules that import what a task's function refers to."""
+_NEVER = 2**30
 
 
 def hide_variable(patches: Patches, name: str) -> None:
     """Leave a variable out of the `runtime_env` that a task sees as its own. This imports Ray."""
     given = type(worker()).runtime_env.fget
     patches.set(type(worker()), "runtime_env", property(lambda own: _without(name, given(own))))
+
+
+def around_functions(
+    patches: Patches, enter: Callable[[int | None], None], must_leave: Callable[[], bool]
+) -> None:
+    """Pass on the state that a task carries before its function loads, and ask after its end.
+
+    The worker leaves as it does for `max_calls`, which costs no task a retry.
+    """
+    from ray._private.function_manager import FunctionActorManager
+
+    plain: Any = None
+    limit = _NEVER
+
+    def find(original: Any) -> Any:
+        def call(manager: Any, job_id: Any, descriptor: Any) -> Any:
+            nonlocal plain, limit
+            plain, state = without_state(descriptor)
+            enter(state)
+            found = original(manager, job_id, plain)
+            limit = found.max_calls or _NEVER
+            return type(found)(found.function, found.function_name, limit)
+
+        return call
+
+    def count(original: Any) -> Any:
+        return lambda manager, _: limit if must_leave() else original(manager, plain)
+
+    patches.wrap(FunctionActorManager, "get_execution_info", find)
+    patches.wrap(FunctionActorManager, "get_task_counter", count)
+    patches.wrap(
+        FunctionActorManager, "increase_task_counter", lambda own: lambda m, _: own(m, plain)
+    )
 
 
 def job_path() -> list[str]:

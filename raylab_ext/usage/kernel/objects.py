@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...ray_internals import objects
+from ...ray_internals.kernel import objects
 from ...ray_internals.submissions import task_id
 from ...records.objects import NotebookObjects
 from ...records.units import plural

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-from ...ray_internals import objects
+from ...ray_internals.kernel import objects
 from ...ray_internals.patches import Patches
 
 _MAX_OBJECTS = 3_000_000

@@ -6,10 +6,10 @@ from typing import Any
 
 import ray
 
-from ..records.errors import refuse_if
-from . import core_calls
-from .client import in_driver
-from .features import OBJECTS
+from ...records.errors import refuse_if
+from .. import core_calls
+from ..client import in_driver
+from ..features import OBJECTS
 
 
 def worker() -> object:
