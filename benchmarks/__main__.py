@@ -28,6 +28,7 @@ BENCHMARKS = {
     "ranks": workers.ranks,
     "startup": startup.measure,
     "calls": calls.measure,
+    "libraries": calls.libraries,
     "unwatched": calls.unwatched,
     "prints": tasks.prints,
     "scale": tasks.scale,

@@ -79,16 +79,50 @@ _WORK = {
     "A CPU-bound task, whose stack is sampled": "ray.get(busy.remote(20_000_000))",
     "A variable set before each of 30 submissions": "with_variables(30)",
 }
+_DEFINE_FOR_LIBRARIES = """
+import functools
+from ray import data, serve, train
+from ray.train.torch import TorchTrainer
+
+def loop():
+    for step in range(3):
+        train.report({"step": step})
+
+def fit():
+    config = train.RunConfig(storage_path=os.path.abspath("results"))
+    TorchTrainer(loop, scaling_config=train.ScalingConfig(num_workers=2), run_config=config).fit()
+
+@functools.cache
+def handle():
+    serve.start(proxy_location="Disabled")
+    echo = serve.deployment(name="echo", ray_actor_options={"num_cpus": 0})(lambda number: number)
+    return serve.run(echo.bind())
+"""
+_WORK_OF_LIBRARIES = {
+    "A dataset of 100 blocks, mapped": (
+        "data.range(10**6, override_num_blocks=100).map_batches(lambda b: b).materialize()"
+    ),
+    "A Train run of two ranks and three reports": "fit()",
+    "500 calls of a Serve deployment": "for n in range(500): handle().remote(n).result()",
+}
 _ROUNDS = 3
 
 
 def measure(directory: Path) -> Iterator[Row]:
+    return _compare(directory, _DEFINE, _WORK)
+
+
+def libraries(directory: Path) -> Iterator[Row]:
+    return _compare(directory, _DEFINE + _DEFINE_FOR_LIBRARIES, _WORK_OF_LIBRARIES)
+
+
+def _compare(directory: Path, definitions: str, work: dict[str, str]) -> Iterator[Row]:
     """Both clusters run throughout, and take turns at each kind of work. The panel is open."""
     stock = Server(directory / "stock", config=STOCK_RAY)
     with stock, Server(directory / "raylab") as server, panel(server):
         kernels = [host.kernel() for host in (server, stock)]
         for kernel in kernels:
-            kernel.run(_DEFINE)
+            kernel.run(definitions)
         server.dashboard_port()
 
         def seconds(kernel: Kernel, code: str) -> float:
@@ -96,7 +130,7 @@ def measure(directory: Path) -> Iterator[Row]:
             time.sleep(0.5)  # What one side does afterwards should not slow the other.
             return took
 
-        for what, code in _WORK.items():
+        for what, code in work.items():
             ours, theirs = medians(_ROUNDS, *(partial(seconds, k, code) for k in kernels))
             yield Row(what, "s", ours, "stock Ray", theirs)
 

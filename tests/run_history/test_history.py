@@ -1,5 +1,7 @@
 """Runs outlast their kernel, their cluster and their server, with no browser open."""
 
+import json
+
 from raylab_ext.run_history.store import Store
 from tests.support.waiting import until
 
@@ -35,7 +37,11 @@ def test_history(new_server):
         kernel.run(DEFINE + "ray.get([parse.remote('early') for _ in range(3)])")
         kernel.restart()
     (early,) = until(lambda: runs("early.ipynb"))
-    until(lambda: str(Store(store).get(early["id"])[1].logs).count("reading early") == 3)
+
+    def early_logs():
+        return json.loads(Store(store).get(early["id"])[1] or "{}")["logs"]
+
+    until(lambda: str(early_logs()).count("reading early") == 3)
     assert len(server.get("timeline", run=early["id"])["tasks"]) == 3
 
     kernel = server.kernel()
