@@ -29,33 +29,29 @@ def test_history(new_server):
     def runs(path="demo.ipynb", **query):
         return server.get("history", path=path, **query)["runs"]
 
-    def saved_details():
+    def saved_logs(run):
         """The routes would read a live run from the cluster, so this looks in the file."""
-        return [details for _, details in map(Store(store).get, [run["id"] for run in runs()])]
+        return str(json.loads(Store(store).get(run["id"])[1] or "{}")["logs"])
 
     with server.kernel("early.ipynb") as kernel:  # It leaves before Ray's dashboard has started.
         kernel.run(DEFINE + "ray.get([parse.remote('early') for _ in range(3)])")
         kernel.restart()
     (early,) = until(lambda: runs("early.ipynb"))
-
-    def early_logs():
-        return json.loads(Store(store).get(early["id"])[1] or "{}")["logs"]
-
-    until(lambda: str(early_logs()).count("reading early") == 3)
+    until(lambda: saved_logs(early).count("reading early") == 3)
     assert len(server.get("timeline", run=early["id"])["tasks"]) == 3
 
     kernel = server.kernel()
     kernel.run(DEFINE)
     cell = kernel.run(PARSE, "parsing")
-    until(lambda: str(saved_details()).count("reading data/") == 3 and not runs()[0]["is_live"])
+    until(lambda: saved_logs(runs()[0]).count("reading data/") == 3 and not runs()[0]["is_live"])
     (failed,) = runs()
     assert (failed["source"], failed["profile"], failed["state"]) == (PARSE, "cpu", "failed")
     assert (failed["counts"], failed["metrics"]) == (cell.shown["counts"], {"rows": 7})
 
     kernel.run("%%ray_job\nprint('from the job')", "job")
-    until(lambda: "from the job" in str(saved_details()[0]) and not runs()[0]["is_live"])
+    until(lambda: "from the job" in saved_logs(runs()[0]) and not runs()[0]["is_live"])
     kernel.run("ref = forever.remote()", "parsing")
-    until(lambda: "still here" in str(saved_details()[0]))
+    until(lambda: "still here" in saved_logs(runs()[0]))
     assert [run["is_live"] for run in runs(latest="true")] == [True, False]
 
     server.process.kill()

@@ -38,7 +38,7 @@ class Agent:
         # Workers inherit an ignored SIGINT, and `ray.cancel` works through that signal.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGHUP, lambda *_: None)
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit("It was told to end."))
+        signal.signal(signal.SIGTERM, self._on_sigterm)
         self._link.settimeout(welcome["silence_timeout"])
         try:
             own = raylet.prepare(welcome, self._directory)
@@ -54,6 +54,11 @@ class Agent:
             self._end("Its raylet has ended.")
         except BaseException as error:  # noqa: BLE001 - whatever it is, the service shows it
             self._end(str(error) or type(error).__name__)
+
+    def _on_sigterm(self, *_: object) -> None:
+        """An end that is under way must go on, since a second one would wait for it for ever."""
+        if not self._ending.locked():
+            sys.exit("It was told to end.")
 
     def _send(self, **message: object) -> None:
         with self._sending, suppress(OSError):

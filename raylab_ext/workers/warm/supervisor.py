@@ -1,6 +1,7 @@
 """Find or start the fork server that suits each launcher's request.
 
-Its argument is the descriptor of its listening socket. It ends with its parent.
+Its arguments are the descriptor of its listening socket, and the pid of its parent, with which it
+ends.
 """
 
 import ctypes
@@ -58,7 +59,7 @@ def _start(directory: Path, environ: dict[str, str]) -> subprocess.Popen[bytes]:
         listener.bind(str(directory / SOCKET_FILE))
         listener.listen(socket.SOMAXCONN)
         return subprocess.Popen(
-            [sys.executable, START, "supervisor", str(listener.fileno())],
+            [sys.executable, START, "supervisor", str(listener.fileno()), str(os.getpid())],
             env=environ,
             pass_fds=[listener.fileno()],
             stdout=output,
@@ -209,6 +210,8 @@ def main() -> None:
     # Workers outlive the server that forked them. This process then becomes their parent.
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != int(sys.argv[2]):  # The parent has ended before that call.
+        return
     reap_children()
     listener, supervisor = socket.socket(fileno=int(sys.argv[1])), Supervisor()
     supervisor.prepare()
