@@ -89,9 +89,10 @@ def difference(old: Update, new: Update) -> Update | None:
 
 
 def keep_changed_nodes(change: Update, old: Update) -> None:
-    """A node that is unchanged is the same object, so no node has to be compared."""
+    """A node that is unchanged is mostly the same object, so few have to be compared."""
     if change.nodes is not None:
         before = {node.id: node for node in old.nodes or ()}
         ids = [node.id for node in change.nodes]
-        change.changed_nodes = [node for node in change.nodes if before.get(node.id) is not node]
+        others = (node for node in change.nodes if before.get(node.id) is not node)
+        change.changed_nodes = [node for node in others if before.get(node.id) != node]
         change.node_ids, change.nodes = None if ids == list(before) else ids, None

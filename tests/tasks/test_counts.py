@@ -176,15 +176,22 @@ def test_the_events_socket_can_send_only_the_nodes_that_change(kernel, server):
         lambda: [node["reserved"].get("GPU", 0) for node in server.get("queue")["nodes"]] == [0, 0]
     )
     socket = server.socket("raylab/api/events?nodes=changed")
-    assert len(json.loads(socket.recv())["nodes"]) == 2
+    known = {node["id"]: node for node in json.loads(socket.recv())["nodes"]}
+    assert len(known) == 2
+
+    def changed_fields(node):
+        before, known[node["id"]] = known[node["id"]], node
+        return {name for name in node if node[name] != before[name]}
 
     def until_sent_alone(node_id, gpus):
         while True:
             update = json.loads(socket.recv())
             assert (update["nodes"], update["node_ids"]) == (None, None)
-            sent = {node["id"]: node["reserved"].get("GPU", 0) for node in update["changed_nodes"]}
-            if sent.get(node_id) == gpus:
-                assert list(sent) == [node_id]
+            sent = {node["id"]: changed_fields(node) for node in update["changed_nodes"]}
+            assert all(sent.values())
+            if node_id in sent and known[node_id]["reserved"].get("GPU", 0) == gpus:
+                # Both nodes are on this machine, so each shows its use of RAM.
+                assert [id_ for id_ in sent if sent[id_] != {"memory_used"}] == [node_id]
                 return
 
     node_id = kernel.value("""
