@@ -27,7 +27,7 @@ def send_warnings(sender: Sender | None) -> None:
     logging.getLogger("raylab_ext").addFilter(send)
 
 
-def install(patches: Patches, sender: Sender, *, is_private: bool, is_stock_node: bool) -> None:
+def install(patches: Patches, sender: Sender, *, is_private: bool, is_stock_node: bool) -> Tasks:
     tasks = Tasks(sender, Markers(ends_lines=is_stock_node), is_private=is_private)
     with optional(features.WORKER_TASKS):
         hooks.around_tasks(patches, tasks)
@@ -49,6 +49,7 @@ def install(patches: Patches, sender: Sender, *, is_private: bool, is_stock_node
         tasks.on_end = debugging.after_task
         with optional(features.BREAKPOINTS):
             hooks.at_breakpoints(patches, debugging.at_breakpoint)
+    return tasks
 
 
 def from_setup_hook(job_id: str, kernels_key: str) -> None:

@@ -33,13 +33,16 @@ def main(preloaded: Iterable[str] = ()) -> None:
     send_warnings(sender)
     with Patches() as patches:
         gc.disable()  # A sixth of the time to import Ray would go on looking for garbage.
+        upkeep = None
         # The files are missing if the driver has no RayLab, or has turned this feature off.
         with optional(features.FRESH_CODE), suppress(FileNotFoundError):
-            FreshCodeUpkeep(directory, patches, preloaded)
+            upkeep = FreshCodeUpkeep(directory, patches, preloaded)
         with optional(features.WORKER_TASKS):
             hooks.before_loading(patches, partial(_note_assignment, directory))
         if sender:
-            install(patches, sender, is_private=True, is_stock_node=False)
+            tasks = install(patches, sender, is_private=True, is_stock_node=False)
+            if upkeep:
+                upkeep.on_wake = tasks.sample_if_late
         gc.freeze()
         gc.enable()
         runpy.run_path(sys.argv[0], run_name="__main__")

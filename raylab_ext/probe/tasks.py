@@ -137,6 +137,10 @@ class Tasks:
             self._markers.write(*task)
         return True
 
+    def sample_if_late(self) -> None:
+        if self._meter:
+            self._meter.sample_if_late()
+
     def _connect(self) -> None:
         self._is_connected = True
         self._sender.open(hooks.identity())
@@ -178,6 +182,7 @@ class Tasks:
             self._meter.begin(id_, task.attempt, thread, task.started_at)
 
     def _announce_lasting(self) -> bool:
+        self.sample_if_late()
         due = time.time() - _BRIEF
         for task in list(self._unannounced.values()):
             if task.started_at <= due and self._unannounced.pop(task.id, None) is task:

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -27,6 +27,8 @@ class FreshCodeUpkeep:
     """Create this before Ray is imported, so that the packages which Ray imports are noted too."""
 
     def __init__(self, directory: str, patches: Patches, preloaded: Iterable[str]) -> None:
+        self.on_wake: Callable[[], None] = lambda: None
+        """Is called whenever this object's thread has got the GIL after a pause."""
         job_id = os.environ["RAY_JOB_ID"]
         self._generation = Generation.parse(os.environ.pop(GENERATION_VARIABLE, "0.0"))
         self._files = JobFiles(directory, job_id)
@@ -107,6 +109,7 @@ class FreshCodeUpkeep:
         with suppress(Exception):
             while not self._is_actor:
                 time.sleep(_IDLE_CHECK_SECONDS)
+                self.on_wake()
                 oldest_needed = read_generation(self._files.oldest_needed).number
                 is_unneeded = (
                     self._generation.number < oldest_needed

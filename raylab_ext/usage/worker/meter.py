@@ -4,7 +4,7 @@ import _thread
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -17,6 +17,7 @@ from .peaks import Ram, TorchMemory
 from .stacks import Stack, read_stack, users_line
 from .stalls import StallTimer
 
+_FEATURE = "measure tasks' time and memory"
 _INTERVAL = 0.05
 _GOLDEN_RATIO = 0.618
 """Its multiples vary the pauses, so that they keep step with no loop."""
@@ -24,7 +25,6 @@ _LINGER = 1
 _SENDING_INTERVAL, _SHORT_SENDING_INTERVAL = 10, 0.5
 _GROWTH = 1.2
 """A peak is sent once it has grown by this factor, since the worker may be killed for it."""
-_MAX_STACKS = 500
 NO_THREAD = -1
 """A coroutine that waits is on no stack, so the time of an async actor's calls is not sampled."""
 
@@ -38,9 +38,24 @@ class Measurement:
     sampled_at: float
     sent_at: float
     found_at: float
-    seconds: dict[Stack, float] = field(default_factory=dict)
+    samples: deque[tuple[Stack, float]] = field(default_factory=deque)
+    """Those that are not sent yet, with their seconds. Several threads add and take them."""
     peak: int = 0
     sent_peak: int = 0
+    has_ended: bool = False
+
+    def add(self, stacks: Counter[Stack], now: float) -> None:
+        previous, self.sampled_at = self.sampled_at, now
+        each = max(0, now - previous) / max(1, stacks.total())
+        self.samples.extend([(stack, each * count) for stack, count in stacks.items()])
+
+    def take(self) -> dict[Stack, float]:
+        seconds: dict[Stack, float] = {}
+        with suppress(IndexError):
+            while True:
+                stack, more = self.samples.popleft()
+                seconds[stack] = seconds.get(stack, 0) + more
+        return seconds
 
 
 class Meter:
@@ -55,7 +70,7 @@ class Meter:
         with suppress(OSError):
             self._stalls = StallTimer()
         self._requests = SimpleQueue[None]()
-        self._is_awake = False
+        self._is_awake, self._sampled_at = False, 0.0
         # Unlike a `threading.Thread`, this is not among the threads that a task can list.
         _thread.start_new_thread(self._sample_for_ever, ())
 
@@ -66,7 +81,7 @@ class Meter:
         if self._stalls and thread == self._main_thread:
             self._stalls.restart()
         if not self._is_awake:
-            self._is_awake = True
+            self._is_awake, self._sampled_at = True, time.time()
             self._requests.put(None)
 
     def end(self, task_id: str, *, is_wanted: bool) -> None:
@@ -74,12 +89,25 @@ class Meter:
         if measurement := self._running.pop(task_id, None):
             if self._stalls and measurement.thread == self._main_thread:
                 self._stalls.stop()
+                if stalled := self._stalls.take():  # The sampler may have had no turn since.
+                    measurement.add(stalled, time.time())
             if is_wanted:
+                measurement.has_ended = True
                 measurement.peak = max(measurement.peak, self._ram.peak() or 0)
                 self._send(measurement, self._torch.peak())
 
+    def sample_if_late(self) -> None:
+        """RayLab's other threads call this as they wake.
+
+        When a long call lets go of the GIL, one waiting thread gets it and then perhaps the task
+        again. Whichever thread that is must look, or the call's time would go to the next line.
+        """
+        if self._running and (now := time.time()) > self._sampled_at + 2 * _INTERVAL:
+            with optional(_FEATURE):
+                self._sample(now)
+
     def _sample_for_ever(self) -> None:
-        with optional("measure tasks' time and memory"):
+        with optional(_FEATURE):
             try:
                 while self._sender.is_open:
                     self._requests.get()
@@ -104,13 +132,10 @@ class Meter:
             time.sleep(_INTERVAL * (0.5 + phase))
 
     def _sample(self, now: float) -> None:
+        self._sampled_at = now
         running, frames = list(self._running.values()), sys._current_frames()
         for measurement in running:
-            stacks = self._stacks_of(measurement, frames)
-            elapsed, measurement.sampled_at = max(0, now - measurement.sampled_at), now
-            for stack, count in stacks.items():
-                seconds = measurement.seconds.get(stack, 0) + elapsed * count / stacks.total()
-                measurement.seconds[stack] = seconds
+            measurement.add(stacks := self._stacks_of(measurement, frames), now)
             if stacks:
                 measurement.found_at = now
             elif measurement.thread is None and now > measurement.found_at + _LINGER:
@@ -120,11 +145,9 @@ class Meter:
         for measurement in running:
             measurement.peak = max(measurement.peak, peak)
             measurement.sent_peak = measurement.sent_peak or peak
-            if (
-                (measurement.seconds and now > measurement.sent_at + _sending_interval(measurement))
-                or measurement.peak > _GROWTH * measurement.sent_peak
-                or len(measurement.seconds) >= _MAX_STACKS
-            ):
+            is_due = measurement.has_ended or now > measurement.sent_at + _pause(measurement)
+            has_grown = measurement.peak > _GROWTH * measurement.sent_peak
+            if has_grown or (is_due and measurement.samples):
                 self._send(measurement, None)
 
     def _stacks_of(self, measurement: Measurement, frames: dict[int, FrameType]) -> Counter[Stack]:
@@ -138,7 +161,6 @@ class Meter:
         return Counter([read_stack(frame)] if frame else [])
 
     def _send(self, measurement: Measurement, gpu_peak: int | None) -> None:
-        seconds, measurement.seconds = measurement.seconds, {}
         measurement.sent_at, measurement.sent_peak = time.time(), measurement.peak
         self._sender.send(
             USAGE,
@@ -146,10 +168,10 @@ class Meter:
             attempt=measurement.attempt,
             peak_memory=measurement.peak or None,
             peak_gpu_memory=gpu_peak,
-            stacks=[(stack, round(value, 4)) for stack, value in list(seconds.items())],
+            stacks=[(stack, round(value, 4)) for stack, value in measurement.take().items()],
         )
 
 
-def _sending_interval(measurement: Measurement) -> float:
+def _pause(measurement: Measurement) -> float:
     """A library kills its actors without warning, so their samples can't wait for an end."""
     return _SHORT_SENDING_INTERVAL if measurement.thread is None else _SENDING_INTERVAL

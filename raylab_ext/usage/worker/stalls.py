@@ -43,7 +43,6 @@ class StallTimer:
         if self._library.timer_create(clock, event, ctypes.byref(self._timer)):
             raise OSError(ctypes.get_errno(), "timer_create failed")
         self._dumps, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._buffer = ctypes.create_string_buffer(_PIPE_SIZE)
         faulthandler.register(_SIGNAL, writing, all_threads=False)
 
     def restart(self) -> None:
@@ -59,10 +58,11 @@ class StallTimer:
 
     def take(self) -> Counter[Stack]:
         """How often each stack was written down since the last call."""
-        size = self._library.read(self._dumps, self._buffer, _PIPE_SIZE)
+        buffer = ctypes.create_string_buffer(_PIPE_SIZE)
+        size = self._library.read(self._dumps, buffer, _PIPE_SIZE)
         if size <= 0:
             return Counter()
-        text = ctypes.string_at(self._buffer, size).decode("unicode_escape", "replace")
+        text = ctypes.string_at(buffer, size).decode("unicode_escape", "replace")
         dumps = Counter(text.split("Stack (")[1:])
         stacks = Counter[Stack]()
         for dump, count in dumps.items():
