@@ -47,8 +47,8 @@ class WatchedFiles:
         """Make a scan due whenever this file is written."""
         self._events.watch(path, inotify.CONTENT)
 
-    def is_scan_due(self) -> bool:
-        return self._events.take_events() or time.monotonic() >= self._next_scan
+    def is_scan_due(self, delay: float = 0) -> bool:
+        return self._events.take_events() or time.monotonic() >= self._next_scan + delay
 
     def scan(self) -> bool:
         """Bring `versions` and `installed` up to date, and return whether either has changed."""

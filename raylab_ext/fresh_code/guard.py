@@ -29,6 +29,8 @@ from .state import StateReader
 from .workers import Workers
 
 _CALL_CHECK_INTERVAL = 0.05
+_INSPECTION_DELAY = 1
+"""Only advice depends on the scans between submissions, so they need not be frequent."""
 current: "FreshCodeGuard | None" = None
 """The guard while this process is attached to a cluster, and otherwise None."""
 
@@ -177,7 +179,7 @@ class FreshCodeGuard:
     def _inspect(self, table: Table) -> None:
         """The tracker calls this under its own lock, which is never taken under this one."""
         with optional(FRESH_CODE), self._lock:
-            if self._files.is_scan_due():
+            if self._files.is_scan_due(delay=_INSPECTION_DELAY):
                 self._scan()
             if self._workers:
                 self._workers.retire(_oldest_unfinished(table))

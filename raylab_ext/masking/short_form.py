@@ -15,6 +15,11 @@ from types import BuiltinFunctionType, FrameType, FunctionType
 from typing import Any
 
 from .. import masking
+from .names import level_of
+from .values import known
+
+Arguments = str | tuple[Any, ...]
+"""A call's arguments as text, or as `keep_arguments` has kept them."""
 
 _MAX_TEXT = 80
 _MAX_ITEMS = 4
@@ -23,6 +28,7 @@ _MAX_FIELDS_TEXT = 180
 _MAX_ARGUMENTS = 10
 _MAX_LEARNED = 50
 _MAX_CALL = 400
+_MAX_KEPT_TEXT = 200
 _MAX_BITS = 128
 _BYTES_READ = 256
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", dict: "{}"}
@@ -91,12 +97,51 @@ def describe_arguments(
     parameters: Iterable[Parameter], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> str:
     """Returns text such as `path='data/09.csv', rows=100`."""
-    names = [parameter.name for parameter in parameters if parameter.kind in _NAMED] if args else []
+    names = names_of(parameters) if args else ()
     named = list(zip(chain(names, repeat(None)), args[:_MAX_LEARNED], strict=False))
     masking.learn(chain(named, kwargs.items()))
+    return _call_text(named, len(args), kwargs)
+
+
+def names_of(parameters: Iterable[Parameter]) -> tuple[str, ...]:
+    return tuple(parameter.name for parameter in parameters if parameter.kind in _NAMED)
+
+
+def keep_arguments(
+    names: tuple[str, ...], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Arguments | None:
+    """Keep a call's values for `text_of`, if they are small, can't change and teach no secret.
+
+    Most calls are never looked at, so this saves describing them. No name may be that of a secret.
+    """
+    values = (*args, *kwargs.values())
+    if len(values) > _MAX_ARGUMENTS:
+        return None
+    for value in values:
+        if (kind := type(value)) is str:
+            if len(value) > _MAX_KEPT_TEXT or "://" in value:
+                return None
+            known.read_process()  # It may be the value of a variable that is about to change.
+        elif kind not in _SMALL_TYPES and (kind is not int or value.bit_length() > _MAX_BITS):
+            return None
+    return None if kwargs and any(map(level_of, kwargs)) else (names, tuple(kwargs), *values)
+
+
+def text_of(arguments: Arguments | None) -> str | None:
+    if not isinstance(arguments, tuple):
+        return arguments
+    names, keywords, *values = arguments
+    count = len(values) - len(keywords)
+    named = list(zip(chain(names, repeat(None)), values[:count], strict=False))
+    return _call_text(named, count, dict(zip(keywords, values[count:], strict=True)))
+
+
+def _call_text(
+    named: Sequence[tuple[str | None, Any]], count: int, kwargs: Mapping[str, Any]
+) -> str:
     shown = chain(named[:_MAX_ARGUMENTS], islice(kwargs.items(), _MAX_ARGUMENTS))
     parts = [f"{name}={short_named(name, one)}" if name else short(one) for name, one in shown]
-    if len(parts) < len(args) + len(kwargs):
+    if len(parts) < count + len(kwargs):
         parts.append("…")
     text = ", ".join(parts)
     return text if len(text) <= _MAX_CALL else f"{text[:_MAX_CALL]}…"

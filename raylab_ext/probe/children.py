@@ -7,6 +7,7 @@ from typing import Any
 from ..channel.allowance import Allowance
 from ..channel.events import CHILD
 from ..channel.sender import Sender
+from ..masking.short_form import text_of
 from ..ray_internals.submissions import Submission
 from ..records.spec import creation_task_id
 from .tasks import WAITS, WAITS_PER_SECOND, Tasks
@@ -35,7 +36,7 @@ class Children:
             parent_id,
             task_id=submitted.id,
             spec=spec._replace(is_hidden=True) if is_unlisted else spec,
-            arguments=submitted.arguments if self._is_private else None,
+            arguments=text_of(submitted.arguments) if self._is_private else None,
             dependencies=submitted.dependencies,
             retries=(math.inf if retries < 0 else retries)
             if options.get("retry_exceptions")

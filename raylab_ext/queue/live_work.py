@@ -1,8 +1,7 @@
 """List a cluster's running tasks, live actors and live placement groups."""
 
-import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,9 +13,8 @@ from ..records.errors import RayLabError
 from ..tasks.service.drivers import AttachedKernel
 
 _LISTING_SHARE = 0.02
-"""While tasks end at a high rate, listing all running ones may take this share of the time."""
+"""While some kernel needs no list, listing all running tasks may take this share of the time."""
 _LONGEST_GAP = 30
-_MANY = 2000
 # An actor that changes state between two requests is still found, since each state is asked for
 # after every state that leads to it.
 _LIVE_ACTOR_STATES = (
@@ -36,6 +34,8 @@ class LiveWork(NamedTuple):
     groups: Sequence[Row] = ()
     is_cut: bool = False
     """Whether Ray left rows out. A missing row then says nothing."""
+    unlisted_job_ids: Collection[str] = ()
+    """The jobs whose tasks were not listed this time."""
 
 
 class LiveWorkReader:
@@ -51,15 +51,19 @@ class LiveWorkReader:
         self._has_many_groups = False
         self._tasks = Listing([], is_complete=True)
         self._listed_at = self._cost = 0.0
-        self._is_fast = False
+        self._skips = False
+        self._unlisted: set[str] = set()
 
-    async def read(self, kernels: Sequence[AttachedKernel], *, with_tasks: bool) -> LiveWork:
+    async def read(
+        self, kernels: Sequence[AttachedKernel], *, with_tasks: bool, trusts_tables: bool
+    ) -> LiveWork:
         actors, groups = await run_all(self._actors(), self._groups(kernels))
         if with_tasks:
-            await self._refresh_tasks(kernels)
-        tasks = self._tasks if with_tasks else Listing([], is_complete=True)
-        is_complete = tasks.is_complete and actors.is_complete and groups.is_complete
-        return LiveWork(tasks.rows, actors.rows, groups.rows, is_cut=not is_complete)
+            await self._refresh_tasks(kernels, trusts_tables)
+        else:
+            self._tasks, self._unlisted, self._skips = Listing([], is_complete=True), set(), False
+        is_cut = not (self._tasks.is_complete and actors.is_complete and groups.is_complete)
+        return LiveWork(self._tasks.rows, actors.rows, groups.rows, is_cut, self._unlisted)
 
     async def _actors(self) -> Listing:
         if not self._has_many_actors:
@@ -90,30 +94,38 @@ class LiveWorkReader:
                     return await kernel.ask(ListPlacementGroups())
         return None
 
-    async def _refresh_tasks(self, kernels: Sequence[AttachedKernel]) -> None:
+    async def _refresh_tasks(self, kernels: Sequence[AttachedKernel], trusts_tables: bool) -> None:
         """Ray answers by going through every task that it remembers, or every task of one job.
 
-        That is costly while a kernel's tasks end at a high rate, and those that it finds have ended
-        by then anyway. So the whole list is then read rarely, and other kernels' tasks by job.
+        A kernel needs no such list while its table knows what runs, or while its tasks end so fast
+        that those listed have ended too. The whole list is then read rarely, and other kernels'
+        tasks by job.
         """
-        has_many = any(r.counts.total > _MANY for k in kernels for r in k.work.runs.values())
-        if has_many and not self._is_fast and any(k.work.has_unfinished for k in kernels):
-            await asyncio.sleep(min(1, self._cost))  # The rate of new work is known by then.
-        began, was_fast = time.monotonic(), self._is_fast
-        slow = [kernel for kernel in kernels if not kernel.has_high_task_rate]
-        self._is_fast = len(slow) < len(kernels)
-        if not was_fast:
+        unlisted = {
+            kernel.job_id
+            for kernel in kernels
+            if kernel.has_high_task_rate or (trusts_tables and kernel.knows_what_runs)
+        }
+        began = time.monotonic()
+        if not self._skips:
             self._listed_at = began
-        gap = min(_LONGEST_GAP, self._cost / _LISTING_SHARE)
-        if not self._is_fast or began >= self._listed_at + gap:
+        self._skips = bool(unlisted)
+        if not unlisted or began >= self._listed_at + min(
+            _LONGEST_GAP, self._cost / _LISTING_SHARE
+        ):
             self._tasks = await self._dashboard.list_rows("tasks", state="RUNNING")
-            self._listed_at, self._cost = began, time.monotonic() - began
+            self._listed_at, self._cost, self._unlisted = began, time.monotonic() - began, set()
             return
-        for kernel in slow:
-            rows = [row for row in self._tasks.rows if row["job_id"] != kernel.job_id]
-            if kernel.work.has_unfinished:
-                own = await self._dashboard.list_rows(
-                    "tasks", state="RUNNING", job_id=kernel.job_id
-                )
-                rows += own.rows
-            self._tasks = self._tasks._replace(rows=rows)
+        job_ids = {kernel.job_id for kernel in kernels}
+        running = {t.id for k in kernels for run in k.work.runs.values() for t in run.running}
+        rows = [
+            row
+            for row in self._tasks.rows
+            if row["job_id"] not in job_ids
+            or (row["job_id"] in unlisted and row["task_id"] in running)
+        ]
+        for kernel in kernels:
+            if kernel.job_id not in unlisted and kernel.work.has_unfinished:
+                query = {"state": "RUNNING", "job_id": kernel.job_id}
+                rows += (await self._dashboard.list_rows("tasks", detail=True, **query)).rows
+        self._tasks, self._unlisted = self._tasks._replace(rows=rows), unlisted

@@ -48,6 +48,7 @@ class _Periodic:
     interval: float
     on_poll: Callable[[Poll], None]
     due_at: float
+    is_exact: bool
 
 
 class Poller:
@@ -91,9 +92,14 @@ class Poller:
         self._subscribed.set()
         return lambda: self._live.remove(on_change)
 
-    def subscribe_every(self, interval: float, on_poll: Callable[[Poll], None]) -> None:
-        """Have the whole cluster read once in each interval, for as long as the poller runs."""
-        self._periodic.append(_Periodic(interval, on_poll, time.monotonic() + interval))
+    def subscribe_every(
+        self, interval: float, on_poll: Callable[[Poll], None], *, is_exact: bool = True
+    ) -> None:
+        """Have the whole cluster read once in each interval, for as long as the poller runs.
+
+        Unless `is_exact`, the kernels' tables may stand in for a costly list of tasks.
+        """
+        self._periodic.append(_Periodic(interval, on_poll, time.monotonic() + interval, is_exact))
         self._subscribed.set()
 
     def note_activity(self) -> None:
@@ -113,7 +119,8 @@ class Poller:
                 return
             self._polled_at = began = time.monotonic()
             due = [subscriber for subscriber in self._periodic if subscriber.due_at <= began]
-            error = await self._try_poll(is_full=is_full or bool(due))
+            is_full |= any(one.is_exact or not self._reader.trusts_tables for one in due)
+            error = await self._try_poll(is_full=is_full)
             self._publish(error)
             for subscriber in due:
                 subscriber.due_at = time.monotonic() + subscriber.interval
@@ -206,7 +213,7 @@ class Poller:
             await self._poll_while_quiet(is_full=is_full)
             return
         is_settled = time.monotonic() - active_at > self._pace.report_lag
-        await reader.read_work(with_tasks=True)
+        await reader.read_work(with_tasks=True, is_full=is_full)
         await reader.describe_nodes()
         self._notify_live()
         await reader.read_jobs()
@@ -226,7 +233,7 @@ class Poller:
             or reader.applications.libraries
             or not reader.has_read_all
         ):
-            await reader.read_work(with_tasks=with_tasks)
+            await reader.read_work(with_tasks=with_tasks, is_full=is_full)
         await reader.describe_nodes()
         await reader.read_jobs()
 

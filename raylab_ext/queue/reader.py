@@ -33,6 +33,7 @@ from .snapshot import build_snapshot, with_new_tasks
 from .start_failures import StartFailures
 
 _AUTOSCALER_INTERVAL = _SETTLING_TIME = 5
+_MANY = 2000
 
 Owners = dict[str, tuple[CellRef | None, Owner] | None]
 
@@ -70,6 +71,7 @@ class ClusterReader:
         self._scanners: dict[Driver, Scanner] = {}
         self._listed_ids: set[str] = set()
         self._refused: list[Amounts] = []
+        self._has_many_tasks = False
         self._next_scan = self._next_program_scan = self._next_refusals = 0.0
 
     @property
@@ -94,6 +96,16 @@ class ClusterReader:
         has_gpus = any(node.total.get("GPU") for node in self.snapshot.nodes)
         return has_gpus and not self._provider.facts.simulated
 
+    @property
+    def trusts_tables(self) -> bool:
+        """Whether listing tasks has become costly, and no work is known of but the kernels'."""
+        runs = (run for kernel in self.drivers for run in kernel.work.runs.values())
+        if not self._has_many_tasks:
+            self._has_many_tasks = sum(r.counts.total + r.nested.counts.total for r in runs) > _MANY
+        has_others = self.programs or self.other_work or self.job_list.has_active
+        is_open = self.applications.libraries or self._provider.is_shared
+        return self._has_many_tasks and not (has_others or is_open)
+
     def outline_of_plain_work(self) -> object:
         """A value that is the same while runs just go on, or None if only Ray can tell more.
 
@@ -101,10 +113,11 @@ class ClusterReader:
         """
         since, outline = time.time() - _SETTLING_TIME, []
         for kernel in self.drivers:
+            is_known = kernel.knows_what_runs
             for run in kernel.work.runs.values():
                 if run.is_unfinished or (run.ended_at or 0) > since:
                     has_more = run.created or run.library or run.nested.groups or run.unverified
-                    if has_more or not kernel.has_probe or (run.is_unfinished and not run.running):
+                    if has_more or not is_known:
                         return None
                     outline += [(run.id, len(run.groups))] * run.is_unfinished
         return None if self.job_list.has_active else outline
@@ -152,7 +165,7 @@ class ClusterReader:
         await self._provider.usage.sample()
         return _reservations(nodes) != _reservations(before)
 
-    async def read_work(self, *, with_tasks: bool) -> None:
+    async def read_work(self, *, with_tasks: bool, is_full: bool) -> None:
         kernels, provider = self.drivers, self._provider
         drivers = [*kernels, *self.programs.values()]
         self._scanners = {driver: self.scanner(driver) for driver in drivers}
@@ -160,7 +173,9 @@ class ClusterReader:
         runs = [(driver, run) for driver in drivers for run in driver.work.runs.values()]
         created = [(d, made) for d, run in runs for made in [*run.created, *run.nested.created]]
         listed_at = time.time()
-        live = await self._live_work.read(kernels, with_tasks=with_tasks)
+        live = await self._live_work.read(
+            kernels, with_tasks=with_tasks, trusts_tables=self.trusts_tables and not is_full
+        )
         owners: Owners = {}
         for found in await run_all(
             *(
@@ -295,7 +310,7 @@ class ClusterReader:
         gone = [made.id for made in missing if made.id not in unseen]
         gone += await scanner.find_dead(unseen)
         try:
-            is_complete = with_tasks and not live.is_cut
+            is_complete = with_tasks and not live.is_cut and job_id not in live.unlisted_job_ids
             owners = await scanner.observe(running, [*listed], gone, is_complete=is_complete)
             work.is_silent = False
             known = {*owners, *(made.id for made in created)}

@@ -7,12 +7,15 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
+from importlib import import_module
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, get_args
 
 from .. import masking
-from ..masking.short_form import describe_arguments
+from ..masking.names import level_of
+from ..masking.short_form import Arguments, describe_arguments, keep_arguments, names_of
 from ..records.spec import ACCELERATOR_PREFIX, NODE_ID_LABEL, Packages, Spec, WorkloadKind
 from .libraries.actors import is_helper
 from .patches import Patches, optional, warn_once
@@ -23,6 +26,7 @@ _TASK_ID_SIZE = 24  # An object's id begins with the id of the task that returns
 _LIBRARIES: dict[str, WorkloadKind] = {kind: kind for kind in get_args(WorkloadKind)}
 _SIMPLE = (int, float, str, bool, type(None))
 _latest: tuple[object, Spec] = None, Spec("", "")
+_latest_names: tuple[object, tuple[str, ...] | None] = None, None
 
 
 class Submission(NamedTuple):
@@ -30,7 +34,7 @@ class Submission(NamedTuple):
     id: str
     """A task's id, or an actor's."""
     ref: Any = None
-    arguments: str = ""
+    arguments: Arguments = ""
     dependencies: Sequence[str] = ()
     """The tasks whose refs are among its arguments."""
     is_stream: bool = False
@@ -61,10 +65,8 @@ def watch(patches: Patches, listener: Listener) -> None:
     from ray.util.placement_group import PlacementGroup
 
     def needs(options: Mapping[str, Any]) -> Sequence[str]:
-        if not (options.get("args") or options.get("kwargs")):
-            return ()
         values = (*(options.get("args") or ()), *(options.get("kwargs") or {}).values())
-        return [task_id(value) for value in values if type(value) is ObjectRef]
+        return [task_id(value) for value in values if type(value) is ObjectRef] or ()
 
     def task(spec: Spec, result: Any, target: Any, positional: Any, options: Any) -> None:
         is_machinery = spec.library or is_helper(spec.function)
@@ -74,7 +76,8 @@ def watch(patches: Patches, listener: Listener) -> None:
         ref = result[0] if type(result) is list else result
         if is_stream := type(ref) is not ObjectRef:
             ref = ref.completed()
-        submitted = Submission(spec, task_id(ref), ref, text, needs(options), is_stream, options)
+        needed = needs(options) if is_machinery or (text and type(text) is str) else ()
+        submitted = Submission(spec, task_id(ref), ref, text, needed, is_stream, options)
         listener.task(listener.execution(), submitted)
 
     def wrap_submit(describe: Callable[..., Spec], original: Any) -> Any:
@@ -94,9 +97,8 @@ def watch(patches: Patches, listener: Listener) -> None:
     def actor(handle: Any, actor_class: Any, *positional: Any, **options: Any) -> None:
         if options.get("get_if_exists"):
             return  # Ray calls this method again if it does create an actor.
-        name, text = actor_class.__ray_metadata__.class_name, ""
-        if not is_helper(name):
-            text = _arguments(actor_class, positional, options)
+        name = actor_class.__ray_metadata__.class_name
+        text = "" if is_helper(name) else _arguments(actor_class, positional, options)
         module = handle._ray_actor_creation_function_descriptor.module_name
         spec, actor_id = spec_of(name, name, options, library_of(module)), handle._actor_id.hex()
         submitted = Submission(spec, actor_id, None, text, needs(options), options=options)
@@ -115,6 +117,8 @@ def watch(patches: Patches, listener: Listener) -> None:
         patches.wrap(ActorHandle, "_actor_method_call", partial(wrap_submit, _call_spec))
         patches.after(ActorClass, "_remote", actor, FEATURE)
         patches.after(PlacementGroup, "__init__", group, FEATURE)
+    with suppress(ImportError, AttributeError):  # A Ray without it only takes longer.
+        patches.wrap(import_module("ray._common.signature"), "validate_args", _checking_once)
 
 
 def task_id(ref: Any) -> str:
@@ -126,7 +130,7 @@ def library_of(module: str) -> WorkloadKind | None:
     return _LIBRARIES.get(module.split(".", 2)[1]) if module.startswith("ray.") else None
 
 
-def _arguments(target: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> str:
+def _arguments(target: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> Arguments:
     """The arguments in a call of `_remote` or of `ActorHandle._actor_method_call`."""
     if runtime_env := options.get("runtime_env"):
         masking.learn([("runtime_env", runtime_env)])
@@ -140,7 +144,18 @@ def _arguments(target: Any, positional: Sequence[Any], options: Mapping[str, Any
         parameters = methods.get(positional[0] if positional else options["method_name"], ())
     elif actor_class := attributes.get("__ray_metadata__"):
         parameters = actor_class.method_meta.signatures.get("__init__", ())
-    return describe_arguments(parameters, args, kwargs)
+    names = _harmless_names(parameters)
+    kept = None if names is None else keep_arguments(names, args, kwargs)
+    return kept or describe_arguments(parameters, args, kwargs)
+
+
+def _harmless_names(parameters: Sequence[Any]) -> tuple[str, ...] | None:
+    """The parameters' names, unless one is that of a secret. Calls mostly repeat their function."""
+    global _latest_names
+    if parameters is not (latest := _latest_names)[0]:
+        names = names_of(parameters)
+        latest = _latest_names = parameters, None if any(map(level_of, names)) else names
+    return latest[1]
 
 
 def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> Spec:
@@ -157,19 +172,36 @@ def _task_spec(function: Any, _: Sequence[Any], options: Mapping[str, Any]) -> S
 
 
 def _call_spec(handle: Any, positional: Sequence[Any], options: Mapping[str, Any]) -> Spec:
-    descriptor = handle._ray_actor_creation_function_descriptor
-    actor = descriptor.class_name.rpartition("<locals>.")[2]
     method = positional[0] if positional else options["method_name"]
-    name = f"{actor}.{method}"
+    descriptor = handle._ray_actor_creation_function_descriptor
+    spec = _method_spec(handle._actor_id, descriptor.module_name, descriptor.class_name, method)
     # A compiled graph sets up its actors by such calls, which say nothing of how its own calls end.
-    is_rays = method == "__ray_call__" and _is_rays(next(iter(options.get("args") or ()), None))
-    return Spec(
-        options.get("name") or name,
-        name,
-        actor_id=handle._actor_id.hex(),
-        library=library_of(descriptor.module_name),
-        is_hidden=is_rays,
-    )
+    if method == "__ray_call__" and _is_rays(next(iter(options.get("args") or ()), None)):
+        spec = spec._replace(is_hidden=True)
+    return spec._replace(name=name) if (name := options.get("name")) else spec
+
+
+@lru_cache(4096)
+def _method_spec(actor_id: Any, module: str, actor_class: str, method: str) -> Spec:
+    name = f"{actor_class.rpartition('<locals>.')[2]}.{method}"
+    return Spec(name, name, actor_id=actor_id.hex(), library=library_of(module))
+
+
+def _checking_once(validate: Any) -> Any:
+    """Ray binds each call to its signature, which takes longer than noting the call does.
+
+    Whether a call fits depends only on its shape, so the shape that fitted last is not tried again.
+    """
+    latest: tuple[object, object] = None, None
+
+    def call(parameters: Any, args: Any, kwargs: Any) -> None:
+        nonlocal latest
+        shape, (fitted, fitted_shape) = (len(args), *kwargs), latest
+        if parameters is not fitted or shape != fitted_shape:
+            validate(parameters, args, kwargs)
+            latest = parameters, shape
+
+    return call
 
 
 def _is_rays(function: object) -> bool:

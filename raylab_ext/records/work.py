@@ -272,6 +272,18 @@ class RunReport(Record):
         return self.ended_at is None or any(g.counts.unfinished for g in self.nested.groups)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it has no library's or broker's work, no unfinished nested task and no start."""
+        return not (
+            self.library
+            or self.placement_groups
+            or self.nested.counts.unfinished
+            or self.nested.created
+            or any(actor.state != "alive" or actor.loaded for actor in self.actors)
+            or any(group.demand.kind != "plain" or group.demand.setup for group in self.groups)
+        )
+
+    @property
     def label(self) -> str:
         return self.workload.name if self.workload else ""
 

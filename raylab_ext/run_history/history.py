@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cachetools import LRUCache
 from jupyter_core.paths import jupyter_data_dir
-from pydantic import BaseModel
 
 from ..hardware.liveness import is_running, own_process
 from ..records.errors import RayLabError, to_problem
@@ -71,12 +70,15 @@ class History:
         self, run: SavedRun, location: str, details: RunDetails | None = None
     ) -> "asyncio.Future[bool]":
         """The writing begins at once. The result says whether it succeeded."""
+        # The caller goes on changing the details.
+        tabs = details.model_dump(exclude_defaults=True) if details else None
 
         def write() -> None:
             if run.id not in self._deleted:
                 owner = self._owner if run.is_live else None
                 facts = run.id, location, run.cell_id, run.started_at, time.time(), owner
-                self._store.save(Row(*facts, _to_json(run)), _to_json(details) if details else None)
+                row = Row(*facts, _to_json(run.model_dump()))
+                self._store.save(row, None if tabs is None else _to_json(tabs))
                 self._prune()
 
         async def finish(writing: "asyncio.Future[None]") -> bool:
@@ -189,12 +191,9 @@ class History:
                 self._log.warning("%s %s", error.message, error.hint)
 
 
-def _to_json(record: BaseModel) -> str:
+def _to_json(fields: dict[str, Any]) -> str:
     # Pydantic's own encoder rejects the surrogates in undecodable file names.
-    return json.dumps(
-        masked(record.model_dump(exclude_defaults=type(record) is RunDetails)),
-        separators=(",", ":"),
-    )
+    return json.dumps(masked(fields), separators=(",", ":"))
 
 
 def _is_alive(row: Row) -> bool:

@@ -160,9 +160,7 @@ class Recorder:
 
     def _write(self, entry: _Entry, details: RunDetails | None) -> "asyncio.Future[bool]":
         entry.write_at = time.monotonic() + HEARTBEAT
-        return self._history.save(
-            entry.run, entry.location, details and details.model_copy(deep=True)
-        )
+        return self._history.save(entry.run, entry.location, details)
 
     async def _save_last(self, entries: list[_Entry]) -> None:
         entries.sort(key=lambda entry: entry.run.state != "failed")

@@ -76,7 +76,9 @@ class ClusterServices:
         self._unsubscribe: Callable[[], None] | None = None
         self._idle_stop: IdleStop | None = None
         if options.activity_interval:
-            self.poller.subscribe_every(options.activity_interval, self._check_activity)
+            self.poller.subscribe_every(
+                options.activity_interval, self._check_activity, is_exact=False
+            )
         if provider.is_owned and (timeout := provider.request.policy.idle_timeout):
             reason = f"The cluster was stopped after {format_duration(timeout)} without work."
             self._idle_stop = IdleStop(timeout, partial(request_stop, reason))

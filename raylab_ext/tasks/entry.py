@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, get_args
 
 from ..failures.causes import Failure, Outcome
+from ..masking.short_form import Arguments
 from ..records.listing import Stage
 from ..records.spec import Spec
 from ..records.wire import TaskState
@@ -71,7 +72,7 @@ class Entry:
     """Its place among the tasks that the cell itself submitted, if it is one of them."""
     state: int = WAITING
     ended_at: float = 0
-    arguments: str | None = None
+    arguments: Arguments | None = None
     outcome: Outcome | Literal["failed"] | None = None
     """The owner's word. It is `failed` once the run has taken over the failure."""
     attempt: Attempt | None = None

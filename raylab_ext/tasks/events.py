@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..failures.causes import Capture, Outcome
+from ..masking.short_form import Arguments
 from ..records.cache_notes import CacheNote
 from ..records.listing import Listed
 from ..records.spec import Spec
@@ -28,7 +29,7 @@ class Submitted(NamedTuple):
     execution: CellExecution
     spec: Spec
     at: float
-    arguments: str = ""
+    arguments: Arguments = ""
     dependencies: Sequence[str] = ()
     """The tasks whose refs are among its arguments."""
     is_stream: bool = False

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..failures.causes import Failure
 from ..failures.groups import ErrorGroups
+from ..masking.short_form import Arguments
 from ..records.cache_notes import CacheNote
 from ..records.old_code import OldCode
 from ..records.spec import Spec
@@ -55,7 +56,7 @@ class Group:
 
 
 class FailedTask(NamedTuple):
-    arguments: str | None
+    arguments: Arguments | None
     cause: str
     failure: Failure | None
     """Only a run's first failures keep their tracebacks."""
@@ -162,9 +163,9 @@ class Run:
         group = self.groups[position]
         if group.counts[FINISHED]:
             self._ended_at_refill = self.size - len(self.pending)
-        if entry.spec == group.spec:
+        if entry.spec is not group.spec and entry.spec == group.spec:
             entry.spec = group.spec  # All these tasks then share one object.
-        entry.index, self.pending[entry.id] = self.size, entry
+        entry.index, self.pending[entry.id] = len(self._states), entry
         self._ids += bytes.fromhex(entry.id)
         self._states.append(WAITING)
         self._group_of.append(position)

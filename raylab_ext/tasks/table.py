@@ -4,7 +4,7 @@ Ray's own totals are wrong past 10,000 tasks and know nothing of cells, so RayLa
 table does no I/O, has no clock, and is not thread-safe.
 """
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,7 +52,7 @@ class Table:
         """How many tasks and actors have been added."""
         self._capacities = capacities
         self._tree = Tree(self.runs)
-        self._latest_calls: FIFOCache[str, Entry] = FIFOCache(KEPT_IDS)
+        self._latest_calls = OrderedDict[str, Entry]()
         """The latest call that a cell has made on each actor."""
         self._latest_runs: dict[str, Run] = {}
         self._log: deque[events.Event] = deque(maxlen=_KEPT_EVENTS)
@@ -145,6 +145,7 @@ class Table:
             self._run(event.execution, event.at)
 
     def _submitted(self, event: events.Submitted) -> None:
+        is_new = event.task_id not in self._tree.entries
         entry, spec = self._tree.entry(event.task_id, event.at), event.spec
         if entry.is_witnessed:
             return
@@ -156,11 +157,17 @@ class Table:
         self.submissions += 1
         if spec.actor_id:
             self._latest_calls[spec.actor_id] = entry
+            if len(self._latest_calls) > KEPT_IDS:
+                self._latest_calls.popitem(last=False)
         if not spec.is_hidden:
             run.add(entry)
             self._tree.busy[run] = None
-        self._tree.block(entry, event.dependencies, run)
-        self._tree.place(entry, run, event.at)
+        if event.dependencies:
+            self._tree.block(entry, event.dependencies, run)
+        if is_new and not spec.is_hidden:
+            entry.run = run  # Nothing else is known of it, so it waits.
+        else:
+            self._tree.place(entry, run, event.at)
 
     def _created(self, event: events.Created) -> None:
         holder = event.holder

@@ -103,7 +103,7 @@ class Tree:
     def update(self, entry: Entry, at: float) -> None:
         before, run = entry.state, entry.run
         entry.state = state = entry.current_state(self.gone)
-        if state >= RUNNING:
+        if entry.blockers and state >= RUNNING:
             self._unblock(entry, entry.blockers)
         if state > RUNNING:
             for dependent in entry.dependents or ():

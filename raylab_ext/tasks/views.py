@@ -6,6 +6,7 @@ from itertools import islice
 
 from ..failures.causes import Failure
 from ..failures.groups import ErrorGroups
+from ..masking.short_form import text_of
 from ..records.spec import Spec, creation_task_id
 from ..records.wire import ErrorGroup, Task, TaskPage, TaskState
 from ..records.work import actor_created_by
@@ -165,10 +166,10 @@ class RunView:
             job_id=self._job_id,
         )
         if entry:
-            task.arguments = entry.arguments
+            task.arguments = text_of(entry.arguments)
             task.is_nested = entry.index < 0 and bool(entry.parent and not entry.parent.is_driver)
         if failed:
-            task.arguments, task.error = failed.arguments, failed.cause
+            task.arguments, task.error = text_of(failed.arguments), failed.cause
         elif entry and state == FAILED and entry.outcome != "failed":
             task.error = entry.failure.cause
         return task

@@ -13,7 +13,13 @@ import pydantic
 import pytest
 
 from raylab_ext.masking import mask
-from raylab_ext.masking.short_form import describe_arguments, is_internal, short
+from raylab_ext.masking.short_form import (
+    describe_arguments,
+    is_internal,
+    keep_arguments,
+    short,
+    text_of,
+)
 
 
 class Hostile:
@@ -84,6 +90,22 @@ def test_arguments_get_their_parameters_names():
     assert describe_arguments(parameters, ("a", 2), {"rows": 3}) == "path='a', 2, rows=3"
     assert describe_arguments((), range(99), {}) == "0, 1, 2, 3, 4, 5, 6, 7, 8, 9, …"
     assert len(describe_arguments((), ["x" * 80] * 10, {})) == 401
+
+
+def test_small_values_are_described_late_in_the_same_words():
+    parameters = inspect.signature(lambda path, *more, rows=0: None).parameters.values()
+    call = ("data/1.csv", 2, 0.5, None), {"rows": True}
+    assert text_of(keep_arguments(("path",), *call)) == describe_arguments(parameters, *call)
+    for value in ([1], "x" * 1000, "postgres://bob:hunter22@db", 7**100, object()):
+        assert keep_arguments(("path",), [value], {}) is None
+    assert keep_arguments((), [], {"password": "correct-horse"}) is None
+
+
+def test_a_kept_secret_is_masked_although_its_variable_has_gone(monkeypatch):
+    monkeypatch.setenv("SHORT_LIVED_TOKEN", "zq81-kd02-mm47")
+    kept = keep_arguments(("value",), ["zq81-kd02-mm47"], {})
+    monkeypatch.delenv("SHORT_LIVED_TOKEN")
+    assert text_of(kept) == "value='***'"
 
 
 @pytest.mark.parametrize("kind", [dict, SimpleNamespace])

@@ -83,7 +83,23 @@ long = gated.remote("never")
     assert [task["index"] for task in page["tasks"]] == [9901, 19_901]
     (last,) = cell.detail("tasks", offset=20_000)["tasks"]
     assert (last["name"], last["state"]) == ("gated", "running")
+
+    # The table now stands in for Ray's list, which a death and a holder's name must not need.
+    behind = kernel.run("""
+others = [gated.remote("never") for _ in range(2)]
+dying = ray.remote(num_cpus=0, max_retries=0)(lambda: gate("die") or os._exit(1)).remote()
+""")
+    behind.until_counts(running=2, waiting=1)
+    behind.until_waiting("busy", "held by gated from cell")
+    kernel.open_gate("die")
+    behind.until_counts(running=1, waiting=1, failed=1)
     kernel.run("%ray_shutdown --cluster")  # The State API stays slow after so many.
+
+
+def test_a_call_that_does_not_fit_is_refused_after_one_that_does(kernel):
+    kernel.run("ray.get([echo.remote(1), echo.remote(value=1)])")
+    for call in ("echo.remote(1, 2)", "echo.remote(other=1)", "gated.remote()"):
+        assert "TypeError" in kernel.fail(f"echo.remote(); echo.remote(value=1); {call}")
 
 
 def test_nested_tasks_show_under_their_ancestors_cell(kernel):

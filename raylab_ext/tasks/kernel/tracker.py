@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -58,7 +57,8 @@ class Tracker:
         self._table = Table(
             capacities=cached(TTLCache(1, _NODES_MAX_AGE))(cluster_state.capacities)
         )
-        self._queue: deque[Callable[[Table], None]] = deque()
+        self._queue: deque[Any] = deque()
+        """Each item changes the table, or is a `Submitted` that is followed by its task's ref."""
         self._refs: dict[str, Any] = {}
         """Each is dropped when its task ends, so that Ray can free the result."""
         self._unchecked: dict[Run, list[Entry]] = {}
@@ -200,11 +200,14 @@ class Tracker:
 
     def task(self, execution: CellExecution, submitted: Submission) -> None:
         spec, task_id, ref, arguments, needed, is_stream, _ = submitted
-        if not is_helper(spec.function):
+        if not (is_helper(spec.function) or self._stopped.is_set()):
             event = events.Submitted(
                 task_id, execution, spec, time.time(), arguments, needed, is_stream
             )
-            self.enqueue(partial(self._submit, event, ref))
+            # A closure for each task would soon set off a garbage collection of the whole kernel.
+            self._queue.extend((event, ref))
+            if not self._wake.is_set():
+                self._wake.set()
 
     def actor(self, execution: CellExecution, submitted: Submission) -> None:
         if not is_helper((spec := submitted.spec).name):
@@ -244,7 +247,11 @@ class Tracker:
             with optional("follow tasks"):
                 while remaining:
                     remaining -= 1
-                    self._queue.popleft()(self._table)
+                    if type(change := self._queue.popleft()) is events.Submitted:
+                        remaining -= 1
+                        self._submit(change, self._queue.popleft(), self._table)
+                    else:
+                        change(self._table)
 
     def _add_placement_group(
         self, execution: CellExecution, group_id: str, name: str = "", runs_cells: bool = False

@@ -20,6 +20,8 @@ from ..table import Table
 from .driver_work import DriverWork
 
 _TIMEOUT = 10
+_STALL = 1.5
+"""A kernel's report can lag by a second, so a run with nothing running is not stalled before."""
 _HIGH_RATE = 200
 """The number of tasks ending each second above which listing them is a waste of Ray's time."""
 
@@ -52,6 +54,15 @@ class Driver(ABC):
     @property
     def has_high_task_rate(self) -> bool:
         return self._current_rate() > _HIGH_RATE
+
+    @property
+    def knows_what_runs(self) -> bool:
+        """Whether all its unfinished runs have only plain tasks, which run or keep ending."""
+        is_moving = time.monotonic() < self.reported_at + _STALL
+        runs = (run for run in self.work.runs.values() if run.is_unfinished or run.created)
+        return (self.has_probe and not self.work.is_silent) and all(
+            run.is_plain and (run.running or is_moving or not run.is_unfinished) for run in runs
+        )
 
     @property
     def has_running_tasks(self) -> bool:

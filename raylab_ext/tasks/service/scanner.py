@@ -40,6 +40,8 @@ class Scanner:
         self.scanned_at = 0.0
         self._dashboard = dashboard
         self._running: dict[str, Row] = {}
+        self._is_complete = False
+        """Whether the latest poll listed all of them."""
         self._names: dict[str, None] = {}
         """The functions whose tasks have been seen running, and that no cell submitted."""
         self._told = LRUCache[tuple[str, int], tuple[Stage, bool]](_REMEMBERED)
@@ -64,7 +66,8 @@ class Scanner:
     def has_open_questions(self) -> bool:
         """Whether tasks may end or fail with no word of it but Ray's."""
         return any(
-            run.nested.counts.unfinished or any(t.id not in self._running for t in run.running)
+            run.nested.counts.unfinished
+            or (self._is_complete and any(task.id not in self._running for task in run.running))
             for run in self.driver.work.runs.values()
             if run.is_unfinished
         )
@@ -84,6 +87,7 @@ class Scanner:
         message = Observe(at=now, listed=listed, gone=gone, running=list(rows), others=others)
         owners = await self._tell(message, _ANSWER_TIMEOUT)
         self._running = rows if is_complete else self._running | rows
+        self._is_complete = is_complete
         return owners
 
     async def find_dead(self, actor_ids: Iterable[str]) -> list[str]:
@@ -163,7 +167,8 @@ class Scanner:
         ids = self._due(doubts.undescribed, first_delay=0)
         found: list[Listed] = []
         if self.is_large:
-            stuck, self._unfinished = self._unfinished, set(doubts.unfinished) - set(self._running)
+            listed = set(self._running) if self._is_complete else set()
+            stuck, self._unfinished = self._unfinished, set(doubts.unfinished) - listed
             stuck &= self._unfinished
             ids += self._due(stuck, first_delay=1)
             # If none of many has moved, one listing costs less than a lookup for each.
