@@ -20,7 +20,7 @@ in_two = $(VENV)/bin/pytest $(OPTIONS) \
 	--tx '2*popen//python=scripts/isolated $(1) $(CURDIR)/$(VENV)/bin/python'
 TWO_AT_ONCE := $(call in_two) --dist loadgroup --no-loadscope-reorder
 
-.PHONY: lab check test soak test-clusters test-gpu bench wheel lint format generate lock
+.PHONY: lab check test soak test-clusters test-gpu bench bench-slurm wheel lint format generate lock
 
 lab: $(BUNDLE) ## Open the example in JupyterLab
 	$(VENV)/bin/jupyter lab $(if $(IS_ROOT),--allow-root) \
@@ -56,6 +56,11 @@ bench: $(BUNDLE) ## Run the benchmarks, or those in BENCH_ARGS
 	scripts/system-tools
 	$(VENV)/bin/python scripts/fetch_model.py
 	scripts/isolated $(VENV)/bin/python -m benchmarks $(BENCH_ARGS)
+
+bench-slurm: $(BUNDLE) ## Time work on a Slurm node. This needs root
+	scripts/system-tools
+	scripts/cluster-tools
+	scripts/isolated --own-host $(VENV)/bin/python -m benchmarks slurm
 
 wheel: $(INSTALLED) ## Build the last commit as a user's pip would: from a git URL, without our Node
 	rm -rf dist

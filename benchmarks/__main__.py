@@ -14,6 +14,7 @@ from . import (
     idle,
     polls,
     proxy,
+    remote,
     report,
     scheduling,
     size,
@@ -30,6 +31,8 @@ BENCHMARKS = {
     "calls": calls.measure,
     "libraries": calls.libraries,
     "unwatched": calls.unwatched,
+    "client": remote.client,
+    "slurm": remote.slurm,
     "prints": tasks.prints,
     "scale": tasks.scale,
     "million": tasks.million,
@@ -37,6 +40,7 @@ BENCHMARKS = {
     "nodes": size.many_nodes,
     "cells": size.many_cells,
     "latency": browser.latency,
+    "strips": browser.strips,
     "proxy": proxy.measure,
     "polls": polls.measure,
     "idle": idle.measure,
@@ -53,7 +57,7 @@ BENCHMARKS = {
 
 parser = argparse.ArgumentParser("make bench")
 parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
-names = parser.parse_args().names or list(BENCHMARKS)
+names = parser.parse_args().names or [name for name in BENCHMARKS if name != "slurm"]
 if unknown := set(names) - BENCHMARKS.keys():
     parser.error(f"there is no benchmark {unknown.pop()}")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Without bytecode, a start costs three times more.

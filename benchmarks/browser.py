@@ -1,18 +1,17 @@
-"""From a task's start or end to the page that shows it."""
+"""What the page costs: the delay until it shows a task, and a notebook with many strips."""
 
 import random
-import shutil
 import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Page, expect
 
-from tests.support.lab import Lab
+from tests.support.lab import Lab, chromium
 from tests.support.server import Server
 
-from .common import Row
+from .common import STOCK_RAY, Row, timed
 
 _DEFINE = """%ray_init
 import time, ray
@@ -33,12 +32,19 @@ _WATCH = """([selector, pattern]) => {
   observer.observe(document.body, { subtree: true, childList: true, characterData: true });
 }"""
 
+STALLS = """() => {
+  window.longest = 0;
+  new PerformanceObserver(list => {
+    for (const { duration } of list.getEntries()) window.longest = Math.max(longest, duration);
+  }).observe({ type: 'longtask' });
+}"""
+_RUN_ALL = "jupyterapp.commands.execute('notebook:run-all-cells').then(() => {})"
+
 
 @contextmanager
 def open_lab(server: Server) -> Iterator[Lab]:
-    with sync_playwright() as playwright:
-        path = shutil.which("chromium") or shutil.which("chromium-browser")
-        yield Lab(playwright.chromium.launch(executable_path=path), server)
+    with chromium() as browser:
+        yield Lab(browser, server)
 
 
 def _seen(page: Page, text: str) -> float:
@@ -72,3 +78,25 @@ def latency(directory: Path) -> Iterator[Row]:
     slow = [statistics.quantiles(delays, n=20)[-1] for delays in (ours, theirs)]
     what = "A task starts or ends, until the browser shows it (95th percentile)"
     yield Row(what, "s", slow[0], "the dashboard's job page", slow[1])
+
+
+def strips(directory: Path) -> Iterator[Row]:
+    """Run All, with one task in each cell. Stock Ray's cells get no strip."""
+
+    def run_all(name: str, config: dict[str, object], count: int) -> tuple[float, float]:
+        cells = {f"c{n}": f"value = ray.get(empty.remote({n}))" for n in range(count)}
+        with Server(directory / name, config=config) as server, open_lab(server) as lab:
+            lab.open_new("demo.ipynb", **cells)
+            server.kernel().run("import ray; ray.init(); empty = ray.remote(lambda n: None)")
+            lab.page.wait_for_timeout(10_000)
+            lab.page.evaluate(STALLS)
+            seconds = timed(lambda: lab.page.evaluate(_RUN_ALL))
+            if not config:
+                expect(lab.strip_of(f"remote({count - 1})")).to_contain_text("1 finished")
+            return seconds, lab.page.evaluate("longest")
+
+    few, ours = run_all("few", {}, 30), run_all("raylab", {}, 300)
+    theirs = run_all("stock", {**STOCK_RAY}, 300)
+    yield Row("Run All in a notebook of 300 strips", "s", ours[0], "stock Ray", theirs[0])
+    yield Row("The browser's longest stall meanwhile", "ms", ours[1], "stock Ray", theirs[1])
+    yield Row("Each of those cells", "ms", ours[0] / 0.3, "of 30", few[0] / 0.03)

@@ -14,9 +14,9 @@ from tests.support.server import Server
 
 from .common import STOCK_RAY, Row, medians, panel
 
-_DEFINE = """
+DEFINE = """
 import os, time, numpy as np, ray
-ray.init()
+ray.is_initialized() or ray.init()
 empty = ray.remote(lambda: None)
 takes = ray.remote(lambda *args, **kwargs: None)
 read = ray.remote(lambda: os.environ.get("SEED"))
@@ -105,15 +105,17 @@ _WORK_OF_LIBRARIES = {
     "A Train run of two ranks and three reports": "fit()",
     "500 calls of a Serve deployment": "for n in range(500): handle().remote(n).result()",
 }
-_ROUNDS = 3
+_ROUNDS = 5
+_PAUSE = 0.5
+"""What one side does afterwards should not slow the other."""
 
 
 def measure(directory: Path) -> Iterator[Row]:
-    return _compare(directory, _DEFINE, _WORK)
+    return _compare(directory, DEFINE, _WORK)
 
 
 def libraries(directory: Path) -> Iterator[Row]:
-    return _compare(directory, _DEFINE + _DEFINE_FOR_LIBRARIES, _WORK_OF_LIBRARIES)
+    return _compare(directory, DEFINE + _DEFINE_FOR_LIBRARIES, _WORK_OF_LIBRARIES)
 
 
 def _compare(directory: Path, definitions: str, work: dict[str, str]) -> Iterator[Row]:
@@ -124,15 +126,20 @@ def _compare(directory: Path, definitions: str, work: dict[str, str]) -> Iterato
         for kernel in kernels:
             kernel.run(definitions)
         server.dashboard_port()
+        yield from take_turns(kernels, work)
 
-        def seconds(kernel: Kernel, code: str) -> float:
-            took = float(kernel.value(f"seconds({code!r})"))
-            time.sleep(0.5)  # What one side does afterwards should not slow the other.
-            return took
 
-        for what, code in work.items():
-            ours, theirs = medians(_ROUNDS, *(partial(seconds, k, code) for k in kernels))
-            yield Row(what, "s", ours, "stock Ray", theirs)
+def take_turns(kernels: list[Kernel], work: dict[str, str]) -> Iterator[Row]:
+    """The first kernel has RayLab, and the second has stock Ray. Both have run `DEFINE`."""
+
+    def seconds(kernel: Kernel, code: str) -> float:
+        took = float(kernel.value(f"seconds({code!r})"))
+        time.sleep(_PAUSE)
+        return took
+
+    for what, code in work.items():
+        ours, theirs = medians(_ROUNDS, *(partial(seconds, kernel, code) for kernel in kernels))
+        yield Row(what, "s", ours, "stock Ray", theirs)
 
 
 def unwatched(directory: Path) -> Iterator[Row]:
@@ -140,7 +147,7 @@ def unwatched(directory: Path) -> Iterator[Row]:
     results = []
     for name, config in (("raylab", {}), ("stock", STOCK_RAY)):
         with Server(directory / name, config=config) as server, server.kernel() as kernel:
-            kernel.run(f"{_DEFINE}\nray.get([sleep.remote(0.1) for _ in range(10)]);")
+            kernel.run(f"{DEFINE}\nray.get([sleep.remote(0.1) for _ in range(10)]);")
             times = [_cpu_seconds_of_slow_tasks(server, kernel)]
             kernel.run(f"{_WORK['20,000 empty tasks']};")
             results.append([*times, _cpu_seconds_of_slow_tasks(server, kernel)])
@@ -166,4 +173,4 @@ def _cpu_seconds_of_slow_tasks(server: Server, kernel: Kernel) -> float:
         return sum(used - before.get(process, 0) for process, used in after.items())
 
     time.sleep(10)
-    return median(once() for _ in range(_ROUNDS))
+    return median(once() for _ in range(3))

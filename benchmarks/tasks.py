@@ -11,7 +11,7 @@ from tests.support.kernel import Kernel
 from tests.support.server import Server
 from tests.support.waiting import until
 
-from .browser import open_lab
+from .browser import STALLS, open_lab
 from .common import STOCK_RAY, Row, medians, megabytes, panel
 
 _DEFINE = """
@@ -28,12 +28,6 @@ child = ray.remote(lambda n: print("child", n))
 parent = ray.remote(num_cpus=0)(lambda: ray.get([child.remote(n) for n in range(3000)]) and None)
 run(10)
 """
-_STALLS = """() => {
-  window.longest = 0;
-  new PerformanceObserver(list => {
-    for (const { duration } of list.getEntries()) window.longest = Math.max(longest, duration);
-  }).observe({ type: 'longtask' });
-}"""
 
 
 def _untracked(server: Server, tracked: Kernel) -> Kernel:
@@ -93,7 +87,7 @@ def scale(directory: Path) -> Iterator[Row]:
         tracked = server.kernel()
         pids = tracked.value("os.getpid()"), server.process.pid
         before = [megabytes(pid) for pid in pids]
-        lab.page.evaluate(_STALLS)
+        lab.page.evaluate(STALLS)
         lab.run("large")
         expect(lab.strip_of("large =")).to_contain_text("200,000 finished ·", timeout=900_000)
         small, large = tracked.value("small, large")

@@ -7,10 +7,10 @@ from tests.support.server import Server
 
 from ..common import ANY_GPUS, STOCK_RAY, Row, medians_in_new_kernels
 
-_DEFINE = """
+DEFINE = """
 import itertools, statistics, time
 import ray, torch, transformers
-ray.init(num_cpus=8, num_gpus=1)
+ray.is_initialized() or ray.init(num_cpus=8, num_gpus=1)
 HAS_CARD = torch.cuda.device_count() > 0
 DEVICE = "cuda" if HAS_CARD else "cpu"
 
@@ -64,6 +64,6 @@ def measure(directory: Path) -> Iterator[Row]:
     stock = Server(directory / "stock", config=STOCK_RAY, wrapper=ANY_GPUS)
     with stock, Server(directory / "raylab", wrapper=ANY_GPUS) as warm:
         for what, code in _WORK.items():
-            total, idle = medians_in_new_kernels([warm, stock], _DEFINE, code)
+            total, idle = medians_in_new_kernels([warm, stock], DEFINE, code)
             yield Row(what, "s", total[0], "stock Ray", total[1])
             yield Row("The GPU's idle time between two of them", "s", idle[0], "stock Ray", idle[1])
