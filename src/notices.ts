@@ -30,16 +30,16 @@ export class Notices {
       const endedAt = total(cell.nested) > 0 ? null : cell.ended_at;
       const elapsed = (endedAt ?? now) - cell.started_at;
       const isLong = elapsed >= minimumSeconds;
-      const summary = `${cellName(cell)}: ${runInWords(cell)}`;
+      const summary = () => `${cellName(cell)}: ${runInWords(cell)}`;
       if (isWorking(cell)) {
         const isLongWithFailure = isLong && cell.state === 'failed';
         if (isLongWithFailure && previous && !previous.isLongWithFailure) {
-          notices.push({ cell, type: 'error', message: `${summary}.` });
+          notices.push({ cell, type: 'error', message: `${summary()}.` });
         }
         unfinishedRuns.set(cell.id, { isLongWithFailure });
       } else if (previous && isLong) {
         const type = cell.state === 'failed' || cell.lost ? 'error' : 'success';
-        const message = `${summary} after ${duration(elapsed)}. ${cell.lost ?? ''}`.trim();
+        const message = `${summary()} after ${duration(elapsed)}. ${cell.lost ?? ''}`.trim();
         notices.push({ cell, type, message });
       }
     }

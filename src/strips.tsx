@@ -1,6 +1,7 @@
 import { CodeCell, type Cell as CellWidget } from '@jupyterlab/cells';
 import type { NotebookPanel } from '@jupyterlab/notebook';
 import { ReactWidget } from '@jupyterlab/ui-components';
+import { Throttler } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
 import type { PanelLayout } from '@lumino/widgets';
 import * as React from 'react';
@@ -33,10 +34,10 @@ export class NotebookStrips {
   ) {
     const { model, api } = _context;
     this._past = new PastRuns(_panel, model, api);
-    this._past.changed.connect(this.sync, this);
+    this._past.changed.connect(this._syncSoon, this);
     model.changed.connect(this.sync, this);
     // The notebook creates a new cell's widget after this signal, so wait for that.
-    _panel.content.modelContentChanged.connect(() => queueMicrotask(() => this.sync()), this);
+    _panel.content.modelContentChanged.connect(this._syncSoon, this);
     _panel.sessionContext.kernelChanged.connect(this.sync, this);
     _panel.sessionContext.propertyChanged.connect(() => model.notebooksChanged(), this);
     _panel.disposed.connect(() => Signal.clearData(this));
@@ -67,6 +68,11 @@ export class NotebookStrips {
     }
   }
 
+  /** Run All changes every cell several times, and each `sync` goes through all of them. */
+  private _syncSoon(): void {
+    void this._throttler.invoke();
+  }
+
   private _getOrCreateStrip(widget: CellWidget): StripWidget {
     const current = this._strips.get(widget);
     if (current) {
@@ -84,6 +90,7 @@ export class NotebookStrips {
   }
 
   private readonly _past: PastRuns;
+  private readonly _throttler = new Throttler(() => this.sync(), { limit: 50, edge: 'trailing' });
   private readonly _strips = new Map<CellWidget, StripWidget>();
 }
 

@@ -66,7 +66,10 @@ class _KnownValues:
         if must_read or len(top_level) != self._top_level_size:
             self._top_level_size = len(top_level)
             for name, value in list(top_level.items()):
-                if type(name) is str and (level_of(name) or not _OF_IPYTHON.fullmatch(name)):
+                # IPython adds `_i7` and `_7` for each cell.
+                if type(name) is not str or (name[:1] == "_" and name.lstrip("_i").isdigit()):
+                    continue
+                if level_of(name) or not _OF_IPYTHON.fullmatch(name):
                     learn_named([(name, value)])
 
     def find(self, text: str) -> list[Span]:

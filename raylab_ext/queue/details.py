@@ -172,7 +172,9 @@ class Details:
 def _with_gpu_peaks(scope: Scope, page: TaskPage) -> TaskPage:
     """The driver's readings see every library, and torch's own count sees every moment."""
     meters = scope.work.gpu_meters
-    for meter in (meters[run.run_id] for run in scope.shown if run.run_id in meters):
+    for meter in (
+        meters[run.run_id] for run in (scope.shown if meters else ()) if run.run_id in meters
+    ):
         for task in page.tasks:
             peaks = task.peak_gpu_memory or 0, meter.task_peaks.get(task.id, 0)
             task.peak_gpu_memory = max(peaks) or None

@@ -99,9 +99,8 @@ class ClusterReader:
     @property
     def trusts_tables(self) -> bool:
         """Whether listing tasks has become costly, and no work is known of but the kernels'."""
-        runs = (run for kernel in self.drivers for run in kernel.work.runs.values())
         if not self._has_many_tasks:
-            self._has_many_tasks = sum(r.counts.total + r.nested.counts.total for r in runs) > _MANY
+            self._has_many_tasks = sum(kernel.work.task_count for kernel in self.drivers) > _MANY
         has_others = self.programs or self.other_work or self.job_list.has_active
         is_open = self.applications.libraries or self._provider.is_shared
         return self._has_many_tasks and not (has_others or is_open)

@@ -28,7 +28,7 @@ from . import events
 from .broker_tasks import BrokerTaskMap
 from .entry import UNSEEN, Entry
 from .execution import CellExecution
-from .retention import runs_to_drop
+from .retention import MAX_RUNS, runs_to_drop
 from .runs import Run
 from .tree import KEPT_IDS, Tree
 
@@ -37,6 +37,8 @@ _MAX_CAPTURED = 2**24
 """The total size of the latest failures' tracebacks and variables, in characters."""
 _LAST_FRAME = 1000
 _MAX_KILLS = 20
+_RUNS_PER_REPORT = 50
+"""Pruning goes through all runs, so with more than this it is done for only some reports."""
 
 
 class Table:
@@ -55,6 +57,7 @@ class Table:
         self._latest_calls = OrderedDict[str, Entry]()
         """The latest call that a cell has made on each actor."""
         self._latest_runs: dict[str, Run] = {}
+        self._unpruned_reports = 0
         self._log: deque[events.Event] = deque(maxlen=_KEPT_EVENTS)
 
     def apply(self, event: events.Event) -> None:
@@ -355,6 +358,11 @@ class Table:
 
     def _prune(self) -> list[int]:
         """Drop the runs that are no longer needed, and return their serial numbers."""
+        self._unpruned_reports += 1
+        is_due = self._unpruned_reports * _RUNS_PER_REPORT >= len(self.runs)
+        if not is_due and len(self._latest_runs) <= MAX_RUNS:
+            return []
+        self._unpruned_reports = 0
         # A run with tasks is kept until its last state has been reported.
         dropped = runs_to_drop(
             self.runs.values(), {run for run in self._tree.changed if run.size or run.reused}

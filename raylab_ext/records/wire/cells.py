@@ -35,7 +35,7 @@ class Counts(Record):
     cancelled: int = 0
 
     def __add__(self, other: "Counts") -> "Counts":
-        return Counts(**{state: count + getattr(other, state) for state, count in self})
+        return Counts(**{state: n + getattr(other, state) for state, n in vars(self).items()})
 
     @property
     def unfinished(self) -> int:
@@ -43,7 +43,7 @@ class Counts(Record):
 
     @property
     def total(self) -> int:
-        return sum(count for _, count in self)
+        return sum(vars(self).values())
 
 
 class CellRef(Record):

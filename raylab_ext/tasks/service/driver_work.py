@@ -50,6 +50,13 @@ class DriverWork:
         return _in_order(run for run in runs if run.cell_id == cell_id and run.parent_id is None)
 
     @property
+    def task_count(self) -> int:
+        groups = (
+            group for run in self.runs.values() for group in [*run.groups, *run.nested.groups]
+        )
+        return sum(group.counts.total for group in groups)
+
+    @property
     def has_unfinished(self) -> bool:
         return any(run.is_unfinished for run in self.runs.values())
 

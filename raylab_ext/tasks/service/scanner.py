@@ -58,8 +58,7 @@ class Scanner:
 
     @property
     def is_large(self) -> bool:
-        runs = self.driver.work.runs.values()
-        self._size = max(self._size, sum(r.counts.total + r.nested.counts.total for r in runs))
+        self._size = max(self._size, self.driver.work.task_count)
         return self._size > _SMALL_JOB
 
     @property

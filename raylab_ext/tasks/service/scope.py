@@ -34,8 +34,10 @@ class Scope:
     @property
     def runs(self) -> list[RunReport]:
         """The executions, the latest last. The kernel may have yet to report the very latest."""
-        runs = self.work.runs_of_cell(self.cell_id)
-        return [run for run in runs if self.run_id in (None, run.run_id)]
+        if self.run_id is None:
+            return self.work.runs_of_cell(self.cell_id)
+        run = self.work.runs.get(self.run_id)
+        return [run] if run and run.cell_id == self.cell_id and run.parent_id is None else []
 
     @property
     def shown(self) -> list[RunReport]:
