@@ -55,7 +55,7 @@ class ForeignWorkers:
         paths = [] if self._module_count else list(find_modules(directory, only_packages=True))
         modules = sys.modules.copy()
         for name in modules.keys() - self._module_names - {"__main__"}:
-            if isinstance(modules[name], ModuleType):
+            if issubclass(type(modules[name]), ModuleType):  # cffi's libraries only claim to be.
                 # An attribute's lookup would make a lazy module load.
                 paths.append(object.__getattribute__(modules[name], "__dict__").get("__file__"))
         self._module_names, self._module_count = set(modules), len(modules)

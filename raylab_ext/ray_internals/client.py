@@ -2,8 +2,10 @@
 
 import logging
 import os
+import pickle
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -88,6 +90,15 @@ class _Evaluated:
     def __reduce__(self) -> tuple[Any, ...]:
         return self._call
 
+    def __call__(self) -> None:
+        """Only what is callable may stand for the function of another call."""
+
+
+@lru_cache(64)
+def _pickled(function: Callable[..., object]) -> _Evaluated:
+    """Pickling a function by value takes milliseconds, and the same few are sent over and over."""
+    return _Evaluated(pickle.loads, (ray.cloudpickle.dumps(function),))
+
 
 def in_driver(function: Callable[..., T], *args: object) -> T:
     """Run one of `core_calls` in the process that owns this one's tasks."""
@@ -96,7 +107,7 @@ def in_driver(function: Callable[..., T], *args: object) -> T:
     try:
         if worker.data_client._in_shutdown:
             raise ConnectionError
-        return worker.get(worker.put(_Evaluated(function, args)))  # type: ignore[no-any-return]
+        return worker.get(worker.put(_Evaluated(_pickled(function), args)))  # type: ignore[no-any-return]
     except ConnectionError:
         raise RayLabError("detached", _LOST) from None
 

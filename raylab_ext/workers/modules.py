@@ -1,6 +1,8 @@
 """Find the modules that other machines get: the user's, and RayLab's own."""
 
+import importlib.util
 import io
+import marshal
 import os
 import zipfile
 from collections import deque
@@ -16,6 +18,8 @@ MAX_ENTRIES = 5000
 """How many entries of a directory tree are looked at for modules, the shallowest first."""
 MAX_MODULES = 500
 _MAX_MODULE_BYTES = 2**20
+_UNCHECKED_HEADER = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
+"""Begins a `.pyc` file that is not compared with its source, as in PEP 552."""
 
 
 def find_modules(root: Path, *, only_packages: bool = False) -> Iterator[str]:
@@ -47,10 +51,17 @@ def modules_to_send(root: str) -> list[Path]:
 
 
 @cache
-def zipped_source(*patterns: str) -> bytes:
-    """Those of RayLab's own files, under `raylab_ext`, for a machine that may lack it."""
+def zipped_source(*patterns: str, with_bytecode: bool = False) -> bytes:
+    """Those of RayLab's own files, under `raylab_ext`, for a machine that may lack it.
+
+    Python keeps no bytecode for an archive, so each process would compile it anew. Another version
+    of Python ignores the bytecode.
+    """
     root, buffer = Path(__file__).parents[1], io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for path in (path for pattern in patterns for path in root.glob(pattern)):
-            archive.write(path, path.relative_to(root.parent))
+            archive.write(path, name := path.relative_to(root.parent))
+            if with_bytecode:
+                code = compile(path.read_bytes(), name, "exec", dont_inherit=True)
+                archive.writestr(f"{name}c", _UNCHECKED_HEADER + marshal.dumps(code))
     return buffer.getvalue()

@@ -306,6 +306,13 @@ def test_usage_over_ray_client(kernel):
     check_usage(kernel)
 
 
+def test_a_module_that_is_edited_after_a_submission_is_named_over_ray_client(kernel):
+    """The channel's encryption has loaded a library of cffi's, which passes for a module."""
+    kernel.run("open('edited.py', 'w').write('A = 1'); import edited; ray.get(hold.remote(0))")
+    cell = kernel.run("open('edited.py', 'w').write('A = 22'); ray.get(hold.remote(0))")
+    until(lambda: any("edited.py changed" in one["message"] for one in cell.shown["advice"]))
+
+
 def test_others_work_shows_only_as_who_holds_what(kernel, server, outside):
     theirs = outside.submit("sleep 600 # secret", entrypoint_num_gpus=1, submission_id="theirs")
     until(lambda: server.get("queue")["nodes"][0]["reserved"]["GPU"] == 1)

@@ -96,7 +96,8 @@ def add_setup_hook(options: dict[str, Any]) -> Callable[[str, str], None] | None
     options["runtime_env"] = {**runtime_env, "env_vars": variables}
 
     def store(*arguments: str) -> None:
-        setup = {"secrets": secrets, "code": zipped_source(*_PROBE_FILES), "arguments": arguments}
+        code = zipped_source(*_PROBE_FILES, with_bytecode=True)
+        setup = {"secrets": secrets, "code": code, "arguments": arguments}
         in_driver(setup_hook.store, hook, name, setup)
 
     return store
