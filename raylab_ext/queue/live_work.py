@@ -110,9 +110,8 @@ class LiveWorkReader:
         if not self._skips:
             self._listed_at = began
         self._skips = bool(unlisted)
-        if not unlisted or began >= self._listed_at + min(
-            _LONGEST_GAP, self._cost / _LISTING_SHARE
-        ):
+        gap = min(_LONGEST_GAP, self._cost / _LISTING_SHARE)
+        if not unlisted or began >= self._listed_at + gap:
             self._tasks = await self._dashboard.list_rows("tasks", state="RUNNING")
             self._listed_at, self._cost, self._unlisted = began, time.monotonic() - began, set()
             return
@@ -121,11 +120,11 @@ class LiveWorkReader:
         rows = [
             row
             for row in self._tasks.rows
-            if row["job_id"] not in job_ids
+            if (row["job_id"] not in job_ids and not trusts_tables)
             or (row["job_id"] in unlisted and row["task_id"] in running)
         ]
         for kernel in kernels:
             if kernel.job_id not in unlisted and kernel.work.has_unfinished:
-                query = {"state": "RUNNING", "job_id": kernel.job_id}
-                rows += (await self._dashboard.list_rows("tasks", detail=True, **query)).rows
+                own = self._dashboard.list_rows("tasks", state="RUNNING", job_id=kernel.job_id)
+                rows += (await own).rows
         self._tasks, self._unlisted = self._tasks._replace(rows=rows), unlisted
