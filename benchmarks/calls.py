@@ -81,6 +81,7 @@ _WORK = {
 }
 _DEFINE_FOR_LIBRARIES = """
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from ray import data, serve, train
 from ray.train.torch import TorchTrainer
 
@@ -97,13 +98,19 @@ def handle():
     serve.start(proxy_location="Disabled")
     echo = serve.deployment(name="echo", ray_actor_options={"num_cpus": 0})(lambda number: number)
     return serve.run(echo.bind())
+
+def call_serve(count):
+    "Serve refuses to wait in the thread of the kernel's event loop."
+    echo = handle()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: [echo.remote(n).result() for n in range(count)]).result()
 """
 _WORK_OF_LIBRARIES = {
     "A dataset of 100 blocks, mapped": (
         "data.range(10**6, override_num_blocks=100).map_batches(lambda b: b).materialize()"
     ),
     "A Train run of two ranks and three reports": "fit()",
-    "500 calls of a Serve deployment": "for n in range(500): handle().remote(n).result()",
+    "500 calls of a Serve deployment": "call_serve(500)",
 }
 _ROUNDS = 5
 _PAUSE = 0.5
