@@ -15,7 +15,7 @@ from ..link.messages import ListNumbers, ListSamples, ListStartedTasks, ListTask
 from ..records.concurrency import run_all
 from ..records.spec import creation_task_id
 from ..records.wire import Sample, Task, TaskLog, TaskPage, TaskState
-from ..records.work import RunningTask, is_call
+from ..records.work import RunningTask
 from ..tasks.service.rows import failure_of, is_constructor
 from ..tasks.service.scope import Scope
 from ..usage.service.charts import UsageLog
@@ -68,11 +68,8 @@ class Details:
             return TaskLog(out="", err="", truncated=False)
         return await scope.driver.ask(ReadOutput(**scope.about))
 
-    async def timeline(self, scope: Scope, lookups: int = 2 * PAGE_LIMIT) -> TaskPage:
-        """The latest tasks that have started, with those in which a library runs users' code.
-
-        Ray is asked about the latest `lookups`. The others have what their workers reported.
-        """
+    async def timeline(self, scope: Scope) -> TaskPage:
+        """The latest tasks that have started, with those in which a library runs users' code."""
         with_logs = (r for r in scope.shown if r.workload and r.workload.has_task_logs)
         tasks: list[Task] = []
         total = 0
@@ -80,9 +77,7 @@ class Details:
             message = ListStartedTasks(cell_id=scope.cell_id, run_id=run_id, limit=PAGE_LIMIT)
             page = await scope.driver.ask(message)
             tasks, total = tasks[-PAGE_LIMIT:] + page.tasks, total + page.total
-        asked = await self.describe(tasks[-lookups:], scope.running)
-        reported = (task for task in tasks[-PAGE_LIMIT:-lookups] if task.started_at)
-        tasks = [*map(self._placed, reported), *asked]
+        tasks = await self.describe(tasks[-2 * PAGE_LIMIT :], scope.running)
         tasks = [task for task in tasks if task.started_at or task.state != "cancelled"]
         meters = scope.work.gpu_meters
         shown, now = tasks[-PAGE_LIMIT:], time.time()
@@ -153,12 +148,6 @@ class Details:
                 self._silent[task.id] = True
         return task.model_copy(update=facts)
 
-    def _placed(self, task: Task) -> Task:
-        holder_id = creation_task_id(task.id[16:]) if is_call(task.id) else task.id
-        task.node = self._usage.node_name(task.node_id)
-        task.gpus = self._usage.gpu_labels(holder_id, task.node_id, task.pid)
-        return task
-
     def _as_reported(self, task: Task, running: RunningTask) -> Task:
         """Ray has yet to list the start that the task's worker has reported."""
         node_id, pid = running.node_id, running.pid
@@ -171,10 +160,9 @@ class Details:
 
 def _with_gpu_peaks(scope: Scope, page: TaskPage) -> TaskPage:
     """The driver's readings see every library, and torch's own count sees every moment."""
-    meters = scope.work.gpu_meters
-    for meter in (
-        meters[run.run_id] for run in (scope.shown if meters else ()) if run.run_id in meters
-    ):
+    if not (meters := scope.work.gpu_meters):
+        return page
+    for meter in (meters[run.run_id] for run in scope.shown if run.run_id in meters):
         for task in page.tasks:
             peaks = task.peak_gpu_memory or 0, meter.task_peaks.get(task.id, 0)
             task.peak_gpu_memory = max(peaks) or None

@@ -44,13 +44,9 @@ class RunDetailsReader:
                 for group in await self._errors.of_task(scope, task_id):
                     saved.errors_of_tasks[task_id] = group
             if asks_ray:
-                # Only Ray has the times of the briefest tasks, and each takes a request.
-                is_sample = run.counts.total + run.nested.total > PAGE_LIMIT
-                is_quiet = scope.driver.has_probe and not (run.printed_lines or run.workloads)
-                asked = _LOGS if is_sample and is_quiet else 2 * PAGE_LIMIT
-                saved.timeline = await self._details.timeline(scope, asked)
+                saved.timeline = await self._details.timeline(scope)
                 _merge(saved, saved.timeline.tasks)
-                await self._read_logs(saved, run, has_ended, asked)
+                await self._read_logs(saved, run, has_ended)
 
     async def update_from_ray(self, saved: RunDetails, run: Cell) -> None:
         """Add the times and logs of the saved tasks, whose kernel can no longer be asked."""
@@ -60,7 +56,7 @@ class RunDetailsReader:
             saved.timeline.tasks = [task for task in described if task.started_at]
             saved.timeline.total = max(saved.timeline.total, len(saved.timeline.tasks))
             _merge(saved, saved.timeline.tasks)
-            await self._read_logs(saved, run, set(), PAGE_LIMIT)
+            await self._read_logs(saved, run, set())
 
     async def _read_tasks(self, saved: RunDetails, scope: Scope, run: Cell) -> None:
         """Ray is not asked about these, since that takes a request for each."""
@@ -76,12 +72,10 @@ class RunDetailsReader:
         saved.tasks = []
         _merge(saved, tasks)
 
-    async def _read_logs(
-        self, saved: RunDetails, run: Cell, has_ended: set[str], limit: int
-    ) -> None:
+    async def _read_logs(self, saved: RunDetails, run: Cell, has_ended: set[str]) -> None:
         """`has_ended` are the tasks whose logs, if they were saved, are complete."""
         earlier, logs = saved.logs, {}
-        wanted = list(dict.fromkeys(_by_interest(saved, run)))[:limit]
+        wanted = list(dict.fromkeys(_by_interest(saved, run)))
         for task_id in filter(self._details.has_printed_nothing, wanted):
             logs[task_id] = TaskLog(out="", err="", truncated=False)
         for task_id in list(islice((id_ for id_ in wanted if id_ not in logs), _LOGS)):
